@@ -1,0 +1,1 @@
+"""Harm to structured tasks against looping, for safedecode and its peers."""
