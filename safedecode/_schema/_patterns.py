@@ -1,0 +1,225 @@
+"""Regular expressions, read once so that the grammar, the closing search and the final check agree.
+
+Python's own parser reads a pattern, because `re` has the last word in the final check. The tree that it
+yields is printed for llguidance, and walked by `_automaton`.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import itertools
+import re
+import sys
+import unicodedata
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+Ranges = tuple[tuple[int, int], ...]
+
+_parser: Any = importlib.import_module("re._parser")
+_EVERYTHING: Ranges = ((0, 0xD7FF), (0xE000, sys.maxunicode))
+_ESCAPE = re.compile(r"\\([pP])\{(\w+)\}|\\u\{([0-9a-fA-F]+)\}|\\.|\(\?<(?=\w)|\[\^\]|[\[\]]", re.DOTALL)
+_CLASSES = {"DIGIT": r"\d", "SPACE": r"\s", "WORD": r"\w"}
+
+
+@dataclass(frozen=True, eq=False)
+class Chars:
+    ranges: Ranges
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    items: tuple[Tree, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Either:
+    items: tuple[Tree, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Repeat:
+    item: Tree
+    least: int
+    most: int | None
+
+
+Tree = Chars | Series | Either | Repeat
+ANYTHING = Repeat(Chars(_EVERYTHING), 0, None)
+_NOTHING = Series(())
+
+
+@dataclass(frozen=True, eq=False)
+class Pattern:
+    """`tree` matches whole strings. It is `exact` unless an assertion or back-reference was left out."""
+
+    tree: Tree
+    exact: bool
+    compiled: re.Pattern[str]
+
+    @functools.cached_property
+    def rust(self) -> str:
+        return _print(self.tree)
+
+
+@functools.lru_cache(maxsize=1024)
+def read_pattern(source: str, *, whole: bool = False, unicode: bool = False) -> Pattern:
+    """Raises `re.error`. Unless `unicode`, it keeps to what both Python and JavaScript would match."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # `[[a]` and the like mean what they always did
+        try:
+            parsed, compiled = _parser.parse(source), re.compile(source)
+        except OverflowError as error:
+            raise re.error(str(error)) from None
+    reader = _Reader(unicode)
+    tree = reader.series(list(parsed), parsed.state.flags, _NOTHING if whole else ANYTHING)
+    return Pattern(tree, reader.exact, compiled)
+
+
+def to_python(source: str) -> str:
+    """Respell what JavaScript and Rust have and `re` lacks: \\p{L}, \\u{e9}, (?<name>...) and [^]."""
+    in_class = False
+
+    def respell(found: re.Match[str]) -> str:
+        nonlocal in_class
+        if found[1] and (ranges := _category(found[2])):
+            listed = _list(ranges if found[1] == "p" else _without(ranges), "\\U{:08x}")
+            return listed if in_class else f"[{listed}]"
+        if found[3]:
+            return f"\\U{int(found[3], 16):08x}"
+        if found[0] in "[]":
+            in_class = found[0] == "["
+        return found[0] if in_class else {"(?<": "(?P<", "[^]": r"[\s\S]"}.get(found[0], found[0])
+
+    return _ESCAPE.sub(respell, source)
+
+
+def longest_way_out(tree: Tree) -> int:
+    """A bound on the characters that any partial match still needs."""
+    if isinstance(tree, Chars):
+        return 1
+    if isinstance(tree, Repeat):
+        return longest_way_out(tree.item) * max(tree.least, 1)
+    lengths = [longest_way_out(item) for item in tree.items]
+    return sum(lengths) if isinstance(tree, Series) else max(lengths)
+
+
+class _Reader:
+    def __init__(self, unicode: bool) -> None:
+        self.unicode = unicode
+        self.exact = True
+
+    def series(self, items: list[Any], flags: int, margin: Tree) -> Tree:
+        return self._between(items, flags, margin, margin)
+
+    def _between(self, items: list[Any], flags: int, before: Tree | None, after: Tree | None) -> Tree:
+        """`before` and `after` may surround the match unless an anchor forbids it; None in mid-pattern."""
+        while before and items and _is_anchor(items[0], "AT_BEGINNING"):
+            items, before = items[1:], _NOTHING
+        while after and items and _is_anchor(items[-1], "AT_END"):
+            lenient = self.unicode and after is ANYTHING and items[-1][1].name == "AT_END"
+            items, after = items[:-1], Repeat(Chars(((10, 10),)), 0, 1) if lenient else _NOTHING
+        if not items:
+            return Series((before or _NOTHING, after or _NOTHING))
+        last = len(items) - 1
+        return Series(
+            tuple(
+                self._item(*item, flags, before if n == 0 else None, after if n == last else None)
+                for n, item in enumerate(items)
+            )
+        )
+
+    def _item(self, kind: Any, value: Any, flags: int, before: Tree | None, after: Tree | None) -> Tree:
+        if kind.name == "SUBPATTERN":
+            return self._between(list(value[3]), (flags | value[1]) & ~value[2], before, after)
+        if kind.name == "BRANCH":
+            return Either(tuple(self._between(list(way), flags, before, after) for way in value[1]))
+        tree = self._atom(kind, value, flags)
+        return Series((before or _NOTHING, tree, after or _NOTHING)) if before or after else tree
+
+    def _atom(self, kind: Any, value: Any, flags: int) -> Tree:
+        if kind.name in ("MAX_REPEAT", "MIN_REPEAT"):
+            least, most, item = value
+            tree = self._between(list(item), flags, None, None)
+            return Repeat(tree, int(least), None if most == _parser.MAXREPEAT else int(most))
+        if kind.name == "ANY":
+            breaks = "" if flags & re.DOTALL else "\n" if self.unicode else "\n\r\u2028\u2029"
+            return Chars(_without((ord(c), ord(c)) for c in breaks))
+        if kind.name in ("LITERAL", "NOT_LITERAL"):
+            return Chars(self._members([(_parser.LITERAL, value)], flags, kind.name == "NOT_LITERAL"))
+        if kind.name == "IN":
+            negated = value[0][0].name == "NEGATE"
+            return Chars(self._members(value[negated:], flags, negated))
+        self.exact = False
+        return _NOTHING if kind.name in ("AT", "ASSERT", "ASSERT_NOT") else ANYTHING
+
+    def _members(self, members: list[Any], flags: int, negated: bool) -> Ranges:
+        classes = {value.name.removeprefix("CATEGORY_") for kind, value in members if kind.name == "CATEGORY"}
+        ranges = [(value, value) for kind, value in members if kind.name == "LITERAL"]
+        ranges += [value for kind, value in members if kind.name == "RANGE"]
+        if flags & re.IGNORECASE:
+            ranges += _other_case(ranges)
+        for name in classes:
+            inverse = name.startswith("NOT_")
+            wide = self.unicode or negated != inverse or f"NOT_{name}" in classes
+            found = _class_ranges(_CLASSES[name.removeprefix("NOT_")], wide and not flags & re.ASCII)
+            ranges += _without(found) if inverse else found
+        return _without(ranges) if negated else _without(_without(ranges))
+
+
+def _is_anchor(item: Any, name: str) -> bool:
+    return bool(item[0].name == "AT" and item[1].name.startswith(name))
+
+
+def _other_case(ranges: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    swapped = (chr(code).swapcase() for low, high in ranges for code in range(low, min(high, 0x24FF) + 1))
+    return [(ord(char), ord(char)) for char in swapped if len(char) == 1]
+
+
+def _without(ranges: Iterable[tuple[int, int]]) -> Ranges:
+    """Every character outside `ranges`, surrogates aside."""
+    gaps, start = [], 0
+    for low, high in sorted([*ranges, (0xD800, 0xDFFF), (sys.maxunicode + 1,) * 2]):
+        if low > start:
+            gaps.append((start, low - 1))
+        start = max(start, high + 1)
+    return tuple(gaps)
+
+
+@functools.cache
+def _class_ranges(escape: str, wide: bool) -> Ranges:
+    characters = "".join(map(chr, range(sys.maxunicode + 1 if wide else 128)))
+    runs = re.finditer(escape + "+", characters, 0 if wide else re.ASCII)
+    return tuple((run.start(), run.end() - 1) for run in runs)
+
+
+@functools.lru_cache(maxsize=64)
+def _category(name: str) -> Ranges:
+    return _without(_without(span for category, span in _category_runs() if category.startswith(name)))
+
+
+@functools.cache
+def _category_runs() -> list[tuple[str, tuple[int, int]]]:
+    runs, start = [], 0
+    for category, run in itertools.groupby(map(unicodedata.category, map(chr, range(sys.maxunicode + 1)))):
+        size = len(list(run))
+        runs.append((category, (start, start + size - 1)))
+        start += size
+    return runs
+
+
+def _list(ranges: Ranges, form: str) -> str:
+    return "".join("-".join(map(form.format, sorted({low, high}))) for low, high in ranges)
+
+
+def _print(tree: Tree) -> str:
+    if isinstance(tree, Chars):
+        listed = _list(tree.ranges, "\\x{{{:x}}}")
+        return f"[{listed}]" if listed else r"[^\x{0}-\x{10ffff}]"
+    if isinstance(tree, Repeat):
+        return f"(?:{_print(tree.item)}){{{tree.least},{'' if tree.most is None else tree.most}}}"
+    parts = [_print(item) for item in tree.items]
+    return "".join(parts) if isinstance(tree, Series) else f"(?:{'|'.join(parts)})"

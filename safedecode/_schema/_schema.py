@@ -1,0 +1,182 @@
+"""A caller's schema: read once, compiled once for each tokenizer, and the judge of the finished reply."""
+
+from __future__ import annotations
+
+import functools
+import json
+import math
+import re
+import threading
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from safedecode._errors import SchemaError, SchemaWarning
+from safedecode._schema import _cursor
+from safedecode._schema._automaton import START
+from safedecode._schema._closing import largest_leap
+from safedecode._schema._frames import Frame
+from safedecode._schema._grammar import json_grammar, pattern_grammar, start_matcher
+from safedecode._schema._graph import Graph, build_graph
+from safedecode._schema._patterns import read_pattern, to_python
+from safedecode._schema._shapes import Gap, Node, Object, Text
+from safedecode._schema._source import Source
+from safedecode._schema._tokens import Speller, Tokens
+from safedecode._schema._types import read_output
+from safedecode._vocabulary import Vocabulary
+
+_KEPT_SCHEMAS = 64
+_NAMED_GAPS = 20
+
+
+@dataclass(frozen=True, eq=False)
+class _Rules:
+    """What follows from a schema's text alone."""
+
+    graph: Graph
+    grammar: str
+    start: _cursor.Cursor
+    read: Callable[[str], object]  # the value of a valid reply; raises ValueError for any other
+
+
+@dataclass(frozen=True)
+class Schema:
+    _rules: _Rules
+    _build: Callable[[str], object] | None
+
+    @classmethod
+    def parse(cls, spec: object, *, strict: bool = False) -> Schema:
+        """Reads any kind of schema, and warns once (or if `strict`, raises) of what it cannot enforce."""
+        if isinstance(spec, Schema):
+            schema = spec
+        else:
+            text, bare, build = read_output(spec)
+            try:
+                schema = cls(_pattern_rules(text) if bare else _json_rules(text, build is not None), build)
+            except RecursionError:
+                raise SchemaError(
+                    "the schema is too complex: its references or groups nest too deeply"
+                ) from None
+        if gaps := schema._rules.graph.gaps:
+            if strict:
+                raise SchemaError(f"{_describe(gaps)}, and strict_schema is set")
+            if schema is not spec:
+                warnings.warn(f"{_describe(gaps)}; the final check decides", SchemaWarning, stacklevel=2)
+        return schema
+
+    @property
+    def start(self) -> _cursor.Cursor:
+        return self._rules.start
+
+    @property
+    def bare(self) -> bool:
+        """Whether the reply is plain text that matches a pattern, rather than JSON."""
+        return isinstance(self.start, _cursor.Bare)
+
+    def read(self, text: str) -> object:
+        """The data of a valid reply. Raises ValueError, with the reason, for any other."""
+        try:
+            value = self._rules.read(text)
+        except RecursionError:
+            raise ValueError("the document is nested too deeply to be checked") from None
+        try:
+            return self._build(text) if self._build else value
+        except Exception as error:  # the caller's own validators run here, and may raise anything
+            raise ValueError(f"the type refused the document: {error}") from None
+
+    def compile(self, vocabulary: Vocabulary) -> Compiled:
+        tokens = vocabulary.table(Tokens)
+        matcher, leap = vocabulary.table(_Matchers).get(self._rules, tokens)
+        return Compiled(self, tokens, matcher, leap)
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A schema with one tokenizer. The matcher is only ever copied."""
+
+    schema: Schema
+    tokens: Tokens
+    matcher: Any
+    leap: int
+
+    @functools.cached_property
+    def counted(self) -> bool:
+        """Whether some object has `minProperties` or `maxProperties`."""
+        shapes = (shape for node in self.schema._rules.graph.nodes for shape in node.shapes)
+        return any(isinstance(shape, Object) and shape.counted for shape in shapes)
+
+
+class _Matchers:
+    """The schemas most recently used with one vocabulary."""
+
+    def __init__(self, _: Vocabulary) -> None:
+        self._kept: dict[_Rules, tuple[Any, int]] = {}
+        self._lock = threading.Lock()
+
+    def get(self, rules: _Rules, tokens: Tokens) -> tuple[Any, int]:
+        with self._lock:
+            entry = self._kept.pop(rules, None)
+            if entry is None:
+                entry = (
+                    start_matcher(rules.grammar, tokens.engine),
+                    largest_leap(rules.graph, Speller(tokens)),
+                )
+            self._kept[rules] = entry
+            if len(self._kept) > _KEPT_SCHEMAS:
+                del self._kept[next(iter(self._kept))]
+            return entry
+
+
+def _describe(gaps: list[Gap]) -> str:
+    named = [f"{gap.keyword} at {gap.pointer!r}" for gap in gaps[:_NAMED_GAPS]]
+    more = f" and {len(gaps) - _NAMED_GAPS} more" if len(gaps) > _NAMED_GAPS else ""
+    return f"decoding cannot fully enforce {', '.join(named)}{more}"
+
+
+@functools.lru_cache(maxsize=_KEPT_SCHEMAS)
+def _json_rules(text: str, closed: bool) -> _Rules:
+    source = Source(text)
+    graph = build_graph(source, closed=closed)
+
+    def read(reply: str) -> object:
+        value = json.loads(reply, object_pairs_hook=_unique_keys, parse_float=_finite, parse_constant=_finite)
+        if complaint := source.complaint(value):
+            raise ValueError(f"the document fails the schema {complaint}")
+        return value
+
+    return _Rules(graph, json_grammar(graph), _cursor.start(graph.nodes[0]), read)
+
+
+@functools.lru_cache(maxsize=_KEPT_SCHEMAS)
+def _pattern_rules(text: str) -> _Rules:
+    try:
+        pattern = read_pattern(to_python(text), whole=True)
+    except re.error as error:
+        raise SchemaError(f"{text!r:.200} is not a regular expression: {error}") from None
+    root = Node()
+    root.shapes = (shape := Text(patterns=(pattern,)),)
+    if shape.finish(START, 0) is None:
+        raise SchemaError(f"unsatisfiable pattern: no text matches {text!r:.200}")
+
+    def read(reply: str) -> object:
+        if not (shape.admits(reply) and (pattern.exact or pattern.compiled.fullmatch(reply))):
+            raise ValueError("the reply does not match the pattern")
+        return reply
+
+    graph = Graph([root], Node(), [] if pattern.exact else [Gap("", "pattern")])
+    start = _cursor.Bare((_cursor.Reading(shape, Frame(None), START),), None)
+    return _Rules(graph, pattern_grammar(pattern), start, read)
+
+
+def _unique_keys(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        raise ValueError("an object in the document repeats a key")
+    return members
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(float(text)):
+        raise ValueError(f"{text:.40} is not a finite number")
+    return float(text)

@@ -1,0 +1,113 @@
+"""Runs a guide without a model: scores come from a random generator or from a script."""
+
+import json
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+
+from safedecode._errors import SchemaWarning
+from safedecode._reading import Reader
+from safedecode._schema import Guide, Outcome, Schema, start_guide
+from safedecode._vocabulary import Vocabulary
+
+
+@dataclass
+class Run:
+    tokens: list[int]
+    text: str
+    outcome: Outcome
+    narrowed: bool
+
+
+def parse_quietly(spec):
+    """The schema, and whether it came with a warning."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", SchemaWarning)
+        return Schema.parse(spec), bool(caught)
+
+
+def begin(spec, tokenizer, budget, *, prompt="", prefill="", **options) -> tuple[Guide, Reader]:
+    reader = Reader()
+    reader.feed((prompt + prefill).encode())
+    options.setdefault("eos_ids", frozenset([tokenizer.eos_token_id]))
+    schema = None if spec is None else Schema.parse(spec)
+    vocabulary = Vocabulary.of(tokenizer)
+    return start_guide(
+        schema, vocabulary, reader=reader, prefill=prefill.encode(), budget=budget, **options
+    ), reader
+
+
+def run(spec, tokenizer, budget, scores_for, *, steps=None, weigh=True, **options):
+    """Decodes greedily as a host does, and takes the outcome from a replay."""
+    vocabulary = Vocabulary.of(tokenizer)
+    start, start_reader = begin(spec, tokenizer, budget, **options)
+    eos_ids = options.get("eos_ids", {tokenizer.eos_token_id})
+    guide, reader, tokens, text, narrowed = start.fork(), start_reader.fork(), [], b"", False
+    for _ in range(steps or budget):
+        scores, mask = scores_for(text), guide.allowed()
+        assert mask is None or mask.any()
+        narrowed |= guide.closing
+        if guide.closing and weigh:
+            guide.weigh(scores)
+        token = int(np.argmax(scores if mask is None else np.where(mask, scores, -np.inf)))
+        tokens.append(token)
+        reader.feed(vocabulary.piece(token))
+        guide.accept(token, reader)
+        if token in eos_ids:
+            break
+        text += vocabulary.piece(token)
+    outcome = replay(start.fork(), start_reader, vocabulary, tokens).outcome()
+    return Run(tokens, text.decode(errors="replace"), outcome, narrowed)
+
+
+def replay(guide, reader, vocabulary, tokens):
+    for token in tokens:
+        reader.feed(vocabulary.piece(token))
+        guide.accept(token, reader)
+    return guide
+
+
+def random_scores(tokenizer, seed, *, punctuation=0.0):
+    """With `punctuation`, short tokens of JSON syntax get a head start, so that strings end and arrays fill."""
+    generator, vocabulary = np.random.default_rng(seed), Vocabulary.of(tokenizer)
+    boost = vocabulary.table(_syntax_tokens) * np.float32(punctuation)
+    return lambda _: generator.random(len(vocabulary), np.float32) * (1 + boost * generator.random())
+
+
+def _syntax_tokens(vocabulary):
+    return np.array([bool(piece) and not piece.strip(b'"{}[],:ab01.-\\') for piece in vocabulary.pieces])
+
+
+def scripted(tokenizer, reply):
+    """A model that wants to write `reply` in the longest tokens it has, then EOS; and filler once it cannot."""
+    vocabulary, wanted = Vocabulary.of(tokenizer), reply.encode()
+    ids = {**{vocabulary.pieces[token]: token for token in vocabulary.special}, **vocabulary.ids}
+
+    def scores_for(text):
+        scores = -vocabulary.table(_tie_breaks)
+        scores[ids[b" more"]] = 1
+        rest = wanted[len(text) :] if wanted.startswith(text) else b""
+        for size in range(1, min(len(rest), 16) + 1):
+            if rest[:size] in ids:
+                scores[ids[rest[:size]]] = 10 + size
+        if text == wanted:
+            scores[tokenizer.eos_token_id] = 10
+        return scores
+
+    return scores_for
+
+
+def _tie_breaks(vocabulary):
+    return np.linspace(0, 1, len(vocabulary), dtype=np.float32)
+
+
+def can_write(spec, tokenizer, value, budget=None, *, text=None):
+    """Whether the guide lets every token of the value through, and then EOS."""
+    vocabulary = Vocabulary.of(tokenizer)
+    guide, reader = begin(spec, tokenizer, budget)
+    for token in [*vocabulary.spell(json.dumps(value) if text is None else text), tokenizer.eos_token_id]:
+        if not guide.allowed()[token]:
+            return False
+        replay(guide, reader, vocabulary, [token])
+    return True
