@@ -1,0 +1,47 @@
+"""Repetition penalties that spare JSON, code, names and numbers, a loop guard, and schemas that validate in time."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from safedecode._errors import BudgetWarning, PolicyError, SafeDecodeError, SchemaError, SchemaWarning
+from safedecode._policy import Policy
+from safedecode._reading import Span, classify
+
+if TYPE_CHECKING:
+    from safedecode._hosts.generate import generate
+    from safedecode._hosts.processor import SafeLogitsProcessor
+    from safedecode._hosts.result import Result
+    from safedecode._hosts.wrap import wrap
+
+__all__ = [
+    "BudgetWarning",
+    "Policy",
+    "PolicyError",
+    "Result",
+    "SafeDecodeError",
+    "SafeLogitsProcessor",
+    "SchemaError",
+    "SchemaWarning",
+    "Span",
+    "classify",
+    "generate",
+    "wrap",
+]
+
+# Imported on first use, so that `import safedecode` loads no torch.
+_LAZY = {
+    "Result": "_hosts.result",
+    "SafeLogitsProcessor": "_hosts.processor",
+    "generate": "_hosts.generate",
+    "wrap": "_hosts.wrap",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'safedecode' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"safedecode.{_LAZY[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

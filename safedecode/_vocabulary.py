@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import re
 import threading
@@ -36,7 +37,8 @@ class Vocabulary:
         self.special: frozenset[int] = frozenset([*tokenizer.all_special_ids, *controls])
         self.eos_id: int | None = tokenizer.eos_token_id
         self.pad_id: int | None = tokenizer.pad_token_id
-        self._tokenize = _private_encoder(tokenizer)
+        self.encode = _private_encoder(tokenizer)
+        self.prefixes_space = self.join(self.encode("a")).startswith(b" ")
         self._tables: dict[Callable[..., Any], Any] = {}
 
     @classmethod
@@ -79,7 +81,7 @@ class Vocabulary:
         wanted = text.encode(errors="replace")
         # SentencePiece adds a space to the start of its input; a newline in front takes that space.
         for framed in (text, text.removeprefix(" "), "\n" + text):
-            tokens = self._tokenize(framed)
+            tokens = self.encode(framed)
             for start in range(3 if framed.startswith("\n") else 1):
                 if self.join(tokens[start:]) == wanted:
                     return tokens[start:]
@@ -108,15 +110,20 @@ def _is_marker(text: str) -> bool:
     return len(text) > 2 and text[0] + text[-1] in ("<>", "[]")
 
 
-def _private_encoder(tokenizer: Any) -> Callable[[str], list[int]]:
+def _private_encoder(tokenizer: Any) -> Callable[..., list[int]]:
     """An encoder that leaves the caller's tokenizer alone: `encode` would reset its padding and truncation."""
     backend = getattr(tokenizer, "backend_tokenizer", None)
     if backend is None:
         slow = weakref.proxy(tokenizer)
-        return lambda text: list(slow.encode(text, add_special_tokens=False))
+        return lambda text, add_special_tokens=False: list(slow.encode(text, add_special_tokens=add_special_tokens))
 
-    def encode(text: str) -> list[int]:
-        encoding = backend.encode(text.encode(errors="replace").decode(), add_special_tokens=False)
+    def encode(text: str, add_special_tokens: bool = False) -> list[int]:
+        encoding = backend.encode(text.encode(errors="replace").decode(), add_special_tokens=add_special_tokens)
+        # Truncation may be left on from the caller's last call, and must not cut our text.
+        if encoding.overflowing:
+            whole = copy.deepcopy(backend)
+            whole.no_truncation()
+            encoding = whole.encode(text, add_special_tokens=add_special_tokens)
         return [token for token, real in zip(encoding.ids, encoding.attention_mask, strict=True) if real]
 
     return encode

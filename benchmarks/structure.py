@@ -1,0 +1,142 @@
+"""Which tokens of real answers, programs and tool calls are lowered, and how often the loop guard cries wolf.
+
+markdown-it-py and Pygments judge what is structure; safedecode's own reader has no say in it.
+Run as `python -m benchmarks.structure [--shared DIR]`.
+"""
+
+import argparse
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from markdown_it import MarkdownIt
+from pygments.lexers import get_lexer_by_name
+from pygments.token import Comment, String
+from pygments.util import ClassNotFound
+from transformers import AutoTokenizer, RepetitionPenaltyLogitsProcessor
+
+import safedecode
+from benchmarks.replay import STRONG, chat_text, replay
+
+STRUCTURE, PROSE, OTHER = "structure", "prose", "other"
+# The judge's own list, kept apart from the product's.
+STOPWORDS = frozenset(
+    """a about above after again against all am an and any are as at be because been before being below between both
+    but by can could did do does down during each few for from had has have he her here him his how i if in into is it
+    its may me more most must my no nor not of off on once only or other our out over own same she should so some such
+    than that the their them then there these they this those through to too under until up very was we were what when
+    where which while who whom why will with would you your""".split()
+)
+GUARD_ONLY = {"repetition_penalty": 1.0}
+
+
+def read_rows(path: Path) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").split("\n") if line]
+
+
+def judge_code(code: str, language: str) -> list[str]:
+    try:
+        lexer = get_lexer_by_name(language, stripnl=False)
+    except ClassNotFound:
+        return [OTHER] * len(code)
+    kinds = [OTHER] * len(code)
+    for at, kind, text in lexer.get_tokens_unprocessed(code):
+        if kind not in Comment and kind not in String and not (language == "json" and text.startswith('"')):
+            kinds[at : at + len(text)] = [STRUCTURE] * len(text)
+    return kinds
+
+
+def judge_markdown(text: str) -> list[str]:
+    if text.lstrip()[:1] in "[{":
+        return judge_code(text, "json")
+    starts = [0, *(match.end() for match in re.finditer("\n", text)), len(text)]
+    kinds = [PROSE] * len(text)
+    for span in re.finditer(r"(`+)[^`\n]+\1", text):
+        kinds[span.start() : span.end()] = [STRUCTURE] * len(span[0])
+    for block in MarkdownIt().parse(text):
+        if block.map and block.type in ("fence", "code_block"):
+            start, end = starts[block.map[0]], starts[block.map[1]]
+            body = starts[block.map[0] + 1] if block.type == "fence" else start
+            kinds[start:end] = [STRUCTURE] * (body - start) + judge_code(text[body:end], (block.info.split() or [""])[0])
+    return kinds
+
+
+def documents(shared: Path) -> Iterator[tuple[str, str, list[str]]]:
+    """A prompt, its reply, and the judges' verdict on each character of the reply."""
+    for row in read_rows(shared / "data/answers.jsonl"):
+        yield row["prompt"], row["answer"], judge_markdown(row["answer"])
+    for row in read_rows(shared / "data/humaneval.jsonl"):
+        program = row["prompt"] + row["canonical_solution"]
+        yield "Complete this function:\n" + row["prompt"], program, judge_code(program, "python")
+    for row in read_rows(shared / "data/tools.jsonl"):
+        calls = json.dumps(row["calls"])
+        yield f"Tools: {json.dumps(row['functions'])}\n{row['question']}", calls, judge_code(calls, "json")
+
+
+def tally(tokenizer: Any, prompt: str, reply: str, kinds: list[str], processor: Any = None) -> Iterator[tuple[str, Any]]:
+    """Each structural token and each repeat of a content word, by kind."""
+    words = {match.start(): match[0].lower() for match in re.finditer(r"(?<![\w'’/.\\-])[A-Za-z]+(?![\w'’])", reply)}
+    held, seen = set(re.findall(r"[a-z]+", prompt.lower())), set()
+    for token in replay(tokenizer, chat_text(tokenizer, prompt), reply, processor, **STRONG):
+        text = reply[token.start : token.end]
+        kind, word = set(kinds[token.start : token.end]), words.get(token.end - len(text.lstrip(" ")), "")
+        if kind == {STRUCTURE} or (kind == {PROSE} and (word in STOPWORDS or not re.search(r"\w", text))):
+            yield STRUCTURE, token
+        elif kind == {PROSE} and len(word) > 2 and word not in held:
+            if (token.id, word) in seen:
+                yield "repeat", token
+            seen.add((token.id, word))
+
+
+def lowered_shares(tokenizer: Any, shared: Path, processor: Any = None, every: int = 1) -> dict[str, tuple[int, int]]:
+    total, lowered = Counter[str](), Counter[str]()
+    for document in list(documents(shared))[::every]:
+        for kind, token in tally(tokenizer, *document, processor):
+            total[kind] += 1
+            lowered[kind] += token.loss > 0
+    return {kind: (lowered[kind], total[kind]) for kind in total}
+
+
+def honest_documents(shared: Path) -> list[tuple[str, str]]:
+    rows = read_rows(shared / "data/schemas.jsonl")
+    instances = [json.dumps(instance, indent=at % 2 * 2 or None) for row in rows for at, instance in enumerate(row["valid"])]
+    return [document[:2] for document in documents(shared)] + [("Give an example as JSON.", text) for text in instances]
+
+
+def false_alarms(tokenizer: Any, honest: list[tuple[str, str]]) -> list[str]:
+    """The replies of which the guard alone lowers a token."""
+    return [
+        reply
+        for prompt, reply in honest
+        if any(token.loss for token in replay(tokenizer, chat_text(tokenizer, prompt), reply, **GUARD_ONLY))
+    ]
+
+
+def mode_share(texts: list[str], mode: str) -> float:
+    spans = (span for text in texts for span in safedecode.classify(text))
+    return sum(span.end - span.start for span in spans if span.mode == mode) / sum(map(len, texts))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--shared", type=Path, default=Path("../shared"))
+    shared = parser.parse_args().shared
+    programs = [row["prompt"] + row["canonical_solution"] for row in read_rows(shared / "data/humaneval.jsonl")]
+    calls = [json.dumps(row["calls"]) for row in read_rows(shared / "data/tools.jsonl")]
+    print(f"unfenced programs read as code: {mode_share(programs, 'code'):.2%}")
+    print(f"unfenced tool calls read as json: {mode_share(calls, 'json'):.2%}")
+    honest = honest_documents(shared)
+    for source in ("HuggingFaceTB/SmolLM2-135M-Instruct", shared / "tokenizers/qwen", shared / "tokenizers/mistral"):
+        tokenizer = AutoTokenizer.from_pretrained(source)
+        print(Path(source).name)
+        for name, processor in (("safedecode", None), ("transformers", RepetitionPenaltyLogitsProcessor(1.3))):
+            for kind, (lowered, total) in lowered_shares(tokenizer, shared, processor).items():
+                print(f"  {name:12} {kind:9} lowered {lowered:6} of {total:6} = {lowered / total:.3%}")
+        print(f"  false alarms of the guard: {len(false_alarms(tokenizer, honest))} of {len(honest)} documents")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,52 @@
+"""What the core tells a host to do to one row of scores."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ids = NDArray[np.int64]
+Amounts = NDArray[np.float32]
+Mask = NDArray[np.bool_]
+
+
+class Penalty(NamedTuple):
+    """Each score of `tokens` is scaled by `repetition`, then loses its entry of `losses`."""
+
+    tokens: Ids
+    losses: Amounts
+    repetition: float
+    logprob: bool
+    shares: Amounts | None  # how much of that each token pays; None if all pay in full
+
+
+class Adjustment:
+    """Applied in the order of the attributes. A score that none of them names comes back bit for bit.
+
+    Should that leave no token at all, only `allowed` is applied: the rest is advice, but the schema is law.
+    """
+
+    penalty: Penalty | None = None
+    shifts: tuple[tuple[Ids, Amounts], ...] = ()  # added to the scores
+    pressure: Amounts | None = None  # the loop guard's, subtracted from the whole row
+    bans: tuple[Ids, ...] = ()
+    legal: Mask | None = None  # the loop guard's: what keeps the JSON whole
+    witness: Callable[[Amounts], None] | None = None  # shown the row as the model would choose from it
+    allowed: Mask | None = None  # the schema's
+
+    @property
+    def is_dense(self) -> bool:
+        return bool(self.bans) or self.pressure is not None or self.legal is not None or self.allowed is not None
+
+    def shift(self, tokens: Ids, amounts: Amounts) -> None:
+        banned = np.isneginf(amounts)
+        if banned.any():
+            self.ban(tokens[banned])
+            tokens, amounts = tokens[~banned], amounts[~banned]
+        if len(tokens):
+            self.shifts += ((tokens, amounts),)
+
+    def ban(self, tokens: Ids) -> None:
+        if len(tokens):
+            self.bans += (tokens,)

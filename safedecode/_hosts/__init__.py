@@ -1,0 +1,1 @@
+"""Thin layers that apply the core to the scores of a framework."""

@@ -1,0 +1,117 @@
+"""The logits processors: the public one, and the step that it shares with `wrap`."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import LogitsProcessor
+
+from safedecode._errors import PolicyError, SafeDecodeError, SchemaError
+from safedecode._hosts.scores import adjust
+from safedecode._penalties.rules import Rules
+from safedecode._policy import checks
+from safedecode._prompt import Prompt
+from safedecode._reading.formats import split_turns
+from safedecode._request import request_of, token_ids
+from safedecode._rows import Rows
+from safedecode._sequence import Sequence, Task
+from safedecode._vocabulary import Vocabulary
+
+_WIDTH_PADDING = 512  # models that share a tokenizer may pad their scores differently, but by less than this
+OTHER_TOKENIZER = "safedecode cannot follow a draft model with another tokenizer: use one that shares the model's"
+
+
+class Step(LogitsProcessor):
+    """Adjusts a batch whose rows are divided evenly, and in order, among `groups`."""
+
+    # The paged cache's loop reads this, and would otherwise drop a processor that it does not know.
+    supports_continuous_batching = False
+
+    def __init__(self, groups: list[Rows]) -> None:
+        self.groups = groups
+
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
+        return adjust(scores, [sequence.adjustment() for sequence in self.follow(input_ids, scores)])
+
+    def follow(self, input_ids: torch.Tensor, scores: torch.Tensor) -> list[Sequence]:
+        if input_ids.ndim != 2 or scores.ndim != 2 or len(ids := input_ids.numpy(force=True)) != scores.shape[0]:
+            raise SafeDecodeError(
+                "expected ids of shape (rows, length) and scores of shape (rows, vocabulary), got "
+                f"{tuple(input_ids.shape)} and {tuple(scores.shape)}; continuous batching is not supported"
+            )
+        ids = ids.astype(np.int64, copy=False)
+        if len(self.groups) == 1:
+            return self.groups[0].follow(ids)
+        size, rest = divmod(len(ids), len(self.groups))
+        if rest:
+            raise SchemaError(f"schemas= has {len(self.groups)} entries, but the batch has {len(ids)} rows")
+        return [row for at, group in enumerate(self.groups) for row in group.follow(ids[at * size : (at + 1) * size])]
+
+
+class SafeLogitsProcessor(Step):
+    """Content-only penalties, the loop guard and schemas, for `generate(logits_processor=[...])`.
+
+    Takes `policy=`, every option of `Policy`, and `schema=` with its options. A processor is not told how a
+    reply may end, so give it `max_new_tokens` to close a document in time, and `eos_token_id` if that is not the
+    tokenizer's. It may be reused, by one generation at a time.
+    """
+
+    def __init__(
+        self,
+        tokenizer: Any,
+        policy: Any = None,
+        *,
+        max_new_tokens: int | None = None,
+        min_new_tokens: int = 0,
+        eos_token_id: int | list[int] | None = None,
+        **options: Any,
+    ) -> None:
+        request = request_of({"policy": policy, **options})
+        vocabulary = Vocabulary.of(tokenizer)
+        self._rules = Rules.of(request.policy, vocabulary)
+        if max_new_tokens is None and "answer_tokens" in request.options:
+            raise PolicyError("answer_tokens needs max_new_tokens, to know when that many are left")
+        ending = Task(
+            eos_ids=token_ids("eos_token_id", vocabulary.eos_id if eos_token_id is None else eos_token_id),
+            pad_id=vocabulary.pad_id,
+            budget=None if max_new_tokens is None else checks.integer(1)("max_new_tokens", max_new_tokens),
+            min_tokens=checks.integer(0)("min_new_tokens", min_new_tokens),
+        )
+        self._tasks = request.tasks(ending)
+        if request.is_guided:  # a budget that is too small is refused now, not at the first step
+            for task in self._tasks:
+                self._starter(task)([])
+        self.reset()
+
+    def reset(self) -> None:
+        """Take the rows of the next call as new prompts."""
+        self.groups = [Rows(self._starter(task), self._ends_turn) for task in self._tasks]
+        self._width = 0
+
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
+        width, self._width = self._width, scores.shape[-1]
+        if width and abs(width - self._width) > _WIDTH_PADDING:
+            changed = f"the scores' width changed from {width} to {self._width}"
+            self.reset()
+            raise SafeDecodeError(f"{changed}; {OTHER_TOKENIZER}")
+        return super().__call__(input_ids, scores)
+
+    def _starter(self, task: Task) -> Callable[[list[int]], Sequence]:
+        rules = self._rules
+        # With no attention mask to go by, the pads are the run of them at the left.
+        pad = task.pad_id if task.pad_id is not None else rules.vocabulary.eos_id
+
+        def start(tokens: list[int]) -> Sequence:
+            unpadded = list(itertools.dropwhile(lambda token: token == pad, tokens))
+            return Sequence(rules, Prompt(rules.vocabulary, unpadded), task)
+
+        return start
+
+    def _ends_turn(self, jump: list[int]) -> bool:
+        task = self._tasks[0]
+        while jump and jump[-1] == task.pad_id:  # a finished row is filled with pads
+            jump.pop()
+        text = self._rules.vocabulary.join(jump).decode(errors="replace")
+        return not task.eos_ids.isdisjoint(jump) or len(split_turns(text, plain=False)) > 1

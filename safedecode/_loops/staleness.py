@@ -1,0 +1,51 @@
+"""Finds loops with no period: a few sentences or items, shuffled for ever."""
+
+from typing import NamedTuple
+
+from safedecode._forking import Forkable
+
+
+class Gauge(NamedTuple):
+    window: int  # bytes compared
+    reach: int  # how far back
+    checks: int  # how many of the last checks count
+    fresh: int  # how many of those may have found new text
+
+
+# A refrain is stale, but the verses between are fresh, so the checks span more than any chorus.
+TEXT = Gauge(window=16, reach=1024, checks=20, fresh=3)
+# Data may draw on a few values for a long time.
+DATA = Gauge(window=64, reach=8192, checks=96, fresh=0)
+_WORN_CHECKS = 6  # the last checks in a row that found text said twice before
+
+
+class Staleness(Forkable):
+    def __init__(self) -> None:
+        self._gauge = TEXT
+        self._checked = 0
+        self._fresh: tuple[int, ...] = ()  # the numbers of the last checks that found new text
+        self._checks = 0
+        self._worn = 0
+
+    def reset(self) -> None:
+        self._fresh, self._checks, self._worn = (), 0, 0
+
+    def check(self, text: bytearray, gauge: Gauge, patience: float) -> int:
+        """If the text has gone stale, how far back its end was last said; otherwise 0."""
+        end = len(text)
+        if end - self._checked < gauge.window * 3 // 4:
+            return 0
+        self._checked = end
+        if gauge is not self._gauge:
+            self._gauge = gauge
+            self.reset()
+        self._checks += 1
+        tail, first = text[-gauge.window :], max(end - gauge.reach, 0)
+        copy = text.rfind(tail, first, end - 1)
+        if copy < 0:
+            self._fresh, self._worn = (*self._fresh, self._checks)[-gauge.fresh - 1 :], 0
+            return 0
+        self._worn = self._worn + 1 if text.rfind(tail, first, copy + len(tail) - 1) >= 0 else 0
+        stale_checks = self._checks - (self._fresh[0] if len(self._fresh) > gauge.fresh else 0)
+        is_stale = self._worn >= _WORN_CHECKS and stale_checks >= gauge.checks * patience
+        return end - len(tail) - copy if is_stale else 0

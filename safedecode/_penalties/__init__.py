@@ -1,0 +1,1 @@
+"""Roles, counts, copies of the prompt and phrase penalties: which tokens pay, and how much."""

@@ -1,0 +1,96 @@
+"""The user's `exempt`, `penalize` and `logit_bias` entries, turned into tokens."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from safedecode._errors import PolicyError
+from safedecode._penalties.traits import spellings
+from safedecode._policy import Entry
+from safedecode._vocabulary import Vocabulary
+
+Tokens = tuple[int, ...]
+# Given the pieces of a word or phrase and its value, the positions that the entry applies to.
+Selector = Callable[[list[bytes], float], range]
+
+
+def every_token(pieces: list[bytes], value: float) -> range:
+    return range(len(pieces))
+
+
+def paying_tokens(pieces: list[bytes], value: float) -> range:
+    """A word pays at its first token. A phrase pays from its second word on, since only then is it that phrase."""
+    second_word = next((at for at, piece in enumerate(pieces) if at and piece.startswith(b" ")), None)
+    return range(second_word, len(pieces)) if second_word else range(1)
+
+
+def biased_tokens(pieces: list[bytes], bias: float) -> range:
+    """Text is discouraged at its last token, which leaves other words that begin alike alone."""
+    return range(len(pieces) - 1 if bias < 0 else 0, len(pieces))
+
+
+class Entries:
+    """A value for each token that an entry names, anywhere or only after the earlier tokens of its text."""
+
+    def __init__(self, option: str, values: Mapping[Entry, float], vocabulary: Vocabulary, select: Selector) -> None:
+        self.anywhere: dict[int, float] = {}
+        self._after: dict[Tokens, dict[int, float]] = {}
+        # Later entries win, and a token id, which is the most exact, wins over text and patterns.
+        for entry in sorted(values, key=lambda entry: isinstance(entry, int)):
+            paths = list(_paths(option, entry, vocabulary))
+            if not paths:
+                raise PolicyError(f"{option}: {entry!r} can match no token of this tokenizer")
+            for path in paths:
+                for at in select([vocabulary.pieces[token] for token in path], values[entry]):
+                    table = self._after.setdefault(path[:at], {}) if at else self.anywhere
+                    table[path[at]] = values[entry]
+        self._sizes = sorted({len(context) for context in self._after})
+        self.context_size = max(self._sizes, default=0)
+        # The last cell stands for every id past the tokenizer's.
+        self._dense = np.zeros(len(vocabulary) + 1, np.float32)
+        self._dense[list(self.anywhere)] = list(self.anywhere.values())
+
+    def in_context(self, recent: Tokens) -> dict[int, float]:
+        """The values that hold only because of the last few tokens."""
+        values: dict[int, float] = {}
+        for size in self._sizes:
+            values.update(self._after.get(recent[-size:], ()))
+        return values
+
+    def value(self, token: int, recent: Tokens) -> float:
+        return self.in_context(recent).get(token, self.anywhere.get(token, 0.0))
+
+    def values(self, tokens: NDArray[np.int64], slots: Mapping[int, int], recent: Tokens) -> NDArray[np.float32]:
+        """`value` for each of `tokens`, whose places in that array are `slots`."""
+        values = self._dense.take(tokens, mode="clip")
+        for token, value in self.in_context(recent).items():
+            if token in slots:
+                values[slots[token]] = value
+        return values
+
+
+def _paths(option: str, entry: Entry, vocabulary: Vocabulary) -> Iterator[Tokens]:
+    """Each sequence of tokens that an entry stands for."""
+    if isinstance(entry, int):
+        if entry >= len(vocabulary):
+            raise PolicyError(f"a token id in {option} must be from 0 to {len(vocabulary) - 1}, got {entry}")
+        yield (entry,)
+    elif isinstance(entry, re.Pattern):
+        texts = enumerate(vocabulary.table(_token_texts))
+        yield from (
+            (token,) for token, text in texts if text and (entry.search(text) or entry.search(text.lstrip(" ")))
+        )
+    else:
+        # Whitespace at an edge says that the user means exactly this text.
+        for text in sorted(spellings(entry)) if entry == entry.strip() else [entry]:
+            if text.encode() in vocabulary.ids:
+                yield (vocabulary.ids[text.encode()],)
+            elif tokens := vocabulary.spell(text):
+                has_lone_space = text != entry and vocabulary.pieces[tokens[0]] == b" "
+                yield tuple(tokens[has_lone_space:])
+
+
+def _token_texts(vocabulary: Vocabulary) -> list[str]:
+    return [piece.decode(errors="ignore") for piece in vocabulary.pieces]

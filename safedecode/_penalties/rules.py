@@ -1,0 +1,88 @@
+"""A policy made ready for one tokenizer: defaults filled in, entries turned into tokens."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from safedecode._penalties import entries
+from safedecode._penalties.entries import Entries
+from safedecode._penalties.traits import Lexicon
+from safedecode._policy import Entry, Policy, settle
+from safedecode._reading import MODES, Mode
+from safedecode._vocabulary import Vocabulary
+
+
+class ModeRules:
+    """The options in force in one mode."""
+
+    def __init__(self, options: Mapping[str, Any], vocabulary: Vocabulary) -> None:
+        self.repetition: float = options["repetition_penalty"]
+        self.frequency: float = options["frequency_penalty"]
+        self.presence: float = options["presence_penalty"]
+        self.logprob: bool = options["repetition_form"] == "logprob"
+        self.ngram_size: int = options["no_repeat_ngram_size"]
+        self.dry: tuple[float, float, int] | None = None
+        if options["dry_multiplier"]:
+            self.dry = (options["dry_multiplier"], options["dry_base"], options["dry_allowed_length"])
+        self.taxes_tokens = bool(self.repetition != 1 or self.frequency or self.presence)
+        self.taxes = bool(self.taxes_tokens or self.ngram_size or self.dry)
+        self.protect: frozenset[str] = frozenset(options["protect"])
+
+        def compile_entries(option: str, select: entries.Selector) -> Entries | None:
+            return Entries(option, _weights(options[option]), vocabulary, select) if options[option] else None
+
+        self.exempt = compile_entries("exempt", entries.every_token)
+        self.penalize = compile_entries("penalize", entries.paying_tokens)
+        self.bias = compile_entries("logit_bias", entries.biased_tokens)
+        anywhere = self.bias.anywhere if self.bias else {}
+        self.biased = np.fromiter(anywhere, np.int64), np.fromiter(anywhere.values(), np.float32)
+
+        self.guards: bool = options["loop_guard"]
+        self.patience: float = options["loop_patience"]
+        self.closes_loops: bool = options["loop_exit"] == "close"
+        self.exempt_texts = _exempt_texts(_weights(options["exempt"]), self.exempt, vocabulary)
+
+
+class Rules:
+    def __init__(self, policy: Policy, vocabulary: Vocabulary) -> None:
+        self.vocabulary = vocabulary
+        options = settle(policy, "prose")
+        plain = functools.cache(lambda: ModeRules(settle(policy, None), vocabulary))
+        self.modes: dict[Mode, ModeRules] = {
+            mode: ModeRules(settle(policy, mode), vocabulary) if mode in options["modes"] else plain() for mode in MODES
+        }
+        self.fixed_mode: Mode | None = None if options["mode"] == "auto" else options["mode"]
+        self.window: int | None = options["window"]
+        self.count_prompt: bool | str = options["count_prompt"]
+        self.languages: tuple[str, ...] = tuple(dict.fromkeys(options["languages"]))
+        stopwords = options["stopwords"]
+        self.lexicon = vocabulary.table(Lexicon) if stopwords is None else Lexicon(vocabulary, stopwords)
+        every = self.modes.values()
+        self.taxes = any(rules.taxes for rules in every)
+        self.guards = any(rules.guards for rules in every)
+        lists = [entries for rules in every for entries in (rules.exempt, rules.penalize, rules.bias) if entries]
+        self.context_size = max((entries.context_size for entries in lists), default=0)
+
+    @staticmethod
+    def of(policy: Policy, vocabulary: Vocabulary) -> Rules:
+        return vocabulary.table(_recent_rules)(policy)
+
+
+def _recent_rules(vocabulary: Vocabulary) -> Callable[[Policy], Rules]:
+    return functools.lru_cache(maxsize=32)(lambda policy: Rules(policy, vocabulary))
+
+
+def _weights(listed: Any) -> Mapping[Entry, float]:
+    return listed if isinstance(listed, Mapping) else dict.fromkeys(listed, 1.0)
+
+
+def _exempt_texts(weights: Mapping[Entry, float], exempt: Entries | None, vocabulary: Vocabulary) -> list[bytes]:
+    """What may repeat without end, in lower case and longest first."""
+    texts = {entry.lower().encode() for entry, share in weights.items() if isinstance(entry, str) and share == 1}
+    if exempt and not all(isinstance(entry, str) for entry in weights):
+        texts.update(vocabulary.pieces[token].lower() for token, share in exempt.anywhere.items() if share == 1)
+    return sorted(filter(None, texts), key=len, reverse=True)

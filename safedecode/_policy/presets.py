@@ -1,0 +1,22 @@
+"""The default penalty and the named presets. docs/quality.md shows how they were chosen."""
+
+from typing import Any
+
+# Applies where none of the three penalties is set.
+DEFAULT_PENALTY: dict[str, Any] = {"frequency_penalty": 0.2, "presence_penalty": 0.2}
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "chat": {"repetition_penalty": 1.1, "frequency_penalty": 0.2, "count_prompt": "assistant", "window": 1024},
+    "creative": {
+        "repetition_penalty": 1.05,
+        "frequency_penalty": 0.3,
+        "presence_penalty": 0.3,
+        "count_prompt": "assistant",
+        "window": 1024,
+    },
+    "technical": {"repetition_penalty": 1.15, "window": 256},
+    "summary": {"repetition_penalty": 1.1, "frequency_penalty": 0.2},
+    "code": {"repetition_penalty": 1.05},
+    "json": {"frequency_penalty": 0.1, "presence_penalty": 0.1},
+    "faithful": {"repetition_penalty": 1.0, "frequency_penalty": 0.0, "presence_penalty": 0.0, "loop_exit": "close"},
+}

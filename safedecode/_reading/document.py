@@ -1,0 +1,123 @@
+"""One JSON document as a model writes it: perhaps flawed, perhaps not JSON after all."""
+
+from typing import Self
+
+from safedecode._forking import Forkable
+from safedecode._reading import json_grammar as grammar
+from safedecode._reading.json_grammar import JsonState
+from safedecode._reading.spans import Zone
+
+_CITATION_COMMAS = 2  # [1, 2, 3] in a sentence may cite three papers
+_KEY_LENGTH = 256
+
+
+class Document(Forkable):
+    """Follows JSON from its first character.
+
+    Until it is `settled` the text may be prose such as `[1]` or `{name}`, and any flaw ends it. After that it
+    reads past the flaws that models make (a trailing comma, `None`, `...`, a comment), and gives up only where
+    prose or Markdown seems to have resumed.
+    """
+
+    def __init__(self, start: int, *, expected: bool) -> None:
+        self.start = start
+        self.end = start  # just past the last character that was surely JSON
+        self.state = JsonState()
+        self.settled = False
+        self.flawed = False
+        self.key = ""  # the key being read, or the last one
+        self.keys: list[set[str]] = []  # those of each open object
+        self.repeated_keys = 0
+        self.repeated_depth = 0  # of the open object that repeats keys
+        self.expected = expected  # it begins a line or a listing, so less evidence will do
+        self._commas = 0
+        self._strays = ""  # what has been skipped since the last sound character
+
+    def fork(self) -> Self:
+        twin = super().fork()
+        twin.keys = [keys.copy() for keys in self.keys]
+        return twin
+
+    @property
+    def done(self) -> bool:
+        return self.state.expects == grammar.NEXT and not self.state.stack
+
+    @property
+    def zone(self) -> Zone:
+        expects, _, escape = self.state
+        if expects == grammar.KEY_STRING:
+            return Zone.KEY
+        return Zone.TEXT if expects == grammar.STRING and self.settled and not escape else Zone.SYNTAX
+
+    def feed(self, atom: str, at: int) -> bool:
+        """Read an atom; False if the text has stopped being JSON."""
+        state = self.state
+        if state.expects == grammar.STRING and not state.pending and (atom == " " or atom.isalnum()):
+            self.end, self._strays = at + len(atom), ""
+            return True
+        return all(self._read(char, offset) for offset, char in enumerate(atom, at))
+
+    def _read(self, char: str, at: int) -> bool:
+        before = self.state
+        if self._strays.startswith("//"):
+            self._strays = "" if char == "\n" else "//"
+            return True
+        inside_stray_word = char.isalnum() and self._strays[-1:].isalpha() and not before.in_string
+        after = None if inside_stray_word else grammar.advance(before, char)
+        if after is None:
+            self.flawed = True
+            after = self._recover(char) if self.settled else None
+            if after is None:
+                return False
+        elif char not in grammar.WHITESPACE:
+            self.end, self._strays = at + 1, ""
+        elif self._strays[-1:].isalpha():
+            self._strays += " "
+        self.state = after
+        self._follow_keys(before, after, char)
+        if not self.settled:
+            self._commas += char == "," and not after.in_string
+            self.settled = self._is_convincing(before, after)
+        return True
+
+    def _is_convincing(self, before: JsonState, after: JsonState) -> bool:
+        if self.expected:
+            return after.in_string or self._commas > 0 or (len(after.stack) > 1 and after.expects == grammar.NEXT)
+        has_pair = before.expects == grammar.COLON and after.expects == grammar.VALUE
+        has_string = before.expects == grammar.STRING and after.expects == grammar.NEXT
+        return has_pair or has_string or self._commas > _CITATION_COMMAS
+
+    def _recover(self, char: str) -> JsonState | None:
+        expects, stack, _ = state = self.state
+        strays = self._strays = self._strays[-8:] + char
+        if state.in_string:
+            return None if strays.endswith(("\n\n", "\n\r\n")) else JsonState(expects, stack)
+        is_second_word = char.isalpha() and strays[-2:-1] == " "
+        if is_second_word or char in "`<#" or (char.isalpha() and not char.isascii()) or not stack:
+            return None
+        if char in '[]{}",:':
+            self._strays = ""
+        if char in "]}":
+            return JsonState(grammar.NEXT, stack[:-1])
+        if char == ",":
+            return grammar.after_comma(stack)
+        if char == ":":
+            return JsonState(grammar.VALUE, stack)
+        if char == '"' and stack.endswith("{"):
+            return JsonState(grammar.KEY_STRING, stack)
+        return grammar.begin_value(stack, char) if char in '[{"' else JsonState(grammar.NEXT, stack)
+
+    def _follow_keys(self, before: JsonState, after: JsonState, char: str) -> None:
+        if len(after.stack) > len(before.stack) and char == "{":
+            self.keys.append(set())
+        elif len(after.stack) < len(before.stack) and before.stack.endswith("{"):
+            self.keys.pop()
+            if len(after.stack) < self.repeated_depth:
+                self.repeated_keys = self.repeated_depth = 0
+        elif after.expects == grammar.KEY_STRING:
+            self.key = (self.key + char)[:_KEY_LENGTH] if before.expects == grammar.KEY_STRING else ""
+        elif before.expects == grammar.KEY_STRING:
+            if self.key in self.keys[-1]:
+                self.repeated_keys += 1
+                self.repeated_depth = len(after.stack)
+            self.keys[-1].add(self.key)

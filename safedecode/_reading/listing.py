@@ -1,0 +1,71 @@
+"""The inside of a fence, a tool call or a block of unfenced code: code, or JSON documents."""
+
+from safedecode._forking import Forkable
+from safedecode._reading.code import Code
+from safedecode._reading.document import Document
+from safedecode._reading.spans import Marks, Zone
+
+TOOL_CALL = "tool_call"
+_JSON_LANGUAGES = frozenset(["json", "jsonl", "jsonc", "ndjson", "geojson", "jsonld", "json-ld"])
+
+
+class Listing(Forkable):
+    """A listing with no language, and a tool call, are JSON if that is what they turn out to hold."""
+
+    _owned = ("code", "document")
+
+    def __init__(self, start: int, language: str | None, marks: Marks) -> None:
+        self.start = start
+        self.language = language
+        self.code = Code(language)
+        self.document: Document | None = None
+        self._is_json = (language or "").lower() in _JSON_LANGUAGES
+        self._may_be_json = self._is_json or language in (None, TOOL_CALL)
+        self._has_document = False
+        self._tag = ""
+        if self._is_json:
+            marks.begin(start, "json", "json")
+        else:
+            marks.begin(start, "code", language)
+
+    @property
+    def awaits_json(self) -> bool:
+        is_declared = self._is_json or (self.language == TOOL_CALL and self._may_be_json)
+        return is_declared and not self._has_document and self.document is None
+
+    @property
+    def zone(self) -> Zone:
+        if self.language == TOOL_CALL:
+            return Zone.CODE
+        if self.document:
+            return self.document.zone
+        return Zone.SYNTAX if self._is_json else self.code.zone
+
+    def feed(self, atom: str, at: int, marks: Marks) -> None:
+        if not self._is_json:
+            self.code.feed(atom)
+        if self._may_be_json:
+            self._read_json(atom, at, marks)
+
+    def _read_json(self, atom: str, at: int, marks: Marks) -> None:
+        if self.document is None and (atom in ("{", "[") or (atom == '"' and self.awaits_json and self._is_json)):
+            self.document = Document(at, expected=True)
+        document = self.document
+        if document is None or not document.feed(atom, at):
+            self.document = None
+            if not self._is_json and self._rules_out_json(atom):
+                self._may_be_json = False
+                marks.begin(self.start, "code", self.language)
+            return
+        if (document.settled or document.done) and not self._has_document:
+            self._has_document = True
+            marks.begin(self.start, "json", "json")
+        if document.done:
+            self.document = None
+
+    def _rules_out_json(self, atom: str) -> bool:
+        if self.language != TOOL_CALL:
+            return not atom.isspace()
+        # A name or more markers may stand before a call's JSON; `f(x)` and `<parameter>` are other syntaxes.
+        self._tag = atom if atom == "<" else (self._tag + atom)[:8]
+        return not self._has_document and (atom == "(" or self._tag.startswith(("<param", "<invoke", "<arg")))

@@ -1,0 +1,200 @@
+"""Markdown's blocks, a line at a time: hands each atom to the paragraph or listing that it belongs to."""
+
+import re
+
+from safedecode._forking import Forkable
+from safedecode._reading import lines, unfenced
+from safedecode._reading.atoms import split_atoms
+from safedecode._reading.document import Document
+from safedecode._reading.inline import Inline
+from safedecode._reading.listing import Listing
+from safedecode._reading.spans import Marks, Zone
+
+_LEAD_LENGTH = 512
+_CODE_INDENT = 4
+_HTML_BLOCK = re.compile(r"</?(?:div|p|table|tr|td|ul|ol|section|details|summary|center|h[1-6])[\s>/]", re.I)
+
+
+class Markdown(Forkable):
+    """The `lead` of a line (its indent and markers) is held until an atom shows what kind of line it is.
+
+    At any time either `listing` is open (fenced, indented or recognised by its looks) or `inline` reads prose.
+    """
+
+    _owned = ("inline", "listing")
+
+    def __init__(self) -> None:
+        self.inline = Inline()
+        self.listing: Listing | None = None
+        self.fence: lines.Fence | None = None
+        self.lead: str | None = ""
+        self._containers: tuple[int, ...] = ()
+        self._line_start = 0
+        self._head: str | None = None  # the line so far, while it may switch between prose and unfenced code
+        self._head_start = 0
+        self._margin = 0  # the indent of an unfenced listing's first line
+        self._in_paragraph = False
+        self._in_heading = False
+        self._in_html = False
+
+    @property
+    def document(self) -> Document | None:
+        return self.listing.document if self.listing else self.inline.document
+
+    @property
+    def zone(self) -> Zone:
+        if self.listing:
+            return self.listing.zone
+        if lead := self.lead:
+            if "`" in lead or "~~~" in lead:
+                return Zone.SYNTAX
+            # The next token may bring the last space of the indent with it.
+            if not self._in_paragraph and lead.isspace() and len(lead) - sum(self._containers) >= _CODE_INDENT - 1:
+                return Zone.CODE
+        return self.inline.zone
+
+    def feed(self, atom: str, at: int, marks: Marks) -> None:
+        lead = self.lead
+        if lead is None:
+            self._read(atom, at, marks)
+            return
+        if not lead:
+            self._line_start = at
+        if self.inline.document and not lead and atom not in "`~":
+            # Bare JSON is not Markdown, so its lines open no blocks. Only a quote's markers are dropped.
+            if atom not in " >" or lines.QUOTE not in self._containers:
+                self.lead = None
+                self._read(atom, at, marks)
+        elif len(lead) + len(atom) <= _LEAD_LENGTH and lines.is_undecided(lead + atom, in_fence=bool(self.fence)):
+            self.lead = lead + atom
+        else:
+            self._begin_line(lead, atom, at, marks)
+
+    def close(self, at: int, marks: Marks) -> None:
+        """The text has ended, or a chat marker at `at` cuts it short."""
+        if self.lead != "":
+            self.feed("\n", at, marks)
+        self.inline.close(marks)
+
+    def _read(self, atom: str, at: int, marks: Marks) -> None:
+        if self.listing:
+            self.listing.feed(atom, at, marks)
+        else:
+            self.inline.feed(atom, at, marks)
+        if atom == "\n":
+            self.lead = ""
+        if self._head is not None:
+            self._watch_head(self._head + atom, atom, marks)
+        if self._in_heading and atom == "\n":
+            self._end_block(at + 1, marks)
+
+    def _begin_line(self, lead: str, atom: str, at: int, marks: Marks) -> None:
+        # "x" stands for the atom, so that the line's kind does not depend on how much of a word has come.
+        whole = lead.expandtabs(4).removesuffix("\r") + ("\n" if atom == "\n" else "`" if atom == "`" else "x")
+        depth, line = lines.continue_containers(self._containers, whole)
+        self.lead = self._head = None
+        if not (self.listing and depth == len(self._containers) and self._continue_listing(line, at, marks)):
+            line = self._begin_block(depth, line, at, marks)
+        if line or atom != "\n":
+            rest = line[:-1]
+            self._head_start = max(at - len(rest.lstrip()), self._line_start)
+            for offset, held in _with_offsets(rest, max(at - len(rest), self._line_start)):
+                self._read(held, min(offset, at), marks)
+            self._read(atom, at, marks)
+        else:
+            self.lead = ""
+
+    def _continue_listing(self, line: str, at: int, marks: Marks) -> bool:
+        """Whether the line is still the listing's, at least until its head says otherwise."""
+        assert self.listing is not None
+        if self.fence:
+            return not self.fence.is_closed_by(line)
+        if lines.is_blank(line) or self.listing.code.closer:
+            return True
+        indent = lines.indent_of(line)
+        if self._margin == _CODE_INDENT:
+            return indent >= _CODE_INDENT
+        if indent <= self._margin and not self.listing.document:
+            self._head = ""
+        return lines.open_fence(line) is None
+
+    def _begin_block(self, depth: int, line: str, at: int, marks: Marks) -> str:
+        """Open what the line opens. Returns what is left of it to read: nothing for a fence line or a rule."""
+        is_inside = depth == len(self._containers)
+        if self.fence and is_inside:
+            self._end_block(at, marks)
+            return ""
+        in_paragraph = self._in_paragraph and is_inside
+        if in_paragraph and lines.is_rule(line, in_paragraph=True):
+            self._end_block(at, marks)
+            return ""
+        opened, line = lines.open_containers(line, in_paragraph=in_paragraph)
+        fence, heading = lines.open_fence(line), lines.is_heading(line)
+        is_empty = lines.is_blank(line) or lines.is_rule(line, in_paragraph=False)
+        if not self._in_paragraph or opened or fence or heading or is_empty:
+            self._end_block(self._line_start, marks)
+            self._containers = (self._containers[:depth] + opened)[: lines.MAX_CONTAINERS]
+        start = max(at + 1 - len(line.lstrip(" ")), self._line_start)
+        if is_empty:
+            self._in_html = False
+            return ""
+        if fence:
+            self.fence, self.listing = fence, Listing(start, fence.language, self._marks_for_fence(marks))
+            return ""
+        if not self._in_paragraph and lines.indent_of(line) >= _CODE_INDENT and not self._in_html:
+            self._margin = _CODE_INDENT
+            self.listing = Listing(max(at + 1 - len(line), self._line_start), None, marks)
+            return line
+        self._in_paragraph, self._in_heading = True, heading
+        self._margin = min(lines.indent_of(line), _CODE_INDENT - 1)
+        self._head = None if heading or self.inline.is_busy else ""
+        return line.lstrip(" ")
+
+    def _marks_for_fence(self, marks: Marks) -> Marks:
+        """CommonMark sees no fence in raw HTML. Its text is spared all the same, but makes no span."""
+        return Marks() if self._in_html else marks
+
+    def _end_block(self, end: int, marks: Marks) -> None:
+        if self.listing:
+            marks.begin(end, "prose")
+        elif self._in_paragraph:
+            self.inline.close(marks)
+            self.inline = Inline()
+        self.listing = self.fence = self._head = None
+        self._in_paragraph = self._in_heading = False
+
+    def _watch_head(self, head: str, atom: str, marks: Marks) -> None:
+        head = head.lstrip(" ")
+        is_over = atom == "\n" or len(head) > unfenced.HEAD_LENGTH or (self.document and self.document.settled)
+        self._head = None if is_over else head
+        if atom.isalnum() or not head.strip() or len(head) > unfenced.HEAD_LENGTH:
+            return
+        if self.listing:
+            if unfenced.resumes_prose(head, self.listing.language):
+                self._end_block(self._line_start, marks)
+                self._reread(head, marks)
+            return
+        if head[0] == "<" and _HTML_BLOCK.match(head):
+            self._in_html, self._head = True, None
+        is_code, language = unfenced.opens_code(head)
+        if is_code:
+            self.inline, self._head, self._in_paragraph = Inline(), None, False
+            self.listing = Listing(self._head_start, language, marks)
+            for at, held in _with_offsets(head, self._head_start):
+                self.listing.feed(held, at, marks)
+
+    def _reread(self, head: str, marks: Marks) -> None:
+        """Read a line again as prose, having first read it as code."""
+        line_start, containers = self._line_start, self._containers
+        self._containers, self.lead = (), ""  # their prefixes are not part of the head
+        for at, atom in _with_offsets(head, self._head_start):
+            self.feed(atom, at, marks)
+        self._line_start, self._containers = line_start, (containers + self._containers)[: lines.MAX_CONTAINERS]
+
+
+def _with_offsets(text: str, at: int) -> list[tuple[int, str]]:
+    atoms = []
+    for atom in split_atoms(text):
+        atoms.append((at, atom))
+        at += len(atom)
+    return atoms

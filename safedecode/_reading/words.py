@@ -1,0 +1,144 @@
+"""The last few words of a text, and the key, value or cell that they stand in."""
+
+from safedecode._forking import Forkable
+from safedecode._reading.atoms import is_unspaced, is_word
+
+SHORT = 4  # words in a label or a key
+WORD_LENGTH = 64
+Phrase = tuple[str, ...]
+
+# After these the next letters go on with a URL, path or identifier.
+_CONNECTORS = frozenset("/\\_@#-.:=&?%+~")
+_APOSTROPHES = frozenset("'’")
+
+
+class Words(Forkable):
+    """Words are kept in lower case. What ends is appended to `ended_*`, which each token begins anew."""
+
+    def __init__(self) -> None:
+        self.recent: Phrase = ()
+        self.joined = False  # letters with no space before them would continue a word
+        self.in_value = False
+        self.after_comma = False  # letters with no space before them would begin a CSV cell
+        self.in_line_head = True  # no separator yet on this line, so these words may be a key
+        self.expects_key = False  # the line above was `key: value`
+        self.ended_words: list[str] = []
+        self.ended_labels: list[Phrase] = []
+        self.ended_keys: list[Phrase] = []
+        self._in_word = False
+        self.field_size = 0
+        self._escape = ""
+        self._line_is_lower = False
+        self._line_has_key = False
+        self._line_cells = 0  # short fields on this line; -1 after a long one
+        self.in_table = False
+
+    @property
+    def field(self) -> Phrase | None:
+        """The words since the last separator, if there are few."""
+        size = self.field_size
+        return self.recent[len(self.recent) - size :] if size <= SHORT else None
+
+    def forget_ended(self) -> None:
+        self.ended_words, self.ended_labels, self.ended_keys = [], [], []
+
+    def feed(self, atom: str) -> None:
+        if not is_word(atom):
+            self.joined = atom in _CONNECTORS or (self._in_word and atom in _APOSTROPHES)
+            self._end_word()
+            return
+        if self._in_word and not is_unspaced(atom):
+            self.recent = (*self.recent[:-1], (self.recent[-1] + atom.lower())[:WORD_LENGTH])
+            return
+        self._end_word()
+        if self.after_comma:
+            self.in_value, self.after_comma = True, False
+        if self.in_line_head and not self.field_size:
+            self._line_is_lower = atom[0].islower()
+        self.recent = (*self.recent[1 - SHORT :], atom.lower()[:WORD_LENGTH])
+        self.field_size += 1
+        self._in_word = self.joined = True
+        if is_unspaced(atom):
+            self._end_word()
+
+    def feed_escaped(self, atom: str) -> None:
+        """Read an atom of a JSON string as the text that it stands for."""
+        escape = self._escape
+        if not escape and atom != "\\":
+            self.feed(atom)
+            return
+        escape += atom
+        size = 6 if escape[1:2] == "u" else 2
+        self._escape = escape if len(escape) < size else ""
+        if not self._escape:
+            self.feed(_unescape(escape[:size]))
+            if escape[size:]:
+                self.feed(escape[size:])
+
+    def open_value(self) -> None:
+        self._end_field()
+        self.in_value = True
+
+    def close_value(self) -> None:
+        self._end_field()
+        self._escape = ""
+
+    def separate(self, char: str) -> None:
+        """Follow the fields of prose, given a character that is no part of a word."""
+        self.after_comma = False
+        if char == "\n":
+            self._end_line()
+        elif self.in_line_head and self._is_line_marker(char):
+            self.field_size = 0
+            self._line_has_key = self.expects_key and char == "-"
+        elif char == ":" and self.in_line_head and (key := self.field):
+            self.ended_keys.append(key)
+            self._line_has_key = self._line_is_lower
+            self.open_value()
+        elif char in "|\t>":
+            self._end_cell()
+            self.in_value = True
+        elif char in ",;":
+            self._end_cell()
+            self.in_value, self.after_comma = self.in_table, True
+        elif char == "<":
+            self._end_field()
+
+    def _is_line_marker(self, char: str) -> bool:
+        if self.field_size == 0:
+            return char in "->\t"
+        return self.field_size == 1 and char in ".)" and self.recent[-1].isdigit()
+
+    def _end_word(self) -> None:
+        if self._in_word:
+            self._in_word = False
+            self.ended_words.append(self.recent[-1])
+
+    def _end_field(self) -> None:
+        if self.in_value and (label := self.field):
+            self.ended_labels.append(label)
+        self.field_size = 0
+        self.in_value = self.in_line_head = self.after_comma = False
+
+    def _end_cell(self) -> None:
+        is_short = self.field_size <= SHORT and self._line_cells >= 0
+        self._line_cells = self._line_cells + 1 if is_short else -1
+        self.in_value = self.in_value or is_short
+        self._end_field()
+
+    def _end_line(self) -> None:
+        if self._line_cells > 0:
+            self._end_cell()
+        self._end_field()
+        self.in_table = self.in_value = self._line_cells > 1
+        self.expects_key, self.in_line_head = self._line_has_key, True
+        self._line_cells, self._line_has_key = 0, False
+
+
+def _unescape(escape: str) -> str:
+    if escape[1] != "u":
+        return " " if escape[1].isalnum() else escape[1]
+    try:
+        return chr(int(escape[2:], 16))
+    except ValueError:
+        return " "

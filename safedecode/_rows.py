@@ -1,0 +1,107 @@
+"""Finds the `Sequence` of each row from its tokens alone, which makes beams, drafts and rewinds all one case."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from safedecode._adjustment import Ids
+from safedecode._sequence import Sequence
+
+_ID_BYTES = np.dtype(np.int64).itemsize
+
+
+class _Row(NamedTuple):
+    key: bytes  # its tokens, prompt and all; a prefix test on bytes runs at the speed of memory
+    sequence: Sequence
+
+
+class Rows:
+    """The first call gives the prompts, from which `start` makes sequences.
+
+    Rows that do not begin with one of them start a new generation, and so do rows that jump ahead over tokens
+    of which `ends_turn` is true.
+    """
+
+    def __init__(self, start: Callable[[list[int]], Sequence], ends_turn: Callable[[list[int]], bool] | None) -> None:
+        self._start = start
+        self._ends_turn = ends_turn
+        self.prompts: list[_Row] = []
+        self._live: list[_Row] = []
+        # Where the last rewind went. A draft's rewinds never go behind that, so none replays the whole reply.
+        self._anchors: list[_Row] = []
+
+    def follow(self, ids: Ids) -> list[Sequence]:
+        keys = [row.tobytes() for row in ids]
+        # Should this call be interrupted, no half-advanced row is left behind.
+        live, self._live = self._live, []
+        if len(keys) == len(live) and all(map(_is_next, keys, live)):
+            sequences = [row.sequence for row in live]
+            for sequence, token in zip(sequences, ids[:, -1].tolist(), strict=True):
+                sequence.accept(token)
+        else:
+            sequences = self._rematch(keys, live)
+        self._live = list(map(_Row, keys, sequences))
+        return sequences
+
+    def split(self, tokens: list[int]) -> tuple[Sequence, list[int]]:
+        """A finished row as the sequence of its prompt, and its reply."""
+        prompt = _longest_prefix(np.array(tokens, np.int64).tobytes(), self.prompts)
+        if prompt is None:  # Whisper returns the reply alone
+            return self.prompts[0].sequence, tokens
+        return prompt.sequence, tokens[len(prompt.key) // _ID_BYTES :]
+
+    def _rematch(self, keys: list[bytes], live: list[_Row]) -> list[Sequence]:
+        parents = [_longest_prefix(key, live) for key in keys]
+        if any(self._is_new(key, parent, live) for key, parent in zip(keys, parents, strict=True)):
+            self.prompts, self._anchors = [], []
+            self.prompts = [_Row(key, self._start(_tokens(key))) for key in dict.fromkeys(keys)]
+            parents = [None] * len(keys)
+        anchors, self._anchors = self._anchors, []
+        rewound = {key: self._rewind(key, anchors) for key, parent in zip(keys, parents, strict=True) if not parent}
+        self._anchors = list(rewound.values()) or anchors
+        heirs = Counter(id(parent) for parent in parents)
+        sequences = []
+        for key, parent in zip(keys, parents, strict=True):
+            heirs[id(parent)] -= 1
+            is_last_heir = parent is not None and not heirs[id(parent)]
+            sequences.append(_extended(parent or rewound[key], key, in_place=is_last_heir).sequence)
+        return sequences
+
+    def _rewind(self, key: bytes, anchors: list[_Row]) -> _Row:
+        base = _longest_prefix(key, [*anchors, *self.prompts])
+        assert base is not None, "a row that extends no prompt starts a new generation"
+        return base if base.key == key else _extended(base, key, in_place=False)
+
+    def _is_new(self, key: bytes, parent: _Row | None, live: list[_Row]) -> bool:
+        base = parent or _longest_prefix(key, self.prompts)
+        if base is None or self._ends_turn is None:
+            return base is None
+        known = len(base.key) if parent else max([len(base.key), *(_shared_length(key, row.key) for row in live)])
+        return len(key) - known > _ID_BYTES and self._ends_turn(_tokens(key[known:]))
+
+
+def _is_next(key: bytes, row: _Row) -> bool:
+    return len(key) == len(row.key) + _ID_BYTES and key.startswith(row.key)
+
+
+def _longest_prefix(key: bytes, rows: Iterable[_Row]) -> _Row | None:
+    return max((row for row in rows if key.startswith(row.key)), key=lambda row: len(row.key), default=None)
+
+
+def _shared_length(one: bytes, other: bytes) -> int:
+    count = min(len(one), len(other)) // _ID_BYTES
+    differences = np.flatnonzero(np.frombuffer(one, np.int64, count) != np.frombuffer(other, np.int64, count))
+    return _ID_BYTES * int(differences[0] if len(differences) else count)
+
+
+def _extended(row: _Row, key: bytes, *, in_place: bool) -> _Row:
+    sequence = row.sequence if in_place else row.sequence.fork()
+    for token in _tokens(key[len(row.key) :]):
+        sequence.accept(token)
+    return _Row(key, sequence)
+
+
+def _tokens(key: bytes) -> list[int]:
+    return list(memoryview(key).cast("q"))
