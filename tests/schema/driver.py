@@ -33,9 +33,7 @@ def begin(spec, tokenizer, budget, *, prompt="", prefill="", **options) -> tuple
     options.setdefault("eos_ids", frozenset([tokenizer.eos_token_id]))
     schema = None if spec is None else Schema.parse(spec)
     vocabulary = Vocabulary.of(tokenizer)
-    return start_guide(
-        schema, vocabulary, reader=reader, prefill=prefill.encode(), budget=budget, **options
-    ), reader
+    return start_guide(schema, vocabulary, reader=reader, prefill=prefill.encode(), budget=budget, **options), reader
 
 
 def run(spec, tokenizer, budget, scores_for, *, steps=None, weigh=True, **options):

@@ -9,9 +9,9 @@ import itertools
 import string
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
-from safedecode._schema._patterns import ANYTHING, Chars, Either, Pattern, Ranges, Repeat, Series, Tree
+from safedecode._schema.patterns import ANYTHING, Chars, Either, Pattern, Ranges, Repeat, Series, Tree, complement
 
 START = 0
 # Letters first: a run of them takes fewer tokens than a run of digits.
@@ -53,11 +53,7 @@ class Automaton:
 
     def move(self, state: int, border: int) -> int:
         if (state, border) not in self._moves:
-            code = self.borders[border]
-            following = (
-                _unfold([rest[1:] for rest in rests if rest and _starts_with(rest, code)])
-                for rests in self._states[state]
-            )
+            following = (_advance(rests, self.borders[border]) for rests in self._states[state])
             self._moves[state, border] = self._number(tuple(following))
         return self._moves[state, border]
 
@@ -111,6 +107,34 @@ class Automaton:
 @functools.lru_cache(maxsize=256)
 def automaton_for(wanted: tuple[Pattern, ...], barred: tuple[Pattern, ...]) -> Automaton:
     return Automaton(wanted, barred)
+
+
+def excluding(tree: Tree, words: Collection[str]) -> Tree:
+    """Matches what `tree` does, except the words."""
+    return _excluding(_unfold([((tree, 0),)]), words)
+
+
+def _excluding(rests: frozenset[_Rest], words: Collection[str]) -> Tree:
+    initials = sorted({ord(word[0]) for word in words if word})
+    ways: list[Tree] = [Series(())] if () in rests and "" not in words else []
+    for rest in rests:
+        if rest and isinstance(first := rest[0][0], Chars):
+            others = Chars(complement([*complement(first.ranges), *((code, code) for code in initials)]))
+            ways.append(Series((others, *itertools.starmap(_remainder, rest[1:]))))
+    for code in initials:
+        tails = [word[1:] for word in words if word[:1] == chr(code)]
+        ways.append(Series((Chars(((code, code),)), _excluding(_advance(rests, code), tails))))
+    return Either(tuple(ways)) if ways else Chars(())
+
+
+def _remainder(tree: Tree, count: int) -> Tree:
+    if not (count and isinstance(tree, Repeat)):
+        return tree
+    return Repeat(tree.item, max(tree.least - count, 0), None if tree.most is None else tree.most - count)
+
+
+def _advance(rests: frozenset[_Rest], code: int) -> frozenset[_Rest]:
+    return _unfold([rest[1:] for rest in rests if rest and _starts_with(rest, code)])
 
 
 _FOREVER: _Rest = ((ANYTHING, 0),)

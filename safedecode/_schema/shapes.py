@@ -15,8 +15,8 @@ from fractions import Fraction
 from functools import cached_property
 from typing import NamedTuple
 
-from safedecode._schema._automaton import START, Automaton, automaton_for
-from safedecode._schema._patterns import Pattern
+from safedecode._schema.automaton import START, Automaton, automaton_for
+from safedecode._schema.patterns import Pattern
 
 Scalar = str | int | float | bool | None
 # What a container already holds: a string as itself, any other scalar as its spelling.
@@ -38,6 +38,7 @@ class Node:
     def __init__(self) -> None:
         self.shapes: tuple[Shape, ...] = ()
         self.shortest: bytes | None = None
+        self.container: bytes | None = None  # the shortest array or object
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -182,6 +183,15 @@ class Object(_Shape):
 Shape = Choice | Text | Number | Array | Object
 
 
+@dataclass(frozen=True)
+class Graph:
+    """`nodes` begins with the root, and holds only nodes that some value fits."""
+
+    nodes: list[Node]
+    anything: Node
+    gaps: list[Gap]
+
+
 def exactly(number: float) -> Fraction:
     """The number as it is written, rather than as it is stored: 0.1 is a tenth."""
     return Fraction(repr(number))
@@ -196,7 +206,5 @@ def spell(value: Scalar) -> bytes:
     if isinstance(value, str):
         return b'"%s"' % escape(value)
     if isinstance(value, float):
-        return (
-            str(int(exactly(value))) if value.is_integer() else format(Decimal(repr(value)), "f")
-        ).encode()
+        return (str(int(exactly(value))) if value.is_integer() else format(Decimal(repr(value)), "f")).encode()
     return json.dumps(value).encode()

@@ -11,11 +11,12 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from safedecode._errors import SchemaError
-from safedecode._schema._automaton import START
-from safedecode._schema._keywords import TYPES, constant_shapes, gap, own_shapes, types_of
-from safedecode._schema._meet import meet, member, union, with_gaps
-from safedecode._schema._shapes import Array, Choice, Gap, Node, Number, Object, Shape, Text
-from safedecode._schema._source import Source
+from safedecode._schema.automaton import START
+from safedecode._schema.formats import is_format
+from safedecode._schema.keywords import TYPES, constant_shapes, gap, own_shapes, types_of
+from safedecode._schema.meet import meet, member, union, with_gaps
+from safedecode._schema.shapes import Array, Choice, Gap, Node, Number, Object, Shape, Text
+from safedecode._schema.source import Source
 
 MAX_ALTERNATIVES = 64
 MAX_WORK = 500_000
@@ -102,9 +103,7 @@ class Rewriter:
     def _spend(self, work: int) -> None:
         self._work += work
         if self._work > MAX_WORK:
-            raise SchemaError(
-                "the schema is too complex: its allOf, anyOf and oneOf combine in too many ways"
-            )
+            raise SchemaError("the schema is too complex: its allOf, anyOf and oneOf combine in too many ways")
 
     def _sifted(self, shape: Shape, terms: tuple[_Term, ...]) -> Shape:
         """A finite choice has no need of gaps: the validator can try every value."""
@@ -162,9 +161,7 @@ class Rewriter:
             shapes = tuple(self._exclusive(branches, origin))
         return tuple(self._unevaluated(shape, schema, pointer) for shape in shapes)
 
-    def _demands(
-        self, written: Any, schema: dict[str, Any], pointer: str
-    ) -> Iterator[tuple[str, Iterable[Shape]]]:
+    def _demands(self, written: Any, schema: dict[str, Any], pointer: str) -> Iterator[tuple[str, Iterable[Shape]]]:
         for keyword in filter(schema.__contains__, _REFERENCES):
             shapes = self._shapes(self._source.target(written, keyword))
             yield keyword, shapes if keyword == "$ref" else self._loosely(shapes, gap(pointer, keyword))
@@ -228,11 +225,9 @@ class Rewriter:
     def _disjoint(self, a: Shape, b: Shape, depth: int) -> bool:
         self._spend(1)
         if isinstance(a, Object) and isinstance(b, Object):
-            pairs = (
-                (member(a, key, self.join), member(b, key, self.join)) for key in a.required + b.required
-            )
+            pairs = ((member(a, key, self.join), member(b, key, self.join)) for key in a.required + b.required)
             return any(self._disjoint_nodes(ours, theirs, depth) for ours, theirs in pairs)
-        both = meet(a, b, self.join)
+        both = meet(_without_format(a), _without_format(b), self.join)
         if isinstance(a, Array) and isinstance(b, Array) and isinstance(both, Array):
             needed = range(min(both.least, len(both.prefix) + 1))
             return any(self._disjoint_nodes(a.item(n), b.item(n), depth) for n in needed)
@@ -273,8 +268,13 @@ class Rewriter:
                 yield from self.open(self._node(self._term(branch, origin) for branch in value))
             elif keyword in _OPPOSITES:
                 kind, opposite, offset = _OPPOSITES[keyword]
-                yield from self._shapes(
-                    not isinstance(value, bool) and {"type": kind, opposite: value + offset}
-                )
+                yield from self._shapes(not isinstance(value, bool) and {"type": kind, opposite: value + offset})
             elif keyword not in _DEPENDENT:
                 yield from self._loosely(self._every, origin)
+
+
+def _without_format(shape: Shape) -> Shape:
+    """To a validator `format` is an annotation, and tells no two branches apart."""
+    if not (isinstance(shape, Text) and shape.patterns):
+        return shape
+    return dataclasses.replace(shape, patterns=tuple(p for p in shape.patterns if not is_format(p)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Hashable, Iterator
 from typing import Any
@@ -9,16 +10,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from safedecode._schema._cursor import Cursor, InKey, InString, InWord, Quoted
-from safedecode._schema._frames import shortest_of
-from safedecode._schema._graph import Graph
-from safedecode._schema._patterns import longest_way_out
-from safedecode._schema._shapes import Array, Choice, Number, Object, Shape, Text, spell
-from safedecode._schema._tokens import Ids, Mask, Speller, Tokens
+from safedecode._schema.cursor import Cursor, Quoted
+from safedecode._schema.frames import shortest_of
+from safedecode._schema.patterns import longest_way_out
+from safedecode._schema.shapes import Array, Choice, Graph, Number, Object, Shape, Text, spell
+from safedecode._schema.states import InKey, InString, InWord
+from safedecode._schema.tokens import Ids, Mask, Speller, Tokens
 
 NEVER = np.iinfo(np.int32).max
 _UNKNOWN = -1
 _KEPT_TABLES = 8
+_VERIFIED_AT_ONCE = 8
 # A token such as `":[{"` takes up to three detours at once; half an escape or a character needs a few more.
 _DETOURS_IN_A_TOKEN = 3
 _ODDS_AND_ENDS = 12
@@ -33,13 +35,12 @@ class Closer:
         self.speller = Speller(tokens, eos_ids)
         self._tables: dict[Hashable, NDArray[np.int32]] = {}
 
-    def ending(self, cursor: Cursor, matcher: Any, pending: list[int]) -> list[int] | None:
-        """An ending that the grammar has verified. The matcher has yet to read the `pending` tokens."""
+    def ending(self, cursor: Cursor, matcher: Any) -> list[int] | None:
+        """The shortest ending that the grammar verifies, from first token to last."""
         for text in _endings(cursor):
-            ending = self.speller.spell(text)
-            if ending is not None:
-                whole = [*pending, *ending, self._tokens.size]
-                if matcher.validate_tokens(whole) == len(whole):
+            if self.speller.count(text) is not None:
+                ending = list(self.speller.spell(text))
+                if matcher.validate_tokens([*ending, self._tokens.size]) > len(ending):
                     return ending
         return None
 
@@ -73,7 +74,8 @@ class Closer:
             return suspects
         leaders, groups = self._group(cursor, suspects)
         afters = (cursor.feed(self._tokens.pieces[token]) for token in leaders)
-        return suspects[np.array([after is None or after.ending() is None for after in afters])[groups]]
+        dead: Mask = np.array([after is None or after.ending() is None for after in afters])[groups]
+        return suspects[dead]
 
     def _repeats(self, cursor: Cursor) -> Iterator[int]:
         """The tokens that could complete a string which the container already holds."""
@@ -91,8 +93,14 @@ class Closer:
 
     def _price(self, cursor: Cursor, matcher: Any, token: int) -> int:
         after = cursor.feed(self._tokens.pieces[token])
-        ending = after and self.ending(after, matcher, [token])
-        return NEVER if ending is None else len(ending)
+        for text in _endings(after) if after else ():
+            if (cost := self.speller.count(text)) is not None:
+                # Cursor and grammar can differ only on a value that is half written, so the rest can wait.
+                head = [token, *itertools.islice(self.speller.spell(text), _VERIFIED_AT_ONCE)]
+                head += [self._tokens.size] * (cost <= _VERIFIED_AT_ONCE)
+                if matcher.validate_tokens(head) == len(head):
+                    return cost
+        return NEVER
 
     def _group(self, cursor: Cursor, tokens: Ids) -> tuple[list[int], Ids]:
         """Sorts tokens into groups that lead to the same ending: one token of each, and each token's group."""
@@ -128,7 +136,7 @@ def largest_leap(graph: Graph, speller: Speller) -> int:
     for text in sorted({text for shape in shapes for text in _detours(shape)} | _forks(graph), key=len)[::-1]:
         if len(text) <= worst:
             break
-        worst = max(worst, len(speller.spell(text) or text))
+        worst = max(worst, speller.count(text) or len(text))
     return _DETOURS_IN_A_TOKEN * worst + _ODDS_AND_ENDS
 
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable
 from fractions import Fraction
 from typing import TypeVar
 
-from safedecode._schema._keywords import tightest_high
-from safedecode._schema._shapes import Array, Choice, Gap, Node, Number, Object, Scalar, Shape, Text, spell
+from safedecode._schema.keywords import tightest_high
+from safedecode._schema.shapes import Array, Choice, Gap, Node, Number, Object, Scalar, Shape, Text, spell
 
 T = TypeVar("T")
 # The node for a value that must fit all the given nodes.

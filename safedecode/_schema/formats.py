@@ -1,5 +1,7 @@
 """The `format`s that are enforced, each as a pattern for the whole string. Any other is an annotation."""
 
+from safedecode._schema.patterns import Pattern, read_pattern
+
 _YEAR = r"([1-9]\d{3}|0[1-9]\d\d|00[1-9]\d|000[1-9])"
 _FOURTH = r"(0[48]|[2468][048]|[13579][26])"
 _DAY = r"((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)"
@@ -54,3 +56,15 @@ FORMATS = {
     "json-pointer": _POINTER,
     "relative-json-pointer": rf"(0|[1-9]\d*)(#|{_POINTER})",
 }
+
+
+def format_pattern(name: str) -> Pattern:
+    return read_pattern(_source(name))
+
+
+def is_format(pattern: Pattern) -> bool:
+    return pattern.compiled.pattern in map(_source, FORMATS)
+
+
+def _source(name: str) -> str:
+    return f"^({FORMATS[name]})$"

@@ -7,18 +7,17 @@ token can endanger one. Tokens are priced only in the first case, so an ample bu
 from __future__ import annotations
 
 import copy
-import os
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from safedecode._schema._closing import NEVER, Closer
-from safedecode._schema._cursor import BLANKS, Cursor, Quoted
-from safedecode._schema._forced import Overruled
-from safedecode._schema._schema import Compiled
-from safedecode._schema._tokens import Mask
+from safedecode._schema.closing import NEVER, Closer
+from safedecode._schema.cursor import BLANKS, Cursor, Quoted
+from safedecode._schema.forced import Overruled
+from safedecode._schema.schema import Compiled
+from safedecode._schema.tokens import Mask
 
 _BLANKS_AT_TOP = 16
 _BLANKS_PER_LEVEL = 4
@@ -83,7 +82,7 @@ class Document:
 
     @property
     def complete(self) -> bool:
-        return self.cursor is not None and self._matcher.is_accepting()
+        return self.cursor is not None and self._matcher.is_accepting() and self.cursor.ending() == b""
 
     @property
     def is_near_budget(self) -> bool:
@@ -97,7 +96,7 @@ class Document:
         return self.cursor is not None and self.cursor.ending() is not None
 
     def shortest_ending(self) -> list[int] | None:
-        return self.cursor and self._terms.closer.ending(self.cursor, self._matcher, [])
+        return self._terms.closer.ending(self.cursor, self._matcher) if self.cursor else None
 
     def limit(self, room: int) -> None:
         self.room = room
@@ -139,7 +138,7 @@ class Document:
             self._terms.verdicts[step] = Verdict(self.closing, self.closing)
         narrowed, overruled, wanted = self._terms.verdicts[step]
         if overruled or (narrowed and self.overruled):
-            own = len(os.path.commonprefix([piece, wanted])) if wanted and not self.overruled else 0
+            own = _shared_length(piece, wanted) if wanted and not self.overruled else 0
             own = min(own, max(len(piece) - 1, 0))
             extends = wanted is None or wanted[own : own + 1] not in (b",", b"]", b"}", b" ", b"\n")
             self.overruled += (Overruled(self._size + own, self._size + len(piece), extends),)
@@ -161,7 +160,7 @@ class Document:
         text = self.cursor.ending() or b""
         cost = len(text)
         if cost + leap >= room:
-            cost = len(self._terms.closer.speller.spell(text) or text)
+            cost = self._terms.closer.speller.count(text) or cost
         if cost + leap < room:
             self._look_at = room - (room - cost) // (leap + 1)
         else:
@@ -197,3 +196,7 @@ class Document:
         # Nothing fits, as when a beam has taken a masked token: head for the nearest ending.
         nearest: Mask = legal & (costs == costs[legal].min())
         return nearest
+
+
+def _shared_length(a: bytes, b: bytes) -> int:
+    return next((n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))

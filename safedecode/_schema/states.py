@@ -1,77 +1,27 @@
-"""Where a document stands in its schema, and the shortest text that would end it.
-
-llguidance knows which tokens may come next, but not how far away the end is, nor what a container already
-holds. A cursor follows the same bytes and knows both. It is immutable, so forks share it. It sees only bytes
-that the grammar took, and leaves syntax to the grammar; `None` means that no valid document goes on this way.
-"""
+"""The places where a cursor can stand: before a value, between values, and in a word, a string or a key."""
 
 from __future__ import annotations
 
-import abc
 import itertools
 import re
-from collections.abc import Collection, Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from safedecode._schema._automaton import START, Automaton
-from safedecode._schema._escapes import completions, read_plain, read_string
-from safedecode._schema._frames import Frame, Slot, after_scalar, fill, shortest, then
-from safedecode._schema._numbers import finish_number, needs_watching, read_number
-from safedecode._schema._shapes import Array, Choice, Node, Number, Object, Shape, Text, escape
+from safedecode._schema.automaton import START, Automaton
+from safedecode._schema.cursor import BLANKS, Cursor, Quoted, Step, missing_from
+from safedecode._schema.escapes import read_plain, read_string
+from safedecode._schema.frames import Frame, Slot, after_scalar, fill, shortest, then
+from safedecode._schema.numbers import finish_number, is_negative_zero, needs_watching, read_number
+from safedecode._schema.shapes import Array, Choice, Node, Number, Object, Shape, Text, escape
 
-BLANKS = b" \t\r\n"
 MAX_NESTING = 1000
 # Up to this length a number survives being read as a double, even after one more token.
 _SAFE_DIGITS = 12
 _WORD = re.compile(rb"[\w.+-]*")
 
-_Step = tuple["Cursor | None", bytes]
 
-
-class Cursor(abc.ABC):
-    __slots__ = ()
-
-    def feed(self, data: bytes) -> Cursor | None:
-        cursor: Cursor | None = self
-        try:
-            while cursor and data:
-                cursor, data = cursor._step(data)
-        except ValueError:
-            return None
-        return cursor
-
-    @abc.abstractmethod
-    def _step(self, data: bytes) -> _Step:
-        """Reads as far as the next change of state; returns the bytes that are left."""
-
-    @abc.abstractmethod
-    def ending(self) -> bytes | None:
-        """The shortest text that completes the document."""
-
-    @abc.abstractmethod
-    def containers(self) -> Iterable[Frame]:
-        """The readings of the innermost open container."""
-
-    @property
-    def fixed(self) -> bool:
-        return True
-
-    @property
-    def done(self) -> bool:
-        return False
-
-    @property
-    def delicate(self) -> bool:
-        """Whether any token here might pass the grammar and still lead nowhere."""
-        return False
-
-    def likeness(self) -> Hashable:
-        """Equal for cursors from which each token leads to the same ending."""
-        return self
-
-
-def start(root: Node) -> Cursor:
+def before_document(root: Node) -> Cursor:
     return Before(((root, Frame(None)),))
 
 
@@ -82,7 +32,7 @@ class Before(Cursor):
     slots: tuple[Slot, ...]
     colon: bytes = b""
 
-    def _step(self, data: bytes) -> _Step:
+    def _step(self, data: bytes) -> Step:
         data = data.lstrip(BLANKS)
         first = data[:1]
         if not first:
@@ -131,7 +81,7 @@ class Inside(Cursor):
     frames: tuple[Frame, ...]
     last: Literal["open", "comma", "value"]
 
-    def _step(self, data: bytes) -> _Step:
+    def _step(self, data: bytes) -> Step:
         data = data.lstrip(BLANKS)
         first = data[:1]
         if not first:
@@ -179,7 +129,7 @@ class InWord(Cursor):
     options: tuple[tuple[Choice | Number, Frame], ...]
     text: bytes = b""
 
-    def _step(self, data: bytes) -> _Step:
+    def _step(self, data: bytes) -> Step:
         rest = _WORD.sub(b"", data, count=1)
         text = self.text + data[: len(data) - len(rest)]
         if not rest and text not in (b"true", b"false", b"null"):
@@ -210,46 +160,9 @@ class InWord(Cursor):
     @property
     def delicate(self) -> bool:
         extreme = len(self.text) >= _SAFE_DIGITS or (b"e" in self.text.lower() and not self.text.isalpha())
-        return extreme or any(_is_delicate(shape, frame) for shape, frame in self.options)
-
-
-class Quoted(Cursor):
-    """In a string. Most of the vocabulary is legal here, so closing sorts it into groups that end alike."""
-
-    __slots__ = ()
-    text: str | None
-    pending: bytes
-
-    @abc.abstractmethod
-    def automata(self) -> list[tuple[Automaton, int]]:
-        """Each automaton that reads this string, with its state."""
-
-    @abc.abstractmethod
-    def landmarks(self) -> list[str]:
-        """What is missing from each particular string that this one may, or must not, become."""
-
-    @abc.abstractmethod
-    def _whole_ending(self) -> bytes | None:
-        """The ending when no character is unfinished."""
-
-    @property
-    def measured(self) -> bool:
-        """Whether the string's length bears on its ending."""
-        return False
-
-    def repeats(self, frame: Frame, ends: Collection[str | bytes]) -> list[str]:
-        """The `ends` that would make this string one that the frame already holds."""
-        text = self.text or ""
-        if len(frame.seen) < len(ends):
-            return _missing_from(text, frame.seen)
-        return [end for end in ends if isinstance(end, str) and text + end in frame.seen]
-
-    def ending(self) -> bytes | None:
-        if not self.pending:
-            return self._whole_ending()
-        wanted = (rest[0] for rest in self.landmarks() if rest)
-        ways = completions(self.pending, wanted, (automaton.borders for automaton, _ in self.automata()))
-        return shortest(then(way, after.ending()) for way in ways if (after := self.feed(way)))
+        return (
+            extreme or is_negative_zero(self.text) or any(_is_delicate(shape, frame) for shape, frame in self.options)
+        )
 
 
 class Reading(NamedTuple):
@@ -267,7 +180,7 @@ class InString(Quoted):
     length: int = 0
     pending: bytes = b""
 
-    def _step(self, data: bytes) -> _Step:
+    def _step(self, data: bytes) -> Step:
         more, rest = read_string(self.pending + data)
         after = self._extend(more, b"" if rest[:1] == b'"' else rest)
         if after is None or rest[:1] != b'"':
@@ -312,7 +225,7 @@ class InString(Quoted):
         if self.text is None:
             return []
         choices = (shape.starting_with(self.text) for shape, *_ in self.readings if isinstance(shape, Choice))
-        return _missing_from(self.text, *choices, *(frame.taken for frame in self.containers()))
+        return missing_from(self.text, *choices, *(frame.taken for frame in self.containers()))
 
     def containers(self) -> Iterable[Frame]:
         return [reading.frame for reading in self.readings]
@@ -324,7 +237,7 @@ class InString(Quoted):
     @property
     def delicate(self) -> bool:
         frames = [frame for shape, frame, _ in self.readings if _is_delicate(shape, frame)]
-        return bool(frames and (self.fixed or _missing_from(self.text or "", *(f.taken for f in frames))))
+        return bool(frames and (self.fixed or missing_from(self.text or "", *(f.taken for f in frames))))
 
     @property
     def measured(self) -> bool:
@@ -343,7 +256,7 @@ class Bare(InString):
 
     __slots__ = ()
 
-    def _step(self, data: bytes) -> _Step:
+    def _step(self, data: bytes) -> Step:
         return self._extend(*read_plain(self.pending + data)), b""
 
     def _whole_ending(self) -> bytes | None:
@@ -359,7 +272,7 @@ class InKey(Quoted):
     # The grammar takes "\u0061" for a new key even where "a" is listed.
     escaped: bool = False
 
-    def _step(self, data: bytes) -> _Step:
+    def _step(self, data: bytes) -> Step:
         more, rest = read_string(self.pending + data)
         if rest[:1] != b'"':
             return InKey(self.frames, self.text + more, rest, self.escaped or b"\\" in data), b""
@@ -385,7 +298,7 @@ class InKey(Quoted):
         return [(keys.automaton, keys.automaton.run(START, self.text)) for keys in kinds]
 
     def landmarks(self) -> list[str]:
-        return _missing_from(self.text, *(frame.used_keys for frame in self.frames))
+        return missing_from(self.text, *(frame.used_keys for frame in self.frames))
 
     def containers(self) -> Iterable[Frame]:
         return self.frames
@@ -402,7 +315,7 @@ class InKey(Quoted):
             if isinstance(shape, Object) and shape.counted and frame.position < len(shape.listed):
                 return True
             if frame.seen and not any(keys.endless for keys in frame.unlisted_keys):
-                return bool(_missing_from(self.text, frame.seen))
+                return bool(missing_from(self.text, frame.seen))
         return False
 
     def likeness(self) -> Hashable:
@@ -424,10 +337,6 @@ def _read_word(shape: Choice | Number, text: bytes) -> bytes | None:
     if isinstance(shape, Number):
         return read_number(shape, text)
     return text if text in shape.words else None
-
-
-def _missing_from(text: str, *groups: Iterable[str | bytes]) -> list[str]:
-    return [s[len(text) :] for group in groups for s in group if isinstance(s, str) and s.startswith(text)]
 
 
 def _writes_strings(shape: Shape) -> bool:

@@ -104,9 +104,7 @@ def _read_term(term: Any) -> Output:
         pattern = dsl.to_regex(term)
     except TypeError:
         kind = type(term).__name__
-        raise SchemaError(
-            f"outlines' {kind} is not supported; use a regex, a choice or a JSON type"
-        ) from None
+        raise SchemaError(f"outlines' {kind} is not supported; use a regex, a choice or a JSON type") from None
     # `to_regex` wraps a lone pattern in a group, where global flags such as (?i) are an error.
     text = term.pattern if isinstance(term, dsl.Regex) else pattern
     items = {str(item): item for item in term.items} if isinstance(term, dsl.Choice) else {}

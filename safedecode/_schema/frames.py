@@ -7,9 +7,9 @@ import json
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
-from safedecode._schema._automaton import START
-from safedecode._schema._numbers import finish_number, read_number
-from safedecode._schema._shapes import (
+from safedecode._schema.automaton import START
+from safedecode._schema.numbers import finish_number, read_number
+from safedecode._schema.shapes import (
     MAX_SHORTEST,
     Array,
     Choice,
@@ -75,7 +75,7 @@ class Frame:
         if position < len(shape.listed):
             return shape.listed[position][1], self._next(position + 1, self.seen)
         node = next((node for keys, node in shape.unlisted if keys.admits(key)), None)
-        return node and (node, self._next(position, self.seen | {key}))
+        return (node, self._next(position, self.seen | {key})) if node else None
 
     def holding(self, value: str | bytes) -> Frame | None:
         """This frame once its latest value has turned out to be a scalar; None if that is a repeat."""
@@ -170,7 +170,7 @@ def then(head: bytes | None, tail: bytes | None) -> bytes | None:
 
 def after_scalar(frame: Frame, value: str | bytes) -> bytes | None:
     after = frame.holding(value)
-    return after and after.ending
+    return after.ending if after else None
 
 
 def fill(slot: Slot | None) -> bytes | None:
@@ -184,7 +184,8 @@ def fill(slot: Slot | None) -> bytes | None:
 
 def fresh_value(node: Node, taken: Taken, *, named: bool) -> tuple[bytes | None, str | bytes | None]:
     """The shortest text that is not `taken`, and what it would be taken as (None for a container)."""
-    text = shortest(shortest_of(shape, taken) for shape in node.shapes) if taken else node.shortest
+    scalars = (shortest_of(shape, taken) for shape in node.shapes if not isinstance(shape, Array | Object))
+    text = shortest([*scalars, node.container]) if taken else node.shortest
     if text is None or not named or text[:1] in b"[{":
         return text, None
     return text, json.loads(text) if text[:1] == b'"' else read_number(Number(), text) or text

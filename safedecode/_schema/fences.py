@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from safedecode._schema._cursor import BLANKS
-from safedecode._schema._tokens import Mask, Tokens
+from safedecode._schema.cursor import BLANKS
+from safedecode._schema.tokens import Mask, Tokens
 from safedecode._vocabulary import Vocabulary
 
 if TYPE_CHECKING:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from fractions import Fraction
 from typing import Any
 
-from safedecode._schema._formats import FORMATS
-from safedecode._schema._patterns import read_pattern
-from safedecode._schema._shapes import Array, Choice, Gap, Node, Number, Object, Shape, Text, exactly
+from safedecode._schema.formats import FORMATS, format_pattern
+from safedecode._schema.patterns import read_pattern
+from safedecode._schema.shapes import Array, Choice, Gap, Node, Number, Object, Shape, Text, exactly
 
 TYPES = ("null", "boolean", "number", "string", "array", "object")
 
@@ -84,7 +84,7 @@ def _number(schema: dict[str, Any], pointer: str, integer: bool) -> Number:
 def _text(schema: dict[str, Any], pointer: str) -> Text:
     patterns = [read_pattern(schema["pattern"])] if "pattern" in schema else []
     if schema.get("format") in FORMATS:
-        patterns.append(read_pattern(f"^({FORMATS[schema['format']]})$"))
+        patterns.append(format_pattern(schema["format"]))
     gaps = _gaps(pointer, pattern=not all(pattern.exact for pattern in patterns))
     return Text(_size(schema, "minLength") or 0, _size(schema, "maxLength"), tuple(patterns), gaps=gaps)
 

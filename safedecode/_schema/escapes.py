@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import bisect
 import codecs
+import functools
 import json
 import re
 import sys
 from collections.abc import Iterable, Iterator
 
-from safedecode._schema._shapes import escape
+from safedecode._schema.shapes import escape
 
 _HIGH = rb"[dD][89abAB]"
 _WHOLE = re.compile(
@@ -36,18 +37,27 @@ def read_plain(data: bytes) -> tuple[str, bytes]:
 def completions(pending: bytes, wanted: Iterable[str], borders: Iterable[list[int]]) -> Iterator[bytes]:
     """A few ways to finish a character: as one that is `wanted`, or as one from each automaton's classes."""
     low, high = _reach(pending)
-    codes = [*map(ord, wanted), *(b'\n"\\\t\r\b\f' if pending == b"\\" else ()), low, min(low + 1, high)]
+    codes = [*map(ord, wanted)]
+    codes += [*(b'\n"\\\t\r\b\f' if pending == b"\\" else ()), low] + [high] * bool(codes)
     for edges in borders:
         start = bisect.bisect(edges, low)
         codes += edges[start : start + _TRIES]
-    for code in dict.fromkeys(code for code in codes if low <= code <= high and not 0xD800 <= code < 0xE000):
-        units = chr(code).encode("utf-16-be").hex(" ", 2).split()
-        long_form = "".join(rf"\u{unit}" for unit in units).encode()
-        spellings = (escape(chr(code)), long_form) if pending[:1] == b"\\" else (chr(code).encode(),)
-        fitting = (text[len(pending) :] for text in spellings if text.lower().startswith(pending.lower()))
-        yield from [*fitting][:1]
+    reachable = (code for code in dict.fromkeys(codes) if low <= code <= high)
+    return filter(None, (_rest_of(code, pending) for code in reachable))
 
 
+@functools.lru_cache(maxsize=4096)
+def _rest_of(code: int, pending: bytes) -> bytes | None:
+    if 0xD800 <= code < 0xE000:
+        return None
+    if pending[:1] != b"\\":
+        return chr(code).encode()[len(pending) :]
+    units = "".join(rf"\u{unit}" for unit in chr(code).encode("utf-16-be").hex(" ", 2).split())
+    spellings = (escape(chr(code)), units.encode())
+    return next((text[len(pending) :] for text in spellings if text.startswith(pending.lower())), None)
+
+
+@functools.lru_cache(maxsize=4096)
 def _reach(pending: bytes) -> tuple[int, int]:
     """The lowest and highest code point that the unfinished character can become."""
     if pending[:1] != b"\\":
@@ -56,9 +66,7 @@ def _reach(pending: bytes) -> tuple[int, int]:
         for byte in pending[1:]:
             bits = bits << 6 | byte & 0x3F
         free = 6 * (size - len(pending))
-        return max(bits << free, (0x80, 0x800, 0x10000)[size - 2]), min(
-            (bits + 1 << free) - 1, sys.maxunicode
-        )
+        return max(bits << free, (0x80, 0x800, 0x10000)[size - 2]), min((bits + 1 << free) - 1, sys.maxunicode)
     digits = pending.replace(b"\\u", b"").replace(b"\\", b"").decode()
     if not re.match(_HIGH.decode(), digits):
         return int(digits.ljust(4, "0"), 16), int(digits.ljust(4, "f"), 16)

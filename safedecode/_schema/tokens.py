@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
@@ -13,9 +13,9 @@ import llguidance
 import numpy as np
 from numpy.typing import NDArray
 
-from safedecode._schema._automaton import Automaton
-from safedecode._schema._cursor import BLANKS
-from safedecode._schema._escapes import read_string
+from safedecode._schema.automaton import Automaton
+from safedecode._schema.cursor import BLANKS
+from safedecode._schema.escapes import read_string
 from safedecode._vocabulary import Vocabulary
 
 Mask = NDArray[np.bool_]
@@ -37,9 +37,7 @@ class Tokens:
     def engine(self) -> Any:
         """llguidance's view. Past the vocabulary come its own end token, and every byte, for prefilled text."""
         tokens = [*self.pieces, b"<end>", *(bytes([byte]) for byte in range(256))]
-        view = _EngineView(
-            tokens=tokens, eos_token_id=self.size, bos_token_id=None, special_token_ids=[self.size]
-        )
+        view = _EngineView(tokens=tokens, eos_token_id=self.size, bos_token_id=None, special_token_ids=[self.size])
         slices = llguidance.LLTokenizer.json_slices()
         return llguidance.LLTokenizer(llguidance.TokenizerWrapper(view), slices=slices)
 
@@ -161,13 +159,18 @@ class Speller:
         # For the text's last n bytes: the fewest tokens, the first of those, and its size.
         self._best: list[tuple[int, int, int] | None] = [(0, 0, 0)]
 
-    def spell(self, text: bytes) -> list[int] | None:
+    def count(self, text: bytes) -> int | None:
+        """None if the vocabulary cannot write the text."""
         self._extend(text)
-        tokens, left = [], len(text)
+        best = self._best[len(text)]
+        return best[0] if best else None
+
+    def spell(self, text: bytes) -> Iterator[int]:
+        self._extend(text)
+        left = len(text)
         while left and (best := self._best[left]):
-            tokens.append(best[1])
+            yield best[1]
             left -= best[2]
-        return None if left else tokens
 
     def _extend(self, text: bytes) -> None:
         if self._text.endswith(text):

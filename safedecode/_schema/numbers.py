@@ -8,11 +8,11 @@ import re
 from collections.abc import Iterator
 from fractions import Fraction
 
-from safedecode._schema._shapes import Number, Taken, spell
+from safedecode._schema.shapes import Number, Taken, spell
 
 MAX_DIGITS = 300
 # llguidance holds bounds as doubles, and prints them as patterns.
-_GRAMMAR_RANGE = 10**15
+_GRAMMAR_RANGE = 1_000_000_000_000_000
 _GRAMMAR_STEP = 1000
 _NUMBER = re.compile(rb"-?(?:0|[1-9]\d*)((?:\.\d+)?(?:[eE][+-]?\d{1,3})?)")
 
@@ -25,8 +25,7 @@ def read_number(shape: Number, text: bytes) -> bytes | None:
     value = float(text) if found[1] else int(text)
     if not math.isfinite(value) or not shape.holds(value):
         return None
-    negative_zero = value == 0 and text.startswith(b"-")
-    return None if negative_zero and (shape.low or shape.high) else spell(value)
+    return None if is_negative_zero(text) and (shape.low or shape.high) else spell(value)
 
 
 def finish_number(shape: Number, text: bytes, taken: Taken = ()) -> bytes | None:
@@ -39,7 +38,7 @@ def finish_number(shape: Number, text: bytes, taken: Taken = ()) -> bytes | None
 
 
 def grammar_can_hold(number: Fraction | float) -> bool:
-    return abs(number) < _GRAMMAR_RANGE and (number == 0 or abs(number) * _GRAMMAR_RANGE > 1)
+    return number == 0 or (-_GRAMMAR_RANGE < number < _GRAMMAR_RANGE and not -1 <= number * _GRAMMAR_RANGE <= 1)
 
 
 def grammar_step(shape: Number) -> int | None:
@@ -54,6 +53,11 @@ def needs_watching(shape: Number) -> bool:
     bounds = [(shape.low[0], 1)] if shape.low else []
     bounds += [(shape.high[0], -1)] if shape.high else []
     return any(not grammar_can_hold(bound) and bound * sign > -1 for bound, sign in bounds)
+
+
+def is_negative_zero(text: bytes) -> bool:
+    """llguidance takes it for a number below zero."""
+    return text.startswith(b"-0") and not text.strip(b"-0.")
 
 
 def _continuations(shape: Number, text: bytes, count: int) -> Iterator[bytes]:

@@ -13,17 +13,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from safedecode._errors import SchemaError, SchemaWarning
-from safedecode._schema import _cursor
-from safedecode._schema._automaton import START
-from safedecode._schema._closing import largest_leap
-from safedecode._schema._frames import Frame
-from safedecode._schema._grammar import json_grammar, pattern_grammar, start_matcher
-from safedecode._schema._graph import Graph, build_graph
-from safedecode._schema._patterns import read_pattern, to_python
-from safedecode._schema._shapes import Gap, Node, Object, Text
-from safedecode._schema._source import Source
-from safedecode._schema._tokens import Speller, Tokens
-from safedecode._schema._types import read_output
+from safedecode._schema.automaton import START
+from safedecode._schema.closing import largest_leap
+from safedecode._schema.cursor import Cursor
+from safedecode._schema.frames import Frame
+from safedecode._schema.grammar import json_grammar, pattern_grammar, start_matcher
+from safedecode._schema.graph import build_graph
+from safedecode._schema.outputs import read_output
+from safedecode._schema.patterns import read_pattern, to_python
+from safedecode._schema.shapes import Gap, Graph, Node, Object, Text
+from safedecode._schema.source import Source
+from safedecode._schema.states import Bare, Reading, before_document
+from safedecode._schema.tokens import Speller, Tokens
 from safedecode._vocabulary import Vocabulary
 
 _KEPT_SCHEMAS = 64
@@ -36,7 +37,7 @@ class _Rules:
 
     graph: Graph
     grammar: str
-    start: _cursor.Cursor
+    start: Cursor
     read: Callable[[str], object]  # the value of a valid reply; raises ValueError for any other
 
 
@@ -55,9 +56,7 @@ class Schema:
             try:
                 schema = cls(_pattern_rules(text) if bare else _json_rules(text, build is not None), build)
             except RecursionError:
-                raise SchemaError(
-                    "the schema is too complex: its references or groups nest too deeply"
-                ) from None
+                raise SchemaError("the schema is too complex: its references or groups nest too deeply") from None
         if gaps := schema._rules.graph.gaps:
             if strict:
                 raise SchemaError(f"{_describe(gaps)}, and strict_schema is set")
@@ -66,13 +65,13 @@ class Schema:
         return schema
 
     @property
-    def start(self) -> _cursor.Cursor:
+    def start(self) -> Cursor:
         return self._rules.start
 
     @property
     def bare(self) -> bool:
         """Whether the reply is plain text that matches a pattern, rather than JSON."""
-        return isinstance(self.start, _cursor.Bare)
+        return isinstance(self.start, Bare)
 
     def read(self, text: str) -> object:
         """The data of a valid reply. Raises ValueError, with the reason, for any other."""
@@ -145,7 +144,7 @@ def _json_rules(text: str, closed: bool) -> _Rules:
             raise ValueError(f"the document fails the schema {complaint}")
         return value
 
-    return _Rules(graph, json_grammar(graph), _cursor.start(graph.nodes[0]), read)
+    return _Rules(graph, json_grammar(graph), before_document(graph.nodes[0]), read)
 
 
 @functools.lru_cache(maxsize=_KEPT_SCHEMAS)
@@ -165,7 +164,7 @@ def _pattern_rules(text: str) -> _Rules:
         return reply
 
     graph = Graph([root], Node(), [] if pattern.exact else [Gap("", "pattern")])
-    start = _cursor.Bare((_cursor.Reading(shape, Frame(None), START),), None)
+    start = Bare((Reading(shape, Frame(None), START),), None)
     return _Rules(graph, pattern_grammar(pattern), start, read)
 
 

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any, Literal
 from numpy.typing import NDArray
 
 from safedecode._errors import SchemaError
-from safedecode._schema._closing import Closer
-from safedecode._schema._cursor import BLANKS
-from safedecode._schema._document import Document, Terms
-from safedecode._schema._fences import Fences
-from safedecode._schema._forced import forced_pointers
-from safedecode._schema._schema import Schema
-from safedecode._schema._tokens import Mask, Tokens
+from safedecode._schema.closing import Closer
+from safedecode._schema.cursor import BLANKS
+from safedecode._schema.document import Document, Terms
+from safedecode._schema.fences import Fences
+from safedecode._schema.forced import forced_pointers
+from safedecode._schema.schema import Schema
+from safedecode._schema.tokens import Mask, Tokens
 from safedecode._vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -143,9 +143,7 @@ def _start_document(terms: Terms, prefill: bytes) -> tuple[Document, int]:
 class Guide:
     """Its state is a function of the accepted tokens alone. `closing`: the budget narrowed the last mask."""
 
-    def __init__(
-        self, setting: _Setting, reader: Reader, budget: int | None, document: Document | None
-    ) -> None:
+    def __init__(self, setting: _Setting, reader: Reader, budget: int | None, document: Document | None) -> None:
         self._setting = setting
         self.closing = False
         self._phase = _Phase.BEFORE
@@ -322,7 +320,8 @@ class Guide:
         if not (setting.masks or self.closing):
             return None
         if document.complete and self._owed:
-            return mask | setting.fences.closers(self._owed, 0, None)
+            closers = setting.fences.closers(self._owed, 0, 0)
+            return mask if closers is None else mask | closers
         if document.complete and self._count >= setting.min_tokens:
             mask = mask | setting.eos
         return mask if mask.any() else self._ending_mask()

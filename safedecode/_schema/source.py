@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+import importlib
 import json
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jsonschema
-import jsonschema_specifications
 import referencing.exceptions
 import referencing.jsonschema
 
 from safedecode._errors import SchemaError
-from safedecode._schema._patterns import read_pattern, to_python
-from safedecode._schema._shapes import exactly
+from safedecode._schema.patterns import read_pattern, to_python
+from safedecode._schema.shapes import exactly
 
 MAX_DEPTH = 100
 MAX_PATTERN = 10_000
@@ -26,6 +26,8 @@ _DRAFTS: dict[str, Any] = {
     "draft-06": jsonschema.Draft6Validator,
     "draft-04": jsonschema.Draft4Validator,
 }
+# It holds the drafts' own metaschemas, and has no way to fetch anything else.
+_REGISTRY: Any = importlib.import_module("jsonschema_specifications").REGISTRY
 # Keywords that count wherever another does: its helpers, and two that authors use whatever their draft.
 _COMPANIONS = {
     "then": "if",
@@ -45,16 +47,15 @@ class Source:
         self._pointers = dict(_locate(self.root))
         self._draft = _choose_draft(self.root)
         self._rules = referencing.jsonschema.specification_with(self._draft.ID_OF(self._draft.META_SCHEMA))
-        # This registry holds the drafts' own metaschemas and has no way to fetch anything else.
-        registry = jsonschema_specifications.REGISTRY
-        resolver = registry.resolver_with_root(self._rules.create_resource(self.root))
+        resolver = _REGISTRY.resolver_with_root(self._rules.create_resource(self.root))
         self._root_resolver = resolver
         self._resolvers: dict[int, Any] = {}
         self._pending: list[tuple[Any, Any]] = [(self.root, resolver)]
         self._targets: dict[tuple[int, str], Any] = {}
         self._visit()
-        checker = jsonschema.validators.extend(self._draft, {"multipleOf": _decimal_multiple_of})
-        self._validator = checker(self.root, registry=registry)
+        extend: Any = jsonschema.validators.extend
+        checker = extend(self._draft, {"multipleOf": _decimal_multiple_of})
+        self._validator = checker(self.root, registry=_REGISTRY)
 
     def pointer(self, schema: Any) -> str:
         return self._pointers.get(id(schema), "")
@@ -140,9 +141,7 @@ def _locate(root: Any) -> Iterator[tuple[int, str]]:
     while pending:
         value, pointer, depth = pending.pop()
         if depth > MAX_DEPTH:
-            raise SchemaError(
-                f"the schema is nested more than {MAX_DEPTH} levels deep at {_brief(pointer)!r}"
-            )
+            raise SchemaError(f"the schema is nested more than {MAX_DEPTH} levels deep at {_brief(pointer)!r}")
         yield id(value), pointer
         for step, child in value.items() if isinstance(value, dict) else enumerate(value):
             if isinstance(child, dict | list):
@@ -170,13 +169,11 @@ def _fault(draft: Any, schema: Any, pointer: str) -> SchemaError | None:
     if error is None:
         return None
     error = jsonschema.exceptions.best_match([error])
-    return SchemaError(
-        f"bad schema at {pointer + to_pointer(error.absolute_path)!r}: {_brief(error.message)}"
-    )
+    return SchemaError(f"bad schema at {pointer + to_pointer(error.absolute_path)!r}: {_brief(error.message)}")
 
 
 def _metaschema_checker(draft: Any) -> Any:
-    return draft(draft.META_SCHEMA, registry=jsonschema_specifications.REGISTRY)
+    return draft(draft.META_SCHEMA, registry=_REGISTRY)
 
 
 def _decimal_multiple_of(validator: Any, step: float, value: Any, _: Any) -> Iterator[Exception]:

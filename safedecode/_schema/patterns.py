@@ -1,7 +1,7 @@
 """Regular expressions, read once so that the grammar, the closing search and the final check agree.
 
 Python's own parser reads a pattern, because `re` has the last word in the final check. The tree that it
-yields is printed for llguidance, and walked by `_automaton`.
+yields is printed for llguidance, and walked by `automaton`.
 """
 
 from __future__ import annotations
@@ -60,10 +60,6 @@ class Pattern:
     exact: bool
     compiled: re.Pattern[str]
 
-    @functools.cached_property
-    def rust(self) -> str:
-        return _print(self.tree)
-
 
 @functools.lru_cache(maxsize=1024)
 def read_pattern(source: str, *, whole: bool = False, unicode: bool = False) -> Pattern:
@@ -86,7 +82,7 @@ def to_python(source: str) -> str:
     def respell(found: re.Match[str]) -> str:
         nonlocal in_class
         if found[1] and (ranges := _category(found[2])):
-            listed = _list(ranges if found[1] == "p" else _without(ranges), "\\U{:08x}")
+            listed = _list(ranges if found[1] == "p" else complement(ranges), "\\U{:08x}")
             return listed if in_class else f"[{listed}]"
         if found[3]:
             return f"\\U{int(found[3], 16):08x}"
@@ -94,6 +90,9 @@ def to_python(source: str) -> str:
             in_class = found[0] == "["
         return found[0] if in_class else {"(?<": "(?P<", "[^]": r"[\s\S]"}.get(found[0], found[0])
 
+    # jsonschema joins patterns with `|`, where flags are allowed only if they have a scope.
+    if flags := re.match(r"\(\?([aimsx]+)\)", source):
+        source = f"(?{flags[1]}:{source[flags.end() :]}" + ("\n)" if "x" in flags[1] else ")")
     return _ESCAPE.sub(respell, source)
 
 
@@ -127,8 +126,8 @@ class _Reader:
         last = len(items) - 1
         return Series(
             tuple(
-                self._item(*item, flags, before if n == 0 else None, after if n == last else None)
-                for n, item in enumerate(items)
+                self._item(kind, value, flags, before if n == 0 else None, after if n == last else None)
+                for n, (kind, value) in enumerate(items)
             )
         )
 
@@ -147,7 +146,7 @@ class _Reader:
             return Repeat(tree, int(least), None if most == _parser.MAXREPEAT else int(most))
         if kind.name == "ANY":
             breaks = "" if flags & re.DOTALL else "\n" if self.unicode else "\n\r\u2028\u2029"
-            return Chars(_without((ord(c), ord(c)) for c in breaks))
+            return Chars(complement((ord(c), ord(c)) for c in breaks))
         if kind.name in ("LITERAL", "NOT_LITERAL"):
             return Chars(self._members([(_parser.LITERAL, value)], flags, kind.name == "NOT_LITERAL"))
         if kind.name == "IN":
@@ -166,8 +165,8 @@ class _Reader:
             inverse = name.startswith("NOT_")
             wide = self.unicode or negated != inverse or f"NOT_{name}" in classes
             found = _class_ranges(_CLASSES[name.removeprefix("NOT_")], wide and not flags & re.ASCII)
-            ranges += _without(found) if inverse else found
-        return _without(ranges) if negated else _without(_without(ranges))
+            ranges += complement(found) if inverse else found
+        return complement(ranges) if negated else complement(complement(ranges))
 
 
 def _is_anchor(item: Any, name: str) -> bool:
@@ -179,7 +178,7 @@ def _other_case(ranges: list[tuple[int, int]]) -> list[tuple[int, int]]:
     return [(ord(char), ord(char)) for char in swapped if len(char) == 1]
 
 
-def _without(ranges: Iterable[tuple[int, int]]) -> Ranges:
+def complement(ranges: Iterable[tuple[int, int]]) -> Ranges:
     """Every character outside `ranges`, surrogates aside."""
     gaps, start = [], 0
     for low, high in sorted([*ranges, (0xD800, 0xDFFF), (sys.maxunicode + 1,) * 2]):
@@ -198,7 +197,7 @@ def _class_ranges(escape: str, wide: bool) -> Ranges:
 
 @functools.lru_cache(maxsize=64)
 def _category(name: str) -> Ranges:
-    return _without(_without(span for category, span in _category_runs() if category.startswith(name)))
+    return complement(complement(span for category, span in _category_runs() if category.startswith(name)))
 
 
 @functools.cache
@@ -215,11 +214,11 @@ def _list(ranges: Ranges, form: str) -> str:
     return "".join("-".join(map(form.format, sorted({low, high}))) for low, high in ranges)
 
 
-def _print(tree: Tree) -> str:
+def to_rust(tree: Tree) -> str:
     if isinstance(tree, Chars):
         listed = _list(tree.ranges, "\\x{{{:x}}}")
         return f"[{listed}]" if listed else r"[^\x{0}-\x{10ffff}]"
     if isinstance(tree, Repeat):
-        return f"(?:{_print(tree.item)}){{{tree.least},{'' if tree.most is None else tree.most}}}"
-    parts = [_print(item) for item in tree.items]
+        return f"(?:{to_rust(tree.item)}){{{tree.least},{'' if tree.most is None else tree.most}}}"
+    parts = [to_rust(item) for item in tree.items]
     return "".join(parts) if isinstance(tree, Series) else f"(?:{'|'.join(parts)})"

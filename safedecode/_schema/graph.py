@@ -6,22 +6,13 @@ import dataclasses
 from collections.abc import Iterator
 
 from safedecode._errors import SchemaError
-from safedecode._schema._automaton import START
-from safedecode._schema._frames import shortest_of
-from safedecode._schema._meet import has_value, member, with_gaps
-from safedecode._schema._patterns import Pattern, read_pattern
-from safedecode._schema._rewrite import Rewriter
-from safedecode._schema._shapes import MAX_SHORTEST, Array, Choice, Gap, Node, Object, Shape, Text
-from safedecode._schema._source import Source
-
-
-@dataclasses.dataclass(frozen=True)
-class Graph:
-    """`nodes` begins with the root, and holds only nodes that some value fits."""
-
-    nodes: list[Node]
-    anything: Node
-    gaps: list[Gap]
+from safedecode._schema.frames import shortest_of
+from safedecode._schema.grammar import can_tell_apart
+from safedecode._schema.meet import has_value, member, with_gaps
+from safedecode._schema.patterns import Pattern, read_pattern
+from safedecode._schema.rewrite import Rewriter
+from safedecode._schema.shapes import MAX_SHORTEST, Array, Choice, Gap, Graph, Node, Object, Shape, Text
+from safedecode._schema.source import Source
 
 
 def build_graph(source: Source, *, closed: bool) -> Graph:
@@ -70,6 +61,8 @@ def _find_shortest(nodes: list[Node]) -> None:
             for text in filter(None, map(shortest_of, node.shapes)):
                 if node.shortest is None or len(text) < len(node.shortest):
                     node.shortest, improved = text, True
+                if text[:1] in b"[{" and (node.container is None or len(text) < len(node.container)):
+                    node.container, improved = text, True
 
 
 def _gaps(shape: Shape) -> Iterator[Gap]:
@@ -122,7 +115,7 @@ def _separate(patterns: tuple[tuple[Pattern, Node], ...]) -> tuple[tuple[Pattern
     """The patterns that overlap no earlier one: the grammar can give a key only one kind of value."""
     kept: list[tuple[Pattern, Node]] = []
     for pattern, node in patterns:
-        if all(Text(patterns=(pattern, earlier)).finish(START, 0) is None for earlier, _ in kept):
+        if not kept or can_tell_apart([*dict(kept), pattern]):
             kept.append((pattern, node))
     return tuple(kept)
 

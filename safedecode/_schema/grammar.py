@@ -8,10 +8,10 @@ from typing import Any
 import llguidance
 
 from safedecode._errors import SchemaError
-from safedecode._schema._graph import Graph
-from safedecode._schema._numbers import grammar_can_hold, grammar_step
-from safedecode._schema._patterns import Pattern
-from safedecode._schema._shapes import Array, Choice, Node, Number, Object, Scalar, Shape, Text
+from safedecode._schema.automaton import excluding
+from safedecode._schema.numbers import grammar_can_hold, grammar_step
+from safedecode._schema.patterns import Pattern, Tree, to_rust
+from safedecode._schema.shapes import Array, Choice, Graph, Node, Number, Object, Scalar, Shape, Text
 
 # Without `no_forcing`, fixed text could be written only in the tokens that llguidance itself would choose.
 _OPTIONS = '%llguidance {"no_forcing": true}\n'
@@ -37,7 +37,15 @@ def json_grammar(graph: Graph) -> str:
 
 
 def pattern_grammar(pattern: Pattern) -> str:
-    return f"{_OPTIONS}start: /(?:{pattern.rust})/"
+    return f"{_OPTIONS}start: /(?:{to_rust(pattern.tree)})/"
+
+
+def can_tell_apart(patterns: list[Pattern]) -> bool:
+    """llguidance takes `patternProperties` only if it can prove that no key matches two of them."""
+    schema = {"type": "object", "patternProperties": {_anchored(pattern.tree): True for pattern in patterns}}
+    grammar = _OPTIONS + _JSON + json.dumps(schema)
+    distinct = len(schema["patternProperties"]) == len(patterns)
+    return distinct and not llguidance.LLMatcher.validate_grammar(grammar, limits=_LIMITS)
 
 
 def start_matcher(grammar: str, engine: Any) -> Any:
@@ -69,16 +77,14 @@ class _Writer:
         if isinstance(shape, Number):
             return _number(shape)
         if isinstance(shape, Text):
-            patterns = [{"pattern": _anchored(pattern)} for pattern in shape.patterns]
+            patterns = [{"pattern": _anchored(pattern.tree)} for pattern in shape.patterns]
             return _given(type="string", minLength=shape.least, maxLength=shape.most, allOf=patterns or None)
         return self._array(shape) if isinstance(shape, Array) else self._object(shape)
 
     def _array(self, shape: Array) -> dict[str, Any]:
         prefix = [self._refer(node) for node in shape.prefix] or None
         items = self._refer(shape.rest)
-        return _given(
-            type="array", prefixItems=prefix, items=items, minItems=shape.least, maxItems=shape.most
-        )
+        return _given(type="array", prefixItems=prefix, items=items, minItems=shape.least, maxItems=shape.most)
 
     def _object(self, shape: Object) -> dict[str, Any]:
         if shape.most == 0:
@@ -86,7 +92,7 @@ class _Writer:
         return _given(
             type="object",
             properties={name: self._refer(node) for name, node in shape.listed},
-            patternProperties={_anchored(key): self._refer(node) for key, node in shape.patterns} or None,
+            patternProperties={_unlisted(key, shape): self._refer(node) for key, node in shape.patterns} or None,
             additionalProperties=self._refer(shape.other),
             required=list(shape.required),
         )
@@ -105,8 +111,14 @@ def _number(shape: Number) -> dict[str, Any]:
     return written
 
 
-def _anchored(pattern: Pattern) -> str:
-    return f"^(?:{pattern.rust})$"
+def _anchored(tree: Tree) -> str:
+    return f"^(?:{to_rust(tree)})$"
+
+
+def _unlisted(pattern: Pattern, shape: Object) -> str:
+    """llguidance would apply a pattern's schema to the listed keys too, which has been done where it is due."""
+    listed = [name for name in shape.positions if pattern.compiled.search(name)]
+    return _anchored(excluding(pattern.tree, listed) if listed else pattern.tree)
 
 
 def _given(**keywords: Any) -> dict[str, Any]:
