@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields
+from pathlib import Path
 from typing import Any, Literal, Self
 
 from safedecode._errors import PolicyError
@@ -137,6 +139,19 @@ class Policy:
         if not isinstance(name, str) or name not in PRESETS:
             raise checks.unknown_name("preset", name, PRESETS)
         return cls(**PRESETS[name])
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Policy:
+        """The policy in a TOML, JSON or YAML file. A `PolicyError` names the file, the line and the cause."""
+        from safedecode._policy import files
+
+        return files.load(Path(path))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the options that are set, in the format that the file's extension names."""
+        from safedecode._policy import files
+
+        files.save(self, Path(path))
 
 
 OPTIONS: dict[str, Mapping[str, Any]] = {option.name: option.metadata for option in fields(Policy)}

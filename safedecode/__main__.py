@@ -1,0 +1,3 @@
+from safedecode._cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,55 @@
+"""The `safedecode` command. Only a command that runs a model imports torch, and only once its flags are checked."""
+
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+import typer
+
+from safedecode._cli import classify, compare, generate
+from safedecode._cli.messages import INTERRUPTED, MISUSED, say
+from safedecode._errors import SafeDecodeError
+from safedecode._text_files import describe
+
+_PIPE_CLOSED = 141
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command line, and return its exit status."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+            status = _application()(list(arguments) or ["--help"], prog_name="safedecode", standalone_mode=False)
+        sys.stdout.flush()
+    except (KeyboardInterrupt, typer.Abort):
+        return INTERRUPTED
+    except BrokenPipeError:  # `| head` has seen enough; Python would complain again on leaving
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _PIPE_CLOSED
+    except typer.TyperException as error:
+        say(f"error: {error.format_message()}")
+    except SafeDecodeError as error:
+        say(f"error: {error}")
+    except OSError as error:
+        say(f"error: {error.filename}: {describe(error)}" if error.filename else f"error: {describe(error)}")
+    else:
+        return int(status or 0)
+    return MISUSED
+
+
+def _application() -> typer.Typer:
+    application = typer.Typer(
+        help="Repetition penalties that spare JSON, code, names and numbers.",
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,  # the rich help cuts long flags short at 80 columns
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+    )
+    for command in (generate.generate, compare.compare, classify.classify):
+        application.command()(command)
+    return application

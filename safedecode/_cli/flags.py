@@ -1,0 +1,105 @@
+"""The flags of every command that runs a model. Those of the policy are made from `Policy`'s own fields."""
+
+import inspect
+import os
+import typing
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import typer
+
+from safedecode._errors import SafeDecodeError
+from safedecode._policy import OPTIONS, Policy
+from safedecode._policy.presets import PRESETS
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+PromptArgument = Annotated[str, typer.Argument(metavar="PROMPT", help="What to ask; - reads standard input.")]
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+DEFAULT_MAX_NEW_TOKENS = 256
+
+_TYPES = typing.get_type_hints(Policy)
+# How the options that hold several values are written. Each of these flags may be given many times.
+_LIST_FORMS = {
+    "exempt": ("ENTRY", "A word or phrase, @FILE for a word list, or a tag such as '{id = 13, share = 0.5}'."),
+    "penalize": ("ENTRY", "Written as for --exempt."),
+    "stopwords": ("WORD", "A word, or @FILE for a word list."),
+    "logit_bias": ("TEXT=BIAS", "Or a tag such as '{id = 13, bias = -2}'."),
+    "protect": ("ROLE,...", "'none' spares nothing."),
+    "languages": ("CODE,...", ""),
+    "modes": ("MODE.OPTION=VALUE", "Such as json.frequency_penalty=0.2."),
+}
+
+
+def option_type(name: str) -> Any:
+    """`float`, `int`, `bool`, `list[str]`, or `str` for one of a few words."""
+    if name in _LIST_FORMS:
+        return list[str]
+    return next((kind for kind in (float, int, bool) if _TYPES[name] == kind | None), str)
+
+
+def _flag(name: str, kind: Any, meaning: str, *aliases: str, **settings: Any) -> inspect.Parameter:
+    flag = name.replace("_", "-")
+    spelling = f"--{flag}/--no-{flag}" if kind is bool else f"--{flag}"
+    option = typer.Option(spelling, *aliases, help=meaning, show_default=False, **settings)
+    parameter = inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=Annotated[kind, option])
+    return parameter if name == "model" else parameter.replace(default=None, annotation=Annotated[kind | None, option])
+
+
+def _model_flags() -> Iterator[inspect.Parameter]:
+    yield _flag("model", str, "A model's name on the Hugging Face Hub, or its folder.", "-m", metavar="NAME")
+    yield _flag("max_new_tokens", int, f"The reply's budget (default {DEFAULT_MAX_NEW_TOKENS}).", metavar="N")
+    yield _flag("device", str, "cpu, cuda, cuda:1, mps... (default: an accelerator if any).", metavar="DEVICE")
+    dtypes = Literal["auto", "float32", "float16", "bfloat16"]
+    meaning = "float32, float16, bfloat16, or auto for the checkpoint's (default: float32 on a CPU, else auto)."
+    yield _flag("dtype", dtypes, meaning, metavar="DTYPE")
+    yield _flag("system", str, "A system message to put before the prompt.", metavar="TEXT")
+
+
+def _sampling_flags() -> Iterator[inspect.Parameter]:
+    yield _flag("do_sample", bool, "Sample (default: as the checkpoint says, or if a flag below asks).")
+    yield _flag("temperature", float, "0 is greedy.", metavar="X")
+    yield _flag("top_p", float, "Sample from the likeliest tokens with this much probability.", metavar="X")
+    yield _flag("top_k", int, "Sample from this many tokens.", metavar="N")
+    yield _flag("min_p", float, "Sample from tokens with this share of the top probability.", metavar="X")
+    yield _flag("num_beams", int, "Beam search, with this many beams.", metavar="N")
+    yield _flag("seed", int, "Makes sampling repeatable.", metavar="N")
+
+
+def _policy_flags() -> Iterator[inspect.Parameter]:
+    meaning = f"A policy file, or a preset: {', '.join(PRESETS)}. A later one, and any flag, overrides it."
+    yield _flag("policy", list[str], meaning, "--preset", metavar="FILE|PRESET")
+    for name, option in OPTIONS.items():
+        kind = option_type(name)
+        metavar, form = _LIST_FORMS.get(name, ({float: "X", int: "N"}.get(kind, "WORD"), ""))
+        yield _flag(name, kind, f"{option['help']} {form}".strip(), metavar=None if kind is bool else metavar)
+
+
+def _schema_flags() -> Iterator[inspect.Parameter]:
+    yield _flag("schema", str, "A JSON Schema for the reply: a file, or its text.", metavar="FILE|JSON")
+    meaning = "'reply' (the default), or 'block' for prose and then a JSON block."
+    yield _flag("schema_scope", str, meaning, metavar="WORD")
+    yield _flag("answer_tokens", int, "End the reasoning when only this many tokens are left.", metavar="N")
+    meaning = "When the document does not fit: 'close' (the default), 'cut' or 'raise'."
+    yield _flag("on_budget", str, meaning, metavar="WORD")
+    yield _flag("strict_schema", bool, "Refuse a schema that decoding cannot fully enforce.")
+
+
+def with_model_flags(command: Command) -> Command:
+    """Give a command the shared flags, which arrive in its `**flags`, as None where they were not given."""
+    signature = inspect.signature(command)
+    own = [parameter for parameter in signature.parameters.values() if parameter.kind is not parameter.VAR_KEYWORD]
+    parameters = [*own, *_model_flags(), *_sampling_flags(), *_policy_flags(), *_schema_flags()]
+    vars(command)["__signature__"] = signature.replace(parameters=parameters)
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return command
+
+
+def check_writable(path: Path) -> None:
+    """Fail now, rather than after the model has run."""
+    if path.is_dir():
+        raise SafeDecodeError(f"cannot write {path}: it is a folder")
+    if not path.parent.is_dir():
+        raise SafeDecodeError(f"cannot write {path}: there is no folder {path.parent}")
+    if not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise SafeDecodeError(f"cannot write {path}: permission denied")

@@ -1,0 +1,92 @@
+"""From the policy's flags to a `Policy`, by way of the data that a file would hold."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from safedecode._cli.flags import option_type
+from safedecode._errors import PolicyError
+from safedecode._policy import OPTIONS, Policy, merge
+from safedecode._policy.file_entries import TAGS
+from safedecode._policy.file_formats import JSON, TOML, SyntaxFault
+from safedecode._policy.files import from_data
+
+_TABLE = re.compile(r"""\{\s*(?:(?P<json>"\w+"\s*:)|[\w.]+\s*=)""")
+_TRUTHS = {"true": True, "false": False}
+
+
+def read_policy(flags: Mapping[str, Any]) -> Policy:
+    layers = [_read_layer(name) for name in flags["policy"] or ()]
+    data = {name: _read_flag(name, flags[name]) for name in OPTIONS if flags[name] not in (None, [])}
+    return merge(*layers, from_data(data, folder=Path()))
+
+
+def _read_layer(name: str) -> Policy:
+    return Policy.preset(name) if name.isalnum() and not Path(name).exists() else Policy.load(name)
+
+
+def _read_flag(name: str, value: Any) -> Any:
+    if not isinstance(value, list):
+        return _TRUTHS.get(value.lower(), value) if isinstance(value, str) else value
+    if name in TAGS:
+        return [_read_entry(name, text) for text in value]
+    if name == "modes":
+        return _read_modes(value)
+    return [] if value == ["none"] else re.findall(r"[^,\s]+", ",".join(value))
+
+
+def _read_entry(name: str, text: str) -> Any:
+    if table := _read_table(name, text):
+        return table
+    if name == "logit_bias":
+        word, _, bias = text.rpartition("=")
+        if not word:
+            raise PolicyError(f"--logit-bias takes TEXT=BIAS, such as delve=-5, got {text!r:.80}")
+        entry = _read_entry("exempt", word)
+        return {"text": entry, "bias": _number(bias)} if isinstance(entry, str) else _with_bias(entry, bias)
+    if text.startswith("@") and len(text) > 1:
+        return {"file": str(Path(text[1:]).expanduser())}
+    # A number is handed on as one, to be refused as ambiguous.
+    return int(text) if re.fullmatch("[1-9][0-9]{0,9}|0", text) and "id" in TAGS[name] else text
+
+
+def _with_bias(entry: Any, bias: str) -> Any:
+    return entry | {"bias": _number(bias)} if isinstance(entry, dict) else entry
+
+
+def _read_table(name: str, text: str) -> Any:
+    """An inline table of TOML or an object of JSON; None for any other text."""
+    if not (start := _TABLE.match(text)):
+        return None
+    try:
+        return JSON.parse(text) if start["json"] else TOML.parse(f"value = {text}")["value"]
+    except SyntaxFault as fault:
+        raise PolicyError(f"--{name.replace('_', '-')}: cannot read {text!r:.80}: {fault}") from None
+
+
+def _read_modes(settings: list[str]) -> dict[str, Any]:
+    sections: dict[str, Any] = {}
+    lists: dict[tuple[str, str], list[str]] = {}
+    for setting in settings:
+        if table := _read_table("modes", setting):
+            sections |= table
+            continue
+        if not (parts := re.fullmatch(r"(\w+)\.([\w-]+)=(.*)", setting, re.DOTALL)):
+            raise PolicyError(f"--modes takes the likes of json.frequency_penalty=0.2, got {setting!r:.80}")
+        mode, name, value = parts[1], parts[2].replace("-", "_"), _number(parts[3])
+        if name in OPTIONS and option_type(name) == list[str]:
+            value = lists[mode, name] = [*lists.get((mode, name), ()), parts[3]]
+        if isinstance(sections.setdefault(mode, {}), dict):
+            sections[mode][name] = _read_flag(name, value)
+    return sections
+
+
+def _number(text: str) -> Any:
+    """The number that a text spells; failing that the text, which the option's own check will judge."""
+    for kind in (int, float):
+        try:
+            return kind(text)
+        except ValueError:
+            continue
+    return text

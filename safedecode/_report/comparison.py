@@ -1,0 +1,113 @@
+"""Replies to one prompt, side by side: where they part, and whether their JSON parses."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from rich import box
+from rich.console import Group
+from rich.table import Table
+from rich.text import Text
+
+from safedecode._report.text import quoted, visible
+
+if TYPE_CHECKING:
+    from safedecode._hosts.result import Result
+
+_ENDINGS = {"stop": "ended by itself", "length": "cut off at the budget", "closed": "closed to fit the budget"}
+# What may stand around a document inside its span: fence lines, and the markers of a tool call.
+_FRAME = re.compile(r"(?:\s+|[`~]{3,}.*|<[^<>\n]*>|\[[A-Z_]{2,}\])*")
+_EXCERPT = 24
+
+
+@dataclass(frozen=True)
+class Reply:
+    name: str
+    options: dict[str, Any]
+    result: Result
+    tokens: list[int]
+    pieces: list[str]  # the text of each token
+
+
+def parting(one: Reply, other: Reply) -> int | None:
+    """The index of the first token in which two replies differ; None if they are the same."""
+    pairs = itertools.zip_longest(one.tokens, other.tokens)
+    return next((at for at, (token, rival) in enumerate(pairs) if token != rival), None)
+
+
+def json_verdict(result: Result) -> tuple[bool | None, str]:
+    """Whether all the JSON in a reply parses, or None if it has none; and the same in words."""
+    if result.valid is not None:
+        return (True, "JSON fits the schema") if result.valid else _parses(result, "JSON parses, but fails the schema")
+    return _parses(result, "JSON parses")
+
+
+def _parses(result: Result, success: str) -> tuple[bool | None, str]:
+    blocks = [result.text[span.start : span.end] for span in result.spans if span.mode == "json"]
+    if not blocks:
+        return None, "no JSON"
+    try:
+        for block in blocks:
+            _parse_documents(block)
+    except (ValueError, RecursionError) as error:
+        return False, f"JSON does not parse: {getattr(error, 'msg', error)}".removesuffix(" starting at")
+    return True, success
+
+
+def _parse_documents(block: str) -> None:
+    def refuse(constant: str) -> NoReturn:
+        raise ValueError(f"{constant} is not a number")
+
+    def skip_frame(at: int) -> int:
+        return frame.end() if (frame := _FRAME.match(block, at)) else at
+
+    block = re.sub(r"(?m)^[ \t]*(?:>[ \t]?)+", "", block)  # a fence may stand in a quotation
+    decoder, at = json.JSONDecoder(parse_constant=refuse), skip_frame(0)
+    while (at := skip_frame(decoder.raw_decode(block, at)[1])) < len(block):
+        pass
+
+
+def comparison_view(replies: Sequence[Reply]) -> Group:
+    """The first reply is the baseline, from which the others are marked as parting."""
+    table = Table(box=box.SQUARE, expand=True)
+    for reply in replies:
+        options = "".join(f"\n{name}={visible(str(value)):.60}" for name, value in reply.options.items())
+        table.add_column(Text.assemble(reply.name, (options, "not bold")), ratio=1, overflow="fold")
+    table.add_row(*(_marked(reply, parting(reply, replies[0])) for reply in replies), end_section=True)
+    table.add_row(*map(_verdict, replies))
+    return Group(table, *(Text(line) for line in _partings(replies)))
+
+
+def _marked(reply: Reply, parts_at: int | None) -> Text:
+    if parts_at is None:
+        return Text(visible(reply.result.text))
+    shared = len("".join(reply.pieces[:parts_at]))
+    head, tail = visible(reply.result.text[:shared]), visible(reply.result.text[shared:])
+    return Text.assemble((head, "dim"), ("▶", "bold yellow"), tail)
+
+
+def _verdict(reply: Reply) -> Text:
+    parses, words = json_verdict(reply.result)
+    style = "dim" if parses is None else "green" if parses and reply.result.valid is not False else "red"
+    return Text.assemble(f"{len(reply.tokens)} tokens, {_ENDINGS[reply.result.finish_reason]}\n", (words, style))
+
+
+def _partings(replies: Sequence[Reply]) -> Iterator[str]:
+    for one, other in itertools.combinations(replies, 2):
+        at = parting(one, other)
+        if at is None:
+            yield f"{other.name} is the same as {one.name}."
+        else:
+            context = "".join(one.pieces[:at])[-_EXCERPT:]
+            place = f"token {at}, after {quoted(context)}" if at else "the first token"
+            yield f"{other.name} parts from {one.name} at {place}: {_next(other, at)} for {_next(one, at)}."
+
+
+def _next(reply: Reply, at: int) -> str:
+    text = "".join(reply.pieces[at : at + 4])
+    return quoted(text) if text else "the end"
