@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from safedecode._schema.cursor import BLANKS
 from safedecode._schema.tokens import Mask, Tokens
@@ -13,6 +13,24 @@ if TYPE_CHECKING:
 
 _OPEN, _CLOSE = "\n```json\n", "\n```"
 _MOST_BLANKS = 16
+
+
+class Owed(NamedTuple):
+    """What is missing from the text that closes a block. Whitespace may come first, up to `blanks` bytes."""
+
+    text: bytes = b""
+    blanks: int = _MOST_BLANKS
+
+    def after(self, piece: bytes) -> Owed | None:
+        """None if the token does not belong here."""
+        text, marks = self.text, piece.lstrip(BLANKS)
+        blanks = piece[: len(piece) - len(marks)]
+        text = text.removeprefix(b"\n") if b"\n" in blanks else text
+        if not marks:
+            return Owed(text, self.blanks - len(blanks))
+        if text.startswith(marks) or marks.rstrip(BLANKS) == text:
+            return Owed(text[len(marks) :], 0)
+        return None
 
 
 class Fences:
@@ -42,28 +60,15 @@ class Fences:
         """The tokens needed around the document, if it had to begin now."""
         return len(self.opener(reader, block=block)) + block * len(self.spell(_CLOSE))
 
-    def still_owed(self, owed: bytes, piece: bytes) -> bytes | None:
-        """What is missing from a block's closer after a token; None if the token does not belong there."""
-        marks = piece.lstrip(BLANKS)
-        if owed.startswith(b"\n"):
-            if b"\n" not in piece[: len(piece) - len(marks)]:
-                return None if marks else owed
-            owed = owed[1:]
-        if owed.startswith(marks):
-            return owed[len(marks) :]
-        return b"" if marks.rstrip(BLANKS) == owed else None
-
-    def closers(self, owed: bytes, written: int, room: int | None) -> Mask | None:
-        """The tokens that go on to close a block. `written` counts the bytes since the document ended."""
+    def closers(self, owed: Owed, room: int) -> Mask | None:
+        """The tokens that go on to close a block within `room` tokens."""
         tokens, pieces = self._vocabulary.table(Tokens), self._vocabulary.pieces
-        own = self.spell(owed.decode(errors="ignore"))
+        own = self.spell(owed.text.decode(errors="ignore"))
         fitting = list(own[:1])
-        if written < _MOST_BLANKS and (room is None or room > len(own) + 2):
-            begun = not (owed.startswith(b"\n") or written == 0 or owed[:1] in b"<[")
-            marked = tokens.by_first_mark.get(owed.lstrip(BLANKS)[:1], [])
-            for token in marked + tokens.by_first_mark[b""]:
-                piece = pieces[token]
-                indented = piece[:1] in BLANKS if begun else piece.endswith((b" ", b"\t"))
-                if not indented and len(piece) <= _MOST_BLANKS and self.still_owed(owed, piece) is not None:
-                    fitting.append(token)
+        marked = tokens.by_first_mark.get(owed.text.lstrip(BLANKS)[:1], [])
+        for token in marked + tokens.by_first_mark[b""]:
+            piece = pieces[token]
+            rest = owed.after(piece) if len(piece) - len(piece.lstrip(BLANKS)) <= max(owed.blanks, 0) else None
+            if rest and len(self.spell(rest.text.decode(errors="ignore"))) < room:
+                fitting.append(token)
         return tokens.mask_of(fitting) if fitting else None

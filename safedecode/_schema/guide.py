@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any, Literal
 from numpy.typing import NDArray
 
 from safedecode._errors import SchemaError
-from safedecode._schema.closing import Closer
+from safedecode._schema.closing import NEVER, Closer
 from safedecode._schema.cursor import BLANKS
 from safedecode._schema.document import Document, Terms
-from safedecode._schema.fences import Fences
+from safedecode._schema.fences import Fences, Owed
 from safedecode._schema.forced import forced_pointers
 from safedecode._schema.schema import Schema
 from safedecode._schema.tokens import Mask, Tokens
@@ -95,6 +95,7 @@ def start_guide(
     if schema is not None:
         if block and schema.bare:
             raise SchemaError('schema_scope="block" binds JSON; a regex or choice binds the whole reply')
+        schema = schema.spaced() if vocabulary.prefixes_space else schema
         compiled = schema.compile(vocabulary)
         known_eos = sorted(token for token in eos_ids if 0 <= token < len(vocabulary))
         terms = Terms(compiled, Closer(compiled.tokens, eos_ids), eos_ids, known_eos, masks, {})
@@ -132,7 +133,9 @@ def _start_document(terms: Terms, prefill: bytes) -> tuple[Document, int]:
     document = Document(terms)
     if not document.prefill(prefill):
         shown = prefill[-80:].decode(errors="replace")
-        raise SchemaError(f"the prompt ends in a document that cannot come to fit the schema: {shown!r}")
+        raise SchemaError(
+            f"the prompt ends in a document that cannot come to fit the schema, keys in its order: {shown!r}"
+        )
     ending = document.shortest_ending()
     if ending is None:
         shown = ((document.cursor and document.cursor.ending()) or b"")[:80].decode(errors="replace")
@@ -154,8 +157,7 @@ class Guide:
         self._script: tuple[int, ...] = ()  # tokens that must come next
         self._opening = False  # the script ends where the document begins
         self._recent = b"\n" if reader.at_line_start else b""
-        self._owed = b""  # what is still missing from the text that closes the block
-        self._blanks = 0
+        self._owed = Owed()
         if document:
             self._bind(document, reader)
         else:
@@ -181,7 +183,7 @@ class Guide:
         if self._left is not None:
             self._left -= 1
         if phase is _Phase.DOCUMENT and self._document:
-            self._accept_in_document(self._document, token, piece, step)
+            self._accept_in_document(self._document, token, piece, step, reader)
         elif token in setting.eos_ids:
             self._phase, self._script = _Phase.ENDED, ()
         elif phase is _Phase.BEFORE:
@@ -201,8 +203,7 @@ class Guide:
         if self._phase is _Phase.BEFORE:
             return setting.all_but_eos
         if self._phase is _Phase.CLOSING_BLOCK:
-            room = None if self._left is None else self._left - setting.spare
-            return setting.fences.closers(self._owed, self._blanks, room)
+            return setting.fences.closers(self._owed, NEVER if self._left is None else self._left - setting.spare)
         return None if setting.block else self._ending_mask()
 
     def weigh(self, scores: NDArray[Any]) -> None:
@@ -282,34 +283,30 @@ class Guide:
 
     def _bind(self, document: Document, reader: Reader) -> None:
         self._phase, self._document = _Phase.DOCUMENT, document
-        self._owed = reader.closer.encode() if self._setting.block else b""
+        self._owed = Owed(reader.closer.encode() if self._setting.block else b"")
         if (room := self._room(reader)) is not None:
             document.limit(room)
-        self._leave_if_done(document, b"")
+        if document.done:
+            self._pay(b"")
 
-    def _accept_in_document(self, document: Document, token: int, piece: bytes, step: int) -> None:
+    def _accept_in_document(self, document: Document, token: int, piece: bytes, step: int, reader: Reader) -> None:
         setting = self._setting
-        ends = token in setting.eos_ids or token in setting.vocabulary.special or not piece
-        if ends or (document.complete and not document.takes(token) and setting.masks):
+        if reader.reasoning and not setting.masks:  # the host's grammar waits while the model reasons
+            self._phase, self._document = _Phase.BEFORE, None
+        elif self._owed.text and document.complete and not document.takes(token):
             document.note_choice(b"", step)
-            self._phase = _Phase.ENDED if ends and not (self._owed and piece == self._owed) else _Phase.AFTER
-            if not ends and setting.block:
-                self._phase = _Phase.CLOSING_BLOCK
-                self._pay(piece)
+            self._pay(piece)
+        elif token in setting.eos_ids or token in setting.vocabulary.special:
+            document.note_choice(b"", step)
+            self._phase = _Phase.ENDED
         else:
             document.accept(token, piece, step)
-            self._leave_if_done(document, piece)
-
-    def _leave_if_done(self, document: Document, piece: bytes) -> None:
-        if document.done:
-            self._phase = _Phase.CLOSING_BLOCK
-            self._pay(piece[len(piece.rstrip(BLANKS)) :])
+            if document.done:
+                self._pay(piece[len(piece.rstrip(BLANKS)) :])
 
     def _pay(self, piece: bytes) -> None:
-        self._blanks += len(piece)
-        self._owed = self._setting.fences.still_owed(self._owed, piece) or b""
-        if not self._owed:
-            self._phase = _Phase.AFTER
+        self._owed = self._owed.after(piece) or Owed()
+        self._phase = _Phase.CLOSING_BLOCK if self._owed.text else _Phase.AFTER
 
     def _allowed_in_document(self, document: Document) -> Mask | None:
         setting = self._setting
@@ -319,8 +316,8 @@ class Guide:
         self.closing = document.closing
         if not (setting.masks or self.closing):
             return None
-        if document.complete and self._owed:
-            closers = setting.fences.closers(self._owed, 0, 0)
+        if document.complete and self._owed.text:
+            closers = setting.fences.closers(self._owed, 0)
             return mask if closers is None else mask | closers
         if document.complete and self._count >= setting.min_tokens:
             mask = mask | setting.eos

@@ -9,7 +9,7 @@ import re
 import threading
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from safedecode._errors import SchemaError, SchemaWarning
@@ -20,7 +20,7 @@ from safedecode._schema.frames import Frame
 from safedecode._schema.grammar import json_grammar, pattern_grammar, start_matcher
 from safedecode._schema.graph import build_graph
 from safedecode._schema.outputs import read_output
-from safedecode._schema.patterns import read_pattern, to_python
+from safedecode._schema.patterns import Series, read_pattern, to_python
 from safedecode._schema.shapes import Gap, Graph, Node, Object, Text
 from safedecode._schema.source import Source
 from safedecode._schema.states import Bare, Reading, before_document
@@ -39,6 +39,7 @@ class _Rules:
     grammar: str
     start: Cursor
     read: Callable[[str], object]  # the value of a valid reply; raises ValueError for any other
+    pattern: str | None = None  # if the reply is plain text that matches it, rather than JSON
 
 
 @dataclass(frozen=True)
@@ -70,8 +71,12 @@ class Schema:
 
     @property
     def bare(self) -> bool:
-        """Whether the reply is plain text that matches a pattern, rather than JSON."""
-        return isinstance(self.start, Bare)
+        return self._rules.pattern is not None
+
+    def spaced(self) -> Schema:
+        """For SentencePiece, whose words begin with a space that is no part of the reply."""
+        pattern = self._rules.pattern
+        return self if pattern is None else Schema(_pattern_rules(pattern, spaced=True), self._build)
 
     def read(self, text: str) -> object:
         """The data of a valid reply. Raises ValueError, with the reason, for any other."""
@@ -80,7 +85,7 @@ class Schema:
         except RecursionError:
             raise ValueError("the document is nested too deeply to be checked") from None
         try:
-            return self._build(text) if self._build else value
+            return self._build(str(value) if self.bare else text) if self._build else value
         except Exception as error:  # the caller's own validators run here, and may raise anything
             raise ValueError(f"the type refused the document: {error}") from None
 
@@ -148,24 +153,27 @@ def _json_rules(text: str, closed: bool) -> _Rules:
 
 
 @functools.lru_cache(maxsize=_KEPT_SCHEMAS)
-def _pattern_rules(text: str) -> _Rules:
+def _pattern_rules(text: str, *, spaced: bool = False) -> _Rules:
     try:
         pattern = read_pattern(to_python(text), whole=True)
     except re.error as error:
         raise SchemaError(f"{text!r:.200} is not a regular expression: {error}") from None
-    root = Node()
-    root.shapes = (shape := Text(patterns=(pattern,)),)
-    if shape.finish(START, 0) is None:
+    match = Text(patterns=(pattern,))
+    if match.finish(START, 0) is None:
         raise SchemaError(f"unsatisfiable pattern: no text matches {text!r:.200}")
 
     def read(reply: str) -> object:
-        if not (shape.admits(reply) and (pattern.exact or pattern.compiled.fullmatch(reply))):
-            raise ValueError("the reply does not match the pattern")
-        return reply
+        for meant in (reply.removeprefix(" " * spaced), reply):
+            if match.admits(meant) and (pattern.exact or pattern.compiled.fullmatch(meant)):
+                return meant
+        raise ValueError("the reply does not match the pattern")
 
+    written = replace(pattern, tree=Series((read_pattern(" ?", whole=True).tree, pattern.tree))) if spaced else pattern
+    root = Node()
+    root.shapes = (shape := Text(patterns=(written,)),)
     graph = Graph([root], Node(), [] if pattern.exact else [Gap("", "pattern")])
     start = Bare((Reading(shape, Frame(None), START),), None)
-    return _Rules(graph, pattern_grammar(pattern), start, read)
+    return _Rules(graph, pattern_grammar(written), start, read, text)
 
 
 def _unique_keys(pairs: list[tuple[str, object]]) -> dict[str, object]:
