@@ -35,7 +35,9 @@ def run_cases(model: Any, tokenizer: Any, cases: list[dict[str, Any]], **options
         processor(torch.tensor([prompt]), torch.zeros(1, len(tokenizer)))
 
     def step(ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        return torch.cat([each(ids[at : at + 1, pads[at] :], scores[at : at + 1]) for at, each in enumerate(processors)])
+        return torch.cat(
+            [each(ids[at : at + 1, pads[at] :], scores[at : at + 1]) for at, each in enumerate(processors)]
+        )
 
     output = model.generate(**inputs, max_new_tokens=FREE_TOKENS, logits_processor=LogitsProcessorList([step]))
     replies = [row[pad + len(prompt) :] for row, pad, prompt in zip(output.tolist(), pads, prompts, strict=True)]
@@ -59,7 +61,10 @@ def main() -> None:
     parser.add_argument("--show", action="store_true", help="print what the model wrote after each lead-in")
     parser.add_argument("--only", help="run one setting")
     arguments = parser.parse_args()
-    model, tokenizer = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32), AutoTokenizer.from_pretrained(MODEL)
+    model, tokenizer = (
+        AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32),
+        AutoTokenizer.from_pretrained(MODEL),
+    )
     settings: dict[str, dict[str, Any]] = {
         "none": {"repetition_penalty": 1.0, "loop_guard": False},
         "default": {},
@@ -72,7 +77,9 @@ def main() -> None:
             replies = run_cases(model, tokenizer, cases, **settings[setting])
             left = [has_left(*reply) for reply in replies]
             whole = {at: begins_with_json(replies[at][0]) for at, case in enumerate(cases) if case["json"]}
-            print(f"{name} {setting}: left {sum(left)} of {len(left)}, JSON whole {sum(whole.values())} of {len(whole)}")
+            print(
+                f"{name} {setting}: left {sum(left)} of {len(left)}, JSON whole {sum(whole.values())} of {len(whole)}"
+            )
             for at, case in enumerate(cases if arguments.show else []):
                 verdict = "ok" if left[at] and whole.get(at, True) else "FAILED"
                 print(f"  {verdict} {case['id']}: {replies[at][0][len(lead_in(case)) :]!r}")

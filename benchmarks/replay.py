@@ -34,5 +34,7 @@ def replay(tokenizer: Any, prompt_text: str, reply: str, processor: Any = None, 
     scores = torch.ones(1, len(tokenizer))
     return [
         Token(token, start, end, 1 - processor(row[:, :at], scores)[0, token].item())
-        for at, (token, (start, end)) in enumerate(zip(encoded.input_ids, encoded.offset_mapping, strict=True), len(prompt))
+        for at, (token, (start, end)) in enumerate(
+            zip(encoded.input_ids, encoded.offset_mapping, strict=True), len(prompt)
+        )
     ]

@@ -24,11 +24,119 @@ from benchmarks.replay import STRONG, chat_text, replay
 STRUCTURE, PROSE, OTHER = "structure", "prose", "other"
 # The judge's own list, kept apart from the product's.
 STOPWORDS = frozenset(
-    """a about above after again against all am an and any are as at be because been before being below between both
-    but by can could did do does down during each few for from had has have he her here him his how i if in into is it
-    its may me more most must my no nor not of off on once only or other our out over own same she should so some such
-    than that the their them then there these they this those through to too under until up very was we were what when
-    where which while who whom why will with would you your""".split()
+    [
+        "a",
+        "about",
+        "above",
+        "after",
+        "again",
+        "against",
+        "all",
+        "am",
+        "an",
+        "and",
+        "any",
+        "are",
+        "as",
+        "at",
+        "be",
+        "because",
+        "been",
+        "before",
+        "being",
+        "below",
+        "between",
+        "both",
+        "but",
+        "by",
+        "can",
+        "could",
+        "did",
+        "do",
+        "does",
+        "down",
+        "during",
+        "each",
+        "few",
+        "for",
+        "from",
+        "had",
+        "has",
+        "have",
+        "he",
+        "her",
+        "here",
+        "him",
+        "his",
+        "how",
+        "i",
+        "if",
+        "in",
+        "into",
+        "is",
+        "it",
+        "its",
+        "may",
+        "me",
+        "more",
+        "most",
+        "must",
+        "my",
+        "no",
+        "nor",
+        "not",
+        "of",
+        "off",
+        "on",
+        "once",
+        "only",
+        "or",
+        "other",
+        "our",
+        "out",
+        "over",
+        "own",
+        "same",
+        "she",
+        "should",
+        "so",
+        "some",
+        "such",
+        "than",
+        "that",
+        "the",
+        "their",
+        "them",
+        "then",
+        "there",
+        "these",
+        "they",
+        "this",
+        "those",
+        "through",
+        "to",
+        "too",
+        "under",
+        "until",
+        "up",
+        "very",
+        "was",
+        "we",
+        "were",
+        "what",
+        "when",
+        "where",
+        "which",
+        "while",
+        "who",
+        "whom",
+        "why",
+        "will",
+        "with",
+        "would",
+        "you",
+        "your",
+    ]
 )
 GUARD_ONLY = {"repetition_penalty": 1.0}
 
@@ -60,7 +168,9 @@ def judge_markdown(text: str) -> list[str]:
         if block.map and block.type in ("fence", "code_block"):
             start, end = starts[block.map[0]], starts[block.map[1]]
             body = starts[block.map[0] + 1] if block.type == "fence" else start
-            kinds[start:end] = [STRUCTURE] * (body - start) + judge_code(text[body:end], (block.info.split() or [""])[0])
+            kinds[start:end] = [STRUCTURE] * (body - start) + judge_code(
+                text[body:end], (block.info.split() or [""])[0]
+            )
     return kinds
 
 
@@ -76,7 +186,9 @@ def documents(shared: Path) -> Iterator[tuple[str, str, list[str]]]:
         yield f"Tools: {json.dumps(row['functions'])}\n{row['question']}", calls, judge_code(calls, "json")
 
 
-def tally(tokenizer: Any, prompt: str, reply: str, kinds: list[str], processor: Any = None) -> Iterator[tuple[str, Any]]:
+def tally(
+    tokenizer: Any, prompt: str, reply: str, kinds: list[str], processor: Any = None
+) -> Iterator[tuple[str, Any]]:
     """Each structural token and each repeat of a content word, by kind."""
     words = {match.start(): match[0].lower() for match in re.finditer(r"(?<![\w'’/.\\-])[A-Za-z]+(?![\w'’])", reply)}
     held, seen = set(re.findall(r"[a-z]+", prompt.lower())), set()
@@ -102,7 +214,9 @@ def lowered_shares(tokenizer: Any, shared: Path, processor: Any = None, every: i
 
 def honest_documents(shared: Path) -> list[tuple[str, str]]:
     rows = read_rows(shared / "data/schemas.jsonl")
-    instances = [json.dumps(instance, indent=at % 2 * 2 or None) for row in rows for at, instance in enumerate(row["valid"])]
+    instances = [
+        json.dumps(instance, indent=at % 2 * 2 or None) for row in rows for at, instance in enumerate(row["valid"])
+    ]
     return [document[:2] for document in documents(shared)] + [("Give an example as JSON.", text) for text in instances]
 
 

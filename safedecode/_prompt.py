@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
-from safedecode._penalties.languages import Spoken, load_languages
+from safedecode._penalties.languages import Spoken, likeliest_language
 from safedecode._penalties.source import Source
 from safedecode._reading import classify
 from safedecode._reading.atoms import WORD
@@ -65,9 +65,8 @@ class Prompt:
             own_prose.append(text)
             if any(sign in text for sign in "`{[=~"):
                 copyable += [text[span.start : span.end] for span in classify(text) if span.mode != "prose"]
-        languages = load_languages()
-        spoken = self.spoken(tuple(languages)).bits
-        is_german = bool(spoken & languages["de"].bit and not spoken & languages["en"].bit)
+        words = WORD.findall(self.request[-10 * _LANGUAGE_SAMPLE :].lower())
+        is_german = likeliest_language(words) == "de"
         return Source(self._vocabulary, "\n".join(copyable), "\n".join(own_prose), capitalises_nouns=is_german)
 
     def turn_tokens(self) -> Iterator[tuple[bool, list[int], list[int]]]:

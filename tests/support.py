@@ -9,10 +9,14 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
+import safedecode
+from benchmarks.replay import STRONG as STRONG
+from benchmarks.replay import chat_text
+from safedecode._vocabulary import Vocabulary
+
 ROOT = Path(__file__).parent.parent
 SHARED = Path(os.environ.get("SAFEDECODE_SHARED", ROOT.parent / "shared"))
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
-STRONG = {"repetition_penalty": 1.3, "frequency_penalty": 0.5, "presence_penalty": 0.5}
 _HUB_TOKENIZERS = {"smollm2": SMOLLM2, "gpt2": "openai-community/gpt2", "t5": "google/flan-t5-small"}
 
 
@@ -51,3 +55,38 @@ def tiny_llama(tokenizer, seed=0):
         pad_token_id=tokenizer.pad_token_id,
     )
     return LlamaForCausalLM(config).eval()
+
+
+def encode(tokenizer, text):
+    return tokenizer(text, add_special_tokens=False).input_ids
+
+
+def token(tokenizer, text):
+    """The first token of `text` in mid-reply."""
+    return Vocabulary.of(tokenizer).spell(text)[0]
+
+
+def scores_after(tokenizer, reply, prompt="Go on.", *, chat=True, scores=None, **options):
+    """The scores of the token after `reply`, from a row of ones."""
+    processor = safedecode.SafeLogitsProcessor(tokenizer, **options)
+    row = encode(tokenizer, chat_text(tokenizer, prompt) if chat else prompt)
+    scores = torch.ones(1, len(tokenizer)) if scores is None else scores
+    processor(torch.tensor([row], dtype=torch.long), scores)
+    row += reply if isinstance(reply, list) else encode(tokenizer, reply)
+    return processor(torch.tensor([row], dtype=torch.long), scores)[0]
+
+
+def loss(tokenizer, reply, then, prompt="Go on.", **options):
+    """What the first token of `then` loses after `reply`. With no options, that is its count."""
+    has_penalty = any(name.endswith("_penalty") or name == "policy" for name in options)
+    options = options if has_penalty else {"frequency_penalty": 1.0, **options}
+    return 1 - scores_after(tokenizer, reply, prompt, **options)[token(tokenizer, then)].item()
+
+
+def repetitive(model, tokenizer):
+    """Make a random model choose among a few words, so that there is something to penalise."""
+    head = model.get_output_embeddings()
+    favourites = torch.zeros(head.out_features)
+    favourites[[token(tokenizer, word) for word in (" rose", " water", " stone", " river", " light", " the", ".")]] = 30
+    head.bias = torch.nn.Parameter(favourites)
+    return model

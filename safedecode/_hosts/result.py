@@ -8,10 +8,10 @@ from typing import Any, Literal
 from safedecode._errors import BudgetWarning, SchemaError, SchemaWarning
 from safedecode._reading import Span
 from safedecode._reading.formats import is_in_reply
-from safedecode._vocabulary import Vocabulary
 from safedecode._reading.reader import read_spans
 from safedecode._schema import Outcome
 from safedecode._sequence import Sequence
+from safedecode._vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Finds the cycles that a growing text ends in. It works on bytes, so tokenisation cannot hide one."""
 
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 from safedecode._forking import Forkable
@@ -41,6 +42,19 @@ class Trace(Forkable):
     def upcoming(self, cycle: Cycle) -> bytes:
         """The next turn of a cycle, should it go on."""
         return bytes(self.text[-cycle.period :])
+
+    def turns(self, cycle: Cycle) -> float:
+        return (len(self.text) - cycle.start) / cycle.period
+
+    def longest(self) -> int:
+        return len(self.text) - min(cycle.start for cycle in self.cycles) if self.cycles else 0
+
+    def has_due(self) -> bool:
+        return any(not cycle.is_loop and cycle.due < len(self.text) for cycle in self.cycles)
+
+    def review(self, judge: Callable[[Cycle], Cycle]) -> None:
+        end = len(self.text)
+        self.cycles = [judge(cycle) if not cycle.is_loop and cycle.due < end else cycle for cycle in self.cycles]
 
     def scan(self, tokens: int) -> None:
         """Add the cycles that have come round twice.

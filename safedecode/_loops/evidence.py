@@ -10,9 +10,30 @@ MAX_NAMED_COUNT = 10_000
 _NUMBER_WORDS = {
     word: value
     for value, word in [
-        *enumerate("two three four five six seven eight nine ten eleven twelve thirteen fourteen".split(), 2),
-        *enumerate("fifteen sixteen seventeen eighteen nineteen twenty".split(), 15),
-        *zip(range(30, 101, 10), "thirty forty fifty sixty seventy eighty ninety hundred".split(), strict=True),
+        *enumerate(
+            [
+                "two",
+                "three",
+                "four",
+                "five",
+                "six",
+                "seven",
+                "eight",
+                "nine",
+                "ten",
+                "eleven",
+                "twelve",
+                "thirteen",
+                "fourteen",
+            ],
+            2,
+        ),
+        *enumerate(["fifteen", "sixteen", "seventeen", "eighteen", "nineteen", "twenty"], 15),
+        *zip(
+            range(30, 101, 10),
+            ["thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety", "hundred"],
+            strict=True,
+        ),
     ]
 }
 _NUMBER = rf"(?<![0-9A-Za-z.,:$€£#/])([0-9]{{1,5}}|(?:{'|'.join(_NUMBER_WORDS)})\b)(?![0-9]|[.,:][0-9])"

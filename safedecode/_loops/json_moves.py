@@ -39,6 +39,7 @@ def run(state: JsonState, data: bytes) -> Outcome:
 class Moves(NamedTuple):
     legal: Mask
     closing: Ids  # close a string or brackets, and begin nothing new
+    opening: Ids  # open a bracket
     commas: dict[int, Ids]  # by how many brackets they close before their comma
 
 
@@ -63,7 +64,7 @@ class JsonMoves:
             legal = np.zeros_like(self._plain_text)
             # An escape, or a literal that is no JSON but that `json.loads` takes, may go on in any letter.
             candidates = list(self._pieces) if state.pending and state.expects != grammar.NUMBER else self._in_syntax
-        closing, commas = [], dict[int, list[int]]()
+        closing, opening, commas = [], [], dict[int, list[int]]()
         for token in candidates:
             piece = self._pieces[token]
             after, comma_depths, _ = run(state, piece)
@@ -72,6 +73,13 @@ class JsonMoves:
             legal[token] = True
             for depth in comma_depths:
                 commas.setdefault(len(state.stack) - depth, []).append(token)
+            if len(after.stack) > len(state.stack):
+                opening.append(token)
             if not after.in_string and _ONLY_CLOSES(piece):
                 closing.append(token)
-        return Moves(legal, np.array(closing, np.int64), {up: np.array(ids, np.int64) for up, ids in commas.items()})
+        return Moves(
+            legal,
+            np.array(closing, np.int64),
+            np.array(opening, np.int64),
+            {up: np.array(ids, np.int64) for up, ids in commas.items()},
+        )

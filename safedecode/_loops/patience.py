@@ -17,6 +17,7 @@ _NOT_VALUES = re.compile(r'"[^"]*"\s*:|\b(?:true|false|null|None|NaN|N/A)\b|</?\
 _FORM_LINE = re.compile(r":\W*\n|___|\.{5}|\[ \]")
 _ENCODED = re.compile(r"[A-Za-z0-9+/=]*[A-Z+/][A-Za-z0-9+/=]*")
 _FILLER_TOKENS = 80  # filler mostly comes in long tokens, so this many are a loop however few their bytes
+_DIGIT_TOKENS = 24  # no JSON reader keeps more of a number
 
 
 class Numbers(Enum):
@@ -51,7 +52,7 @@ class Unit(NamedTuple):
     @property
     def is_filler(self) -> bool:
         """A rule, a leader, padding, or one digit or sign over and over."""
-        return not self.is_lines and (len(self.text) == 1 or not re.search(r'[^\W_]|[,"]', self.text))
+        return not self.is_lines and (len(self.text) == 1 or not re.search(r'[^\W_]|[,"!?]', self.text))
 
     @property
     def is_blank_form(self) -> bool:
@@ -71,7 +72,7 @@ def plain_turns(unit: Unit, numbers: Numbers, depth: int) -> float:
         return max(768 / size, 4)
     if unit.is_filler:
         return (400 + 8 * depth) / size if len(unit.text) == 1 else max(120 / size, 24)
-    if not unit.values and ":" not in unit.text:
+    if not unit.values and not re.search(r"[:!?{]", unit.text):
         return _data_turns(unit)
     if unit.is_structured:
         least = 12 if unit.is_lines and "|" in unit.text and size <= 40 else 5 if size <= 120 else 3
@@ -80,7 +81,8 @@ def plain_turns(unit: Unit, numbers: Numbers, depth: int) -> float:
 
 
 def _prose_turns(size: int, least: int) -> float:
-    return min(max(2 + 80 / size, least), max(12, 32 / size))
+    """Whole turns, less a little, so that the first push comes just where the next turn would begin."""
+    return min(max(2 + 100 // size, least), max(12, 32 // size)) - 0.1
 
 
 def _counting_turns(unit: Unit) -> float:
@@ -101,8 +103,10 @@ def _data_turns(unit: Unit) -> float:
     return max(40 / items, 4)
 
 
-def filler_tokens(unit: Unit) -> float:
+def filler_tokens(unit: Unit, reader: Reader) -> float:
     """After how many tokens a cycle is a loop, however short it is in bytes."""
+    if unit.text.isdigit() and reader.document and not reader.document.state.in_string:
+        return _DIGIT_TOKENS
     return _FILLER_TOKENS if unit.is_filler and not _ENCODED.fullmatch(unit.text) else math.inf
 
 

@@ -20,25 +20,21 @@ _WORN_CHECKS = 6  # the last checks in a row that found text said twice before
 
 
 class Staleness(Forkable):
-    def __init__(self) -> None:
-        self._gauge = TEXT
-        self._checked = 0
-        self._fresh: tuple[int, ...] = ()  # the numbers of the last checks that found new text
-        self._checks = 0
-        self._worn = 0
+    def __init__(self, gauge: Gauge) -> None:
+        self.gauge = gauge
+        self._due = 0
+        self.reset()
 
     def reset(self) -> None:
-        self._fresh, self._checks, self._worn = (), 0, 0
+        self._fresh: tuple[int, ...] = ()  # the numbers of the last checks that found new text
+        self._checks = self._worn = 0
 
-    def check(self, text: bytearray, gauge: Gauge, patience: float) -> int:
+    def check(self, text: bytearray, patience: float) -> int:
         """If the text has gone stale, how far back its end was last said; otherwise 0."""
-        end = len(text)
-        if end - self._checked < gauge.window * 3 // 4:
+        end, gauge = len(text), self.gauge
+        if end < self._due:
             return 0
-        self._checked = end
-        if gauge is not self._gauge:
-            self._gauge = gauge
-            self.reset()
+        self._due = end + gauge.window * 3 // 4
         self._checks += 1
         tail, first = text[-gauge.window :], max(end - gauge.reach, 0)
         copy = text.rfind(tail, first, end - 1)

@@ -36,6 +36,11 @@ def load_languages() -> dict[str, Language]:
     return languages
 
 
+def likeliest_language(words: list[str]) -> str:
+    languages = load_languages()
+    return max(languages, key=lambda code: sum(map(languages[code].telling.__contains__, words)))
+
+
 @functools.cache
 def _votes(codes: tuple[str, ...]) -> dict[str, int]:
     votes: dict[str, int] = {}

@@ -82,7 +82,8 @@ class Document(Forkable):
 
     def _is_convincing(self, before: JsonState, after: JsonState) -> bool:
         if self.expected:
-            return after.in_string or self._commas > 0 or (len(after.stack) > 1 and after.expects == grammar.NEXT)
+            is_nested = len(after.stack) > 2 or (len(after.stack) > 1 and after.expects == grammar.NEXT)  # not [[wiki]]
+            return after.in_string or self._commas > 0 or is_nested
         has_pair = before.expects == grammar.COLON and after.expects == grammar.VALUE
         has_string = before.expects == grammar.STRING and after.expects == grammar.NEXT
         return has_pair or has_string or self._commas > _CITATION_COMMAS

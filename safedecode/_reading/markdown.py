@@ -94,7 +94,7 @@ class Markdown(Forkable):
         depth, line = lines.continue_containers(self._containers, whole)
         self.lead = self._head = None
         if not (self.listing and depth == len(self._containers) and self._continue_listing(line, at, marks)):
-            line = self._begin_block(depth, line, at, marks)
+            line = self._begin_block(depth, line, at, lead.endswith("\r"), marks)
         if line or atom != "\n":
             rest = line[:-1]
             self._head_start = max(at - len(rest.lstrip()), self._line_start)
@@ -118,7 +118,7 @@ class Markdown(Forkable):
             self._head = ""
         return lines.open_fence(line) is None
 
-    def _begin_block(self, depth: int, line: str, at: int, marks: Marks) -> str:
+    def _begin_block(self, depth: int, line: str, at: int, has_return: bool, marks: Marks) -> str:
         """Open what the line opens. Returns what is left of it to read: nothing for a fence line or a rule."""
         is_inside = depth == len(self._containers)
         if self.fence and is_inside:
@@ -134,7 +134,7 @@ class Markdown(Forkable):
         if not self._in_paragraph or opened or fence or heading or is_empty:
             self._end_block(self._line_start, marks)
             self._containers = (self._containers[:depth] + opened)[: lines.MAX_CONTAINERS]
-        start = max(at + 1 - len(line.lstrip(" ")), self._line_start)
+        start = max(at + 1 - has_return - len(line.lstrip(" ")), self._line_start)
         if is_empty:
             self._in_html = False
             return ""

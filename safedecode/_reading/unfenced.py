@@ -8,8 +8,40 @@ import re
 HEAD_LENGTH = 200
 # First words that may open a listing: at the start of a line they are not known to be prose.
 KEYWORDS = frozenset(
-    "def async class import from print function const let var export func package fn use public private using "
-    "int void struct interface select SELECT INSERT UPDATE DELETE CREATE ALTER DROP WITH diff".split()
+    [
+        "def",
+        "async",
+        "class",
+        "import",
+        "from",
+        "print",
+        "function",
+        "const",
+        "let",
+        "var",
+        "export",
+        "func",
+        "package",
+        "fn",
+        "use",
+        "public",
+        "private",
+        "using",
+        "int",
+        "void",
+        "struct",
+        "interface",
+        "select",
+        "SELECT",
+        "INSERT",
+        "UPDATE",
+        "DELETE",
+        "CREATE",
+        "ALTER",
+        "DROP",
+        "WITH",
+        "diff",
+    ]
 )
 
 _END = r"[ \t\r]*\n"

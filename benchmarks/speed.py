@@ -1,0 +1,165 @@
+"""The cost of a step and of starting up, each as a ratio to a peer timed in the same run, on one thread.
+
+Run as `python -m benchmarks.speed [--shared DIR] [--only steps|beams|startup|model]`.
+"""
+
+import argparse
+import itertools
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer, RepetitionPenaltyLogitsProcessor
+
+import safedecode
+from benchmarks.replay import STRONG, chat_text
+from benchmarks.structure import read_rows
+
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+STEPS = 256
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def seconds(work: Callable[..., object], *arguments: Any, **keywords: Any) -> float:
+    began = time.perf_counter()
+    work(*arguments, **keywords)
+    if DEVICE == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter() - began
+
+
+def real_text(shared: Path, *, prose: bool = False) -> str:
+    """Chat answers, end to end. Prose is the slow case, since in code nearly nothing pays."""
+    answers = [row["answer"] for row in read_rows(shared / "data/answers.jsonl")]
+    if prose:
+        answers = [
+            text[span.start : span.end]
+            for text in answers
+            for span in safedecode.classify(text)
+            if span.mode == "prose"
+        ]
+    return "\n\n".join(answers)
+
+
+def real_rows(tokenizer: Any, text: str, batch: int, length: int) -> tuple[torch.Tensor, int]:
+    prompt = tokenizer(chat_text(tokenizer, "Answer each question in turn.")).input_ids
+    tokens = tokenizer(text, verbose=False).input_ids
+    rows = [
+        prompt + list(itertools.islice(itertools.cycle(tokens), 701 * row, 701 * row + length)) for row in range(batch)
+    ]
+    return torch.tensor(rows, device=DEVICE), len(prompt)
+
+
+def race(ours: Any, batches: Iterator[torch.Tensor], width: int) -> str:
+    """Both processors take turns on the same rows, so that a busy machine slows them alike."""
+    theirs, times, scores = RepetitionPenaltyLogitsProcessor(1.3), [], None
+    for ids in batches:
+        scores = torch.randn(len(ids), width, device=DEVICE) if scores is None else scores
+        times.append((seconds(ours, ids, scores), seconds(theirs, ids, scores)))
+    (median, peer_median), (tail, peer_tail) = np.percentile(times[8:], [50, 99], axis=0) * 1e6
+    return (
+        f"median {median:7.0f} / {peer_median:6.0f} µs = {median / peer_median:.2f}   "
+        f"p99 {tail:7.0f} / {peer_tail:6.0f} µs = {tail / peer_tail:.2f}"
+    )
+
+
+def primed(tokenizer: Any, prompts: torch.Tensor, **options: Any) -> Any:
+    processor = safedecode.SafeLogitsProcessor(tokenizer, **STRONG, **options)
+    processor(prompts, torch.zeros(len(prompts), len(tokenizer), device=DEVICE))
+    return processor
+
+
+def time_steps(small: Any, large: Any, shared: Path) -> None:
+    for kind, options in (("mixed", {}), ("prose", {}), ("prose", {"repetition_form": "logprob"})):
+        text = real_text(shared, prose=kind == "prose")
+        for tokenizer, batch, length in ((small, 1, 512), (large, 1, 8192), (large, 32, 2048)):
+            rows, begun = real_rows(tokenizer, text, batch, length + STEPS // 2)
+            ends = range(rows.shape[1] - STEPS, rows.shape[1])
+            figures = race(
+                primed(tokenizer, rows[:, :begun], **options),
+                (rows[:, :end].contiguous() for end in ends),
+                len(tokenizer),
+            )
+            print(
+                f"{batch:2} x {length:4}, {len(tokenizer) // 1000:3}k, {kind} {options.get('repetition_form', 'logit'):7} {figures}"
+            )
+
+
+def time_beams(large: Any, shared: Path) -> None:
+    """Eight beams at their worst: at every step, all descend from one, so seven are forks."""
+    rows, begun = real_rows(large, real_text(shared, prose=True), 1, 2048)
+    rivals = torch.tensor(
+        [large(" " + word).input_ids for word in ["the", "a", "of", "and", "to", "in", "is"]], device=DEVICE
+    )
+
+    def beams(end: int) -> torch.Tensor:
+        return torch.cat([rows[:, : end - 1].expand(8, -1), torch.cat([rows[:, end - 1 : end], rivals])], 1)
+
+    batches = map(beams, range(rows.shape[1] - STEPS, rows.shape[1]))
+    print(f"8 beams x 2048, 7 forks a step   {race(primed(large, rows[:, :begun].expand(8, -1)), batches, len(large))}")
+
+
+def time_startup(model: Any, shared: Path) -> None:
+    wrap, folder = safedecode.wrap, shared / "tokenizers/qwen"
+    loading = min(seconds(AutoTokenizer.from_pretrained, folder) for _ in range(2))
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    first, second = seconds(wrap, model, tokenizer), seconds(wrap, model, tokenizer)
+    print(
+        f"first wrap {first:.2f} s / loading the tokenizer {loading:.2f} s = {first / loading:.2f}; second {second * 1e3:.2f} ms"
+    )
+    document = tokenizer.decode(tokenizer(real_text(shared), verbose=False).input_ids[:32_000])
+    reply = tokenizer(real_text(shared, prose=True)[:400]).input_ids
+    for kind, text in (("in a chat turn", chat_text(tokenizer, document)), ("bare", document)):
+        tokenising = min(seconds(tokenizer, text, verbose=False) for _ in range(5))
+        ids, scores = torch.tensor([tokenizer(text, verbose=False).input_ids + reply]), torch.zeros(1, len(tokenizer))
+
+        def begin(ids: torch.Tensor = ids, scores: torch.Tensor = scores) -> None:
+            """The prompt's indexes are built when first needed, so the start of a reply is timed too."""
+            processor = safedecode.SafeLogitsProcessor(tokenizer, **STRONG)
+            processor(ids[:, : -len(reply)], scores)
+            processor(ids, scores)
+
+        reading = min(seconds(begin) for _ in range(5))
+        print(
+            f"32,000-token prompt, {kind}: {reading * 1e3:.0f} ms / tokenising {tokenising * 1e3:.0f} ms = {reading / tokenising:.2f}"
+        )
+
+
+def time_model(model: Any, tokenizer: Any) -> None:
+    inputs = tokenizer(chat_text(tokenizer, "Write a long story about a harbour."), return_tensors="pt").to(DEVICE)
+    length = {"max_new_tokens": 64, "min_new_tokens": 64}
+    wrapped = safedecode.wrap(model, tokenizer, **STRONG)
+    pairs = [
+        (seconds(wrapped.generate, **inputs, **length), seconds(model.generate, **inputs, **length)) for _ in range(13)
+    ]
+    ours, plain = 64 / np.array(pairs[1:]).T
+    low, middle, high = np.percentile(ours / plain, [25, 50, 75])
+    print(
+        f"tokens a second: {np.median(ours):.1f} / plain {np.median(plain):.1f}; paired ratio {middle:.3f} (quartiles {low:.3f}, {high:.3f})"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--shared", type=Path, default=Path("../shared"))
+    parser.add_argument("--only", choices=["steps", "beams", "startup", "model"])
+    arguments = parser.parse_args()
+    torch.set_num_threads(1)
+    shared = arguments.shared
+    small, large = AutoTokenizer.from_pretrained(SMOLLM2), AutoTokenizer.from_pretrained(shared / "tokenizers/qwen")
+    model = AutoModelForCausalLM.from_pretrained(SMOLLM2, dtype=torch.float32).to(DEVICE)
+    parts: dict[str, Callable[[], None]] = {
+        "steps": lambda: time_steps(small, large, shared),
+        "beams": lambda: time_beams(large, shared),
+        "startup": lambda: time_startup(model, shared),
+        "model": lambda: time_model(model, small),
+    }
+    for name in [arguments.only] if arguments.only else parts:
+        parts[name]()
+
+
+if __name__ == "__main__":
+    main()

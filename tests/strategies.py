@@ -1,0 +1,82 @@
+"""Generated inputs, for the property tests and for the fuzzer."""
+
+from hypothesis import strategies as st
+
+FRAGMENTS = [
+    *[
+        "\n",
+        "\n",
+        "\n\n",
+        "\r\n",
+        " ",
+        " ",
+        "  ",
+        "    ",
+        "\t",
+        "> ",
+        "- ",
+        "* ",
+        "1. ",
+        "12",
+        "# ",
+        "---",
+        "===",
+        "|",
+        ",",
+    ],
+    *["`", "``", "```", "```json\n", "```py\n", "~~~", "$", "$$", "\\(", "\\)", "\\[", "\\]", "\\", "\\n", "\\u00e9"],
+    *["{", "}", "[", "]", '"', '{"a": ', '["x", ', ": ", "true", "null", "-1.5e3", "//", "/*", "*/", "'", '"""', "#"],
+    *[
+        "<",
+        ">",
+        "<td>",
+        "</td>",
+        "<div>",
+        '<a href="',
+        "<think>",
+        "</think>",
+        "<tool_call>",
+        "</tool_call>",
+        "<|im_end|>",
+    ],
+    *[
+        "def f(",
+        "):\n",
+        "x = ",
+        "SELECT ",
+        "@@ -",
+        "import os\n",
+        "print(",
+        "This is the end.",
+        "\\begin{a}",
+        "\\end{a}",
+    ],
+    *[
+        "garden",
+        " garden",
+        " the",
+        " boat",
+        " boat",
+        "The",
+        " und",
+        "name",
+        "é",
+        "北京",
+        "😀",
+        "e\u0301",
+        "https://a.b/c",
+    ],
+]
+replies = st.lists(st.sampled_from(FRAGMENTS), max_size=40).map("".join)
+loopy_replies = st.builds(
+    lambda head, unit, times, tail: head + unit * times + tail,
+    replies,
+    st.lists(st.sampled_from(FRAGMENTS), min_size=1, max_size=4).map("".join),
+    st.integers(0, 30),
+    replies,
+)
+json_values = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
+    lambda values: st.lists(values, max_size=3) | st.dictionaries(st.text(max_size=3), values, max_size=3),
+    max_leaves=8,
+)
