@@ -81,7 +81,10 @@ def differences(own, data, pointer=""):
 @pytest.mark.parametrize("weigh", [True, False])
 def test_at_every_budget_whatever_is_not_the_models_own_is_listed(tokenizer, weigh):
     schema = ROOT / "schemas" / "people.json"
-    own = [dict(name='Zoë "Z" 李', age=104, job="a\nb", city="Oslo"), dict(name="Bo", age=None, job="", city="Rome")]
+    own = [
+        {"name": 'Zoë "Z" 李', "age": 104, "job": "a\nb", "city": "Oslo"},
+        {"name": "Bo", "age": None, "job": "", "city": "Rome"},
+    ]
     model = scripted(tokenizer, json.dumps(own, ensure_ascii=False))
     ample = run(schema, tokenizer, 500, model)
     assert (ample.outcome.data, ample.narrowed) == (own, False)

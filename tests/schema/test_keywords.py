@@ -53,11 +53,21 @@ CASES = [
     ("unique strings", unique(TEXT), [["a", "ab", ""]], [["a", "a"], ["", ""], ["é\n", "x", "é\n"]]),
     ("unique numbers", unique({"type": "number"}), [[1, 10, 1.5]], [[1, 1], [1, 1.0]]),
     ("unique mixed", unique({"enum": [1, True, "1"]}), [[1, True, "1"]], [[True, True]]),
-    ("few keys", {"type": "object", "minProperties": 1, "maxProperties": 2}, [{"a": 1}], [{}, dict(a=1, b=2, c=3)]),
+    (
+        "few keys",
+        {"type": "object", "minProperties": 1, "maxProperties": 2},
+        [{"a": 1}],
+        [{}, {"a": 1, "b": 2, "c": 3}],
+    ),
     ("keys in order", record(a=WHOLE, b=WHOLE), [{"a": 1, "b": 2, "c": 3}, {"b": 2}], [{"b": 2, "a": 1}]),
     ("required but unlisted", record("z", a=WHOLE), [{"a": 1, "z": []}], [{"a": 1}]),
     ("key names", {"propertyNames": {"enum": ["x", "y"]}}, [{"x": 1, "y": 2}], [{"z": 1}]),
-    ("key length", {**record("a", a=WHOLE), "propertyNames": {"maxLength": 2}}, [dict(a=1, bc=2)], [dict(a=1, bcd=2)]),
+    (
+        "key length",
+        {**record("a", a=WHOLE), "propertyNames": {"maxLength": 2}},
+        [{"a": 1, "bc": 2}],
+        [{"a": 1, "bcd": 2}],
+    ),
     (
         "key patterns",
         {"patternProperties": {"^x-": TEXT, r"^\w+$": WHOLE}, "additionalProperties": False},
@@ -68,8 +78,8 @@ CASES = [
     (
         "oneOf by tag",
         {"oneOf": [tagged("a", n=WHOLE), tagged("b", n=TEXT)]},
-        [dict(kind="b", n="")],
-        [dict(kind="b", n=1)],
+        [{"kind": "b", "n": ""}],
+        [{"kind": "b", "n": 1}],
     ),
     (
         "oneOf by keys",
@@ -81,7 +91,7 @@ CASES = [
     ("allOf", {"allOf": [record("a", a=WHOLE), record(a={"minimum": 5})]}, [{"a": 5}], [{"a": 4}, {}]),
     ("not on an enum", {"enum": ["a", "b"], "not": {"const": "a"}}, ["b"], ["a"]),
     ("not required", {**record(a=WHOLE), "not": {"required": ["a"]}}, [{"b": 1}], [{"a": 1}]),
-    ("dependencies", {**record(a=WHOLE, b=WHOLE), "dependencies": {"a": ["b"]}}, [{}, dict(a=1, b=1)], [{"a": 1}]),
+    ("dependencies", {**record(a=WHOLE, b=WHOLE), "dependencies": {"a": ["b"]}}, [{}, {"a": 1, "b": 1}], [{"a": 1}]),
     (
         "if",
         {**record("on", on={"type": "boolean"}), "if": record(on={"const": True}), "then": {"required": ["url"]}},
