@@ -1,0 +1,126 @@
+"""A request's options: its own three penalties, and what it gives in `vllm_xargs` (`extra_args` in-process)."""
+
+import difflib
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from safedecode._errors import PolicyError
+from safedecode._hosts.vllm import limits
+from safedecode._policy import OPTIONS, PENALTIES, Entry, Policy, checks, merge, unknown_name
+from safedecode._policy.files import from_data
+from safedecode._request import KEYWORDS, Request, request_of
+
+NEUTRAL = {name: OPTIONS[name]["default"] for name in PENALTIES}
+SWITCH = "safedecode"
+_TAKEN_OVER = "safedecode_penalties"
+_ACCEPTED = (*OPTIONS, "policy", "on_budget", "answer_tokens", SWITCH)
+_LISTS = ("exempt", "penalize", "logit_bias", "stopwords")
+_FLAGS = ("loop_guard", "count_prompt", SWITCH)
+
+
+def is_opted_out(params: Any) -> bool:
+    switch = _decoded(SWITCH, (params.extra_args or {}).get(SWITCH, True))
+    if not isinstance(switch, bool):
+        checks.refuse(SWITCH, "true or false (options stand beside it in vllm_xargs)", switch)
+    return not switch
+
+
+def native_penalties(params: Any) -> dict[str, float]:
+    """Those that vLLM itself would apply, as the request now stands."""
+    return {name: value for name in PENALTIES if (value := getattr(params, name)) != NEUTRAL[name]}
+
+
+def taken_penalties(params: Any) -> dict[str, float]:
+    taken = (params.extra_args or {}).get(_TAKEN_OVER, {})
+    if not (isinstance(taken, dict) and taken.keys() <= NEUTRAL.keys()):
+        raise PolicyError(f"{_TAKEN_OVER} is the plug-in's own, and not for a request to set")
+    return taken
+
+
+def take_over_penalties(params: Any) -> None:
+    """Leave vLLM's penalties neutral. In-process `params` is the caller's own object, and may come again."""
+    if native := native_penalties(params):
+        params.extra_args = {**(params.extra_args or {}), _TAKEN_OVER: taken_penalties(params) | native}
+        for name in native:
+            setattr(params, name, NEUTRAL[name])
+
+
+def give_back_penalties(params: Any) -> None:
+    if taken := taken_penalties(params):
+        for name, value in (taken | native_penalties(params)).items():
+            setattr(params, name, value)
+        params.extra_args = {name: value for name, value in params.extra_args.items() if name != _TAKEN_OVER}
+
+
+def read_request(params: Any, penalties: Mapping[str, float]) -> Request:
+    """A named preset, then `penalties`, then the other options, the later winning."""
+    arguments = params.extra_args or {}
+    if len(arguments) > limits.ARGUMENTS:
+        raise PolicyError(f"vllm_xargs may have at most {limits.ARGUMENTS} keys, got {len(arguments):,}")
+    given = {name: value for name, value in arguments.items() if _is_ours(name)}
+    _check_size(given)
+    given = {name: _decoded(name, value) for name, value in given.items() if name != SWITCH and value is not None}
+    json.loads(json.dumps(given), object_hook=_refuse_pattern)
+    preset = Policy.preset(given.pop("policy")) if "policy" in given else None
+    own = from_data({name: given.pop(name) for name in OPTIONS if name in given}, folder=None)
+    _check_entries(list(_entries(own)))
+    checks.choice("cut", "close")("on_budget", given.setdefault("on_budget", "cut"))
+    return request_of({"policy": merge(preset, Policy(**penalties), own), **given})
+
+
+def has_entries(policy: Policy) -> bool:
+    return next(_entries(policy), None) is not None
+
+
+def _is_ours(name: object) -> bool:
+    """Other plug-ins share `vllm_xargs`, so an unknown name is an error only if it looks meant for us."""
+    if name in _ACCEPTED or name == _TAKEN_OVER or not isinstance(name, str):
+        return name in _ACCEPTED
+    if name in KEYWORDS:
+        raise PolicyError(f"{name} is no option in vLLM, whose own grammar enforces response_format")
+    if name.startswith(SWITCH) or difflib.get_close_matches(name[:100], _ACCEPTED, n=1, cutoff=0.8):
+        raise unknown_name("option", name, _ACCEPTED)
+    return False
+
+
+def _decoded(name: str, value: Any) -> Any:
+    """`vllm_xargs` turns true into 1, and carries what is nested only as JSON text."""
+    if name in _FLAGS and isinstance(value, int | float) and value in (0, 1):
+        return bool(value)
+    if not (isinstance(value, str) and value.lstrip().startswith(("[", "{"))):
+        return value
+    try:
+        return json.loads(value)
+    except (ValueError, RecursionError) as error:
+        raise PolicyError(f"{name} is not valid JSON: {error}") from None
+
+
+def _check_size(given: dict[str, Any]) -> None:
+    try:
+        size = len(json.dumps(given, ensure_ascii=False))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise PolicyError(f"options travel to the engine as plain data, as in a policy file: {error}") from None
+    if size > limits.OPTION_CHARACTERS:
+        raise PolicyError(f"a request's options may have at most {limits.OPTION_CHARACTERS:,} characters, got {size:,}")
+
+
+def _refuse_pattern(table: dict[str, Any]) -> None:
+    """Before it is compiled, which can itself take seconds. And a harmless one is still tried on every token."""
+    if isinstance(table.get("pattern"), str):
+        raise PolicyError(f"a request cannot give a pattern, got {table['pattern']!r:.80}; the server's policy can")
+
+
+def _entries(policy: Policy) -> Iterator[tuple[str, Entry]]:
+    options = policy.options
+    yield from ((name, entry) for name in _LISTS for entry in options.get(name, ()))
+    for section in options.get("modes", {}).values():
+        yield from _entries(section)
+
+
+def _check_entries(entries: list[tuple[str, Entry]]) -> None:
+    if len(entries) > limits.ENTRIES:
+        raise PolicyError(f"a request's lists may hold {limits.ENTRIES} entries in all, got {len(entries):,}")
+    for name, entry in entries:
+        if isinstance(entry, str) and len(entry) > limits.ENTRY_CHARACTERS:
+            checks.refuse(f"each entry of {name}", f"at most {limits.ENTRY_CHARACTERS} characters long", entry)

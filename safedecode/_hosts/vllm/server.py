@@ -1,0 +1,158 @@
+"""What all the requests of one engine share: the model, the operator's policy, and the tokenizer's tables."""
+
+import contextlib
+import functools
+import logging
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from transformers import PreTrainedTokenizerBase
+
+from safedecode._errors import PolicyError, SafeDecodeError, SchemaError
+from safedecode._hosts.vllm import limits, options
+from safedecode._hosts.vllm.schemas import closable_schema, followed_schema
+from safedecode._loops.exits import Exits
+from safedecode._loops.json_moves import JsonMoves
+from safedecode._penalties.rules import Rules
+from safedecode._policy import Policy, checks, merge
+from safedecode._policy.presets import PRESETS
+from safedecode._prompt import Prompt
+from safedecode._request import Request
+from safedecode._schema import Schema
+from safedecode._schema.tokens import Tokens
+from safedecode._sequence import Sequence, Task
+from safedecode._vocabulary import Vocabulary
+
+SUPPORTED_RELEASE = "0.35"
+POLICY_SETTING = "safedecode_policy"
+_MEDIA_TOKENS = [f"{kind}_token_{name}" for kind in ("image", "video", "audio") for name in ("id", "index")]
+
+# Under "vllm", so that the server's own handlers and log level apply.
+logger = logging.getLogger("vllm.safedecode")
+
+
+def check_version(version: str) -> None:
+    if not re.match(rf"{re.escape(SUPPORTED_RELEASE)}(?!\d)", version):
+        raise SafeDecodeError(
+            f"safedecode's plug-in needs vLLM {SUPPORTED_RELEASE}.x, but {version} is installed, and the interface "
+            "for logits processors changes between releases: pip install 'safedecode[vllm]'"
+        )
+
+
+def vocabulary_of(tokenizer: Any) -> Vocabulary:
+    if not isinstance(tokenizer, PreTrainedTokenizerBase):
+        raise SafeDecodeError(
+            f"safedecode needs a transformers tokenizer, got {type(tokenizer).__name__}: start vLLM with "
+            "--tokenizer-mode hf and without --skip-tokenizer-init"
+        )
+    return Vocabulary.of(tokenizer)
+
+
+def task_of(params: Any, request: Request, budget: int | None) -> Task:
+    """Raises SchemaError if the request's schema cannot be followed."""
+    constraint = params.structured_outputs
+    if request.options["on_budget"] == "close":
+        return replace(_unguided_task(params, request, budget), schema=closable_schema(constraint))
+    return replace(_unguided_task(params, request, budget), schema=constraint and followed_schema(constraint))
+
+
+def _unguided_task(params: Any, request: Request, budget: int | None) -> Task:
+    eos_ids = frozenset({params.eos_token_id, *(params.stop_token_ids or ())} - {None})
+    return request.tasks(Task(eos_ids=eos_ids, budget=budget, min_tokens=params.min_tokens, masks=False))[0]
+
+
+class _Layers(NamedTuple):
+    """The policies below and above the operator's."""
+
+    checkpoint: Policy
+    request: Request
+
+
+class _LongPrompt(Prompt):
+    """Counting is done token by token in Python, so of a long prompt only the end counts."""
+
+    def turn_tokens(self) -> Iterator[tuple[bool, list[int], list[int]]]:
+        turns, room = [], limits.COUNTED_PROMPT_TOKENS
+        for own, header, tokens in reversed(list(super().turn_tokens())):
+            if room > 0:
+                turns.append((own, header if len(tokens) < room else [], tokens[-room:]))
+            room -= len(header) + len(tokens)
+        return reversed(turns)
+
+
+class Server:
+    def __init__(self, vllm_config: Any, tokenizer: Any) -> None:
+        if os.environ.get("VLLM_USE_RUST_FRONTEND", "0") != "0":
+            raise SafeDecodeError("vLLM's Rust front end would not let safedecode check requests: use the Python one")
+        model = vllm_config.model_config
+        self.vocabulary = vocabulary_of(tokenizer)
+        self._policy = _operator_policy(vllm_config.additional_config)
+        self._max_length: int = model.max_model_len
+        self._checkpoint_defaults: dict[str, Any] = model.get_diff_sampling_param()
+        self._is_encoder_decoder: bool = model.is_encoder_decoder
+        self._media_tokens = {getattr(model.hf_config, name, None) for name in _MEDIA_TOKENS} - {None}
+        Rules.of(self._policy, self.vocabulary)  # a bad entry stops the start-up, not a request
+        _build_tables(self.vocabulary)
+
+    @staticmethod
+    def terms(params: Any) -> tuple[object, ...]:
+        """All that `start` reads of a request. A seed is no part of it."""
+        ending = (params.max_tokens, params.min_tokens, params.eos_token_id, params.stop_token_ids)
+        return (params.extra_args, options.native_penalties(params), params.structured_outputs, *ending)
+
+    def start(self, params: Any, tokens: list[int]) -> Sequence:
+        """The state of a request's reply before its first token."""
+        checkpoint, request = self._layers(params)
+        has_source = self._is_encoder_decoder or not self._media_tokens.isdisjoint(tokens)
+        policy = merge("faithful" if has_source else None, checkpoint, self._policy, request.policy)
+        if options.native_penalties(params):  # it did not come through the front end, and vLLM applies these
+            policy = merge(policy, Policy(**options.NEUTRAL))
+        rules, vocabulary = Rules.of(policy, self.vocabulary), self.vocabulary
+        prompt = _LongPrompt(vocabulary, [], tokens) if self._is_encoder_decoder else _LongPrompt(vocabulary, tokens)
+        budget = min(params.max_tokens or self._max_length, self._max_length - len(tokens))
+        try:
+            return Sequence(rules, prompt, replace(task_of(params, request, budget), pad_id=vocabulary.pad_id))
+        except Exception as error:
+            logger.warning("safedecode: a request goes without the schema role and closing: %r", error)
+            return Sequence(rules, prompt, replace(_unguided_task(params, request, budget), pad_id=vocabulary.pad_id))
+
+    def _layers(self, params: Any) -> _Layers:
+        """vLLM fills a request with the checkpoint's penalties, which must not outrank the operator's."""
+        penalties = options.taken_penalties(params)
+        filled = {name: value for name, value in penalties.items() if value == self._checkpoint_defaults.get(name)}
+        asked = {name: value for name, value in penalties.items() if name not in filled}
+        return _Layers(Policy(**filled), options.read_request(params, asked))
+
+
+def _operator_policy(settings: object) -> Policy:
+    settings = settings if isinstance(settings, dict) else {}
+    for name in settings:
+        if str(name).startswith(options.SWITCH) and name != POLICY_SETTING:
+            raise checks.unknown_name("setting", name, [POLICY_SETTING])
+    source = settings.get(POLICY_SETTING)
+    if source is None:
+        return Policy()
+    if not isinstance(source, str | os.PathLike):
+        raise PolicyError(f"{POLICY_SETTING} must be the path of a policy file or the name of a preset, got {source!r}")
+    return Policy.preset(source) if isinstance(source, str) and source in PRESETS else Policy.load(source)
+
+
+def build_starting_tables(vocabulary: Vocabulary) -> None:
+    """Whatever it takes to start a reply under a schema."""
+    task = Task(eos_ids=frozenset(), schema=Schema.parse({"type": "object"}))
+    with contextlib.suppress(SchemaError):  # a tokenizer without braces
+        Sequence(Rules.of(Policy(), vocabulary), Prompt(vocabulary, []), task)
+
+
+def _build_tables(vocabulary: Vocabulary) -> None:
+    """Left to their first use, by a loop or a schema, these would hold up a whole batch."""
+    vocabulary.table(build_starting_tables)
+    vocabulary.table(Exits)
+    vocabulary.table(JsonMoves)
+    tokens = vocabulary.table(Tokens)
+    for name, attribute in vars(Tokens).items():
+        if isinstance(attribute, functools.cached_property):
+            getattr(tokens, name)
