@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from safedecode._hosts.processor import SafeLogitsProcessor
     from safedecode._hosts.result import Result
     from safedecode._hosts.wrap import wrap
+    from safedecode._report.record import explain
 
 __all__ = [
     "BudgetWarning",
@@ -24,6 +25,7 @@ __all__ = [
     "SchemaWarning",
     "Span",
     "classify",
+    "explain",
     "generate",
     "wrap",
 ]
@@ -32,6 +34,7 @@ __all__ = [
 _LAZY = {
     "Result": "_hosts.result",
     "SafeLogitsProcessor": "_hosts.processor",
+    "explain": "_report.record",
     "generate": "_hosts.generate",
     "wrap": "_hosts.wrap",
 }

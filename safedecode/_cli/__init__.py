@@ -1,5 +1,6 @@
 """The `safedecode` command. Only a command that runs a model imports torch, and only once its flags are checked."""
 
+import functools
 import io
 import os
 import sys
@@ -8,7 +9,7 @@ from collections.abc import Sequence
 
 import typer
 
-from safedecode._cli import classify, compare, generate
+from safedecode._cli import batch, classify, compare, explain, generate
 from safedecode._cli.messages import INTERRUPTED, MISUSED, say
 from safedecode._errors import SafeDecodeError
 from safedecode._text_files import describe
@@ -23,7 +24,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+            say_once = functools.cache(say)
+            warnings.showwarning = lambda message, *_, **__: say_once(f"warning: {message}")
             status = _application()(list(arguments) or ["--help"], prog_name="safedecode", standalone_mode=False)
         sys.stdout.flush()
     except (KeyboardInterrupt, typer.Abort):
@@ -50,6 +52,6 @@ def _application() -> typer.Typer:
         rich_markup_mode=None,  # the rich help cuts long flags short at 80 columns
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     )
-    for command in (generate.generate, compare.compare, classify.classify):
+    for command in (generate.generate, compare.compare, explain.explain, classify.classify, batch.batch):
         application.command()(command)
     return application

@@ -17,10 +17,10 @@ def say(message: str) -> None:
     print(f"safedecode: {visible(message, keep='')}", file=sys.stderr)
 
 
-def read_standard_input() -> str:
+def read_standard_input(*, strict: bool = True) -> str:
     if sys.stdin is None:
         raise SafeDecodeError("standard input is closed")
-    return decode(sys.stdin.buffer.read(), "standard input")
+    return decode(sys.stdin.buffer.read(), "standard input", strict=strict)
 
 
 def read_prompt(prompt: str) -> str:

@@ -4,7 +4,6 @@ import contextlib
 import logging
 import os
 import sys
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -14,7 +13,7 @@ import torch
 import transformers
 
 from safedecode._cli.settings import Settings
-from safedecode._errors import SafeDecodeError, SchemaWarning
+from safedecode._errors import SafeDecodeError
 from safedecode._hosts.call import Call
 from safedecode._hosts.generate import encode, prepare
 from safedecode._hosts.processor import SafeLogitsProcessor
@@ -36,8 +35,6 @@ class Model:
         dtype = settings.dtype or ("float32" if device.type == "cpu" else "auto")
         with self._loading():
             self.network = self._kind().from_pretrained(self._name, dtype=dtype, trust_remote_code=False).to(device)
-        if settings.schema_options.get("schema"):  # its gaps were named when the flags were read
-            warnings.filterwarnings("ignore", "decoding cannot", SchemaWarning)
 
     def check_prompt(self, prompt: Any) -> None:
         try:

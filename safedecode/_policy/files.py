@@ -67,7 +67,7 @@ def _read_section(mode: str, section: Any, folder: Path | None) -> Policy:
     with at(mode):
         section = {} if section is None else section
         Policy(modes={mode: {} if isinstance(section, Mapping) else section})
-        options = {}
+        options: dict[str, Any] = {}
         for name, value in section.items():
             with at(name):
                 options[name] = read_entries(name, value, folder) if name in TAGS and value is not None else value

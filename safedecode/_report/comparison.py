@@ -14,12 +14,12 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
+from safedecode._report.steps import ENDINGS
 from safedecode._report.text import quoted, visible
 
 if TYPE_CHECKING:
     from safedecode._hosts.result import Result
 
-_ENDINGS = {"stop": "ended by itself", "length": "cut off at the budget", "closed": "closed to fit the budget"}
 # What may stand around a document inside its span: fence lines, and the markers of a tool call.
 _FRAME = re.compile(r"(?:\s+|[`~]{3,}.*|<[^<>\n]*>|\[[A-Z_]{2,}\])*")
 _EXCERPT = 24
@@ -94,7 +94,7 @@ def _marked(reply: Reply, parts_at: int | None) -> Text:
 def _verdict(reply: Reply) -> Text:
     parses, words = json_verdict(reply.result)
     style = "dim" if parses is None else "green" if parses and reply.result.valid is not False else "red"
-    return Text.assemble(f"{len(reply.tokens)} tokens, {_ENDINGS[reply.result.finish_reason]}\n", (words, style))
+    return Text.assemble(f"{len(reply.tokens)} tokens, {ENDINGS[reply.result.finish_reason]}\n", (words, style))
 
 
 def _partings(replies: Sequence[Reply]) -> Iterator[str]:

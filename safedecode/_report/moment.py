@@ -1,0 +1,139 @@
+"""Reads one step off the sequence that decoded it, given the scores before and after."""
+
+import copy
+import math
+from dataclasses import asdict
+
+import torch
+
+from safedecode._adjustment import Adjustment
+from safedecode._hosts.scores import adjust
+from safedecode._report.steps import Candidate, Mark, Token, Verdict, amount
+from safedecode._sequence import Sequence
+
+ALTERNATIVES = 5
+_SMALLEST_MOVE = 5e-4  # in probability
+_WHY_SPARED = {
+    "special": "a control token",
+    "number": "a number",
+    "syntax": "syntax",
+    "schema": "fixed by the schema",
+    "key": "a key",
+    "code": "code",
+    "word_piece": "the rest of a word already begun",
+    "stopword": "a function word",
+    "name": "a name or rare term from the prompt",
+    "copy": "copied from the prompt",
+    "label": "a short value that repeats as data",
+}
+
+
+class Moment:
+    """One step. `sequence` must not have accepted the step's token yet."""
+
+    def __init__(self, sequence: Sequence, before: torch.Tensor, after: torch.Tensor) -> None:
+        self._sequence = sequence
+        self._before, self._after = (scores.detach().to("cpu", torch.float32, copy=True) for scores in (before, after))
+        self._odds_before, self._odds_after = (row.softmax(0).nan_to_num(0.0) for row in (self._before, self._after))
+
+    def describe(self, token: int, text: str, seen: int) -> Token:
+        sequence = self._sequence
+        chosen = self._candidate(token, sequence.role(token))
+        verdict, reason = self._judge(chosen)
+        favourite = int(self._before.argmax())
+        is_displaced = favourite != token and bool(self._after[favourite] < self._after.max())
+        return Token(
+            **asdict(chosen),
+            text=text,
+            mode=sequence.reader.mode,
+            seen=seen,
+            verdict=verdict,
+            reason=reason,
+            marks=self._marks(favourite),
+            displaced=self._candidate(favourite) if is_displaced else None,
+            alternatives=self._alternatives(token),
+        )
+
+    def _candidate(self, token: int, role: str | None = None) -> Candidate:
+        ledger, before, after = self._sequence.ledger, float(self._before[token]), float(self._after[token])
+        return Candidate(
+            id=token,
+            piece=self._sequence.rules.vocabulary.piece(token).decode(errors="backslashreplace"),
+            role=role or ledger.role(token),
+            count=ledger.counts.count(token),
+            before=float(self._odds_before[token]),
+            after=float(self._odds_after[token]),
+            paid=before - after if math.isfinite(before) else 0.0,
+        )
+
+    def _alternatives(self, token: int) -> tuple[Candidate, ...]:
+        moves = (self._odds_after - self._odds_before).abs()
+        moves[token] = 0
+        sizes, others = moves.topk(min(ALTERNATIVES, len(moves)))
+        return tuple(map(self._candidate, others[sizes >= _SMALLEST_MOVE].tolist()))
+
+    def _judge(self, token: Candidate) -> tuple[Verdict, str]:
+        sequence = self._sequence
+        rules = sequence.rules.modes[sequence.reader.mode]
+        share = sequence.ledger.share(token.id, sequence.recent)
+        verdict: Verdict
+        if not share and token.role in rules.protect:
+            verdict, reason = "spared", f"spared: {_WHY_SPARED.get(token.role, token.role)}"
+        elif not share:
+            verdict, reason = "exempt", "spared: listed in exempt"
+        elif not rules.taxes:
+            verdict, reason = "free", "no penalty is set here"
+        elif not token.count:
+            verdict, reason = "free", "not counted before"
+        elif not (token.paid and (rules.taxes_tokens or self._is_in_repeat(token.id))):
+            verdict, reason = "free", "nothing to pay at this step"
+        else:
+            verdict, reason = "paid", f"counted {token.count}× before"
+            reason += f"; exempt waives {1 - share:.0%}" if share < 1 else ""
+            reason += "; listed in penalize" if token.role in rules.protect else ""
+        if token.paid:
+            loss = self._loss(token)
+            reason = f"{loss}: {reason}" if verdict == "paid" else f"{reason}; {loss} to {self._other_cause(token)}"
+        return verdict, reason
+
+    def _is_in_repeat(self, token: int) -> bool:
+        """Whether a phrase penalty names the token."""
+        charges = Adjustment()
+        self._sequence.ledger.charge(charges, self._sequence.recent)
+        return any(token in tokens for tokens in (*charges.bans, *(tokens for tokens, _ in charges.shifts)))
+
+    @staticmethod
+    def _loss(token: Candidate) -> str:
+        return f"lost {amount(token.paid)}" if token.paid > 0 else f"gained {amount(-token.paid)}"
+
+    def _other_cause(self, token: Candidate) -> str:
+        adjustment = self._sequence.adjustment()
+        if token.paid == math.inf and adjustment.allowed is not None and not _allows(adjustment, token.id):
+            return "the schema"
+        is_pressed = adjustment.pressure is not None and adjustment.pressure[token.id : token.id + 1].any()
+        is_illegal = adjustment.legal is not None and not adjustment.legal[token.id : token.id + 1].any()
+        return "the loop guard" if is_pressed or is_illegal else "logit_bias"
+
+    def _marks(self, favourite: int) -> tuple[Mark, ...]:
+        sequence, adjustment = self._sequence, self._sequence.adjustment()
+        advised = self._after if adjustment.allowed is None else self._unmasked(adjustment)
+        marks: list[Mark] = ["changed"] if advised[favourite] < advised.max() else []
+        if sequence.guard and sequence.guard.pushing:
+            marks.append("loop")
+        if sequence.guide and adjustment.allowed is not None and not _allows(adjustment, int(advised.argmax())):
+            # Outside the document, only `answer_tokens` or the budget dictates one token, to end the free text.
+            is_dictated = adjustment.allowed.sum() == 1 and sequence.guide.fixed and not sequence.reader.document_length
+            is_free_text = sequence.task.schema_scope == "block" or sequence.reader.reasoning
+            is_budget = sequence.guide.closing or sequence.task.schema is None or (is_dictated and is_free_text)
+            marks.append("budget" if is_budget else "schema")
+        return tuple(marks)
+
+    def _unmasked(self, adjustment: Adjustment) -> torch.Tensor:
+        """The scores under the policy alone."""
+        advice = copy.copy(adjustment)
+        advice.allowed = advice.witness = None
+        return adjust(self._before[None], [advice])[0]
+
+
+def _allows(adjustment: Adjustment, token: int) -> bool:
+    return adjustment.allowed is None or bool(adjustment.allowed[token : token + 1].any())

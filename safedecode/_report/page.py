@@ -1,0 +1,61 @@
+"""An explanation as one HTML page. The reply is plain markup; a script shows the details of one token at a time."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+
+from safedecode._reading import MODES
+from safedecode._report import steps
+from safedecode._report.steps import Candidate, Token
+from safedecode._report.text import quoted, visible
+
+if TYPE_CHECKING:
+    from safedecode._hosts.result import Result
+
+
+@functools.cache
+def _template() -> jinja2.Template:
+    loader = jinja2.PackageLoader("safedecode._report")
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    return environment.get_template("page.html")
+
+
+def render(prompt: str, result: Result, tokens: Sequence[Token]) -> str:
+    spared = Counter(token.role for token in tokens if token.verdict == "spared")
+    return _template().render(
+        prompt=visible(prompt),
+        ending=steps.ending(result),
+        summary=[(name, count, steps.SUMMARY_LABELS[name]) for name, count in steps.summary(tokens).items()],
+        tokens=[(token, visible(steps.shown(token)), _signs(token)) for token in tokens],
+        details=[_details(token) for token in tokens],
+        modes=MODES,
+        roles=spared.most_common(),
+        verdicts=steps.VERDICTS,
+        marks=steps.MARKS,
+    )
+
+
+def _signs(token: Token) -> str:
+    return "".join(steps.MARKS[mark][0] for mark in token.marks)
+
+
+def _details(token: Token) -> dict[str, Any]:
+    return {
+        "piece": quoted(token.piece),
+        "place": f"id {token.id} · {token.mode} · {token.role}",
+        "reason": token.reason,
+        "count": f"{token.count} counted, {token.seen} seen before",
+        "probability": steps.movement(token),
+        "events": steps.events(token),
+        "alternatives": list(map(_alternative, token.alternatives)),
+    }
+
+
+def _alternative(other: Candidate) -> list[str]:
+    return [quoted(other.piece), other.role, steps.amount(other.paid) if other.paid else "", steps.movement(other)]
