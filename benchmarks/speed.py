@@ -83,17 +83,14 @@ def time_steps(small: Any, large: Any, shared: Path) -> None:
                 (rows[:, :end].contiguous() for end in ends),
                 len(tokenizer),
             )
-            print(
-                f"{batch:2} x {length:4}, {len(tokenizer) // 1000:3}k, {kind} {options.get('repetition_form', 'logit'):7} {figures}"
-            )
+            form = options.get("repetition_form", "logit")
+            print(f"{batch:2} x {length:4}, {len(tokenizer) // 1000:3}k, {kind} {form:7} {figures}")
 
 
 def time_beams(large: Any, shared: Path) -> None:
     """Eight beams at their worst: at every step, all descend from one, so seven are forks."""
     rows, begun = real_rows(large, real_text(shared, prose=True), 1, 2048)
-    rivals = torch.tensor(
-        [large(" " + word).input_ids for word in ["the", "a", "of", "and", "to", "in", "is"]], device=DEVICE
-    )
+    rivals = torch.tensor([large(" " + word).input_ids for word in "the a of and to in is".split()], device=DEVICE)
 
     def beams(end: int) -> torch.Tensor:
         return torch.cat([rows[:, : end - 1].expand(8, -1), torch.cat([rows[:, end - 1 : end], rivals])], 1)
@@ -107,9 +104,8 @@ def time_startup(model: Any, shared: Path) -> None:
     loading = min(seconds(AutoTokenizer.from_pretrained, folder) for _ in range(2))
     tokenizer = AutoTokenizer.from_pretrained(folder)
     first, second = seconds(wrap, model, tokenizer), seconds(wrap, model, tokenizer)
-    print(
-        f"first wrap {first:.2f} s / loading the tokenizer {loading:.2f} s = {first / loading:.2f}; second {second * 1e3:.2f} ms"
-    )
+    print(f"first wrap {first:.2f} s / loading the tokenizer {loading:.2f} s = {first / loading:.2f}")
+    print(f"second wrap {second * 1e3:.2f} ms")
     document = tokenizer.decode(tokenizer(real_text(shared), verbose=False).input_ids[:32_000])
     reply = tokenizer(real_text(shared, prose=True)[:400]).input_ids
     for kind, text in (("in a chat turn", chat_text(tokenizer, document)), ("bare", document)):
@@ -123,9 +119,7 @@ def time_startup(model: Any, shared: Path) -> None:
             processor(ids, scores)
 
         reading = min(seconds(begin) for _ in range(5))
-        print(
-            f"32,000-token prompt, {kind}: {reading * 1e3:.0f} ms / tokenising {tokenising * 1e3:.0f} ms = {reading / tokenising:.2f}"
-        )
+        print(f"32,000 tokens {kind}: {reading:.3f} s / tokenising {tokenising:.3f} s = {reading / tokenising:.2f}")
 
 
 def time_model(model: Any, tokenizer: Any) -> None:
@@ -137,9 +131,8 @@ def time_model(model: Any, tokenizer: Any) -> None:
     ]
     ours, plain = 64 / np.array(pairs[1:]).T
     low, middle, high = np.percentile(ours / plain, [25, 50, 75])
-    print(
-        f"tokens a second: {np.median(ours):.1f} / plain {np.median(plain):.1f}; paired ratio {middle:.3f} (quartiles {low:.3f}, {high:.3f})"
-    )
+    print(f"tokens a second: {np.median(ours):.1f} / plain {np.median(plain):.1f}")
+    print(f"paired ratio {middle:.3f}, quartiles {low:.3f} and {high:.3f}")
 
 
 def main() -> None:

@@ -45,7 +45,7 @@ class Request:
             return replace(request, schemas=request._parsed(given["schemas"]), is_per_row=True)
         if "schema" in keywords:
             return replace(request, schemas=request._parsed([keywords["schema"]]), is_per_row=False)
-        return request
+        return replace(request, schemas=request._parsed(self.schemas)) if "strict_schema" in given else request
 
     def _parsed(self, specs: Iterable[object]) -> tuple[Schema | None, ...]:
         strict = self.options.get("strict_schema", False)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,7 +12,8 @@ from safedecode._sequence import Sequence
 _ID_BYTES = np.dtype(np.int64).itemsize
 
 
-class _Row(NamedTuple):
+@dataclass(slots=True)
+class _Row:
     key: bytes  # its tokens, prompt and all; a prefix test on bytes runs at the speed of memory
     sequence: Sequence
 
@@ -37,13 +38,13 @@ class Rows:
         # Should this call be interrupted, no half-advanced row is left behind.
         live, self._live = self._live, []
         if len(keys) == len(live) and all(map(_is_next, keys, live)):
-            sequences = [row.sequence for row in live]
-            for sequence, token in zip(sequences, ids[:, -1].tolist(), strict=True):
-                sequence.accept(token)
+            for at, row in enumerate(live):
+                row.key = keys[at]
+                row.sequence.accept(ids.item(at, -1))
         else:
-            sequences = self._rematch(keys, live)
-        self._live = list(map(_Row, keys, sequences))
-        return sequences
+            live = self._rematch(keys, live)
+        self._live = live
+        return [row.sequence for row in live]
 
     def split(self, tokens: list[int]) -> tuple[Sequence, list[int]]:
         """A finished row as the sequence of its prompt, and its reply."""
@@ -52,7 +53,7 @@ class Rows:
             return self.prompts[0].sequence, tokens
         return prompt.sequence, tokens[len(prompt.key) // _ID_BYTES :]
 
-    def _rematch(self, keys: list[bytes], live: list[_Row]) -> list[Sequence]:
+    def _rematch(self, keys: list[bytes], live: list[_Row]) -> list[_Row]:
         parents = [_longest_prefix(key, live) for key in keys]
         if any(self._is_new(key, parent, live) for key, parent in zip(keys, parents, strict=True)):
             self.prompts, self._anchors = [], []
@@ -62,12 +63,12 @@ class Rows:
         rewound = {key: self._rewind(key, anchors) for key, parent in zip(keys, parents, strict=True) if not parent}
         self._anchors = list(rewound.values()) or anchors
         heirs = Counter(id(parent) for parent in parents)
-        sequences = []
+        rows = []
         for key, parent in zip(keys, parents, strict=True):
             heirs[id(parent)] -= 1
             is_last_heir = parent is not None and not heirs[id(parent)]
-            sequences.append(_extended(parent or rewound[key], key, in_place=is_last_heir).sequence)
-        return sequences
+            rows.append(_extended(parent or rewound[key], key, in_place=is_last_heir))
+        return rows
 
     def _rewind(self, key: bytes, anchors: list[_Row]) -> _Row:
         base = _longest_prefix(key, [*anchors, *self.prompts])

@@ -30,7 +30,8 @@ def shuffled(parts, count):
     return "".join(random.Random(0).choices(parts, k=count))
 
 
-CHORUS = "Row, row, the tide is low,\nAnd all the boats are slow to go.\nRow, row, the tide is high,\nSo wave the quay goodbye.\n\n"
+CHORUS = "Row, row, the tide is low,\nAnd all the boats are slow to go.\n"
+CHORUS += "Row, row, the tide is high,\nSo wave the quay goodbye.\n\n"
 VERSES = [
     "We left at dawn with nets to mend\nBeyond the river's bend.\n",
     "A gull came down upon the mast\nWhile clouds went sailing past.\n",

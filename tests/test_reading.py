@@ -75,7 +75,8 @@ def test_spans(expected):
         ('[TOOL_CALLS][{"name": "f", "arguments": {"q": "x"}}]', "json"),
         ('[TOOL_CALLS]f[ARGS]{"q": "x"}', "json"),
         (
-            '<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>f<｜tool▁sep｜>{"q": "x"}<｜tool▁call▁end｜><｜tool▁calls▁end｜>',
+            '<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>f<｜tool▁sep｜>{"q": "x"}'
+            "<｜tool▁call▁end｜><｜tool▁calls▁end｜>",
             "json",
         ),
         ("<start_function_call>call:f{q:<escape>x<escape>}<end_function_call>", "code"),

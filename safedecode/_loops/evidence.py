@@ -7,35 +7,11 @@ from functools import cached_property
 from safedecode._prompt import Prompt
 
 MAX_NAMED_COUNT = 10_000
-_NUMBER_WORDS = {
-    word: value
-    for value, word in [
-        *enumerate(
-            [
-                "two",
-                "three",
-                "four",
-                "five",
-                "six",
-                "seven",
-                "eight",
-                "nine",
-                "ten",
-                "eleven",
-                "twelve",
-                "thirteen",
-                "fourteen",
-            ],
-            2,
-        ),
-        *enumerate(["fifteen", "sixteen", "seventeen", "eighteen", "nineteen", "twenty"], 15),
-        *zip(
-            range(30, 101, 10),
-            ["thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety", "hundred"],
-            strict=True,
-        ),
-    ]
-}
+_UNITS = "two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen"
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety hundred"
+_NUMBER_WORDS = dict(
+    zip(f"{_UNITS} eighteen nineteen {_TENS}".split(), [*range(2, 20), *range(20, 101, 10)], strict=True)
+)
 _NUMBER = rf"(?<![0-9A-Za-z.,:$€£#/])([0-9]{{1,5}}|(?:{'|'.join(_NUMBER_WORDS)})\b)(?![0-9]|[.,:][0-9])"
 # A number followed by what it counts, unless that is a measure or the length of the text itself.
 _MEASURES = (

@@ -11,7 +11,7 @@ from safedecode._reading import json_grammar as grammar
 from safedecode._reading.json_grammar import JsonState
 from safedecode._vocabulary import Vocabulary
 
-_VISIBLE_DEPTH = 8  # no token closes more brackets than this
+_VISIBLE_DEPTH = 5  # a token that closes more brackets than this is masked; they can be closed one by one
 _ENDS_PLAIN_TEXT = re.compile(rb'["\\\x00-\x1f]').search
 _MAY_BE_SYNTAX = re.compile(rb'\s*(?:[-+.0-9"\[\]{},:]|[truefalsnE]{1,5}(?![^\s,\]}0-9+-])|\Z)').match
 _ONLY_CLOSES = re.compile(rb'[.!?]*"?[\s\]},]*').fullmatch
@@ -48,7 +48,12 @@ class JsonMoves:
         pieces = {token: piece for token, piece in enumerate(vocabulary.pieces) if piece}
         self._pieces = {token: piece for token, piece in pieces.items() if token not in vocabulary.special}
         self._in_strings = [token for token, piece in self._pieces.items() if _ENDS_PLAIN_TEXT(piece)]
-        self._in_syntax = [token for token, piece in self._pieces.items() if _MAY_BE_SYNTAX(piece)]
+        self._by_first_byte: dict[int, list[int]] = {}
+        self._syntax_by_first_byte: dict[int, list[int]] = {}
+        for token, piece in self._pieces.items():
+            self._by_first_byte.setdefault(piece[0], []).append(token)
+            if _MAY_BE_SYNTAX(piece):
+                self._syntax_by_first_byte.setdefault(piece[0], []).append(token)
         self._plain_text = np.zeros(len(vocabulary), np.bool_)
         self._plain_text[list(self._pieces)] = True
         self._plain_text[self._in_strings] = False
@@ -61,12 +66,17 @@ class JsonMoves:
         if state.in_string and not state.pending:
             legal, candidates = self._plain_text.copy(), self._in_strings
         else:
+            # An escape or a literal may go on in letters that begin no other syntax.
+            pool = (
+                self._by_first_byte if state.pending and state.expects != grammar.NUMBER else self._syntax_by_first_byte
+            )
             legal = np.zeros_like(self._plain_text)
-            # An escape, or a literal that is no JSON but that `json.loads` takes, may go on in any letter.
-            candidates = list(self._pieces) if state.pending and state.expects != grammar.NUMBER else self._in_syntax
+            candidates = [token for byte in pool if grammar.advance(state, chr(byte)) for token in pool[byte]]
         closing, opening, commas = [], [], dict[int, list[int]]()
         for token in candidates:
             piece = self._pieces[token]
+            if state.in_string and self._plain_text[token]:  # only the rest of the escape can go wrong
+                piece = piece[:5]
             after, comma_depths, _ = run(state, piece)
             if after is None:
                 continue

@@ -1,4 +1,4 @@
-"""The short values, or the keys, that a reply has used so far."""
+"""The short values, keys or variables that a reply has used so far."""
 
 from safedecode._forking import Forkable
 from safedecode._penalties.traits import stems_of

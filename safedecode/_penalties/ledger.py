@@ -1,7 +1,5 @@
 """The penalties of one reply: counts what lands as content, and says what the next token would pay."""
 
-from collections.abc import Iterator
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,29 +15,33 @@ from safedecode._penalties.rules import Rules
 from safedecode._penalties.source import Source
 from safedecode._penalties.traits import Traits
 from safedecode._reading import Reader, Zone
+from safedecode._reading.atoms import is_unspaced
+from safedecode._reading.words import Words
 
 
 class Ledger(Forkable):
     """`look` takes in the place where the next token will land; `accept` and `charge` both go by that look."""
 
-    _owned = ("counts", "spoken", "_labels", "_keys", "_phrases")
+    _owned = ("counts", "spoken", "_labels", "_keys", "_variables", "_phrases")
 
     def __init__(self, rules: Rules, source: Source, spoken: Spoken) -> None:
         self._rules = rules
         self.source = source
         self.spoken = spoken
         self.counts = Counts(rules.window)
-        self._labels, self._keys = Fields(), Fields()
+        self._labels, self._keys, self._variables = Fields(), Fields(), Fields()
         self._phrases = Phrases(rules)
         self._mode = rules.modes["prose"]
         self._place: tuple[object, ...] = ()
         self._spared_bits = 0
-        self._stems: list[tuple[str, frozenset[bytes]]] = []  # of the words that would go on with a known phrase
+        self._stems: dict[str, frozenset[bytes]] = {}  # by role, of the words that would go on with a known phrase
 
     def look(self, reader: Reader, *, schema_fixes: bool = False) -> None:
         words = reader.words
         for word in words.ended_words:
             self.spoken.hear(word)
+            if len(word) == 1 and word.isascii():
+                self.counts.mark(self._variables.add((word,)), traits.VARIABLE)
         for label in words.ended_labels:
             self.counts.mark(self._labels.add(label), traits.LABEL, traits.BARE_LABEL)
         for key in words.ended_keys:
@@ -47,26 +49,29 @@ class Ledger(Forkable):
         mode = self._mode = self._rules.modes[reader.mode]
         self._place = roles.place_of(reader, self.spoken.bits, schema_fixes)
         self._spared_bits = roles.spared_bits(self._place, mode.protect)
-        self._stems = [found for found in self._known_phrases(reader) if found[1]] if reader.zone is Zone.TEXT else []
+        self._stems = self._known_phrases(words) if reader.zone is Zone.TEXT else {}
 
-    def _known_phrases(self, reader: Reader) -> Iterator[tuple[str, frozenset[bytes]]]:
-        words = reader.words
-        context = words.recent[-roles.QUOTATION_WORDS :]
+    def _known_phrases(self, words: Words) -> dict[str, frozenset[bytes]]:
+        stems, context = {}, words.recent[-roles.QUOTATION_WORDS :]
         if (words.in_value or words.in_line_head) and (begun := words.field):
             if words.in_line_head:
-                yield "key", self._keys.following(begun)
+                stems["key"] = self._keys.following(begun)
             if words.in_value:
-                yield "label", self._labels.following(begun)
+                stems["label"] = self._labels.following(begun)
                 context = begun[-roles.QUOTATION_WORDS :]
-        if context and (words.in_value or len(context) == roles.QUOTATION_WORDS):
-            yield "copy", self.source.following(context)
+        is_long_enough = words.in_value or len(context) == roles.QUOTATION_WORDS
+        if context and is_unspaced(context[-1]):  # with no spaces or capitals, a name shows only by its pairs
+            context, is_long_enough = context[-1:], True
+        if context and is_long_enough and (copied := self.source.following(context)):
+            stems["copy"] = copied
+        return stems
 
     def role(self, token: int) -> str:
         """The token's role if it came next; `content` if it has no other."""
         described = self._rules.lexicon[token]
         bits = self._bits(token, described)
         found = [role for role, role_bits in roles.role_bits(self._place).items() if bits & role_bits]
-        found += [role for role, stems in self._stems if described.stem in stems]
+        found += [role for role, stems in self._stems.items() if described.stem in stems]
         return roles.first_role(found, self._mode.protect)
 
     def share(self, token: int, recent: Tokens) -> float:
@@ -112,7 +117,7 @@ class Ledger(Forkable):
     def _paying(self, recent: Tokens) -> NDArray[np.bool_]:
         mode, counts = self._mode, self.counts
         pays: NDArray[np.bool_] = np.logical_not(counts.bits[: counts.size] & self._spared_bits)
-        for role, stems in self._stems:
+        for role, stems in self._stems.items():
             if role in mode.protect:
                 pays[[slot for stem in counts.by_stem.keys() & stems for slot in counts.by_stem[stem]]] = False
         if mode.penalize:
@@ -125,12 +130,15 @@ class Ledger(Forkable):
         described = self._rules.lexicon[token]
         if described.bits & self._spared_bits or self._bits(token, described) & self._spared_bits:
             return True
-        return any(described.stem in stems and role in self._mode.protect for role, stems in self._stems)
+        protect = self._mode.protect
+        return bool(self._stems) and any(described.stem in self._stems[role] for role in protect & self._stems.keys())
 
     def _bits(self, token: int, described: Traits) -> int:
         bits = described.bits | self.source.bits(token, described)
         if described.stem in self._labels.first_stems:
             bits |= traits.LABEL | (traits.BARE_LABEL if bits & traits.BARE_WORD else 0)
+        if described.stem in self._variables.first_stems:
+            bits |= traits.VARIABLE
         return bits | traits.KEY if described.stem in self._keys.first_stems else bits
 
     def adopt(self, source: Source) -> None:

@@ -56,11 +56,12 @@ def _role_bits(place: Place) -> dict[str, int]:
     bits["word_piece"] = t.WORD if place.in_character else t.CHARACTER_TAIL | (t.BARE_WORD if place.in_word else 0)
     bits["stopword"] = place.languages | t.LISTED_STOPWORD
     bits["number"] |= place.languages << t.NUMBER_WORD_SHIFT
+    bits["code"] = t.VARIABLE
     bits["name"] = t.NAME
     bits["copy"] = t.IDENTIFIER
     if place.starts_line:
         bits["key"] = t.WORD if place.expects_key else t.KEY
-        bits["code"] = t.KEYWORD
+        bits["code"] |= t.KEYWORD
     if place.starts_value:
         bits["copy"] |= t.PROMPT_WORD
         bits["label"] = t.LABEL

@@ -32,8 +32,10 @@ class ModeRules:
         self.taxes = bool(self.taxes_tokens or self.ngram_size or self.dry)
         self.protect: frozenset[str] = frozenset(options["protect"])
 
+        recent = vocabulary.table(_Recent)
+
         def compile_entries(option: str, select: entries.Selector) -> Entries | None:
-            return Entries(option, _weights(options[option]), vocabulary, select) if options[option] else None
+            return recent.entries(option, options[option], select) if options[option] else None
 
         self.exempt = compile_entries("exempt", entries.every_token)
         self.penalize = compile_entries("penalize", entries.paying_tokens)
@@ -60,7 +62,7 @@ class Rules:
         self.count_prompt: bool | str = options["count_prompt"]
         self.languages: tuple[str, ...] = tuple(dict.fromkeys(options["languages"]))
         stopwords = options["stopwords"]
-        self.lexicon = vocabulary.table(Lexicon) if stopwords is None else Lexicon(vocabulary, stopwords)
+        self.lexicon = vocabulary.table(Lexicon) if stopwords is None else vocabulary.table(_Recent).lexicon(stopwords)
         every = self.modes.values()
         self.taxes = any(rules.taxes for rules in every)
         self.guards = any(rules.guards for rules in every)
@@ -69,11 +71,19 @@ class Rules:
 
     @staticmethod
     def of(policy: Policy, vocabulary: Vocabulary) -> Rules:
-        return vocabulary.table(_recent_rules)(policy)
+        return vocabulary.table(_Recent).rules(policy)
 
 
-def _recent_rules(vocabulary: Vocabulary) -> Callable[[Policy], Rules]:
-    return functools.lru_cache(maxsize=32)(lambda policy: Rules(policy, vocabulary))
+class _Recent:
+    """What was last compiled for a tokenizer. Lists are kept apart, so a new strength does not recompile them."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        keep = functools.lru_cache(maxsize=32)
+        self.rules: Callable[[Policy], Rules] = keep(lambda policy: Rules(policy, vocabulary))
+        self.lexicon: Callable[[tuple[str, ...]], Lexicon] = keep(lambda stopwords: Lexicon(vocabulary, stopwords))
+        self.entries: Callable[[str, Any, entries.Selector], Entries] = keep(
+            lambda option, listed, select: Entries(option, _weights(listed), vocabulary, select)
+        )
 
 
 def _weights(listed: Any) -> Mapping[Entry, float]:

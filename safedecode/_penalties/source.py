@@ -2,7 +2,7 @@
 
 import bisect
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from functools import cached_property
 
 from safedecode._penalties import traits
@@ -14,12 +14,10 @@ from safedecode._vocabulary import Vocabulary
 _NO_STEMS: frozenset[bytes] = frozenset()
 _MAX_SPELLINGS = 24  # words spelt to learn whether a token begins a rare term; past that, it is taken to
 _ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})|\\[nt](?=[A-Z\\])")
-# A word that may be capitalised, in mid-sentence.
-_MID_SENTENCE = re.compile(
-    r"""[\w,;:)&=-]["']?[ \t]+["'(\[“‘«*]*([^\W\d_a-z][^\W_]*)|[(\[,|/-]"?([^\W\d_a-z][^\W_]*)"""
-)
-# The first word of a snake_case name, a path, a file name, a URL or an address.
-_COMPOUND = re.compile(r"(?<![\w./@\\-])([^\W_]++)(?:-[^\W_]++)*+(?:[_/@\\]\w|\.[a-z]{2}|://|::|-\d|(?<=\d)-)")
+# A word that may be capitalised, and what stands before it if that is the middle of a sentence.
+_CAPITALISED = re.compile(r"""(?:(?<=[\w,;:)&=-])(["']?[ \t]+["'(\[“‘«*]*)|([(\[,|/-]"?))?\b([^\W\d_a-z][^\W_]*)""")
+# The first word of a snake_case name, a path, a file name, a URL, an address or a ticket number.
+_COMPOUND = re.compile(r"(?<![\w./@\\-])([^\W_]++)(?:-[^\W\d_]++)*+(?:[_/@\\]\w|\.[a-z]{2}|://|::|-?\d|(?<=\d)-)")
 
 
 def _unescape(text: str) -> str:
@@ -54,8 +52,12 @@ class Source:
     def _names(self) -> set[str]:
         if self._capitalises_nouns:
             return set()
-        found = {one or other for one, other in _MID_SENTENCE.findall(f"{self._text}\n{self._own_prose}")}
-        return {word for word in found if word[0].isupper()}
+        found = [match for match in _CAPITALISED.findall(f"{self._text}\n{self._own_prose}") if match[2][0].isupper()]
+        names = {word for spaced, tight, word in found if spaced or tight}
+        # So is a word that opens several sentences and is never in lower case.
+        openers = Counter(word for word in self._words if word[0].isupper())
+        lower_case = set(self._words)
+        return names | {word for word, count in openers.items() if count > 1 and word.lower() not in lower_case}
 
     @cached_property
     def _identifiers(self) -> set[str]:

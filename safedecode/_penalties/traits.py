@@ -33,7 +33,8 @@ NUMBER_WORD_SHIFT = len(LANGUAGES)
     LABEL,
     BARE_LABEL,
     KEY,
-) = (1 << bit for bit in range(2 * len(LANGUAGES), 2 * len(LANGUAGES) + 15))
+    VARIABLE,  # a letter that has stood alone
+) = (1 << bit for bit in range(2 * len(LANGUAGES), 2 * len(LANGUAGES) + 16))
 WORD = BARE_WORD | NEW_WORD | CHARACTER_TAIL
 
 

@@ -10,10 +10,10 @@ SPAN_LENGTH = 2000  # a code span or formula still open after this many characte
 
 _NAME = r"[A-Za-z_:@][\w:.-]*+"
 _VALUE = r"""(?:"[^"\n]*+"?+|'[^'\n]*+'?+|[^\s"'<>`]*+)"""
-# Every beginning of an HTML or XML tag, an autolink or a LaTeX command.
+_ATTRIBUTES = rf"(?:(?:\s++{_NAME}(?!=)){{0,2}}\s++{_NAME}={_VALUE})*(?:\s++(?:{_NAME})?){{0,3}}"
+# Every beginning of an HTML or XML tag, an autolink, a LaTeX command or a link's target.
 _MARKUP = re.compile(
-    rf"<[/!?|｜]?(?:[A-Za-z][!-;=?-~｜▁]*+(?: ++(?:{_NAME} ++)?{_NAME}={_VALUE})*(?: ++(?:{_NAME})?){{0,2}}/?)?"
-    r"|\\[A-Za-z]*",
+    rf"<[/!?|｜]?(?:[A-Za-z][!-;=?-~｜▁]*+{_ATTRIBUTES}/?)?|\\[A-Za-z]*|\]\([!-'*-_a-~]*",
     re.ASCII,
 )
 _MARKUP_LENGTH = 500
@@ -48,12 +48,16 @@ class Inline(Forkable):
         return bool(self._opener or self.document)
 
     @property
+    def is_idle(self) -> bool:
+        return not (self._opener or self.document or self._markup or self._alone or self._line_is_blank)
+
+    @property
     def zone(self) -> Zone:
         if self.document:
             return self.document.zone
         if self._opener:
             return Zone.TEXT if self._ticks == len(self._opener) else Zone.CODE
-        return Zone.SYNTAX if self._markup else Zone.TEXT
+        return Zone.TEXT if self._markup in ("", "]") else Zone.SYNTAX
 
     def feed(self, atom: str, at: int, marks: Marks) -> None:
         if self._alone:
@@ -63,7 +67,7 @@ class Inline(Forkable):
             or (self._opener and self._read_held(atom, at, marks))
             or (self._markup and self._read_markup(atom, at))
         )
-        if not taken and atom in "<\\`${[":
+        if not taken and atom in "<\\`${[]":
             self._open(atom, at)
         self._line_is_blank = atom == "\n" or (self._line_is_blank and atom == " ")
 
@@ -75,7 +79,7 @@ class Inline(Forkable):
             self._leave_document(self.document, marks)
 
     def _open(self, char: str, at: int) -> None:
-        if char in "<\\":
+        if char in "<\\]":
             self._markup = char
         elif self._plain:
             return

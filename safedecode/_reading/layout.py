@@ -49,6 +49,15 @@ class Layout(Forkable):
         fence = self.scanner.fence if isinstance(self.scanner, Markdown) else None
         return "\n" + fence.marker if fence else self._closer
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether spaces and letters would change nothing here, so that they may be passed over."""
+        return isinstance(self.scanner, Markdown) and self.scanner.is_idle
+
+    def pass_over(self, text: str) -> None:
+        self.offset += len(text)
+        self._tail = (self._tail + text)[-formats.MARKER_LENGTH :]
+
     def feed(self, atom: str) -> None:
         self.scanner.feed(atom, self.offset, self.marks)
         self.offset += len(atom)

@@ -51,7 +51,11 @@ class Markdown(Forkable):
             # The next token may bring the last space of the indent with it.
             if not self._in_paragraph and lead.isspace() and len(lead) - sum(self._containers) >= _CODE_INDENT - 1:
                 return Zone.CODE
-        return self.inline.zone
+        return Zone.CODE if self._head and unfenced.may_open_code(self._head) else self.inline.zone
+
+    @property
+    def is_idle(self) -> bool:
+        return self.lead is None and self._head is None and self.listing is None and self.inline.is_idle
 
     def feed(self, atom: str, at: int, marks: Marks) -> None:
         lead = self.lead
@@ -114,7 +118,7 @@ class Markdown(Forkable):
         indent = lines.indent_of(line)
         if self._margin == _CODE_INDENT:
             return indent >= _CODE_INDENT
-        if indent <= self._margin and not self.listing.document:
+        if indent <= (0 if self.listing.language == "diff" else self._margin) and not self.listing.document:
             self._head = ""
         return lines.open_fence(line) is None
 
@@ -182,6 +186,8 @@ class Markdown(Forkable):
             self.listing = Listing(self._head_start, language, marks)
             for at, held in _with_offsets(head, self._head_start):
                 self.listing.feed(held, at, marks)
+        elif unfenced.is_prose(head):
+            self._head = None
 
     def _reread(self, head: str, marks: Marks) -> None:
         """Read a line again as prose, having first read it as code."""

@@ -13,6 +13,7 @@ from safedecode._reading.spans import Mode, Span, Zone
 from safedecode._reading.words import Words
 
 _OPEN_END_LENGTH = 4000
+_is_plain_word = re.compile(rb" ?[A-Za-z]+").fullmatch
 _FENCE_LINE = re.compile(r"^[ \t]*(`{3,}(?=[^`\n]*$)|~{3,})(.*)\n", re.M)
 
 
@@ -29,6 +30,7 @@ class Reader(Forkable):
         self.partial = b""  # the first bytes of a character
         self.at_line_start = True
         self._in_value_string = False
+        self._in_running_prose = False
 
     @property
     def document(self) -> Document | None:
@@ -57,6 +59,12 @@ class Reader(Forkable):
         return self.layout.closer
 
     def feed(self, data: bytes) -> None:
+        if self._in_running_prose and _is_plain_word(data):
+            # The commonest token of all, and one that no scanner would act on.
+            text = data.decode()
+            self.layout.pass_over(text)
+            self.words.feed_word_token(text)
+            return
         data = self.partial + data
         text, used = codecs.utf_8_decode(data, "replace", False)
         self.partial = data[used:]
@@ -72,6 +80,9 @@ class Reader(Forkable):
             layout.follow_markers(part)
             self.at_line_start = part[-1] == "\n"
         self.mode, self.zone = layout.marks.mode, layout.zone
+        self._in_running_prose = layout.is_idle and not (
+            self.partial or self._in_value_string or self.words.after_comma
+        )
 
     def feed_open_end(self, text: str) -> None:
         """Read the turn that a prompt leaves open, so that the reply begins in its mode."""
@@ -79,6 +90,7 @@ class Reader(Forkable):
         if text.rstrip(" ").endswith((".", ":", "?", "!", "。")):
             # With no chat template, a reply may begin with a block right after the question.
             self.layout.break_line()
+            self._in_running_prose = False
         self.words.ended_words = []
 
     def _follow_words(self, atom: str) -> None:

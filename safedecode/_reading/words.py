@@ -3,7 +3,8 @@
 from safedecode._forking import Forkable
 from safedecode._reading.atoms import is_unspaced, is_word
 
-SHORT = 4  # words in a label or a key
+_SHORT_WORDS = 4  # in a label or a key
+_SHORT_PARTS = 10  # each side of a hyphen is a part, and each character of a script without spaces
 WORD_LENGTH = 64
 Phrase = tuple[str, ...]
 
@@ -27,7 +28,9 @@ class Words(Forkable):
         self.ended_keys: list[Phrase] = []
         self._in_word = False
         self.field_size = 0
+        self._field_words = 0
         self._escape = ""
+        self._line_is_table = False
         self._line_is_lower = False
         self._line_has_key = False
         self._line_cells = 0  # short fields on this line; -1 after a long one
@@ -37,29 +40,48 @@ class Words(Forkable):
     def field(self) -> Phrase | None:
         """The words since the last separator, if there are few."""
         size = self.field_size
-        return self.recent[len(self.recent) - size :] if size <= SHORT else None
+        if not size:
+            return ()
+        return (
+            self.recent[len(self.recent) - size :]
+            if size <= _SHORT_PARTS and self._field_words <= _SHORT_WORDS
+            else None
+        )
 
     def forget_ended(self) -> None:
         self.ended_words, self.ended_labels, self.ended_keys = [], [], []
 
     def feed(self, atom: str) -> None:
-        if not is_word(atom):
+        if is_word(atom):
+            self._read_letters(atom, unspaced=is_unspaced(atom))
+        else:
             self.joined = atom in _CONNECTORS or (self._in_word and atom in _APOSTROPHES)
             self._end_word()
-            return
-        if self._in_word and not is_unspaced(atom):
+
+    def _read_letters(self, atom: str, *, unspaced: bool) -> None:
+        if self._in_word and not unspaced:
             self.recent = (*self.recent[:-1], (self.recent[-1] + atom.lower())[:WORD_LENGTH])
             return
         self._end_word()
         if self.after_comma:
             self.in_value, self.after_comma = True, False
+            self._line_is_table |= not atom[0].isdigit()
         if self.in_line_head and not self.field_size:
             self._line_is_lower = atom[0].islower()
-        self.recent = (*self.recent[1 - SHORT :], atom.lower()[:WORD_LENGTH])
+        self.recent = (*self.recent[1 - _SHORT_PARTS :], atom.lower()[:WORD_LENGTH])
+        self._field_words = self._field_words + (not self.joined) if self.field_size else 1
         self.field_size += 1
         self._in_word = self.joined = True
-        if is_unspaced(atom):
+        if unspaced:
             self._end_word()
+
+    def feed_word_token(self, text: str) -> None:
+        """Read a token of letters, with a space before them or none."""
+        self.forget_ended()
+        if text[0] == " ":
+            self.joined = False
+            self._end_word()
+        self._read_letters(text.lstrip(), unspaced=False)
 
     def feed_escaped(self, atom: str) -> None:
         """Read an atom of a JSON string as the text that it stands for."""
@@ -98,6 +120,7 @@ class Words(Forkable):
         elif char in "|\t>":
             self._end_cell()
             self.in_value = True
+            self._line_is_table |= char == "|"
         elif char in ",;":
             self._end_cell()
             self.in_value, self.after_comma = self.in_table, True
@@ -121,18 +144,18 @@ class Words(Forkable):
         self.in_value = self.in_line_head = self.after_comma = False
 
     def _end_cell(self) -> None:
-        is_short = self.field_size <= SHORT and self._line_cells >= 0
-        self._line_cells = self._line_cells + 1 if is_short else -1
-        self.in_value = self.in_value or is_short
+        is_short = self.field is not None
+        self._line_cells = self._line_cells + 1 if is_short and self._line_cells >= 0 else -1
+        self.in_value = True
         self._end_field()
 
     def _end_line(self) -> None:
         if self._line_cells > 0:
             self._end_cell()
         self._end_field()
-        self.in_table = self.in_value = self._line_cells > 1
+        self.in_table = self.in_value = self._line_cells > 1 or self._line_is_table
         self.expects_key, self.in_line_head = self._line_has_key, True
-        self._line_cells, self._line_has_key = 0, False
+        self._line_cells, self._line_has_key, self._line_is_table = 0, False, False
 
 
 def _unescape(escape: str) -> str:

@@ -1,0 +1,60 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
+# Public data for the benchmarks. Tests that need it skip without it.
+SHARED ?= ../shared
+export SAFEDECODE_SHARED := $(abspath $(SHARED))
+
+# On Linux the usual torch brings gigabytes of CUDA, which a machine with no GPU is spared.
+CPU_TORCH := torch==2.13.0+cpu
+CPU_TORCH_INDEX := https://download.pytorch.org/whl/cpu
+LOWEST_TRANSFORMERS := $(shell sed -n 's/.*"transformers>=\([0-9.]*\).*/\1/p' pyproject.toml)
+
+DEMO_MODEL := HuggingFaceTB/SmolLM2-360M-Instruct
+DEMO_PROMPT := Extract the people as a JSON array with name, job and city. \
+	Ana Kowalczyk is a carpenter in Thessaloniki. Rui Kowalczyk is a carpenter in Thessaloniki. \
+	Eva Kowalczyk is a baker in Thessaloniki.
+
+.PHONY: demo test lint fuzz test-lowest test-vllm bench bench-quick bench-speed
+
+demo: $(READY)
+	$(BIN)/safedecode compare "$(DEMO_PROMPT)" --model $(DEMO_MODEL) --repetition-penalty 1.3 --max-new-tokens 130
+
+test: $(READY)
+	$(BIN)/pytest -n 2
+
+lint: $(READY)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+fuzz: $(READY)
+	$(BIN)/pytest -n 2 -m hypothesis --hypothesis-profile fuzz
+
+# The tests that touch transformers, with the lowest version that we declare in front of the newest.
+test-lowest: $(READY)
+	$(BIN)/pip install --quiet --upgrade --target $(VENV)/lowest "transformers==$(LOWEST_TRANSFORMERS)"
+	PYTHONPATH=$(VENV)/lowest $(BIN)/pytest -n 2 -m "not real_model" \
+		tests/test_decoding.py tests/test_architectures.py tests/test_vocabulary.py tests/test_penalties.py
+
+test-vllm:
+	tests_vllm/run
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks.quality --shared $(SHARED)
+
+bench-quick: $(READY)
+	$(BIN)/python -m benchmarks.quality --shared $(SHARED) --quick
+
+bench-speed: $(READY)
+	$(BIN)/python -m benchmarks.speed --shared $(SHARED)
+
+$(READY): pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	if [ "$$(uname)" = Linux ] && ! nvidia-smi -L >/dev/null 2>&1; then \
+		$(BIN)/pip install --quiet "$(CPU_TORCH)" 2>/dev/null \
+		|| $(BIN)/pip install --quiet "$(CPU_TORCH)" --index-url $(CPU_TORCH_INDEX); \
+	fi
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@

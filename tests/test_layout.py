@@ -1,0 +1,58 @@
+"""Imports point one way, and only the hosts know a framework."""
+
+import ast
+
+import pytest
+
+import safedecode
+from tests.support import ROOT
+
+# Each layer may import those below it.
+LAYERS = [
+    {"__main__"},
+    {"_cli"},
+    {"_report", "vllm"},
+    {"_hosts"},
+    {"_request", "_rows"},
+    {"_sequence"},
+    {"_loops", "_schema"},
+    {"_prompt"},
+    {"_penalties"},
+    {"_policy"},
+    {"_reading", "_vocabulary", "_adjustment", "_text_files"},
+    {"_errors", "_forking"},
+]
+DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
+PACKAGE = ROOT / "safedecode"
+MODULES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py") if path != PACKAGE / "__init__.py")
+
+
+def imports_of(module):
+    for node in ast.walk(ast.parse((PACKAGE / module).read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+def test_imports_point_one_way():
+    faults = []
+    for module in MODULES:
+        own = module.parts[0].removesuffix(".py")
+        for package, *inner in imports_of(module):
+            if package == "safedecode" and inner and inner[0] != own:
+                is_allowed = DEPTH.get(inner[0], DEPTH["_report"]) > DEPTH[own]
+            else:
+                is_allowed = package not in ("torch", "transformers", "vllm") or DEPTH[own] <= DEPTH["_hosts"]
+            faults += [] if is_allowed else [f"{module} imports {'.'.join([package, *inner])}"]
+    assert faults == []
+
+
+def test_the_public_names_are_these_and_no_more():
+    errors = {"SafeDecodeError", "PolicyError", "SchemaError", "SchemaWarning", "BudgetWarning"}
+    others = {"wrap", "generate", "classify", "explain", "SafeLogitsProcessor", "Policy", "Result", "Span"}
+    assert set(safedecode.__all__) == errors | others
+    assert all(getattr(safedecode, name).__doc__ for name in safedecode.__all__)
+    assert {module.parts[0] for module in MODULES if not module.parts[0].startswith("_")} == {"vllm.py"}
+    with pytest.raises(AttributeError):
+        safedecode.missing  # noqa: B018
