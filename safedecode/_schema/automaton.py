@@ -148,10 +148,16 @@ def _unfold(pending: list[_Rest]) -> frozenset[_Rest]:
         rest = pending.pop()
         if rest == _FOREVER:
             return _MATCHED
-        if rest not in seen:
+        if rest not in seen and not _idles(rest, seen):
             seen.add(rest)
             pending += _empty_moves(rest)
     return frozenset(rest for rest in seen if not rest or isinstance(rest[0][0], Chars))
+
+
+def _idles(rest: _Rest, seen: set[_Rest]) -> bool:
+    """Another turn of a repeat that can match nothing, as in (a?){1000}, opens no new way."""
+    tree, count = rest[0] if rest else (None, 0)
+    return isinstance(tree, Repeat) and not _least(tree.item, 0) and ((tree, count - 1), *rest[1:]) in seen
 
 
 def _empty_moves(rest: _Rest) -> Iterator[_Rest]:
@@ -161,7 +167,7 @@ def _empty_moves(rest: _Rest) -> Iterator[_Rest]:
     elif isinstance(tree, Either):
         yield from (((item, 0), *rest[1:]) for item in tree.items)
     elif isinstance(tree, Repeat):
-        if count >= tree.least:
+        if count >= tree.least or not _least(tree.item, 0):
             yield rest[1:]
         if tree.most is None or count < tree.most:
             again = min(count + 1, tree.least) if tree.most is None else count + 1

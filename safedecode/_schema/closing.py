@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 
 from safedecode._schema.cursor import Cursor, Quoted
 from safedecode._schema.frames import shortest_of
-from safedecode._schema.patterns import longest_way_out
 from safedecode._schema.shapes import Array, Choice, Graph, Number, Object, Shape, Text, spell
 from safedecode._schema.states import InKey, InString, InWord
 from safedecode._schema.tokens import Ids, Mask, Speller, Tokens
 
 NEVER = np.iinfo(np.int32).max
 _UNKNOWN = -1
+_NO_TOKENS = np.empty(0, np.intp)
 _KEPT_TABLES = 8
 _VERIFIED_AT_ONCE = 8
 # A token such as `":[{"` takes up to three detours at once; half an escape or a character needs a few more.
@@ -64,7 +64,10 @@ class Closer:
         if cursor.delicate:
             suspects = np.flatnonzero(legal)
         else:
-            suspects = np.array(list(self._repeats(cursor)), np.intp)
+            repeats = list(self._repeats(cursor))
+            if not (repeats or counted):
+                return _NO_TOKENS
+            suspects = np.array(repeats, np.intp)
             if counted:
                 quoted = isinstance(cursor, Quoted)
                 counting = self._tokens.counting_after_string if quoted else self._tokens.counting
@@ -163,9 +166,8 @@ def _scalar_detour(shape: Shape) -> int:
         marks = [bound[0] for bound in (shape.low, shape.high) if bound] + [shape.step or 1]
         return max(len(str(mark)) for mark in marks) + 2
     if isinstance(shape, Text):
-        return sum(longest_way_out(pattern.tree) for pattern in shape.patterns)
-    keys = shape.patterns if isinstance(shape, Object) else ()
-    return max((longest_way_out(pattern.tree) for pattern, _ in keys), default=0)
+        return shape.way_out
+    return max(keys.way_out for keys, _ in shape.unlisted) if isinstance(shape, Object) else 0
 
 
 def _endings(cursor: Cursor) -> Iterator[bytes]:

@@ -29,6 +29,10 @@ _SHORTENED = "|".join(f"{_groups(before)}::{_groups(7 - before)}" for before in 
 _IPV6 = rf"({_GROUP}(:{_GROUP}){{7}}|{_SHORTENED}|::([fF]{{4}}:)?{_IPV4})"
 
 
+def _uuid(version: str, variant: str) -> str:
+    return f"{_HEX}{{8}}-{_HEX}{{4}}-{version}{_HEX}{{3}}-{variant}{_HEX}{{3}}-{_HEX}{{12}}"
+
+
 def _uri_char(more: str) -> str:
     return rf"([\w.~!$&'()*+,;={more}-]|%{_HEX}{_HEX})"
 
@@ -52,9 +56,12 @@ FORMATS = {
     "ipv6": _IPV6,
     "uri": _URI,
     "uri-reference": _REFERENCE,
-    "uuid": rf"{_HEX}{{8}}(-{_HEX}{{4}}){{3}}-{_HEX}{{12}}",
+    "uuid": _uuid(_HEX, _HEX),
     "json-pointer": _POINTER,
     "relative-json-pointer": rf"(0|[1-9]\d*)(#|{_POINTER})",
+    # pydantic's own
+    "ipvanyaddress": f"{_IPV4}|{_IPV6}",
+    **{f"uuid{version}": _uuid(str(version), "[89abAB]") for version in range(1, 9)},
 }
 
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import bisect
+import functools
+import itertools
 import json
-from collections.abc import Iterable, Iterator
-from functools import cached_property
+from collections.abc import Iterable
 
 from safedecode._schema.automaton import START
 from safedecode._schema.numbers import finish_number, read_number
@@ -85,7 +86,7 @@ class Frame:
             return None
         return Frame(self.shape, self.parents, self.tail, self.count, 0, self.seen | {value})
 
-    @cached_property
+    @functools.cached_property
     def ending(self) -> bytes | None:
         if self.shape is None:
             return b""
@@ -95,7 +96,7 @@ class Frame:
             return None
         return b"," * bool(parts and self.count) + b",".join(parts) + (b"]" if is_array else b"}") + self.tail
 
-    @cached_property
+    @functools.cached_property
     def listed_keys(self) -> list[tuple[str, bytes]]:
         """Each listed key that may come next with the ending that follows it, shortest first."""
         if not isinstance(self.shape, Object):
@@ -104,14 +105,14 @@ class Frame:
         keys = [(name, rest) for name in names if (rest := fill(self.member(name))) is not None]
         return sorted(keys, key=lambda key: len(key[0]) + len(key[1]))
 
-    @cached_property
+    @functools.cached_property
     def unlisted_keys(self) -> list[Text]:
         shape = self.shape
         if not isinstance(shape, Object) or self._last_position(shape) < len(shape.listed):
             return []
         return [keys for keys, node in shape.unlisted if node.shortest is not None]
 
-    @cached_property
+    @functools.cached_property
     def used_keys(self) -> Taken:
         """What an unlisted key must differ from."""
         return self.seen.union(self.shape.positions) if isinstance(self.shape, Object) else ()
@@ -128,17 +129,21 @@ class Frame:
         most = _MAX_FRESH if self.unique else MAX_SHORTEST
         if shape.least > (most if shape.most is None else min(most, shape.most)):
             return None
-        items, size = [], 0
+        items: list[bytes | None] = []
         taken = set(self.taken) if self.count < shape.least else set()
-        for index in range(self.count, shape.least):
-            text, value = fresh_value(shape.item(index), taken, named=self.unique)
-            size += len(text or b"")
-            if text is None or size > MAX_SHORTEST:
-                return None
+        for node in shape.prefix[self.count : shape.least]:
+            text, value = fresh_value(node, taken, named=self.unique)
             items.append(text)
-            if value is not None:
-                taken.add(value)
-        return items
+            taken.update([] if value is None else [value])
+        missing, rest = max(shape.least - self.count - len(items), 0), shape.rest
+        if self.unique and missing:
+            pool = _distinct_values(rest, rest.container, shape.least) if rest.shortest else []
+            spare = itertools.chain((text for text, value in pool if value not in taken), itertools.repeat(None))
+            items += itertools.islice(spare, missing)
+        else:
+            items += [rest.shortest] * missing
+        written = list(filter(None, items))
+        return written if len(written) == len(items) and sum(map(len, written)) <= MAX_SHORTEST else None
 
     def _members(self, shape: Object) -> list[bytes] | None:
         positions = shape.needed[bisect.bisect_left(shape.needed, self.position) :]
@@ -150,7 +155,9 @@ class Frame:
             missing -= len(sizes)
         members = [_member(*shape.listed[position]) for position in positions]
         if missing > 0:
-            members += _fresh_members(shape, set(self.used_keys), missing)
+            pairs = ((key, node) for keys, node in shape.unlisted for key in _distinct_keys(shape, keys))
+            fresh = filter(None, (_member(key, node) for key, node in pairs if key not in self.seen))
+            members += [*sorted(fresh, key=len), None][:missing]
         if None in members or (shape.most is not None and self.count + len(members) > shape.most):
             return None
         return list(filter(None, members))
@@ -208,13 +215,24 @@ def _member(name: str, node: Node) -> bytes | None:
     return then(spell(name) + b":", node.shortest)
 
 
-def _fresh_members(shape: Object, taken: set[str | bytes], count: int) -> Iterator[bytes | None]:
+@functools.lru_cache(maxsize=256)
+def _distinct_values(node: Node, _container: bytes | None, count: int) -> list[tuple[bytes | None, str | bytes | None]]:
+    """The `count` shortest values. `_container` renews the cache while the graph is still settling."""
+    values = []
+    taken: set[str | bytes] = set()
     for _ in range(count):
-        kinds = (kind for kind in shape.unlisted if kind[1].shortest is not None and count <= _MAX_FRESH)
-        found = [(key, node) for keys, node in kinds if (key := keys.finish(START, 0, "", taken)) is not None]
-        if not found:
-            yield None
-            return
-        key, node = min(found, key=lambda pair: len(_member(*pair) or b""))
+        text, value = fresh_value(node, taken, named=True)
+        values.append((text, value))
+        taken.update([] if value is None else [value])
+    return values
+
+
+@functools.lru_cache(maxsize=256)
+def _distinct_keys(shape: Object, keys: Text) -> list[str]:
+    """Enough unlisted keys of one kind to reach `minProperties`, if there are so many."""
+    found: list[str] = []
+    taken: set[str | bytes] = set(shape.positions)
+    while len(found) < min(shape.least, _MAX_FRESH) and (key := keys.finish(START, 0, "", taken)) is not None:
+        found.append(key)
         taken.add(key)
-        yield _member(key, node)
+    return found

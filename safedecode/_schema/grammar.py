@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from typing import Any
 
@@ -16,6 +17,7 @@ from safedecode._schema.shapes import Array, Choice, Graph, Node, Number, Object
 # Without `no_forcing`, fixed text could be written only in the tokens that llguidance itself would choose.
 _OPTIONS = '%llguidance {"no_forcing": true}\n'
 _JSON = "start: BLANK? document BLANK?\nBLANK: /[ \\t\\r\\n]+/\ndocument: %json "
+_ESCAPES = {"json_allow_general_unicode_escapes": True}
 _LIMITS = llguidance.LLParserLimits(
     max_items_in_row=20_000,
     initial_lexer_fuel=20_000_000,
@@ -31,9 +33,15 @@ def json_grammar(graph: Graph) -> str:
     schema = {
         "$ref": "#/$defs/n0",
         "$defs": {name: writer.node(node) for node, name in names.items()},
-        "x-guidance": {"json_allow_general_unicode_escapes": True},
+        "x-guidance": _ESCAPES if knows_unicode_escapes() else {},
     }
     return _OPTIONS + _JSON + json.dumps(schema)
+
+
+@functools.cache
+def knows_unicode_escapes() -> bool:
+    """llguidance 1.7, which vLLM pins, refuses the option; there a model writes é rather than \\u00e9."""
+    return not llguidance.LLMatcher.validate_grammar(_OPTIONS + _JSON + json.dumps({"x-guidance": _ESCAPES}))
 
 
 def pattern_grammar(pattern: Pattern) -> str:
@@ -78,13 +86,17 @@ class _Writer:
             return _number(shape)
         if isinstance(shape, Text):
             patterns = [{"pattern": _anchored(pattern.tree)} for pattern in shape.patterns]
-            return _given(type="string", minLength=shape.least, maxLength=shape.most, allOf=patterns or None)
+            return _given(
+                type="string", minLength=shape.least, maxLength=_reachable(shape.most), allOf=patterns or None
+            )
         return self._array(shape) if isinstance(shape, Array) else self._object(shape)
 
     def _array(self, shape: Array) -> dict[str, Any]:
         prefix = [self._refer(node) for node in shape.prefix] or None
         items = self._refer(shape.rest)
-        return _given(type="array", prefixItems=prefix, items=items, minItems=shape.least, maxItems=shape.most)
+        return _given(
+            type="array", prefixItems=prefix, items=items, minItems=shape.least, maxItems=_reachable(shape.most)
+        )
 
     def _object(self, shape: Object) -> dict[str, Any]:
         if shape.most == 0:
@@ -96,6 +108,11 @@ class _Writer:
             additionalProperties=self._refer(shape.other),
             required=list(shape.required),
         )
+
+
+def _reachable(most: int | None) -> int | None:
+    """Generated schemas say "unlimited" with the largest integer, which is too large for llguidance."""
+    return most if most is not None and most < 2**31 else None
 
 
 def _is_held(value: Scalar) -> bool:

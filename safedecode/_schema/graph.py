@@ -14,6 +14,9 @@ from safedecode._schema.rewrite import Rewriter
 from safedecode._schema.shapes import MAX_SHORTEST, Array, Choice, Gap, Graph, Node, Object, Shape, Text
 from safedecode._schema.source import Source
 
+MAX_CHAIN = 300
+MAX_KEYS = 2000
+
 
 def build_graph(source: Source, *, closed: bool) -> Graph:
     """With `closed`, an object that lists its properties takes no others unless it says so."""
@@ -34,6 +37,7 @@ def build_graph(source: Source, *, closed: bool) -> Graph:
     for node in nodes:
         node.shapes = tuple(shape for shape in node.shapes if shortest_of(shape) is not None)
         nodes += (child for child in _unmet(node, met) if child.shortest is not None)
+    _check_chain(root)
     gaps = {gap for node in nodes for shape in node.shapes for gap in _gaps(shape)}
     return Graph(nodes, rewriter.anything, sorted(gaps))
 
@@ -51,6 +55,20 @@ def _unmet(node: Node, met: set[Node]) -> Iterator[Node]:
         if child not in met:
             met.add(child)
             yield child
+
+
+def _check_chain(root: Node) -> None:
+    """llguidance recurses as it first meets each subschema, and some thousand deep it overflows the stack."""
+    met = {root}
+    trail = [_unmet(root, met)]
+    while trail:
+        child = next(trail[-1], None)
+        if child is None:
+            trail.pop()
+        elif len(trail) < MAX_CHAIN:
+            trail.append(_unmet(child, met))
+        else:
+            raise SchemaError(f"the schema is too complex: it leads through more than {MAX_CHAIN} nested subschemas")
 
 
 def _find_shortest(nodes: list[Node]) -> None:
@@ -89,6 +107,8 @@ def _culprit(root: Node, rewriter: Rewriter) -> str:
 
 def _with_keys_settled(shape: Object, rewriter: Rewriter) -> Shape:
     """Lists every required key, and turns `propertyNames` into listed keys or a pattern."""
+    if len(shape.listed) > MAX_KEYS:
+        raise SchemaError(f"the schema is too large: an object may list at most {MAX_KEYS:,} properties")
     rule = rewriter.open(rewriter.join(*shape.names))
     named = [name for part in rule if isinstance(part, Choice) for name in part.strings]
     texts = [part for part in rule if isinstance(part, Text)]

@@ -316,10 +316,11 @@ class Guide:
         self.closing = document.closing
         if not (setting.masks or self.closing):
             return None
-        if document.complete and self._owed.text:
+        complete = document.complete
+        if complete and self._owed.text:
             closers = setting.fences.closers(self._owed, 0)
             return mask if closers is None else mask | closers
-        if document.complete and self._count >= setting.min_tokens:
+        if complete and self._count >= setting.min_tokens:
             mask = mask | setting.eos
         return mask if mask.any() else self._ending_mask()
 

@@ -119,8 +119,7 @@ def _read_type(spec: Any, _spelling: str) -> Output:
     try:
         if inspect.isroutine(spec) or isinstance(spec, functools.partial):
             return _read_signature(spec)
-        adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(_portable(spec, {}))
-        return Output(_dump(adapter.json_schema()), build=adapter.validate_json)
+        return _adapt(_portable(spec, {}))
     except (pydantic.PydanticUserError, NameError, TypeError) as error:
         reason = str(error).partition("\n")[0]
         raise SchemaError(f"cannot make a schema of {spec!r:.100}: {reason}") from None
@@ -128,8 +127,6 @@ def _read_type(spec: Any, _spelling: str) -> Output:
 
 def _read_signature(function: Any) -> Output:
     """The data is a dict of the arguments. The function is never called."""
-    import pydantic
-
     fields: dict[str, Any] = {}
     for name, parameter in inspect.signature(function, eval_str=True).parameters.items():
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
@@ -139,8 +136,16 @@ def _read_signature(function: Any) -> Output:
         annotation = _portable(parameter.annotation, {})
         optional = parameter.default is not parameter.empty
         fields[name] = typing.NotRequired[annotation] if optional else annotation
-    adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(_typed_dict("Arguments", fields))
-    return Output(_dump({"properties": {}, **adapter.json_schema()}), build=adapter.validate_json)
+    return _adapt(_typed_dict("Arguments", fields))
+
+
+def _adapt(kind: Any) -> Output:
+    import pydantic
+
+    from safedecode._schema.pydantic_schemas import Exacting
+
+    adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(kind)
+    return Output(_dump(adapter.json_schema(schema_generator=Exacting)), build=adapter.validate_json)
 
 
 def _typed_dict(name: str, fields: dict[str, Any]) -> Any:

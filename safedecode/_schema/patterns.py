@@ -19,6 +19,8 @@ from typing import Any
 
 Ranges = tuple[tuple[int, int], ...]
 
+MAX_REPEAT = 10_000
+
 _parser: Any = importlib.import_module("re._parser")
 _EVERYTHING: Ranges = ((0, 0xD7FF), (0xE000, sys.maxunicode))
 _ESCAPE = re.compile(r"\\([pP])\{(\w+)\}|\\u\{([0-9a-fA-F]+)\}|\\.|\(\?<(?=\w)|\[\^\]|[\[\]]", re.DOTALL)
@@ -142,6 +144,8 @@ class _Reader:
     def _atom(self, kind: Any, value: Any, flags: int) -> Tree:
         if kind.name in ("MAX_REPEAT", "MIN_REPEAT"):
             least, most, item = value
+            if least > MAX_REPEAT:
+                raise re.error(f"it may demand at most {MAX_REPEAT:,} repeats")
             tree = self._between(list(item), flags, None, None)
             return Repeat(tree, int(least), None if most == _parser.MAXREPEAT else int(most))
         if kind.name == "ANY":

@@ -6,6 +6,7 @@ so recursive schemas come to an end. Where the result admits more than the schem
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -15,11 +16,12 @@ from safedecode._schema.automaton import START
 from safedecode._schema.formats import is_format
 from safedecode._schema.keywords import TYPES, constant_shapes, gap, own_shapes, types_of
 from safedecode._schema.meet import meet, member, union, with_gaps
-from safedecode._schema.shapes import Array, Choice, Gap, Node, Number, Object, Shape, Text
+from safedecode._schema.shapes import Array, Choice, Gap, Node, Number, Object, Scalar, Shape, Text
 from safedecode._schema.source import Source
 
 MAX_ALTERNATIVES = 64
-MAX_WORK = 500_000
+MAX_WORK = 200_000
+_TAGS_FOR_ONE_MEET = 10
 
 Shapes = tuple[Shape, ...]
 
@@ -203,13 +205,37 @@ class Rewriter:
         return with_gaps(shape, [gap(pointer, keyword)] if "if" in schema or "not" in schema else [])
 
     def _exclusive(self, branches: list[Shapes], origin: Gap) -> Iterator[Shape]:
-        for index, branch in enumerate(branches):
-            for rival in (shape for n, other in enumerate(branches) if n != index for shape in other):
-                branch = union(kept for shape in branch for kept in self._apart(shape, rival, origin))
-                if len(branch) > max(MAX_ALTERNATIVES, len(branches[index])):
-                    branch = self._loosely(branches[index], origin)
+        """The values of just one branch. Constants and tags are compared in bulk: there may be thousands."""
+        shapes = [(index, shape, self._tags(shape)) for index, branch in enumerate(branches) for shape in branch]
+        choices = [shape for _, shape, _ in shapes if isinstance(shape, Choice)]
+        others = [entry for entry in shapes if not isinstance(entry[1], Choice)]
+        constants = union(choices)
+        for choice in constants:
+            repeats = isinstance(choice, Choice) and len(choice.values) < sum(len(c.values) for c in choices)
+            overlaps = repeats or not all(self._disjoint(choice, shape, 0) for _, shape, _ in others)
+            yield with_gaps(choice, [origin] * overlaps)
+        for index, shape, tags in others:
+            self._spend(len(others) // _TAGS_FOR_ONE_MEET)
+            rivals = (rival for n, rival, theirs in others if n != index and not _differ(tags, theirs))
+            parts: Shapes = (shape,)
+            for rival in (*constants, *rivals):
+                parts = union(kept for part in parts for kept in self._apart(part, rival, origin))
+                if len(parts) > MAX_ALTERNATIVES:
+                    parts = self._loosely([shape], origin)
                     break
-            yield from branch
+            yield from parts
+
+    def _tags(self, shape: Shape) -> dict[str, Scalar]:
+        """The required keys that have a constant value."""
+        tags: dict[str, Scalar] = {}
+        if not isinstance(shape, Object):
+            return tags
+        for name in shape.required:
+            with contextlib.suppress(_CycleError):
+                match self.open(member(shape, name, self.join)):
+                    case [Choice(values=[value])]:
+                        tags[name] = value
+        return tags
 
     def _apart(self, shape: Shape, rival: Shape, origin: Gap) -> Iterable[Shape]:
         """`shape` without `rival`. One object is told from another by lacking a key that the other needs."""
@@ -278,3 +304,7 @@ def _without_format(shape: Shape) -> Shape:
     if not (isinstance(shape, Text) and shape.patterns):
         return shape
     return dataclasses.replace(shape, patterns=tuple(p for p in shape.patterns if not is_format(p)))
+
+
+def _differ(ours: dict[str, Scalar], theirs: dict[str, Scalar]) -> bool:
+    return any(theirs.get(name, value) != value for name, value in ours.items())

@@ -157,7 +157,7 @@ def _pattern_rules(text: str, *, spaced: bool = False) -> _Rules:
     try:
         pattern = read_pattern(to_python(text), whole=True)
     except re.error as error:
-        raise SchemaError(f"{text!r:.200} is not a regular expression: {error}") from None
+        raise SchemaError(f"{text!r:.200} is not a usable pattern: {error}") from None
     match = Text(patterns=(pattern,))
     if match.finish(START, 0) is None:
         raise SchemaError(f"unsatisfiable pattern: no text matches {text!r:.200}")

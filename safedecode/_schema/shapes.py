@@ -16,7 +16,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from safedecode._schema.automaton import START, Automaton, automaton_for
-from safedecode._schema.patterns import Pattern
+from safedecode._schema.patterns import Pattern, longest_way_out
 
 Scalar = str | int | float | bool | None
 # What a container already holds: a string as itself, any other scalar as its spelling.
@@ -86,6 +86,11 @@ class Text(_Shape):
     def endless(self) -> bool:
         """Any beginning can go on in countless ways, so avoiding a repeat never leads to a dead end."""
         return self.most is None and not self.patterns and not self.barred
+
+    @cached_property
+    def way_out(self) -> int:
+        """A bound on the characters that its patterns can demand."""
+        return sum(longest_way_out(pattern.tree) for pattern in self.patterns)
 
     def holds(self, length: int) -> bool:
         return self.least <= length and (self.most is None or length <= self.most)

@@ -70,7 +70,8 @@ class Source:
                 why = "" if str(reference).startswith("#") else "; a remote $ref is never fetched"
                 raise self.error(schema, keyword, f"{reference!r} is not in this schema{why}") from None
             if id(found.contents) not in self._resolvers:  # it stands where no metaschema looked
-                if fault := _fault(self._draft, found.contents, self.pointer(found.contents)):
+                is_metaschema = isinstance(found.contents, dict) and id(found.contents) not in self._pointers
+                if not is_metaschema and (fault := _fault(self._draft, found.contents, self.pointer(found.contents))):
                     raise fault
                 self._pending.append((found.contents, found.resolver))
                 self._visit()
@@ -129,7 +130,7 @@ class Source:
         try:
             return read_pattern(to_python(source)).compiled.pattern
         except re.error as error:
-            raise self.error(schema, keyword, f"{source!r} is not a regular expression: {error}") from None
+            raise self.error(schema, keyword, f"{source!r:.200} is not a usable pattern: {error}") from None
 
 
 def to_pointer(path: Iterable[str | int]) -> str:

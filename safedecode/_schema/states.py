@@ -18,6 +18,7 @@ from safedecode._schema.shapes import Array, Choice, Node, Number, Object, Shape
 MAX_NESTING = 1000
 # Up to this length a number survives being read as a double, even after one more token.
 _SAFE_DIGITS = 12
+_LONGEST_TOKEN = 128
 _WORD = re.compile(rb"[\w.+-]*")
 
 
@@ -182,6 +183,8 @@ class InString(Quoted):
 
     def _step(self, data: bytes) -> Step:
         more, rest = read_string(self.pending + data)
+        if not rest and self.text is None and not self.fixed:  # most tokens of most documents
+            return InString(self.readings, None, self.length + len(more)), b""
         after = self._extend(more, b"" if rest[:1] == b'"' else rest)
         if after is None or rest[:1] != b'"':
             return after, b""
@@ -244,7 +247,8 @@ class InString(Quoted):
         texts = [reading.shape for reading in self.readings if isinstance(reading.shape, Text)]
         # With one reading and no pattern, the grammar alone sees to `maxLength`.
         capped = len(self.readings) > 1 or self.fixed
-        return any(self.length < text.least or (capped and text.most is not None) for text in texts)
+        rooms = (text.most - self.length - text.way_out for text in texts if capped and text.most is not None)
+        return any(self.length < text.least for text in texts) or any(room < _LONGEST_TOKEN for room in rooms)
 
     def likeness(self) -> Hashable:
         text = self.text if self.text is not None and (len(self.text) < 4 or self.landmarks()) else None
@@ -351,5 +355,5 @@ def _is_delicate(shape: Shape, frame: Frame) -> bool:
     if frame.unique and frame.seen:
         return not (isinstance(shape, Text) and shape.endless)
     if isinstance(shape, Choice):
-        return any(len(word) > _SAFE_DIGITS for word in shape.words)
+        return len(next(reversed(shape.words), b"")) > _SAFE_DIGITS
     return isinstance(shape, Number) and needs_watching(shape)

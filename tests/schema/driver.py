@@ -9,6 +9,7 @@ import numpy as np
 from safedecode._errors import SchemaWarning
 from safedecode._reading import Reader
 from safedecode._schema import Guide, Outcome, Schema, start_guide
+from safedecode._schema.grammar import knows_unicode_escapes
 from safedecode._vocabulary import Vocabulary
 
 
@@ -104,7 +105,10 @@ def can_write(spec, tokenizer, value, budget=None, *, text=None):
     """Whether the guide lets every token of the value through, and then EOS."""
     vocabulary = Vocabulary.of(tokenizer)
     guide, reader = begin(spec, tokenizer, budget)
-    for token in [*vocabulary.spell(json.dumps(value) if text is None else text), tokenizer.eos_token_id]:
+    for token in [
+        *vocabulary.spell(json.dumps(value, ensure_ascii=knows_unicode_escapes()) if text is None else text),
+        tokenizer.eos_token_id,
+    ]:
         if not guide.allowed()[token]:
             return False
         replay(guide, reader, vocabulary, [token])

@@ -74,6 +74,8 @@ CASES = [
         [{"x-a": "b", "c": 1}],
         [{"x-a": 1}, {"-": 1}],
     ),
+    ("many titled constants", {"oneOf": [{"const": n} for n in range(500)]}, [499], [500]),
+    ("unlimited length", text(maxLength=2**63 - 1), ["a"], [1]),
     ("oneOf by type", {"oneOf": [TEXT, WHOLE]}, ["a", 1], [None]),
     (
         "oneOf by tag",
@@ -204,6 +206,14 @@ def nested(depth):
         ({"description": "x" * 1_000_000}, "1,000,000"),
         ({"type": "array", "minItems": 10**9}, "100,000 bytes"),
         (text(minLength=10**9), "100,000 bytes"),
+        (
+            {
+                "$ref": "#/$defs/0",
+                "$defs": {str(n): {"items": {"$ref": f"#/$defs/{(n + 1) % 400}"}} for n in range(400)},
+            },
+            "300 nested",
+        ),
+        (text(pattern="(a?){100000000}"), "10,000 repeats"),
         (["a", "b"], "a schema is a dict"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime
+import decimal
 import enum
 import json
 import re
@@ -82,6 +83,14 @@ def test_data_has_the_type_that_was_asked_for(tokenizer, kind, reply, data):
     outcome = run(kind, tokenizer, 200, scripted(tokenizer, reply)).outcome
     assert (outcome.valid, outcome.data, type(outcome.data), outcome.forced) == (True, data, type(data), [])
     assert run(kind, tokenizer, 18, random_scores(tokenizer, 0)).outcome.valid
+
+
+@pytest.mark.parametrize(
+    "kind", [decimal.Decimal, pydantic.HttpUrl, pydantic.UUID4, pydantic.IPvAnyAddress, dict[int, bool]]
+)
+def test_strings_that_pydantic_parses_are_written_so_that_it_can(tokenizer, kind):
+    assert run(kind, tokenizer, 30, scripted(tokenizer, '"none"')).outcome.valid
+    assert run(kind, tokenizer, 30, random_scores(tokenizer, 1)).outcome.valid
 
 
 def test_a_class_takes_no_keys_but_its_own(tokenizer):
