@@ -175,6 +175,11 @@ class Guide:
             return self._document.cursor is not None and self._document.cursor.fixed
         return bool(self._script) or self._phase is _Phase.CLOSING_BLOCK
 
+    @property
+    def finished(self) -> bool:
+        """Whether the document is over, so that no later token can change `outcome`."""
+        return self._phase not in (_Phase.BEFORE, _Phase.DOCUMENT)
+
     def accept(self, token: int, reader: Reader) -> None:
         """The reader has already read the token. Any token is taken, even one that was masked."""
         setting, phase, step = self._setting, self._phase, self._step

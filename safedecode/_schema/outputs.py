@@ -14,9 +14,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from safedecode._errors import SchemaError
+from safedecode._errors import SafeDecodeError, SchemaError
+from safedecode._text_files import read_text
 
-MAX_BYTES = 1_000_000
+MAX_CHARACTERS = 1_000_000
+_MAX_FILE = 4 << 20
 
 
 class Output(NamedTuple):
@@ -58,10 +60,10 @@ def _is_hashable(spec: object) -> bool:
 
 def _read_file(path: Path) -> str:
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            return _normal_text(file.read(MAX_BYTES + 1), f"in {path}")
-    except (OSError, UnicodeDecodeError) as error:
-        raise SchemaError(f"cannot read the schema file {path}: {error}") from None
+        text = read_text(path, limit=_MAX_FILE)
+    except SafeDecodeError as error:
+        raise SchemaError(str(error)) from None
+    return _normal_text(text, f"in {path}")
 
 
 def _normal_text(text: str, hint: str) -> str:
@@ -88,8 +90,8 @@ def _dump(schema: object) -> str:
 
 
 def _within_limit(text: str) -> str:
-    if len(text) > MAX_BYTES:
-        raise SchemaError(f"a schema may have at most {MAX_BYTES:,} characters")
+    if len(text) > MAX_CHARACTERS:
+        raise SchemaError(f"a schema may have at most {MAX_CHARACTERS:,} characters")
     return text
 
 
