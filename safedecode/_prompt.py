@@ -81,3 +81,8 @@ class Prompt:
                 borders.append(bisect.bisect_right(ends, size))
             yield turn.own, self._tokens[done : borders[0]], self._tokens[borders[0] : borders[1]]
             done = borders[1]
+
+
+def unpadded(tokens: Sequence[int], pad_id: int | None) -> list[int]:
+    """With no attention mask to go by, a row's pads are the run of them at its left."""
+    return list(itertools.dropwhile(lambda token: token == pad_id, tokens))

@@ -147,9 +147,9 @@ def test_reset_takes_the_next_rows_as_prompts(tokenizer):
 
 @pytest.mark.parametrize("passed", [None, GenerationConfig(max_new_tokens=40)])
 def test_a_checkpoints_penalties_are_taken_over(model, tokenizer, passed):
-    own = {"repetition_penalty": 1.7, "no_repeat_ngram_size": 2}
+    own = {"repetition_penalty": 1.7, "no_repeat_ngram_size": 2, "presence_penalty": 3.0}
     checkpoint = copy.deepcopy(model)
-    checkpoint.generation_config.update(**own)
+    vars(checkpoint.generation_config).update(own)
     way = {"generation_config": passed} if passed else LENGTH
     output = safedecode.wrap(checkpoint, tokenizer).generate(**inputs(tokenizer), **way)
     assert torch.equal(output, safedecode.wrap(model, tokenizer, **own).generate(**inputs(tokenizer), **LENGTH))
@@ -285,3 +285,15 @@ def test_gpt2_is_led_out_of_its_loop():
     )
     assert safedecode.generate(model, gpt2, prompt, **length).text.count("I do not know") < 10
     assert gpt2.pad_token is None
+
+
+def test_a_processor_warns_once_a_generation_of_a_document_that_it_closed(model, tokenizer):
+    schema = {"type": "object", "properties": {"text": {"type": "string", "minLength": 9}}, "required": ["text"]}
+    processor = SafeLogitsProcessor(tokenizer, schema=schema, **LENGTH, loop_guard=False)
+    for prompt in PROMPTS:
+        with pytest.warns(safedecode.BudgetWarning) as caught:
+            reply(model, inputs(tokenizer, prompt), logits_processor=[processor])
+        assert [warning.message.pointers for warning in caught] == [["/text"]]
+    strict = SafeLogitsProcessor(tokenizer, schema=schema, **LENGTH, loop_guard=False, on_budget="raise")
+    with pytest.raises(safedecode.SchemaError, match="did not fit"):
+        reply(model, inputs(tokenizer), logits_processor=[strict])

@@ -88,11 +88,14 @@ def test_real_documents_raise_few_false_alarms(tokenizer):
     assert len(structure.false_alarms(tokenizer, honest)) < len(honest) / 200
 
 
+ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth".split()
 ENDLESS = {
     "one token": (" la" * 60, 20),
     "paragraph": ((" ".join(VERSES) + CHORUS) * 4, 300),
     "counter": (numbered("Step #: wait. ", 30), 100),
     "counter by fives": ("".join(f"After {5 * n} minutes, stir it. " for n in range(30)), 100),
+    "counter in words": ("".join(f"The {word} step is to wait. " for word in ORDINALS), 70),
+    "third telling": ("".join(f"{verse.replace(chr(10), ' ')}{CHORUS.replace(chr(10), ' ')}" for verse in VERSES), 170),
     "empty rows": (numbered("| # | |\n", 150), 1000),
     "zeros after data": (json.dumps([RANDOM.randrange(99) for _ in range(50)] + [0] * 60), 400),
     "dots": ("." * 1000, 100),
@@ -202,3 +205,9 @@ def test_a_result_says_where_the_guard_acted(tokenizer):
     messages = [{"role": "user", "content": "Describe a cat."}, {"role": "assistant", "content": "It is" + " very" * 9}]
     result = safedecode.generate(real_model(), tokenizer, messages, max_new_tokens=12, **GUARD)
     assert [(loop.mode, result.text[: loop.start].split()) for loop in result.loops] == [("prose", ["very"] * 3)]
+
+
+def test_under_a_schema_the_guard_leaves_alone_what_cannot_be_avoided(tokenizer):
+    reply, comma = "[" + ", ".join(['"a"'] * 20), token(tokenizer, ",")
+    assert scores_after(tokenizer, reply, schema={"type": "array", "minItems": 30}, **GUARD)[comma] == 1
+    assert scores_after(tokenizer, reply, schema={"type": "array"}, **GUARD)[comma] < 0

@@ -148,7 +148,8 @@ def test_penalize_overrides_protect_but_not_exempt(tokenizer):
 def test_logit_bias(tokenizer):
     assert loss(tokenizer, "", " the", logit_bias={token(tokenizer, " the"): 2}) == -2
     assert loss(tokenizer, "A garden", " garden", logit_bias={"garden": 3}) == 1 - 3
-    assert loss(tokenizer, "", "Garden", logit_bias={"rose": 1, "the": -math.inf}) == 0
+    raised = (scores_after(tokenizer, "", logit_bias={"garden": 1}) != 1).nonzero()
+    assert {text.strip().lower() for text in tokenizer.batch_decode(raised)} == {"garden"}
     assert loss(tokenizer, "", "The", logit_bias={"the": -math.inf}) == math.inf
     banned = {"rose garden": -math.inf}
     assert [loss(tokenizer, reply, " garden", logit_bias=banned) for reply in ("A rose", "A tea")] == [math.inf, 0]

@@ -70,6 +70,7 @@ def test_content_pays_in_every_mode(any_tokenizer, reply, then):
         ("word_piece", "See example.org/garden or example.org/", "garden", ""),
         ("name", "We saw Paris, and", " Paris", "Tell me about Paris."),
         ("name", "Take metformin, since", " metformin", "Is metformin safe?"),
+        ("name", "The road is a", " road", 'Replace "river" with "road".'),
         ("copy", "A garden. It says: we walk in the", " garden", "Quote this: we walk in the garden"),
         ("copy", 'A garden. {"place": "old', " garden", "It is an old garden"),
         ("copy", 'A garden. {"place": "caf\\u00e9', " garden", "It is a café garden"),

@@ -14,7 +14,7 @@ from safedecode._errors import PolicyError, SafeDecodeError, SchemaError
 from safedecode._hosts.processor import OTHER_TOKENIZER, Step
 from safedecode._penalties.rules import Rules
 from safedecode._policy import Policy, merge, unknown_name
-from safedecode._prompt import Prompt
+from safedecode._prompt import Prompt, unpadded
 from safedecode._request import KEYWORDS, Request, token_ids
 from safedecode._rows import Rows
 from safedecode._sequence import Sequence, Task
@@ -22,6 +22,8 @@ from safedecode._vocabulary import Vocabulary
 
 # transformers' own penalties, which we take over, with the values that switch them off.
 _TAKEN_OVER = {"repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
+# Some checkpoints also name penalties that only other engines read.
+_NEUTRAL = _TAKEN_OVER | {"frequency_penalty": 0.0, "presence_penalty": 0.0}
 _DEFAULT_BUDGET = 20
 _MEDIA_INPUTS = ("pixel_values", "input_features", "input_values", "flattened_patches", "audio_values")
 BYPASSED = "continuous batching ignores logits processors, so safedecode would be bypassed: use generate() unpaged"
@@ -103,17 +105,17 @@ class Call:
         has_media = any(name.startswith(_MEDIA_INPUTS) and value is not None for name, value in self._keywords.items())
         if has_media or self._model.config.is_encoder_decoder:
             yield Policy.preset("faithful")
-        yield Policy(**{name: self._checkpoint_value(name) for name in _TAKEN_OVER})
+        yield Policy(**{name: self._checkpoint_value(name) for name in _NEUTRAL})
 
     def _checkpoint_value(self, name: str) -> Any:
         """Checkpoints often spell out the neutral value, which is no request to switch our default off."""
         value = getattr(self._model.generation_config, name, None)
-        return None if value == _TAKEN_OVER[name] else value
+        return None if value == _NEUTRAL[name] else value
 
     def _penalties_of_passed_config(self) -> dict[str, Any]:
         """Pipelines pass a copy of the model's own config, so only what differs from that is the caller's word."""
         passed = vars(self._keywords.get("generation_config") or GenerationConfig())
-        own = {name: self._checkpoint_value(name) or off for name, off in _TAKEN_OVER.items()}
+        own = {name: getattr(self._model.generation_config, name, None) or _TAKEN_OVER.get(name) for name in _NEUTRAL}
         return {
             name: value for name, value in passed.items() if name in KEYWORDS and value not in (None, own.get(name))
         }
@@ -128,9 +130,9 @@ class Call:
         if self._ids is None:
             inputs = (value for value in self._keywords.values() if torch.is_tensor(value) and value.ndim > 1)
             return [[]] * len(next(inputs, [None]))
-        mask, pad = self._keywords.get("attention_mask"), self._pad_id
+        mask = self._keywords.get("attention_mask")
         if mask is None or mask.ndim != 2:
-            return [list(itertools.dropwhile(lambda token: token == pad, row)) for row in self._ids.tolist()]
+            return [unpadded(row, self._pad_id) for row in self._ids.tolist()]
         # With a cache, the mask also covers the tokens that are no longer passed.
         kept = mask[:, mask.shape[1] - self._ids.shape[1] :].tolist()
         return [list(itertools.compress(*pair)) for pair in zip(self._ids.tolist(), kept, strict=True)]

@@ -16,7 +16,7 @@ DEFAULT_MAX_NEW_TOKENS = 256
 
 
 @overload
-def generate(model: Any, tokenizer: Any, prompt: str | Messages, **options: Any) -> Result: ...  # type: ignore[overload-overlap]
+def generate(model: Any, tokenizer: Any, prompt: str | Messages, **options: Any) -> Result: ...
 @overload
 def generate(model: Any, tokenizer: Any, prompt: Sequence[str | Messages], **options: Any) -> list[Result]: ...
 def generate(model: Any, tokenizer: Any, prompt: Any, **options: Any) -> Result | list[Result]:

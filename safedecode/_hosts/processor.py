@@ -1,6 +1,6 @@
 """The logits processors: the public one, and the step that it shares with `wrap`."""
 
-import itertools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -9,10 +9,11 @@ import torch
 from transformers import LogitsProcessor
 
 from safedecode._errors import PolicyError, SafeDecodeError, SchemaError
+from safedecode._hosts.result import warn_of
 from safedecode._hosts.scores import adjust
 from safedecode._penalties.rules import Rules
 from safedecode._policy import checks
-from safedecode._prompt import Prompt
+from safedecode._prompt import Prompt, unpadded
 from safedecode._reading.formats import split_turns
 from safedecode._request import request_of, token_ids
 from safedecode._rows import Rows
@@ -32,7 +33,7 @@ class Step(LogitsProcessor):
     def __init__(self, groups: list[Rows]) -> None:
         self.groups = groups
 
-    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         return adjust(scores, [sequence.adjustment() for sequence in self.follow(input_ids, scores)])
 
     def follow(self, input_ids: torch.Tensor, scores: torch.Tensor) -> list[Sequence]:
@@ -89,23 +90,35 @@ class SafeLogitsProcessor(Step):
         """Take the rows of the next call as new prompts."""
         self.groups = [Rows(self._starter(task), self._ends_turn) for task in self._tasks]
         self._width = 0
+        self._reported: set[int] = set()
+        self._reported_in = [group.prompts for group in self.groups]
 
-    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         width, self._width = self._width, scores.shape[-1]
         if width and abs(width - self._width) > _WIDTH_PADDING:
             changed = f"the scores' width changed from {width} to {self._width}"
             self.reset()
             raise SafeDecodeError(f"{changed}; {OTHER_TOKENIZER}")
-        return super().__call__(input_ids, scores)
+        sequences = self.follow(input_ids, scores)
+        for row, sequence in enumerate(sequences):
+            if sequence.guide and sequence.guide.finished:
+                self._report(row, sequence)
+        return adjust(scores, [sequence.adjustment() for sequence in sequences])
+
+    def _report(self, row: int, sequence: Sequence) -> None:
+        """Warn of a finished document once. A token is kept for end-of-sequence, so a step does see it."""
+        generation = [group.prompts for group in self.groups]
+        if any(map(operator.is_not, generation, self._reported_in)):
+            self._reported, self._reported_in = set(), generation
+        if row not in self._reported:
+            self._reported.add(row)
+            warn_of(sequence, row)
 
     def _starter(self, task: Task) -> Callable[[list[int]], Sequence]:
         rules = self._rules
-        # With no attention mask to go by, the pads are the run of them at the left.
-        pad = task.pad_id if task.pad_id is not None else rules.vocabulary.eos_id
 
         def start(tokens: list[int]) -> Sequence:
-            unpadded = list(itertools.dropwhile(lambda token: token == pad, tokens))
-            return Sequence(rules, Prompt(rules.vocabulary, unpadded), task)
+            return Sequence(rules, Prompt(rules.vocabulary, unpadded(tokens, task.pad_id)), task)
 
         return start
 

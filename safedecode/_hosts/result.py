@@ -68,28 +68,39 @@ def read_result(start: Sequence, tokens: list[int]) -> Result:
         sequence.accept(tokens[len(written)])
     text = "".join(parts) + decoder.finish()
     spans = read_spans(start.reader.layout.fork(), [text])
-    outcome = sequence.guide.outcome() if sequence.guide else Outcome(None, None, [], False, None)
-    _check_budget(start, outcome)
+    outcome = _outcome(sequence)
     is_whole = has_ended or outcome.valid or len(written) < (start.task.budget or 0)
     reason: Literal["stop", "length", "closed"] = "closed" if outcome.closed else "stop" if is_whole else "length"
     return Result(text, spans, reason, outcome.valid, outcome.data, outcome.forced, loops, outcome.error)
 
 
-def warn_of(result: Result, row: int) -> None:
-    """Where only ids are returned, warnings are the one way to say what a `Result` would."""
-    if result.finish_reason == "closed":
-        message = f"row {row} was closed to fit its budget; these values are not the model's own: {result.forced}"
-        warnings.warn(BudgetWarning(message, result.forced, row), stacklevel=3)
-    if result.valid is False:
-        warnings.warn(SchemaWarning(f"row {row} does not match its schema: {result.error}"), stacklevel=3)
+def warn_of(sequence: Sequence, row: int) -> None:
+    """Where only ids are returned, warnings are the one way to say what a `Result` would of a finished reply."""
+    outcome = _outcome(sequence)
+    if outcome.closed:
+        message = f"row {row} was closed to fit its budget; these values are not the model's own: {outcome.forced}"
+        warnings.warn(BudgetWarning(message, outcome.forced, row), stacklevel=3)
+    if outcome.valid is False:
+        warnings.warn(SchemaWarning(f"row {row} does not match its schema: {outcome.error}"), stacklevel=3)
 
 
-def _check_budget(start: Sequence, outcome: Outcome) -> None:
-    if outcome.closed and start.task.on_budget == "raise":
+def replayed(start: Sequence, tokens: list[int]) -> Sequence:
+    """The sequence at the end of the reply `tokens`."""
+    sequence = start.fork()
+    written, has_ended = own_tokens(start, tokens)
+    for token in tokens[: len(written) + has_ended]:
+        sequence.accept(token)
+    return sequence
+
+
+def _outcome(sequence: Sequence) -> Outcome:
+    outcome = sequence.guide.outcome() if sequence.guide else Outcome(valid=None)
+    if outcome.closed and sequence.task.on_budget == "raise":
         raise SchemaError(
-            f"the document did not fit in {start.task.budget} tokens: {outcome.forced} would be cut short or filled "
-            "in; raise max_new_tokens, or pass on_budget='close'"
+            f"the document did not fit in {sequence.task.budget} tokens: {outcome.forced} would be cut short or "
+            "filled in; raise max_new_tokens, or pass on_budget='close'"
         )
+    return outcome
 
 
 def _silent_tokens(vocabulary: Vocabulary) -> frozenset[int]:

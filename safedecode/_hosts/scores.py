@@ -106,7 +106,7 @@ def _ceiling(keep: Mask | None, width: int) -> Amounts:
     """inf for each kept token and -inf for the rest: a minimum is several times quicker than a masked fill."""
     if keep is None:
         return np.full(width, np.inf, np.float32)
-    ceiling = np.subtract(_resized(keep, width, False), np.float32(0.5), dtype=np.float32)
+    ceiling: Amounts = np.subtract(_resized(keep, width, False), np.float32(0.5), dtype=np.float32)
     ceiling *= np.inf
     return ceiling
 

@@ -12,7 +12,7 @@ from transformers import GenerationMixin
 from safedecode._errors import SafeDecodeError
 from safedecode._hosts.call import BYPASSED, Call
 from safedecode._hosts.processor import Step
-from safedecode._hosts.result import read_result, warn_of
+from safedecode._hosts.result import replayed, warn_of
 from safedecode._penalties.rules import Rules
 from safedecode._request import Request, request_of
 from safedecode._vocabulary import Vocabulary
@@ -55,7 +55,7 @@ class SafeGenerate:
         output = call.run()
         if call.is_guided:
             for row, (start, tokens) in enumerate(call.replies(output)):
-                warn_of(read_result(start, tokens), row)
+                warn_of(replayed(start, tokens), row)
         return output
 
     def prepare(self, *arguments: Any, **keywords: Any) -> Call:

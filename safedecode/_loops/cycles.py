@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from safedecode._forking import Forkable
+from safedecode._loops.numerals import IN_DIGITS
 
 MAX_PERIOD = 8192
 _SHORTEST_NEEDLE = 8
@@ -27,7 +28,7 @@ class Cycle(NamedTuple):
 class Trace(Forkable):
     """A text and its live cycles. A token costs one short comparison for each; `scan` is bounded too."""
 
-    _owned: tuple[str, ...] = ("text",)
+    _owned: ClassVar[tuple[str, ...]] = ("text",)
 
     def __init__(self) -> None:
         self.text = bytearray()
@@ -99,6 +100,7 @@ class NumberlessTrace(Trace):
         self.digits = 0  # of the number being read
 
     def extend(self, data: bytes) -> None:
+        data = IN_DIGITS.get(data, data)
         if not _has_digit(data):
             self.digits = 0
             super().extend(data)

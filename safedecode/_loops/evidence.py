@@ -4,15 +4,11 @@ import json
 import re
 from functools import cached_property
 
+from safedecode._loops.numerals import CARDINALS
 from safedecode._prompt import Prompt
 
 MAX_NAMED_COUNT = 10_000
-_UNITS = "two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen"
-_TENS = "twenty thirty forty fifty sixty seventy eighty ninety hundred"
-_NUMBER_WORDS = dict(
-    zip(f"{_UNITS} eighteen nineteen {_TENS}".split(), [*range(2, 20), *range(20, 101, 10)], strict=True)
-)
-_NUMBER = rf"(?<![0-9A-Za-z.,:$€£#/])([0-9]{{1,5}}|(?:{'|'.join(_NUMBER_WORDS)})\b)(?![0-9]|[.,:][0-9])"
+_NUMBER = rf"(?<![0-9A-Za-z.,:$€£#/])([0-9]{{1,5}}|(?:{'|'.join(CARDINALS)})\b)(?![0-9]|[.,:][0-9])"
 # A number followed by what it counts, unless that is a measure or the length of the text itself.
 _MEASURES = (
     r"words?|characters?|chars|tokens|years?|percent|dollars|euros|km|kg|miles|is|was|and|or|in|to|"
@@ -68,7 +64,7 @@ class Evidence:
     @cached_property
     def named_count(self) -> int:
         text = self._instructions
-        counts = [_NUMBER_WORDS.get(found) or int(found) for pattern in _COUNTS for found in pattern.findall(text)]
+        counts = [CARDINALS.get(found) or int(found) for pattern in _COUNTS for found in pattern.findall(text)]
         counts += [int(rows) * int(columns) for rows, columns in _GRID.findall(text)]
         is_year = [count in _YEARS and count % 500 and count != 2048 for count in counts]
         return max((n for n, year in zip(counts, is_year, strict=True) if n <= MAX_NAMED_COUNT and not year), default=0)

@@ -1,12 +1,14 @@
 """How the guard pushes: turns a `Push` into lowered tokens. It never raises one."""
 
+import functools
 import re
 from collections.abc import Iterable
 
 import numpy as np
 
-from safedecode._adjustment import Adjustment, Amounts, Ids
+from safedecode._adjustment import Adjustment, Amounts, Ids, Mask
 from safedecode._loops.json_moves import JsonMoves, Moves, run
+from safedecode._loops.numerals import IN_DIGITS
 from safedecode._loops.places import Push
 from safedecode._reading import Reader
 from safedecode._reading import json_grammar as grammar
@@ -23,6 +25,8 @@ class Exits:
         self._vocabulary = vocabulary
         self._blanks = self._matching(rb"\s+")
         self._numbers = self._matching(rb" ?[0-9]+")
+        self._number_words = [vocabulary.ids[word] for word in IN_DIGITS if word in vocabulary.ids]
+        self._recent_continuations = functools.lru_cache(maxsize=256)(self._find_continuations)
 
     def _matching(self, pattern: bytes) -> Ids:
         matches = re.compile(pattern).fullmatch
@@ -60,6 +64,15 @@ class Exits:
                 pressure[tokens] += push.strength / 2
             if not document.state.in_string:
                 pressure[self._blanks] += push.strength / 8
+        if adjustment.allowed is not None:
+            self._spare_the_unavoidable(pressure, adjustment.allowed)
+
+    def _spare_the_unavoidable(self, pressure: Amounts, allowed: Mask) -> None:
+        """Where a schema leaves no way out (`minItems`), pushing would only make the model stall in blanks."""
+        ways_on = allowed.copy()
+        ways_on[self._blanks] = False
+        pressure -= pressure.min(where=ways_on, initial=pressure.max())
+        pressure.clip(min=0, out=pressure)
 
     def _end_items(self, pressure: Amounts, push: Push, moves: Moves, document: Document) -> None:
         """An array is left by ending it. An object can also be left for a new key."""
@@ -89,20 +102,21 @@ class Exits:
 
     def _continuations(self, push: Push) -> Ids:
         """The tokens that would go on with the loop, or with a twin of it in another case or spacing."""
-        upcoming = (
-            (push.upcoming * _LONGEST_TOKEN)[:_LONGEST_TOKEN] if len(push.upcoming) < _LONGEST_TOKEN else push.upcoming
-        )
+        return self._recent_continuations(push.upcoming[:_LONGEST_TOKEN], push.openings, push.numberless)
+
+    def _find_continuations(self, turn: bytes, openings: tuple[bytes, ...], numberless: bool) -> Ids:
+        upcoming = (turn * _LONGEST_TOKEN)[:_LONGEST_TOKEN]
         if upcoming.isspace():
             return self._blanks
-        texts = {text[:_LONGEST_TOKEN].lstrip() for text in (upcoming, *push.openings)}
-        twins = {
-            space + case for text in texts for case in (text, text.lower(), text.capitalize()) for space in (b"", b" ")
-        }
-        tokens = [token for token in self._beginnings([upcoming, *twins]) if self._vocabulary.pieces[token].strip()]
+        texts = {text.lstrip() for text in (upcoming, *openings)}
+        cases = {case for text in texts for case in (text, text.lower(), text.capitalize())}
+        beginnings = self._beginnings([upcoming, *cases, *(b" " + case for case in cases)])
+        tokens = [token for token in beginnings if self._vocabulary.pieces[token].strip()]
         if re.match(rb" [0-9]", upcoming):  # digits follow their space in a token of their own
             tokens += self._beginnings([upcoming])
-        found = np.unique(np.array(tokens, np.int64))
-        return np.union1d(found, self._numbers) if push.numberless and upcoming.lstrip()[:1] == b"0" else found
+        if numberless and upcoming.lstrip()[:1] == b"0":
+            tokens += [*self._numbers, *self._number_words]
+        return np.unique(np.array(tokens, np.int64))
 
     def _beginnings(self, texts: Iterable[bytes]) -> list[int]:
         ids = self._vocabulary.ids

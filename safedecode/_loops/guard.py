@@ -68,7 +68,9 @@ class Guard(Forkable):
             exits.in_text(adjustment, self.pushing, reader, self._eos_ids)
 
     def _judge(self, reader: Reader) -> Judge:
-        return Judge(self._rules.modes[reader.mode], self._evidence, reader, self._tokens, self._episode is not None)
+        return Judge(
+            self._rules.modes[reader.mode], self._evidence, reader, self._tokens, bool(self._episode), self.loops
+        )
 
     def _scan(self, reader: Reader) -> None:
         exact, numberless = self._exact, self._numberless

@@ -25,7 +25,7 @@ class Outcome(NamedTuple):
 
 def run(state: JsonState, data: bytes) -> Outcome:
     """Follow `data` from `state`. Any byte past ASCII is a character of a string, or nothing legal."""
-    commas, shallowest = [], len(state.stack)
+    commas, shallowest = list[int](), len(state.stack)
     for char in data.decode("latin-1"):
         after = grammar.advance(state, char)
         if after is None:

@@ -22,6 +22,7 @@ class Judge(NamedTuple):
     reader: Reader
     tokens: int
     is_wary: bool
+    loops: int  # how many the reply has had
 
     def exact(self, trace: Trace, cycle: Cycle) -> Cycle:
         unit, turns = Unit.read(trace.upcoming(cycle), self.reader), trace.turns(cycle)
@@ -60,7 +61,8 @@ class Judge(NamedTuple):
         document = self.reader.document
         allowed = patience.plain_turns(unit, numbers, len(document.state.stack) if document else 0)
         is_indent = unit.text.isspace() and not unit.is_lines
-        if self.is_wary and not is_indent:
+        is_habit = self.loops > 1 and numbers is Numbers.SAME and not (unit.is_structured or unit.is_filler)
+        if (self.is_wary or is_habit) and not is_indent:
             allowed = min(
                 allowed, max(_RELAPSE_TURNS * (1 + (numbers is Numbers.VARY)), _RELAPSE_BYTES / len(unit.data))
             )

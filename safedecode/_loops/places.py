@@ -61,7 +61,9 @@ def plan(
         openings = tuple(_find_openings(recent)[-_OPENINGS:]) if is_near else ()
         closes = closes or episode.overrun >= _STUCK_BYTES
         return push._replace(closes=closes, openings=openings) if upcoming or openings else None
-    is_in_rows = b"\n" in upcoming and (reader.mode != "prose" or reader.words.in_table or b"|" in upcoming)
+    # Code and tables are left at the start of a line, unless the loop itself never gets to one.
+    is_in_rows = reader.mode != "prose" or reader.words.in_table or b"|" in upcoming
+    is_in_rows &= b"\n" in upcoming or bool(episode.since_loop)
     return push if upcoming and not is_in_rows and _may_break_sentence(upcoming, episode, reader) else None
 
 

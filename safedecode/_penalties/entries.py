@@ -9,26 +9,28 @@ from numpy.typing import NDArray
 from safedecode._errors import PolicyError
 from safedecode._penalties.traits import spellings
 from safedecode._policy import Entry
+from safedecode._reading.atoms import is_unspaced
 from safedecode._vocabulary import Vocabulary
 
 Tokens = tuple[int, ...]
-# Given the pieces of a word or phrase and its value, the positions that the entry applies to.
-Selector = Callable[[list[bytes], float], range]
+# Given the pieces of one spelling of an entry, its value, and whether that is its usual spelling: the positions
+# that the entry applies to. A rare spelling may begin with a token that many words share, as "G" does "GARDEN".
+Selector = Callable[[list[bytes], float, bool], range]
 
 
-def every_token(pieces: list[bytes], value: float) -> range:
+def every_token(pieces: list[bytes], value: float, is_usual: bool) -> range:
     return range(len(pieces))
 
 
-def paying_tokens(pieces: list[bytes], value: float) -> range:
+def paying_tokens(pieces: list[bytes], value: float, is_usual: bool) -> range:
     """A word pays at its first token. A phrase pays from its second word on, since only then is it that phrase."""
     second_word = next((at for at, piece in enumerate(pieces) if at and piece.startswith(b" ")), None)
-    return range(second_word, len(pieces)) if second_word else range(1)
+    return range(second_word, len(pieces)) if second_word else range(is_usual or len(pieces) == 1)
 
 
-def biased_tokens(pieces: list[bytes], bias: float) -> range:
-    """Text is discouraged at its last token, which leaves other words that begin alike alone."""
-    return range(len(pieces) - 1 if bias < 0 else 0, len(pieces))
+def biased_tokens(pieces: list[bytes], bias: float, is_usual: bool) -> range:
+    """Text is encouraged all along, but discouraged at its last token, to leave words that begin alike alone."""
+    return range(0 if bias > 0 and is_usual else len(pieces) - 1, len(pieces))
 
 
 class Entries:
@@ -42,8 +44,8 @@ class Entries:
             paths = list(_paths(option, entry, vocabulary))
             if not paths:
                 raise PolicyError(f"{option}: {entry!r} can match no token of this tokenizer")
-            for path in paths:
-                for at in select([vocabulary.pieces[token] for token in path], values[entry]):
+            for path, is_usual in paths:
+                for at in select([vocabulary.pieces[token] for token in path], values[entry], is_usual):
                     table = self._after.setdefault(path[:at], {}) if at else self.anywhere
                     table[path[at]] = values[entry]
         self._sizes = sorted({len(context) for context in self._after})
@@ -71,25 +73,26 @@ class Entries:
         return values
 
 
-def _paths(option: str, entry: Entry, vocabulary: Vocabulary) -> Iterator[Tokens]:
-    """Each sequence of tokens that an entry stands for."""
+def _paths(option: str, entry: Entry, vocabulary: Vocabulary) -> Iterator[tuple[Tokens, bool]]:
+    """Each sequence of tokens that an entry stands for, and whether it is the usual one."""
     if isinstance(entry, int):
         if entry >= len(vocabulary):
             raise PolicyError(f"a token id in {option} must be from 0 to {len(vocabulary) - 1}, got {entry}")
-        yield (entry,)
+        yield (entry,), True
     elif isinstance(entry, re.Pattern):
         texts = enumerate(vocabulary.table(_token_texts))
         yield from (
-            (token,) for token, text in texts if text and (entry.search(text) or entry.search(text.lstrip(" ")))
+            ((token,), True) for token, text in texts if text and (entry.search(text) or entry.search(text.lstrip(" ")))
         )
     else:
-        # Whitespace at an edge says that the user means exactly this text.
-        for text in sorted(spellings(entry)) if entry == entry.strip() else [entry]:
+        is_exact = entry != entry.strip()  # whitespace at an edge says that the user means just this text
+        usual = entry if is_exact or is_unspaced(entry) or not entry[0].isalpha() else " " + entry
+        for text in [entry] if is_exact else sorted(spellings(entry)):
             if text.encode() in vocabulary.ids:
-                yield (vocabulary.ids[text.encode()],)
+                yield (vocabulary.ids[text.encode()],), text == usual
             elif tokens := vocabulary.spell(text):
                 has_lone_space = text != entry and vocabulary.pieces[tokens[0]] == b" "
-                yield tuple(tokens[has_lone_space:])
+                yield tuple(tokens[has_lone_space:]), text == usual
 
 
 def _token_texts(vocabulary: Vocabulary) -> list[str]:

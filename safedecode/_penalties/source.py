@@ -16,6 +16,8 @@ _MAX_SPELLINGS = 24  # words spelt to learn whether a token begins a rare term; 
 _ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})|\\[nt](?=[A-Z\\])")
 # A word that may be capitalised, and what stands before it if that is the middle of a sentence.
 _CAPITALISED = re.compile(r"""(?:(?<=[\w,;:)&=-])(["']?[ \t]+["'(\[“‘«*]*)|([(\[,|/-]"?))?\b([^\W\d_a-z][^\W_]*)""")
+# A few words in quotes or backticks, in a sentence: `Replace "river" with "road"`.
+_QUOTED_TERM = re.compile(r"""(?<=\w )["'`“‘«„](\w+(?: \w+){0,2})["'`”’»“](?!\w)""")
 # The first word of a snake_case name, a path, a file name, a URL, an address or a ticket number.
 _COMPOUND = re.compile(r"(?<![\w./@\\-])([^\W_]++)(?:-[^\W\d_]++)*+(?:[_/@\\]\w|\.[a-z]{2}|://|::|-?\d|(?<=\d)-)")
 
@@ -50,10 +52,11 @@ class Source:
 
     @cached_property
     def _names(self) -> set[str]:
+        terms = {word for quoted in _QUOTED_TERM.findall(self._text) for word in WORD.findall(quoted)}
         if self._capitalises_nouns:
-            return set()
+            return terms
         found = [match for match in _CAPITALISED.findall(f"{self._text}\n{self._own_prose}") if match[2][0].isupper()]
-        names = {word for spaced, tight, word in found if spaced or tight}
+        names = terms | {word for spaced, tight, word in found if spaced or tight}
         # So is a word that opens several sentences and is never in lower case.
         openers = Counter(word for word in self._words if word[0].isupper())
         lower_case = set(self._words)

@@ -16,7 +16,7 @@ _END = r"[ \t\r]*\n"
 _OPENINGS = {
     "python": rf"""
         (?:async\ )?def\ \w+[(\[] | class\ \w+(?:\(|:{_END}) | from\ [\w.]+\ import\ | try:{_END} | if\ __name__\W
-        | import\ [\w.]+(?:\ as\ \w+)?(?:,\ ?[\w.]+)*{_END} | @[a-z][\w.]*(?:\(|{_END}) | print\( | [\[{{]+['] 
+        | import\ [\w.]+(?:\ as\ \w+)?(?:,\ ?[\w.]+)*{_END} | @[a-z][\w.]*(?:\(|{_END}) | print\( | [\[{{]+[']
         | for\ \w+(?:,\ \w+)*\ in\ [^\s:]+(?:\ [^a-z\s]\S*)*:{_END} | (?:if|while|with)\ .*[=<>()].*:{_END}""",
     "sql": r"""
         SELECT\s | INSERT\ INTO\s | DELETE\ FROM\s | UPDATE\ [\w."`]+\s(?:SET\s|(?<=\n))

@@ -1,0 +1,65 @@
+"""The code in the README, the docs and the examples runs, and the docs match the product."""
+
+import re
+import runpy
+import shutil
+
+import pytest
+
+from safedecode._policy import OPTIONS, ROLES
+from safedecode._policy.presets import DEFAULT_PENALTY, PRESETS
+from tests.support import ROOT, real_model
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def python_blocks(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+
+
+@pytest.fixture
+def workspace(tmp_path, monkeypatch):
+    for folder in ("schemas", "examples"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.real_model
+@pytest.mark.usefixtures("workspace")
+@pytest.mark.parametrize("page", [page for page in PAGES if python_blocks(page)], ids=lambda page: page.name)
+def test_a_pages_code_runs(page, tokenizer):
+    names = {} if page.name == "README.md" else {"model": real_model(), "tokenizer": tokenizer}
+    names["__name__"] = "__main__"
+    for block in python_blocks(page):
+        exec(compile(block, page.name, "exec"), names)
+    assert "safedecode" in "".join(python_blocks(page))
+
+
+@pytest.mark.real_model
+@pytest.mark.usefixtures("workspace")
+@pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.name)
+def test_an_example_runs(example, capsys):
+    runpy.run_path(str(example), run_name="__main__")
+    assert capsys.readouterr().out.strip()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    text = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_every_option_role_and_preset_is_documented():
+    options, roles = (
+        (ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("options.md", "modes-and-roles.md")
+    )
+    assert [name for name in OPTIONS if f"`{name}`" not in options] == []
+    assert [name for name in ROLES if f"| `{name}` |" not in roles] == []
+    for name, preset in {"default": DEFAULT_PENALTY, **PRESETS}.items():
+        row = next(line for line in options.splitlines() if re.match(rf"\| `?{name}`? \|", line))
+        assert ", ".join(f"{option}={value!r}" for option, value in preset.items()).replace("'", '"') in row
