@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ from safedecode._cli.messages import json_line, read_standard_input
 from safedecode._cli.settings import DECODING_CHECKS, SCHEMA_OPTIONS, Settings, decoding_keywords, read_decoding
 from safedecode._errors import SafeDecodeError
 from safedecode._policy import OPTIONS, checks, merge
-from safedecode._policy.file_formats import JSON, SyntaxFault
+from safedecode._policy.file_formats import JSON, SyntaxFault, whole
 from safedecode._policy.files import from_data, to_data
 from safedecode._text_files import encoding_fault, read_text
 
@@ -78,7 +79,7 @@ def read_job(row: Mapping[str, Any], settings: Settings) -> Job:
     for key in row:
         if key not in _KEYS:
             raise checks.unknown_name("key", key, _KEYS)
-    given = {key: value for key, value in row.items() if value is not None or key == "schema"}
+    given = {key: whole(value) for key, value in row.items() if value is not None or key == "schema"}
     policy = from_data({key: value for key, value in given.items() if key in _POLICY_KEYS}, folder=None)
     schema_options = settings.schema_options | {key: value for key, value in given.items() if key in SCHEMA_OPTIONS}
     if not isinstance(schema_options.get("schema"), dict | str | bool | None):
@@ -102,6 +103,10 @@ def _read_prompt(row: Mapping[str, Any]) -> Any:
     messages = row["messages"]
     if not isinstance(messages, list) or not messages or not all(map(_is_message, messages)):
         checks.refuse("messages", 'a list such as [{"role": "user", "content": "..."}]', messages)
+    for message in messages:
+        # Chat templates differ in the roles that they know, but most would copy a "User " into the prompt.
+        if not re.fullmatch("[a-z_]+", message["role"]):
+            checks.refuse("a role", "a word in lower case, such as user or assistant", message["role"])
     return messages
 
 

@@ -9,7 +9,7 @@ from safedecode._cli.flags import option_type
 from safedecode._errors import PolicyError
 from safedecode._policy import OPTIONS, Policy, merge
 from safedecode._policy.file_entries import TAGS
-from safedecode._policy.file_formats import JSON, TOML, SyntaxFault
+from safedecode._policy.file_formats import JSON, TOKEN_ID, TOML, SyntaxFault
 from safedecode._policy.files import from_data
 
 _TABLE = re.compile(r"""\{\s*(?:(?P<json>"\w+"\s*:)|[\w.]+\s*=)""")
@@ -48,7 +48,7 @@ def _read_entry(name: str, text: str) -> Any:
     if text.startswith("@") and len(text) > 1:
         return {"file": str(Path(text[1:]).expanduser())}
     # A number is handed on as one, to be refused as ambiguous.
-    return int(text) if re.fullmatch("[1-9][0-9]{0,9}|0", text) and "id" in TAGS[name] else text
+    return int(text) if TOKEN_ID.fullmatch(text) and "id" in TAGS[name] else text
 
 
 def _with_bias(entry: Any, bias: str) -> Any:

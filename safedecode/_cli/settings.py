@@ -95,7 +95,8 @@ def _read_schema_options(options: dict[str, Any]) -> None:
             JSON.parse(options["schema"])
         request_of(options)
     except SyntaxFault as fault:
-        raise SchemaError(f"{name}{f', line {fault.line}' if fault.line else ''}: not valid JSON: {fault}") from None
+        cause = f"not valid JSON: {fault}{fault.excerpt(options['schema'])}"
+        raise SchemaError(f"{name}{f', line {fault.line}' if fault.line else ''}: {cause}") from None
     except SchemaError as error:
         raise SchemaError(f"{name}: {error}") from None
 

@@ -12,7 +12,7 @@ from typing import Any
 from safedecode._errors import PolicyError, SafeDecodeError
 from safedecode._policy import checks
 from safedecode._policy.checks import Entry
-from safedecode._policy.file_formats import Keys
+from safedecode._policy.file_formats import TOKEN_ID, Keys, whole
 from safedecode._policy.policy import OPTIONS
 from safedecode._text_files import read_text
 
@@ -22,7 +22,7 @@ TAGS = {"exempt": _TOKEN_TAGS, "penalize": _TOKEN_TAGS, "logit_bias": _TOKEN_TAG
 WEIGHTS = {"exempt": "share", "logit_bias": "bias"}
 PATTERN_FLAGS = {"a": re.ASCII, "i": re.IGNORECASE, "m": re.MULTILINE, "s": re.DOTALL, "x": re.VERBOSE}
 BAN = "-inf"  # JSON has no number for it
-_WHOLE_NUMBER = re.compile("[0-9]+")
+_CONTROL = re.compile("[\x00-\x1f\x7f]")
 
 
 class MisplacedError(PolicyError):
@@ -44,6 +44,7 @@ def at(*keys: str | int) -> Iterator[None]:
 
 def read_entries(option: str, value: Any, folder: Path | None) -> list[Entry] | dict[Entry, Any]:
     """A list or table from a file, as the value that `Policy` takes."""
+    listed: list[Entry] = []
     found: dict[Entry, Any] = {}
     for keys, item in _items(option, value):
         with at(*keys):
@@ -51,11 +52,12 @@ def read_entries(option: str, value: Any, folder: Path | None) -> list[Entry] | 
             for entry in entries:
                 if found.setdefault(entry, weight) != weight:
                     raise PolicyError(f"{option} gives {entry!r:.80} two values of {WEIGHTS[option]}")
-            if len(found) > checks.MAX_ENTRIES:
+            listed += entries
+            if len(listed) > checks.MAX_ENTRIES:
                 raise PolicyError(f"{option} may hold at most {checks.MAX_ENTRIES:,} entries")
-    if option == "logit_bias" or any(weight is not None for weight in found.values()):
+    if option == "logit_bias" or value == {} or any(weight is not None for weight in found.values()):
         return {entry: 1.0 if weight is None else weight for entry, weight in found.items()}
-    return list(found)
+    return listed
 
 
 def _items(option: str, value: Any) -> Iterator[tuple[Keys, Any]]:
@@ -69,7 +71,7 @@ def _items(option: str, value: Any) -> Iterator[tuple[Keys, Any]]:
         checks.refuse(option, 'a list, such as ["word", {id = 13}]', value)
     else:
         for word, weight in value.items():
-            if not isinstance(word, str) or _WHOLE_NUMBER.fullmatch(word):
+            if not isinstance(word, str) or TOKEN_ID.fullmatch(word):
                 with at(word):
                     raise _ambiguous(option, word)
             yield (word,), {"text": word, WEIGHTS[option]: weight}
@@ -111,7 +113,7 @@ def _read_weight(option: str, table: Mapping[str, Any]) -> float | None:
 def _read_tag(option: str, tag: str, table: Mapping[str, Any], folder: Path | None) -> list[Entry]:
     value = table[tag]
     if tag == "id":
-        return [checks.integer(0)(f"a token id in {option}", value)]
+        return [checks.integer(0)(f"a token id in {option}", whole(value))]
     (text,) = checks.words(option, [value])
     if tag == "pattern":
         return [_compile(option, text, table.get("flags", ""))]
@@ -138,6 +140,8 @@ def read_words(option: str, path: Path) -> Iterator[str]:
     text = unicodedata.normalize("NFC", read_text(path, limit=MAX_FILE_BYTES))
     for number, line in enumerate(text.split("\n"), 1):
         words = line.replace("\u200b", "").split()
+        if control := _CONTROL.search(" ".join(words)):
+            raise PolicyError(f"{path}, line {number}: a word cannot hold the control character {control[0]!r}")
         if words and words[0] != "#":
             try:
                 yield from checks.words(option, [" ".join(words)])
@@ -145,7 +149,9 @@ def read_words(option: str, path: Path) -> Iterator[str]:
                 raise PolicyError(f"{path}, line {number}: {error}") from None
 
 
-def write_entries(option: str, value: Any) -> list[Any]:
+def write_entries(option: str, value: Any) -> Any:
+    if isinstance(value, Mapping) and not value:
+        return {}
     if not isinstance(value, Mapping):
         return [entry if isinstance(entry, str) else _tagged(entry) for entry in value]
     return [

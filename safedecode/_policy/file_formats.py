@@ -15,6 +15,8 @@ from safedecode._errors import PolicyError
 
 Keys = tuple[str | int, ...]  # the way to a value, through tables and lists
 
+TOKEN_ID = re.compile("0|[1-9][0-9]{0,9}")  # text that could as well be one
+_HUGE_NUMBER = re.compile(r"0[xob][0-9a-fA-F_]{1000}")  # too long for Python even to print
 _MAX_GUESSES = 30
 _YAML_TEXT_KEYS = ("text", "pattern", "flags", "file")
 _YAML_EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
@@ -23,8 +25,13 @@ _YAML_OCTAL = re.compile(r"[-+]?0[0-9_]+")
 
 class SyntaxFault(ValueError):
     def __init__(self, cause: str, line: int | None = None) -> None:
-        super().__init__(cause)
+        super().__init__(cause[:200])
         self.line = line
+
+    def excerpt(self, text: str) -> str:
+        """The faulty line, if it is short. Quoted, it shows a stray no-break space or tab for what it is."""
+        found = text.split("\n")[self.line - 1 : self.line] if self.line else []
+        return f", in {found[0].strip(' ')!r}" if found and 0 < len(found[0].strip(" ")) <= 80 else ""
 
 
 class Format(NamedTuple):
@@ -70,9 +77,10 @@ def _differs(one: Any, other: Any) -> bool:
 
 
 def _first_scalar(value: Any) -> str:
-    while isinstance(value, dict | list) and value:
+    """The value, or the first one inside it. A YAML alias can make a list that holds itself."""
+    if isinstance(value, dict | list) and value:
         value = next(iter(value.values() if isinstance(value, dict) else value))
-    return str(value)
+    return str(value) if isinstance(value, str | int | float) else ""
 
 
 def _find_line(text: str, spelling: str, matters: Callable[[str], bool], *, last: bool = False) -> int | None:
@@ -87,7 +95,13 @@ def _find_line(text: str, spelling: str, matters: Callable[[str], bool], *, last
     return None
 
 
+def _check_numbers(text: str) -> None:
+    if found := _HUGE_NUMBER.search(text):
+        raise SyntaxFault("a number has too many digits", text.count("\n", 0, found.start()) + 1)
+
+
 def _read_toml(text: str) -> Any:
+    _check_numbers(text)
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
@@ -127,7 +141,7 @@ class _YamlLoader(yaml.SafeLoader):
 
     def construct_sequence(self, node: Any, deep: bool = False) -> Any:
         for item in node.value if isinstance(node, yaml.SequenceNode) else ():
-            if item.value != "" and not item.tag.endswith(":int"):
+            if isinstance(item.value, str) and item.value and not TOKEN_ID.fullmatch(item.value):
                 self._keep_as_text(item)
         return super().construct_sequence(node, deep)
 
@@ -172,6 +186,7 @@ def _node_key(node: yaml.Node) -> object:
 
 
 def _read_yaml(text: str) -> Any:
+    _check_numbers(text)
     try:
         documents = [document for document in yaml.load_all(text, _YamlLoader) if document is not None]
     except yaml.MarkedYAMLError as error:
@@ -197,6 +212,11 @@ TOML = Format("TOML", _read_toml, tomli_w.dumps)
 JSON = Format("JSON", _read_json, lambda data: json.dumps(data, indent=2, ensure_ascii=False) + "\n")
 YAML = Format("YAML", _read_yaml, lambda data: yaml.dump(data, Dumper=_YamlDumper, sort_keys=False, allow_unicode=True))
 _BY_SUFFIX = {".toml": TOML, ".json": JSON, ".yaml": YAML, ".yml": YAML}
+
+
+def whole(value: Any) -> Any:
+    """12.0 as 12. They are one number to JSON, and a data frame with gaps writes the first."""
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
 
 
 def format_of(path: Path) -> Format:

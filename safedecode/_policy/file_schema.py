@@ -8,6 +8,7 @@ from typing import Any
 
 from safedecode._policy.checks import LARGEST, MAX_ENTRIES, MAX_ENTRY_LENGTH
 from safedecode._policy.file_entries import BAN, PATTERN_FLAGS, TAGS, WEIGHTS
+from safedecode._policy.file_formats import TOKEN_ID
 from safedecode._policy.files import VERSION
 from safedecode._policy.policy import OPTIONS, Policy
 from safedecode._policy.presets import PRESETS
@@ -69,7 +70,7 @@ def _entries(name: str) -> dict[str, Any]:
     forms = [{"type": "array", "maxItems": MAX_ENTRIES, "items": {"anyOf": items}}]
     forms += [table for tag, table in tables.items() if tag != "id"]
     if weight:
-        words = _TEXT | {"not": {"pattern": "^([0-9]+|id)$"}}
+        words = _TEXT | {"not": {"pattern": f"^({TOKEN_ID.pattern}|id)$"}}
         forms.append({"type": "object", "propertyNames": words, "additionalProperties": _reference(weight[0])})
     return {"anyOf": forms}
 

@@ -7,7 +7,7 @@ from typing import Any
 from safedecode._errors import PolicyError, SafeDecodeError
 from safedecode._policy import checks
 from safedecode._policy.file_entries import MAX_FILE_BYTES, TAGS, MisplacedError, at, read_entries, write_entries
-from safedecode._policy.file_formats import SyntaxFault, format_of
+from safedecode._policy.file_formats import SyntaxFault, format_of, whole
 from safedecode._policy.policy import OPTIONS, Policy, merge
 from safedecode._reading import MODES
 from safedecode._text_files import read_text, write_text
@@ -20,9 +20,11 @@ def load(path: Path) -> Policy:
     file_format = format_of(path)
     try:
         text = read_text(path, limit=MAX_FILE_BYTES)
+        if not text.strip():
+            raise PolicyError(f"{path} is empty; a policy that sets nothing still has version = {VERSION}")
         return from_data(file_format.parse(text), folder=path.parent)
     except SyntaxFault as fault:
-        line, cause = fault.line, f"not valid {file_format.name}: {fault}"
+        line, cause = fault.line, f"not valid {file_format.name}: {fault}{fault.excerpt(text)}"
     except MisplacedError as error:
         line, cause = file_format.line_of(text, error.keys), str(error)
     except SafeDecodeError as error:
@@ -58,9 +60,11 @@ def _read_option(name: str, value: Any, folder: Path | None) -> Policy:
             raise checks.unknown_name("key", name, KEYS)
         if name == "modes" and isinstance(value, Mapping):
             value = {mode: _read_section(mode, section, folder) for mode, section in value.items()}
-        elif name in TAGS and value is not None:
-            value = read_entries(name, value, folder)
-        return Policy(**{name: value})
+        return Policy(**{name: _read_value(name, value, folder)})
+
+
+def _read_value(name: str, value: Any, folder: Path | None) -> Any:
+    return read_entries(name, value, folder) if name in TAGS and value is not None else whole(value)
 
 
 def _read_section(mode: str, section: Any, folder: Path | None) -> Policy:
@@ -70,7 +74,7 @@ def _read_section(mode: str, section: Any, folder: Path | None) -> Policy:
         options: dict[str, Any] = {}
         for name, value in section.items():
             with at(name):
-                options[name] = read_entries(name, value, folder) if name in TAGS and value is not None else value
+                options[name] = _read_value(name, value, folder)
                 Policy(modes={mode: {name: options[name]}})  # one at a time, so that a fault has a line
         return Policy(**options)
 

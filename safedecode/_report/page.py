@@ -32,7 +32,7 @@ def render(prompt: str, result: Result, tokens: Sequence[Token]) -> str:
         prompt=visible(prompt),
         ending=steps.ending(result),
         summary=[(name, count, steps.SUMMARY_LABELS[name]) for name, count in steps.summary(tokens).items()],
-        tokens=[(token, visible(steps.shown(token)), _signs(token)) for token in tokens],
+        tokens=[(token, *_spaced(token), steps.signs(token)) for token in tokens],
         details=[_details(token) for token in tokens],
         modes=MODES,
         roles=spared.most_common(),
@@ -41,8 +41,10 @@ def render(prompt: str, result: Result, tokens: Sequence[Token]) -> str:
     )
 
 
-def _signs(token: Token) -> str:
-    return "".join(steps.MARKS[mark][0] for mark in token.marks)
+def _spaced(token: Token) -> tuple[str, str]:
+    """In prose, the space stays outside the word's underline. Elsewhere it is part of the block's background."""
+    space, word = steps.shown(token)
+    return (space, word) if token.mode == "prose" else ("", space + word)
 
 
 def _details(token: Token) -> dict[str, Any]:

@@ -75,9 +75,15 @@ class Token(Candidate):
     """The other tokens whose probability moved most."""
 
 
-def shown(token: Token) -> str:
-    """The text that stands for a token in the reply. A control token has its name."""
-    return token.text or (token.piece if token.role == "special" else "")
+def shown(token: Token) -> tuple[str, str]:
+    """What stands for a token in the reply: its leading spaces, and the rest. A control token has its name."""
+    text = visible(token.text or (token.piece if token.role == "special" else ""))
+    word = text.lstrip(" ") or text
+    return text[: len(text) - len(word)], word
+
+
+def signs(token: Token) -> str:
+    return "".join(MARKS[mark][0] for mark in token.marks)
 
 
 def amount(paid: float) -> str:

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from safedecode._report import steps
 from safedecode._report.steps import MARKS, VERDICTS, Token, Verdict
-from safedecode._report.text import MODE_STYLES, quoted, visible
+from safedecode._report.text import MODE_STYLES, quoted
 
 if TYPE_CHECKING:
     from safedecode._hosts.result import Result
@@ -41,10 +41,9 @@ def summary_line(tokens: Sequence[Token], result: Result) -> str:
 def _reply(tokens: Sequence[Token]) -> Text:
     text = Text()
     for token in tokens:
-        shown = visible(steps.shown(token))
-        word = shown.lstrip(" ") or shown
-        text.append(shown[: len(shown) - len(word)])
-        text.append("".join(MARKS[mark][0] for mark in token.marks), _MARK_STYLE)
+        space, word = steps.shown(token)
+        text.append(space)
+        text.append(steps.signs(token), _MARK_STYLE)
         text.append(word, MODE_STYLES[token.mode] + _VERDICT_STYLES[token.verdict])
     return text
 
@@ -75,8 +74,7 @@ def _table(listed: list[tuple[int, Token]]) -> Text:
 
 
 def _rows(at: int, token: Token) -> Iterator[tuple[str, ...]]:
-    signs = "".join(MARKS[mark][0] for mark in token.marks)
-    what = f"{signs} {token.reason}".lstrip()
+    what = f"{steps.signs(token)} {token.reason}".lstrip()
     yield str(at), quoted(token.piece), token.mode, token.role, str(token.count), steps.movement(token), what
     if other := token.displaced:
         what = "the model's own choice" + (f"; lost {steps.amount(other.paid)}" if other.paid > 0 else "")

@@ -1,0 +1,183 @@
+import json
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+import safedecode
+from safedecode._cli.batch_output import Output
+from safedecode._cli.model import Model
+
+INPUT, OUTPUT = Path("in.jsonl"), Path("out.jsonl")
+
+
+@pytest.fixture
+def command(tiny):
+    return ("batch", str(INPUT), "-o", str(OUTPUT), "-m", tiny, "--max-new-tokens", "6", "--batch-size", "4")
+
+
+@pytest.fixture
+def batch_sizes(monkeypatch):
+    """The number of rows in each call of the model."""
+    from safedecode._hosts.call import Call
+
+    sizes, run = [], Call.run
+    monkeypatch.setattr(Call, "run", lambda call: sizes.append(len(call.step.groups)) or run(call))
+    return sizes
+
+
+def write(*rows):
+    INPUT.write_text("".join((row if isinstance(row, str) else json.dumps(row)) + "\n" for row in rows))
+
+
+def prompts(count):
+    return [{"id": at, "prompt": f"Item {at}"} for at in range(count)]
+
+
+def written():
+    return [json.loads(line) for line in OUTPUT.read_bytes().splitlines()]
+
+
+def test_rows_with_their_own_options_share_a_batch_and_equal_the_prompt_alone(run, command, loaded, batch_sizes):
+    own = [{}, {"logit_bias": {"z": 100}}, {"max_new_tokens": 2.0}, {"schema": {"enum": [42]}}, {"window": None}]
+    write(*({"id": [at], "prompt": "Hello " * (at + 1), **options} for at, options in enumerate(own)))
+    assert run(*command).status == 0
+    assert batch_sizes == [4, 1]
+    for at, (row, options) in enumerate(zip(written(), own, strict=True)):
+        options = options | {"max_new_tokens": int(options.get("max_new_tokens", 6))}
+        alone = safedecode.generate(*loaded, "Hello " * (at + 1), **options)
+        assert (row["id"], row["text"], row.get("data")) == ([at], alone.text, alone.data)
+    assert (written()[1]["text"].lower(), written()[3]["data"]) == ("zzzzzz", 42)
+
+
+BAD_LINES = {
+    '{"prompt": "cut': "not valid JSON",
+    '["Hi"]': "a row must be an object",
+    '{"promt": "Hi"}': "did you mean 'prompt'?",
+    '{"prompt": "Hi", "messages": []}': "not both",
+    '{"prompt": 5}': "prompt must be some text",
+    '{"prompt": "Hi", "id": NaN}': "id must be",
+    '{"messages": [{"role": "user"}]}': "messages must be",
+    '{"messages": [{"role": "User", "content": "Hi"}]}': "lower case",
+    '{"prompt": "Hi", "window": 0}': "window must be",
+    '{"prompt": "Hi", "exempt": [{"id": 999}]}': "from 0 to 258",
+    '{"prompt": "Hi", "exempt": {"file": "in.jsonl"}}': "cannot be read from a file",
+    '{"prompt": "Hi", "schema": {"type": "strin"}}': "/type",
+    '{"prompt": "Hi", "schema": {"const": "far too long"}}': "too small",
+    json.dumps({"prompt": "a" * 3000}): "context holds",
+    "[" * 100_000: "nested too deeply",
+}
+
+
+def test_a_bad_line_gives_a_row_and_the_rest_go_on(run, command):
+    good = {"messages": [{"role": "user", "content": "Hi \u2028 \ud800"}], "id": "\ud800"}
+    write(*(line for bad in BAD_LINES for line in (bad, " ", good)))
+    INPUT.write_bytes(INPUT.read_bytes() + b'{"prompt": "Caf\xe9"}')
+    done, rows = run(*command), written()
+    assert done.status == 1
+    assert "16 of them failed; the first is line 1: not valid JSON" in done.err
+    assert [row["line"] for row in rows] == [n for n in range(1, 3 * len(BAD_LINES) + 2) if n % 3 != 2]
+    for row, message in zip(rows[::2], [*BAD_LINES.values(), "byte 0xE9"], strict=True):
+        assert message in row["error"]
+    assert len({row["text"] for row in rows[1::2]}) == 1
+    assert run(*command).status == 1
+
+
+def test_input_reads_the_same_however_it_was_saved(run, command):
+    write(*prompts(3))
+    run(*command)
+    clean = OUTPUT.read_bytes()
+    INPUT.write_bytes(INPUT.read_text().replace("\n", " \r\n").rstrip().encode("utf-16"))
+    assert run(*command, "--overwrite").status == 0
+    assert OUTPUT.read_bytes() == clean
+
+
+def test_a_run_resumes_from_any_byte_with_the_same_samples(run, command, batch_sizes):
+    write(*prompts(35), "bad", {"prompt": "Hi", "seed": 3})
+    command = (*command, "--temperature", 1, "--seed", 7)
+    run(*command)
+    whole = OUTPUT.read_bytes()
+    second_row = whole.index(b"\n") + 1
+    for size in (3, second_row - 1, len(whole) * 3 // 4, len(whole) - 9):
+        OUTPUT.write_bytes(whole[:size])
+        batch_sizes.clear()
+        run(*command)
+        assert OUTPUT.read_bytes() == whole
+    assert batch_sizes == [1]
+
+
+@pytest.mark.usefixtures("no_weights")
+def test_an_empty_input_gives_an_empty_output(run, command):
+    write("")
+    assert (run(*command).status, OUTPUT.read_bytes()) == (0, b"")
+
+
+def test_other_output_is_never_resumed_or_harmed(run, command):
+    def assert_refused(message, *flags):
+        before = OUTPUT.read_bytes()
+        done = run(*command, *flags)
+        assert (done.status, message in done.err, OUTPUT.read_bytes()) == (2, True, before)
+
+    write(*prompts(3))
+    run(*command)
+    first, _, third = OUTPUT.read_bytes().splitlines(keepends=True)
+    assert_refused("another model or other options", "--window", 5)
+    assert_refused("--device", "--overwrite", "--device", "gpu")
+    assert_refused("is the input", "-o", INPUT, "--overwrite")
+    OUTPUT.write_bytes(first + third)
+    assert_refused("line 2 is out of step")
+    OUTPUT.write_bytes(first)
+    write(*prompts(2), {"prompt": "Another"})
+    assert_refused("the output of different input")
+    OUTPUT.write_text("my notes")
+    assert_refused("not a row that this command wrote")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="no file locks")
+def test_two_runs_cannot_write_one_file(run, command):
+    write(*prompts(1))
+    with Output(OUTPUT, "a-b", [], overwrite=False):
+        assert "another run is writing" in run(*command).err
+
+
+def test_ctrl_c_keeps_the_finished_rows(run, command, monkeypatch):
+    def prepare(model, rows, options):
+        if "Item 8" in rows:
+            raise KeyboardInterrupt
+        return unpatched(model, rows, options)
+
+    write(*prompts(10))
+    unpatched = Model.prepare
+    with monkeypatch.context() as patch:
+        patch.setattr(Model, "prepare", prepare)
+        assert (run(*command).status, len(written())) == (130, 8)
+    assert (run(*command).status, [row["id"] for row in written()]) == (0, list(range(10)))
+
+
+def test_a_full_disk_loses_no_row(run, command):
+    resource = pytest.importorskip("resource")
+    write(*prompts(20))
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1500, limits[1]))
+    try:
+        done = run(*command)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (done.status, OUTPUT.stat().st_size) == (2, 1500)
+    assert "the same command resumes" in done.err
+    assert (run(*command).status, [row["id"] for row in written()]) == (0, list(range(20)))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="no SIGKILL")
+def test_a_killed_run_resumes(run, command):
+    write(*prompts(100))
+    with subprocess.Popen([sys.executable, "-m", "safedecode", *command]) as process:
+        while process.poll() is None and not (OUTPUT.exists() and OUTPUT.stat().st_size):
+            time.sleep(0.005)
+        process.kill()
+    assert process.returncode == -signal.SIGKILL
+    assert "resuming after" in run(*command, "--batch-size", 64).err
+    assert [row["id"] for row in written()] == list(range(100))
