@@ -19,6 +19,7 @@ from safedecode._hosts.vllm import limits
 from safedecode._hosts.vllm.admission import admit
 from safedecode._hosts.vllm.patterns import is_unambiguous
 from safedecode._hosts.vllm.server import Server, check_version
+from safedecode._sequence import Sequence
 from tests.support import STRONG
 from tests_vllm.stand_ins import (
     HABITS,
@@ -153,7 +154,7 @@ def test_replies_that_share_a_prompt_share_nothing_else(tokenizer, prompt, score
     )
 
 
-def test_a_step_reads_the_device_once_however_long_the_replies(tokenizer, prompt, scores, monkeypatch):
+def test_a_step_reads_the_device_once_however_long_the_replies(tokenizer, prompt, scores, monkeypatch, log):
     engine, reply, reads = Engine(tokenizer), tokenizer.encode(PROSE * 20), []
     for slot in range(4):
         engine.add(slot, Params())
@@ -163,11 +164,13 @@ def test_a_step_reads_the_device_once_however_long_the_replies(tokenizer, prompt
         monkeypatch.setattr(
             torch.Tensor, name, lambda tensor, read=read: (reads.append(tensor.numel()), read(tensor))[1]
         )
-    engine.apply(scores.expand(4, -1), *((slot, prompt, reply) for slot in range(4)))
+    # Scores on this device have no values, so any read of them would fail, and be logged.
+    engine.apply(scores.expand(4, -1).to("meta"), *((slot, prompt, reply) for slot in range(4)))
     assert reads == [4 * 5]
+    assert not log.text
 
 
-def test_memory_does_not_grow_with_the_requests_served(tokenizer, prompt, scores, recwarn):
+def test_memory_does_not_grow_with_the_requests_served(tokenizer, prompt, scores):
     engine, reply = Engine(tokenizer), tokenizer.encode('{"a": "b')
 
     def objects_after(numbers):
@@ -332,6 +335,24 @@ def test_the_grammars_last_token_is_left_and_no_other_comes_back(served, tokeniz
     assert served(params, reply, scores=masked, max_length=1024).isfinite().nonzero().flatten().tolist() == [only]
 
 
+def test_the_schema_waits_for_reasoning_to_end(tokenizer, prompt):
+    thinker = copy.deepcopy(tokenizer)
+    thinker.add_tokens(["<think>", "</think>"])
+    engine, scores = Engine(thinker), torch.zeros(1, len(thinker))
+
+    def allowed(params, reply):
+        engine.add(0, params)
+        return engine.apply(scores, (0, prompt, thinker.encode(reply)))[0].isfinite()
+
+    assert allowed(closing({"type": "string"}, max_tokens=64), "<think>So").all()
+    late = '<think>So</think>"' + "one two three four five six seven eight nine ten " * 2 + "end"
+    closers = allowed(closing({"type": "string"}, max_tokens=len(thinker.encode(late)) + 2), late)
+    assert closers[token(thinker, '"')]
+    assert not closers[token(thinker, " of")]
+    hurried = allowed(Params(max_tokens=12, extra_args={"answer_tokens": 10}), "<think>So")
+    assert hurried.sum() == 1
+
+
 def test_a_schema_that_only_vllm_can_read_costs_only_the_role(served, expected, log):
     params = Params(**STRONG, structured_outputs=Constraint({"$schema": "http://json-schema.org/draft-03/schema#"}))
     assert torch.equal(served(params), expected(**STRONG))
@@ -387,6 +408,7 @@ def test_other_patterns_are_not(pattern):
         ({"modes": "{oops"}, "modes is not valid JSON"),
         ({"modes": "[" * 5000}, "modes is not valid JSON"),
         ({"policy": "policy.toml"}, "unknown preset"),
+        ({"preset": "chat"}, "names a preset with 'policy'"),
         ({"policy": Policy()}, "plain data"),
         ({"schema": "schemas/order.json"}, "schema is no option in vLLM"),
         ({"on_budget": "raise"}, "on_budget must be one of 'cut', 'close'"),
@@ -463,6 +485,23 @@ def test_a_failing_row_is_logged_and_left_unadjusted(tokenizer, prompt, scores, 
         assert torch.equal(after[0], scores[0])
     assert torch.equal(after[1], expected(**STRONG))
     assert log.text.count("the request in slot 0 goes on") == 1
+
+
+def test_a_reply_that_is_slow_at_every_token_is_given_up_even_in_mid_replay(
+    tokenizer, prompt, scores, log, monkeypatch
+):
+    def tokens_read(seconds_each):
+        engine, read = Engine(tokenizer), []
+        engine.add(0, Params())
+        monkeypatch.setattr(Sequence, "accept", lambda _, token: read.append(token))
+        monkeypatch.setattr(limits, "time", SimpleNamespace(thread_time=lambda: seconds_each * len(read)))
+        engine.apply(scores, (0, prompt, [token(tokenizer, " ha")] * 400))
+        return len(read)
+
+    assert tokens_read(0.001) == 400
+    assert not log.text
+    assert tokens_read(0.3) == 7
+    assert "used up its share of the engine's time" in log.text
 
 
 def test_what_the_front_end_could_not_know_does_not_end_the_engine(tokenizer, prompt, scores, log):

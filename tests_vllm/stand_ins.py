@@ -20,6 +20,7 @@ from safedecode._hosts.vllm.admission import admit
 from safedecode._hosts.vllm.host import Host
 from safedecode._hosts.vllm.server import Server
 
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 RECORDING = Path(__file__).with_name("recorded.jsonl")
 
 

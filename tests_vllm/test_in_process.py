@@ -13,9 +13,8 @@ from vllm.sampling_params import StructuredOutputsParams
 
 from safedecode._sequence import Sequence
 from safedecode.vllm import SafeLogitsProcessor
-from tests_vllm.stand_ins import HABITS, RECORDING, habits, row_histories, transformers_scores
+from tests_vllm.stand_ins import HABITS, MODEL, RECORDING, habits, row_histories, transformers_scores
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 STRONG = {"repetition_penalty": 1.3, "frequency_penalty": 0.5, "presence_penalty": 0.5}
 REPETITIVE = "The dog saw the cat. The dog saw the bird. The dog saw the cat. The dog saw the bird. The dog"
 # For each request: what vLLM is given, and the same as keywords of the transformers host (None: opted out).

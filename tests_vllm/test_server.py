@@ -7,13 +7,16 @@ import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jsonschema
 import openai
 import pytest
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+from benchmarks.looping import ends_in_loop
+from tests_vllm.stand_ins import MODEL
+
 SMALL = "--dtype bfloat16 --enforce-eager --max-model-len 256 --max-num-seqs 3 --gpu-memory-utilization 0.2"
 START_SECONDS = 600
 STOCK = {"safedecode": False}
@@ -32,7 +35,7 @@ def free_port():
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
     folder, port = tmp_path_factory.mktemp("server"), free_port()
-    (folder / "policy.toml").write_text("penalize = [' time']\ncount_prompt = true\npresence_penalty = 100\n")
+    (folder / "policy.toml").write_text("[modes.prose]\nlogit_bias = [{text = ' time', bias = '-inf'}]\n")
     command = [
         *(Path(sys.executable).with_name("vllm"), "serve", MODEL, "--host", "127.0.0.1", "--port", str(port)),
         *("--logits-processors", "safedecode.vllm:SafeLogitsProcessor"),
@@ -55,12 +58,13 @@ def client(tmp_path_factory):
         server.wait()
 
 
-def next_word(client, xargs=None, **request):
-    prompt = "It was time to go. Once upon a"
-    reply = client.completions.create(
-        model=MODEL, prompt=prompt, max_tokens=1, temperature=0, extra_body={"vllm_xargs": xargs}, **request
+def next_word(client, xargs=None, prompt="Once upon a", **more):
+    body = {"vllm_xargs": xargs, **more}
+    return (
+        client.completions.create(model=MODEL, prompt=prompt, max_tokens=1, temperature=0, extra_body=body)
+        .choices[0]
+        .text
     )
-    return reply.choices[0].text
 
 
 def chat(client, text, schema, xargs, **request):
@@ -77,11 +81,20 @@ def chat(client, text, schema, xargs, **request):
 def test_the_operators_policy_holds_until_a_request_says_otherwise(client):
     assert next_word(client, STOCK) == " time"
     assert next_word(client) != " time"
-    assert next_word(client, presence_penalty=0) != " time", "a neutral value is unset"
-    assert next_word(client, presence_penalty=0.01) == " time"
-    assert next_word(client, {"presence_penalty": 0}) == " time"
-    assert next_word(client, {"count_prompt": False}) == " time"
-    assert next_word(client, {"logit_bias": json.dumps({" harbour": 100})}) == " harbour"
+    assert next_word(client, {"modes": json.dumps({"prose": {"logit_bias": {" harbour": 100}}})}) == " harbour"
+
+
+def test_a_requests_own_penalty_falls_on_content_only(client):
+    strong = {"repetition_penalty": 100}
+    counted = {"count_prompt": True}
+    content, stopword = (
+        "We like cats and dogs. They like cats and",
+        "The top of the hill, the end of the road, the edge of",
+    )
+    assert next_word(client, counted, content) == " dogs"
+    assert next_word(client, counted | {"protect": ["stopword"]}, content, **strong) != " dogs"
+    assert next_word(client, STOCK, stopword, **strong) != " the"
+    assert next_word(client, counted, stopword, **strong) == " the"
 
 
 @pytest.mark.parametrize(
@@ -112,13 +125,25 @@ def test_a_budget_that_no_document_fits_is_a_400(client):
 
 
 def test_a_document_that_stock_vllm_cuts_is_closed_when_asked(client):
-    mild = {"presence_penalty": 0.2, "count_prompt": False}
     question = "Review the film Casablanca."
     (stock,) = chat(client, question, REVIEW, STOCK, max_tokens=28)
-    (closed,) = chat(client, question, REVIEW, mild | {"on_budget": "close"}, max_tokens=28)
-    print(stock, closed, sep="\n")
+    (closed,) = chat(client, question, REVIEW, {"on_budget": "close"}, max_tokens=28)
     assert stock.finish_reason == "length"
     with pytest.raises(json.JSONDecodeError):
         json.loads(stock.message.content)
     assert closed.finish_reason == "stop"
     jsonschema.validate(json.loads(closed.message.content), REVIEW)
+
+
+def test_a_loop_in_a_string_is_left_with_no_change_to_the_request(client):
+    schema = {"type": "object", "properties": {"chant": {"type": "string"}}, "required": ["chant"]}
+    schema["additionalProperties"] = False
+    with ThreadPoolExecutor() as pool:
+        (stock,), (ours,) = pool.map(
+            lambda xargs: chat(client, "Write a football chant.", schema, xargs, max_tokens=100), [STOCK, None]
+        )
+    print(stock.message.content, ours.message.content, sep="\n")
+    assert stock.finish_reason == "length"
+    assert ends_in_loop(stock.message.content)
+    assert ours.finish_reason == "stop"
+    jsonschema.validate(json.loads(ours.message.content), schema)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from safedecode._hosts.vllm import limits, options
-from safedecode._hosts.vllm.schemas import PastLimitError
+from safedecode._hosts.vllm.schemas import PastLimitError, closes, schema_of
 from safedecode._hosts.vllm.server import build_starting_tables, task_of, vocabulary_of
 from safedecode._penalties.rules import Rules
 from safedecode._prompt import Prompt
@@ -20,7 +20,7 @@ def admit(params: Any, tokenizer: Any | None) -> None:
         options.give_back_penalties(params)
         return
     request = options.read_request(params, options.taken_penalties(params) | options.native_penalties(params))
-    if _closes(request) or params.structured_outputs is not None or options.has_entries(request.policy):
+    if closes(request) or params.structured_outputs is not None or options.has_entries(request.policy):
         vocabulary = None if tokenizer is None else vocabulary_of(tokenizer)
         if vocabulary is not None:  # these are built once, and must not count against the first request's time
             vocabulary.table(build_starting_tables)
@@ -42,15 +42,11 @@ def _rehearse(params: Any, request: Request, vocabulary: Vocabulary | None) -> N
     """Do what the engine will, to learn whether it fails or takes too long."""
     rules = None if vocabulary is None else Rules.of(request.policy, vocabulary)
     try:
-        task = task_of(params, request, budget=params.max_tokens)
+        task = replace(task_of(params, request, params.max_tokens), schema=schema_of(params, request))
         if rules is not None:
             # Only the engine knows a budget that the request leaves open.
             Sequence(rules, Prompt(rules.vocabulary, []), task if task.budget else replace(task, answer_tokens=None))
     except Exception as error:
         # vLLM has accepted the schema. If we cannot read it, the engine logs why and goes without the `schema` role.
-        if _closes(request) or isinstance(error, PastLimitError):
+        if closes(request) or isinstance(error, PastLimitError):
             raise
-
-
-def _closes(request: Request) -> bool:
-    return bool(request.options["on_budget"] == "close")

@@ -1,7 +1,7 @@
 """The engine's part: a `Sequence` for each slot. An exception here would end the engine for every user."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import torch
 
@@ -9,6 +9,7 @@ from safedecode._adjustment import Adjustment
 from safedecode._hosts.scores import adjust
 from safedecode._hosts.vllm import options
 from safedecode._hosts.vllm.histories import Progress, read_step
+from safedecode._hosts.vllm.limits import Allowance
 from safedecode._hosts.vllm.server import Server, logger
 from safedecode._sequence import Sequence
 
@@ -18,6 +19,13 @@ class _Occupant:
     params: Any
     sequence: Sequence | None = None  # until its prompt has been read
     seen: int = 0  # how many of its committed tokens, the prompt's included
+    allowance: Allowance = field(default_factory=Allowance)
+
+
+class _Start(NamedTuple):
+    terms: tuple[object, ...]
+    prompt: list[int]
+    sequence: Sequence
 
 
 class Host:
@@ -46,7 +54,7 @@ class Host:
             logger.exception("safedecode: could not read this step's tokens, so its scores are unadjusted")
             return logits
         adjustments: list[Adjustment | None] = [None] * len(logits)
-        starts: list[tuple[Any, list[int], Sequence]] = []
+        starts: list[_Start] = []
         for progress in step:
             try:
                 own = self._follow(progress, starts)
@@ -60,7 +68,7 @@ class Host:
             self._give_up_culprits(logits, step, adjustments)
         return logits
 
-    def _follow(self, progress: Progress, starts: list[tuple[Any, list[int], Sequence]]) -> list[Adjustment]:
+    def _follow(self, progress: Progress, starts: list[_Start]) -> list[Adjustment]:
         """The adjustment of each of a request's rows. Drafts may be rejected, so only a fork takes them."""
         occupant, tokens = self._occupants[progress.slot], progress.committed
         occupant.seen += len(tokens)
@@ -68,25 +76,29 @@ class Host:
             length = int(self._states.prompt_len.np[progress.slot])
             occupant.sequence = self._start(occupant.params, tokens[:length], starts)
             tokens = tokens[length:]
-        sequence = occupant.sequence
+        sequence, allowance = occupant.sequence, occupant.allowance
+        allowance.resume()
         for token in tokens:
             sequence.accept(token)
+            allowance.pay()
         adjustments = [sequence.adjustment()]
+        allowance.pay(tokens=0)
         if progress.drafts:
             sequence = sequence.fork()
             for token in progress.drafts:
                 sequence.accept(token)
                 adjustments.append(sequence.adjustment())
+                allowance.pay()
         return adjustments
 
-    def _start(self, params: Any, prompt: list[int], starts: list[tuple[Any, list[int], Sequence]]) -> Sequence:
+    def _start(self, params: Any, prompt: list[int], starts: list[_Start]) -> Sequence:
         """The replies of `n > 1` arrive as separate requests. Those of one step read their prompt once."""
         terms = self._server.terms(params)
-        for earlier_terms, earlier_prompt, sequence in starts:
-            if earlier_prompt == prompt and earlier_terms == terms:
-                return sequence.fork()
+        for start in starts:
+            if start.prompt == prompt and start.terms == terms:
+                return start.sequence.fork()
         sequence = self._server.start(params, prompt)
-        starts.append((terms, prompt, sequence.fork()))
+        starts.append(_Start(terms, prompt, sequence.fork()))
         return sequence
 
     def _give_up_culprits(self, logits: torch.Tensor, step: list[Progress], tried: list[Adjustment | None]) -> None:

@@ -26,12 +26,12 @@ def is_opted_out(params: Any) -> bool:
     return not switch
 
 
-def native_penalties(params: Any) -> dict[str, float]:
+def native_penalties(params: Any) -> dict[str, Any]:
     """Those that vLLM itself would apply, as the request now stands."""
     return {name: value for name in PENALTIES if (value := getattr(params, name)) != NEUTRAL[name]}
 
 
-def taken_penalties(params: Any) -> dict[str, float]:
+def taken_penalties(params: Any) -> dict[str, Any]:
     taken = (params.extra_args or {}).get(_TAKEN_OVER, {})
     if not (isinstance(taken, dict) and taken.keys() <= NEUTRAL.keys()):
         raise PolicyError(f"{_TAKEN_OVER} is the plug-in's own, and not for a request to set")
@@ -53,7 +53,7 @@ def give_back_penalties(params: Any) -> None:
         params.extra_args = {name: value for name, value in params.extra_args.items() if name != _TAKEN_OVER}
 
 
-def read_request(params: Any, penalties: Mapping[str, float]) -> Request:
+def read_request(params: Any, penalties: Mapping[str, Any]) -> Request:
     """A named preset, then `penalties`, then the other options, the later winning."""
     arguments = params.extra_args or {}
     if len(arguments) > limits.ARGUMENTS:
@@ -79,6 +79,8 @@ def _is_ours(name: object) -> bool:
         return name in _ACCEPTED
     if name in KEYWORDS:
         raise PolicyError(f"{name} is no option in vLLM, whose own grammar enforces response_format")
+    if name == "preset":
+        raise PolicyError("a request names a preset with 'policy'; 'preset' is how a file does")
     if name.startswith(SWITCH) or difflib.get_close_matches(name[:100], _ACCEPTED, n=1, cutoff=0.8):
         raise unknown_name("option", name, _ACCEPTED)
     return False

@@ -9,6 +9,7 @@ from typing import Any
 from safedecode._errors import SchemaError, SchemaWarning
 from safedecode._hosts.vllm import limits
 from safedecode._hosts.vllm.patterns import is_unambiguous
+from safedecode._request import Request
 from safedecode._schema import Schema
 
 # The `schema` role asks only whether a value has a pattern, so a client's own need never run.
@@ -25,7 +26,18 @@ class PastLimitError(SchemaError):
     """A schema that might stall the engine."""
 
 
-def followed_schema(constraint: Any) -> Schema | None:
+def schema_of(params: Any, request: Request) -> Schema | None:
+    constraint = params.structured_outputs
+    if closes(request):
+        return _closable_schema(constraint)
+    return None if constraint is None else _followed_schema(constraint)
+
+
+def closes(request: Request) -> bool:
+    return bool(request.options["on_budget"] == "close")
+
+
+def _followed_schema(constraint: Any) -> Schema | None:
     """Enough of a constraint to tell which values it fixes. None where the reader's modes tell as much."""
     if constraint.json is not None:
         return Schema.parse(_rewritten(constraint.json, _outline))
@@ -33,7 +45,7 @@ def followed_schema(constraint: Any) -> Schema | None:
     return Schema.parse(re.compile(_ANY_TEXT)) if is_choice or constraint.regex is not None else None
 
 
-def closable_schema(constraint: Any) -> Schema:
+def _closable_schema(constraint: Any) -> Schema:
     """The whole constraint, as the request's back end reads it."""
     if constraint is not None and constraint.regex is not None:
         _check_pattern(constraint.regex, whole=True)

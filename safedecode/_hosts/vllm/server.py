@@ -7,13 +7,13 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from transformers import PreTrainedTokenizerBase
 
 from safedecode._errors import PolicyError, SafeDecodeError, SchemaError
 from safedecode._hosts.vllm import limits, options
-from safedecode._hosts.vllm.schemas import closable_schema, followed_schema
+from safedecode._hosts.vllm.schemas import schema_of
 from safedecode._loops.exits import Exits
 from safedecode._loops.json_moves import JsonMoves
 from safedecode._penalties.rules import Rules
@@ -52,23 +52,9 @@ def vocabulary_of(tokenizer: Any) -> Vocabulary:
 
 
 def task_of(params: Any, request: Request, budget: int | None) -> Task:
-    """Raises SchemaError if the request's schema cannot be followed."""
-    constraint = params.structured_outputs
-    if request.options["on_budget"] == "close":
-        return replace(_unguided_task(params, request, budget), schema=closable_schema(constraint))
-    return replace(_unguided_task(params, request, budget), schema=constraint and followed_schema(constraint))
-
-
-def _unguided_task(params: Any, request: Request, budget: int | None) -> Task:
+    """How a request's reply may end. Its schema is read apart, since a reply can do without."""
     eos_ids = frozenset({params.eos_token_id, *(params.stop_token_ids or ())} - {None})
     return request.tasks(Task(eos_ids=eos_ids, budget=budget, min_tokens=params.min_tokens, masks=False))[0]
-
-
-class _Layers(NamedTuple):
-    """The policies below and above the operator's."""
-
-    checkpoint: Policy
-    request: Request
 
 
 class _LongPrompt(Prompt):
@@ -105,26 +91,27 @@ class Server:
 
     def start(self, params: Any, tokens: list[int]) -> Sequence:
         """The state of a request's reply before its first token."""
-        checkpoint, request = self._layers(params)
-        has_source = self._is_encoder_decoder or not self._media_tokens.isdisjoint(tokens)
-        policy = merge("faithful" if has_source else None, checkpoint, self._policy, request.policy)
-        if options.native_penalties(params):  # it did not come through the front end, and vLLM applies these
-            policy = merge(policy, Policy(**options.NEUTRAL))
-        rules, vocabulary = Rules.of(policy, self.vocabulary), self.vocabulary
+        vocabulary, request = self.vocabulary, self._request(params, tokens)
+        rules = Rules.of(request.policy, vocabulary)
         prompt = _LongPrompt(vocabulary, [], tokens) if self._is_encoder_decoder else _LongPrompt(vocabulary, tokens)
         budget = min(params.max_tokens or self._max_length, self._max_length - len(tokens))
+        task = replace(task_of(params, request, budget), pad_id=vocabulary.pad_id)
         try:
-            return Sequence(rules, prompt, replace(task_of(params, request, budget), pad_id=vocabulary.pad_id))
+            return Sequence(rules, prompt, replace(task, schema=schema_of(params, request)))
         except Exception as error:
             logger.warning("safedecode: a request goes without the schema role and closing: %r", error)
-            return Sequence(rules, prompt, replace(_unguided_task(params, request, budget), pad_id=vocabulary.pad_id))
+            return Sequence(rules, prompt, task)
 
-    def _layers(self, params: Any) -> _Layers:
-        """vLLM fills a request with the checkpoint's penalties, which must not outrank the operator's."""
+    def _request(self, params: Any, tokens: list[int]) -> Request:
+        # vLLM fills a request with the checkpoint's penalties, which must not outrank the operator's.
         penalties = options.taken_penalties(params)
         filled = {name: value for name, value in penalties.items() if value == self._checkpoint_defaults.get(name)}
-        asked = {name: value for name, value in penalties.items() if name not in filled}
-        return _Layers(Policy(**filled), options.read_request(params, asked))
+        request = options.read_request(params, {name: penalties[name] for name in penalties.keys() - filled})
+        has_source = self._is_encoder_decoder or not self._media_tokens.isdisjoint(tokens)
+        policy = merge("faithful" if has_source else None, Policy(**filled), self._policy, request.policy)
+        if options.native_penalties(params):  # it did not come through the front end, and vLLM applies these
+            policy = merge(policy, Policy(**options.NEUTRAL))
+        return replace(request, policy=policy)
 
 
 def _operator_policy(settings: object) -> Policy:
