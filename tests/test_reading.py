@@ -58,6 +58,10 @@ def marked(text):
         "«code:\\begin{align}\na &= b\n\\end{align}»",
         "Text.\n\n«code:    indented\n»Text.",
         "import duties rose, and class sizes fell.\nselect one from each.",
+        "«code:import os\n»> «code:SELECT 1»",
+        "# A ` heading\nends its ` line.",
+        '«json:{"a": 1,»\n  «code:```py\nx\n  ```»',
+        "- «code:```\n  x\n»«code:```py\ny»",
         "<p>Hi</p>\n«code:<script>\nlet a\n</script>»",
     ],
 )

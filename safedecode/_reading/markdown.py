@@ -64,12 +64,14 @@ class Markdown(Forkable):
             return
         if not lead:
             self._line_start = at
-        if self.inline.document and not lead and atom not in "`~":
-            # Bare JSON is not Markdown, so its lines open no blocks. Only a quote's markers are dropped.
-            if atom not in " >" or lines.QUOTE not in self._containers:
+        if self.inline.document and atom not in "`~" and not lead.strip(" \t>"):
+            # Bare JSON is not Markdown, so nothing but a fence opens a block in it. A quote's markers are dropped.
+            if atom in " \t" or (atom == ">" and lines.QUOTE in self._containers):
+                self.lead = (lead + atom)[:_LEAD_LENGTH]
+            else:
                 self.lead = None
                 self._read(atom, at, marks)
-        elif len(lead) + len(atom) <= _LEAD_LENGTH and lines.is_undecided(lead + atom, in_fence=bool(self.fence)):
+        elif len(lead) + len(atom) <= _LEAD_LENGTH and lines.is_undecided(lead + atom, in_fence=self._in_fence(lead)):
             self.lead = lead + atom
         else:
             self._begin_line(lead, atom, at, marks)
@@ -79,6 +81,11 @@ class Markdown(Forkable):
         if self.lead != "":
             self.feed("\n", at, marks)
         self.inline.close(marks)
+
+    def _in_fence(self, lead: str) -> bool:
+        """A fence ends with the quote or list item that holds it."""
+        containers = self._containers
+        return self.fence is not None and lines.continue_containers(containers, lead)[0] == len(containers)
 
     def _read(self, atom: str, at: int, marks: Marks) -> None:
         if self.listing:
@@ -103,8 +110,8 @@ class Markdown(Forkable):
             rest = line[:-1]
             self._head_start = max(at - len(rest.lstrip()), self._line_start)
             for offset, held in _with_offsets(rest, max(at - len(rest), self._line_start)):
-                self._read(held, min(offset, at), marks)
-            self._read(atom, at, marks)
+                self.feed(held, min(offset, at), marks)
+            self.feed(atom, at, marks)
         else:
             self.lead = ""
 
