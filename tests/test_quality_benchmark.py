@@ -21,9 +21,7 @@ from tests.support import SHARED, shared_path, tiny_llama
 SIZES = {"vocab_size": 40, "num_hidden_layers": 2, "num_attention_heads": 4, "initializer_range": 0.3}
 ENDS = {"bos_token_id": 0, "eos_token_id": 0, "pad_token_id": 0}
 CONFIGS = {
-    "llama": lambda: LlamaConfig(
-        hidden_size=32, intermediate_size=32, num_key_value_heads=2, **SIZES, **ENDS
-    ),
+    "llama": lambda: LlamaConfig(hidden_size=32, intermediate_size=32, num_key_value_heads=2, **SIZES, **ENDS),
     "gpt2": lambda: GPT2Config(n_embd=32, **SIZES, **ENDS),
 }
 PROMPTS = [(3, 4, 5), (9, 8), tuple(range(1, 36))]
@@ -154,9 +152,7 @@ def test_intervals():
 
 ANNA = [{"name": "Anna Kowalczyk", "age": 34}]
 ADD = {
-    "functions": [
-        {"name": "add", "parameters": {"properties": {"x": {"type": "integer"}}, "required": ["x"]}}
-    ],
+    "functions": [{"name": "add", "parameters": {"properties": {"x": {"type": "integer"}}, "required": ["x"]}}],
     "ground_truth": [{"add": {"x": [1], "unit": ["", "cm"]}}, {"add": {"x": [2], "unit": ["m"]}}],
 }
 

@@ -53,20 +53,16 @@ def _full(tasks: list[Task], cache: Path) -> None:
 
 
 def _quick(tasks: list[Task], cache: Path) -> None:
-    results = _measure(
-        [task.part("report", QUICK_CASES) for task in tasks], methods.quick_settings_for, cache
-    )
+    results = _measure([task.part("report", QUICK_CASES) for task in tasks], methods.quick_settings_for, cache)
     picture.draw(results, cache / "quick.png")
     blocks = tables.report_tables(results)
     print(*(blocks[name] for name in ("structured", "schema", "prose", "summary")), sep="\n\n")
-    print(
-        f"\nOnly {QUICK_CASES} prompts a task, so only large gaps mean much. Picture: {cache / 'quick.png'}"
-    )
+    print(f"\nOnly {QUICK_CASES} prompts a task, so only large gaps mean much. Picture: {cache / 'quick.png'}")
 
 
 def _tune(tasks: list[Task], cache: Path) -> None:
     tasks = [task.part("tune") for task in tasks if task.name in (*STRUCTURED, *GREEDY_PROSE)]
-    results = figures(_run(tasks, lambda _: methods.CANDIDATES, cache))
+    results = figures(_run(tasks, methods.tuning_settings_for, cache))
     _save(results, RESULTS / "quality-tuning.json")
     table = tables.tuning_table(results)
     _write_page({"tuning": table})
@@ -103,7 +99,7 @@ def _machine() -> str:
     named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     libraries = ", ".join(f"{name} {version(name)}" for name in ("torch", "transformers", "outlines"))
     cpu = f"{os.cpu_count()} vCPU {named[1] if named else platform.machine()}"
-    return f"Measured on {cpu}, one thread, no GPU, in {precision()}, with {libraries}."
+    return f"Measured on {cpu}, one thread, no GPU, with SmolLM2 in {precision()}, GPT-2 in float32, {libraries}."
 
 
 if __name__ == "__main__":

@@ -56,9 +56,7 @@ def decode(
         logits = rows.step([branch[0].tokens[-1] for branch in branches])
 
 
-def _noise(
-    branches: list[list[Request]], step: int, width: int, temperature: float
-) -> dict[int, np.ndarray | float]:
+def _noise(branches: list[list[Request]], step: int, width: int, temperature: float) -> dict[int, np.ndarray | float]:
     """Gumbel noise turns argmax into sampling, and gives every method with the same seed the same luck."""
     seeds = {request.seed for branch in branches for request in branch}
     if not temperature:

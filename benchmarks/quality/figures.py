@@ -11,7 +11,8 @@ from .scoring import Score, function_body
 from .tasks import Task
 
 STRUCTURED = ("extraction", "tools", "code", "copy", "mixed")
-GREEDY_PROSE = ("prose", "distilgpt2", "gpt2")
+SMOLLM2_PROSE = ("prose", "openings")
+GREEDY_PROSE = (*SMOLLM2_PROSE, "distilgpt2", "gpt2")
 
 Runs = dict[str, tuple[Task, dict[Setting, list[Reply]]]]
 Figures = dict[str, dict[str, Any]]
@@ -31,7 +32,9 @@ def _setting_figures(setting: Setting, runs: Runs) -> dict[str, Any]:
     if ran.keys() >= set(STRUCTURED):
         result |= _harm(setting, [ran[name] for name in STRUCTURED])
     if ran.keys() >= set(GREEDY_PROSE):
-        result |= _looping([_counts(ran[name][1][setting]) for name in GREEDY_PROSE])
+        counts = {name: _counts(ran[name][1][setting]) for name in GREEDY_PROSE}
+        result |= _looping([reply for name in GREEDY_PROSE for reply in counts[name]])
+        result["smollm2"] = _looping([reply for name in SMOLLM2_PROSE for reply in counts[name]])
     return result
 
 
@@ -57,9 +60,7 @@ def _bodies(task: Task, replies: list[Reply]) -> list[str | None]:
 def _harm(setting: Setting, runs: list[tuple[Task, dict[Setting, list[Reply]]]]) -> dict[str, Any]:
     """Harm is the share of right answers lost against no penalty, net of those gained."""
     groups = [
-        np.array(
-            [[score.right for score in scores(task, replies[s])] for s in (setting, NO_PENALTY)], float
-        ).T
+        np.array([[score.right for score in scores(task, replies[s])] for s in (setting, NO_PENALTY)], float).T
         for task, replies in runs
     ]
     penalised, plain = np.concatenate(groups).T
@@ -78,8 +79,7 @@ def _total(counts: list[TextCounts]) -> TextCounts:
     return TextCounts(*map(sum, zip(*counts, strict=True)))
 
 
-def _looping(groups: list[list[TextCounts]]) -> dict[str, Any]:
-    counts = [reply for group in groups for reply in group]
+def _looping(counts: list[TextCounts]) -> dict[str, Any]:
     fourgrams = [(reply.repeated_fourgrams, reply.fourgrams) for reply in counts]
     return {"loops": wilson(_total(counts).loops, len(counts)), "repeats": bootstrap([fourgrams], np.divide)}
 

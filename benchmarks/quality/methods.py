@@ -56,17 +56,24 @@ DEFAULT = Setting(OURS, "default")
 OURS_STRONG = Setting(OURS, "1.3 + 0.5 + 0.5", STRONG)
 PEERS = [
     NO_PENALTY,
-    *(Setting("repetition_penalty", str(r), {"repetition_penalty": r}) for r in (1.05, 1.1, 1.2, 1.3)),
-    *(Setting("no_repeat_ngram_size", str(n), {"ngram": n}) for n in (16, 8, 3)),
-    *(Setting("frequency + presence", f"{s} + {s}", _additive(s)) for s in (0.1, 0.25, 0.5)),
+    *(Setting("repetition_penalty", str(r), {"repetition_penalty": r}) for r in (1.02, 1.05, 1.075, 1.1, 1.2, 1.3)),
+    *(Setting("no_repeat_ngram_size", str(n), {"ngram": n}) for n in (32, 16, 8, 3)),
+    *(Setting("frequency + presence", f"{s} + {s}", _additive(s)) for s in (0.1, 0.25, 0.5, 1.0)),
     *(Setting("DRY", str(m), {"dry": m}) for m in (0.002, 0.05, 0.8)),
     *(Setting("log-probability form", str(r), {"logprob": r}) for r in (1.3, 2.0, 4.0)),
     *(Setting("exemption list", str(r), {"repetition_penalty": r, "exempt": True}) for r in (1.1, 1.3)),
     Setting("exemption list", "1.3 + 0.5 + 0.5", {**STRONG, "exempt": True}),
 ]
 GUARD_ONLY = Setting(OURS, "guard only", _additive(0.0))
-OUR_CURVE = [GUARD_ONLY, DEFAULT, Setting(OURS, "0.5 + 0.5", _additive(0.5)), OURS_STRONG]
-CANDIDATES = [NO_PENALTY]
+WITH_DRY = Setting(OURS, "0.4 + 0.4, DRY 0.8", {**_additive(0.4), "dry_multiplier": 0.8})
+OUR_CURVE = [GUARD_ONLY, DEFAULT, WITH_DRY, OURS_STRONG]
+CANDIDATES = [
+    NO_PENALTY,
+    *(Setting(OURS, f"{s} + {s}", _additive(s)) for s in (0.0, 0.2, 0.4, 0.7)),
+    Setting(OURS, "0.7 + 0.1", {"frequency_penalty": 0.7, "presence_penalty": 0.1}),
+    Setting(OURS, "0.4 + 0.4, window 64", {**_additive(0.4), "window": 64}),
+    WITH_DRY,
+]
 OUTLINES = [
     Setting("outlines", "", {"outlines": True}),
     *(Setting("outlines", f"+ {r}", {"outlines": True, "repetition_penalty": r}) for r in (1.1, 1.3)),
@@ -81,8 +88,15 @@ PRESETS_FOR_TASK = {
 def settings_for(task: Task) -> list[Setting]:
     if task.schema:
         return [*OUTLINES, DEFAULT, OURS_STRONG]
-    presets = [Setting(OURS, f"preset {p}", {"preset": p}) for p in PRESETS_FOR_TASK.get(task.name, ())]
-    return [*PEERS, *OUR_CURVE, *presets]
+    return [*PEERS, *OUR_CURVE, *_presets(task)]
+
+
+def tuning_settings_for(task: Task) -> list[Setting]:
+    return [*CANDIDATES, *_presets(task)]
+
+
+def _presets(task: Task) -> list[Setting]:
+    return [Setting(OURS, f"preset {name}", {"preset": name}) for name in PRESETS_FOR_TASK.get(task.name, ())]
 
 
 def quick_settings_for(task: Task) -> list[Setting]:
@@ -98,9 +112,7 @@ def source_digest() -> str:
 
 
 def _policy(options: dict[str, Any]) -> "safedecode.Policy":
-    return (
-        safedecode.Policy.preset(options["preset"]) if "preset" in options else safedecode.Policy(**options)
-    )
+    return safedecode.Policy.preset(options["preset"]) if "preset" in options else safedecode.Policy(**options)
 
 
 class Processors:

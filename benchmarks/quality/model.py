@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import AttentionInterface, AutoModelForCausalLM, PreTrainedModel
+from transformers import AttentionInterface, AutoConfig, AutoModelForCausalLM, PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 BLOCK = 32
@@ -113,7 +113,9 @@ def precision() -> str:
 
 
 def load_model(name: str) -> PreTrainedModel:
-    model = AutoModelForCausalLM.from_pretrained(name, dtype=precision(), attn_implementation=ATTENTION)
+    # GPT-2's logits lie near -100, where bfloat16 moves in steps of 0.5.
+    dtype = "float32" if AutoConfig.from_pretrained(name).model_type == "gpt2" else precision()
+    model = AutoModelForCausalLM.from_pretrained(name, dtype=dtype, attn_implementation=ATTENTION)
     if precision() == "bfloat16":
         for path, layer in list(model.named_modules()):
             if isinstance(layer, nn.Linear | Conv1D):

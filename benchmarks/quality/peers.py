@@ -45,9 +45,7 @@ class Dry:
     breaker, a breaker is never penalised, and n stops at 50.
     """
 
-    def __init__(
-        self, multiplier: float, breakers: Iterable[int], base: float = 1.75, allowed_length: int = 2
-    ) -> None:
+    def __init__(self, multiplier: float, breakers: Iterable[int], base: float = 1.75, allowed_length: int = 2) -> None:
         self._multiplier, self._base, self._allowed_length = multiplier, base, allowed_length
         self._breakers = frozenset(breakers)
 

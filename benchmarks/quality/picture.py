@@ -39,9 +39,7 @@ def draw(figures: Figures, path: Path) -> None:
 def _panel(axes: Axes, figures: Figures, measure: str) -> None:
     origin = figures[NO_PENALTY.name]
     for method in STYLES:
-        points = [
-            row for row in figures.values() if row["method"] == method and {"harm", measure} <= set(row)
-        ]
+        points = [row for row in figures.values() if row["method"] == method and {"harm", measure} <= set(row)]
         _curve(axes, method, origin, points, measure)
     axes.plot(origin[measure][0], 0, "k*", markersize=13, zorder=5, label=NO_PENALTY.name)
     if default := figures.get(DEFAULT.name):
@@ -63,9 +61,7 @@ def _panel(axes: Axes, figures: Figures, measure: str) -> None:
         axis.set_major_formatter(PercentFormatter(1, decimals=0))
 
 
-def _curve(
-    axes: Axes, method: str, origin: dict[str, Any], points: list[dict[str, Any]], measure: str
-) -> None:
+def _curve(axes: Axes, method: str, origin: dict[str, Any], points: list[dict[str, Any]], measure: str) -> None:
     """Each curve leaves from no penalty, and goes through the method's strengths from weak to strong."""
     colour, marker = STYLES[method]
     bold = method == OURS
@@ -83,6 +79,4 @@ def _curve(
     )
     for row in points:
         (x, left, right), (y, bottom, top) = row[measure], row["harm"]
-        axes.plot(
-            [left, right, None, x, x], [y, y, None, bottom, top], lw=1, alpha=0.7 if bold else 0.3, **style
-        )
+        axes.plot([left, right, None, x, x], [y, y, None, bottom, top], lw=1, alpha=0.7 if bold else 0.3, **style)

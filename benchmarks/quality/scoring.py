@@ -43,8 +43,7 @@ def tool_calls(text: str, row: dict[str, Any]) -> Score:
         return Score(False, 0.0)
     schemas = {function["name"]: function["parameters"] for function in row["functions"]}
     valid = all(
-        jsonschema.Draft202012Validator(schemas.get(call["name"], False)).is_valid(call["arguments"])
-        for call in calls
+        jsonschema.Draft202012Validator(schemas.get(call["name"], False)).is_valid(call["arguments"]) for call in calls
     )
     unmatched = list(row["ground_truth"])
     for call in calls:
@@ -95,11 +94,7 @@ def _records(data: Any) -> list[dict[str, str]] | None:
 
 
 def _is_call(call: Any) -> bool:
-    return (
-        isinstance(call, dict)
-        and isinstance(call.get("name"), str)
-        and isinstance(call.get("arguments"), dict)
-    )
+    return isinstance(call, dict) and isinstance(call.get("name"), str) and isinstance(call.get("arguments"), dict)
 
 
 def _accepted(arguments: dict[str, Any], options: dict[str, list[Any]]) -> bool:

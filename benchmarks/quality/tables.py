@@ -12,7 +12,7 @@ Columns = dict[str, Callable[[Row], str]]
 
 MAX_STOPWORD_CHANGE = 0.03
 MAX_SENTENCE_CHANGE = 0.2
-OPEN_ENDED = ("prose", "sampled", "distilgpt2", "gpt2")
+OPEN_ENDED = ("prose", "sampled", "openings", "distilgpt2", "gpt2")
 
 
 def fill(page: str, blocks: dict[str, str]) -> str:
@@ -38,8 +38,13 @@ def report_tables(figures: Figures) -> dict[str, str]:
 
 
 def tuning_table(figures: Figures) -> str:
-    shape = {name: _PROSE[name] for name in ("stopword share, change", "words a sentence, change")}
-    return _table(figures, "loops", {name: _SUMMARY[name] for name in list(_SUMMARY)[1:]} | shape)
+    """A preset runs on one task only, so it has no figures over all of them."""
+    overall = {
+        name: lambda row, name=name: _SUMMARY[name](row) if "harm" in row else ""
+        for name in ("prompts worse / better", "ends in a loop")
+    }
+    prose = {f"`prose`: {name}": _PROSE[name] for name in _PROSE if "change" in name or "4-grams" in name}
+    return _table(figures, "prose", overall | prose)
 
 
 def _markdown(header: list[str], rows: list[list[str]]) -> str:
@@ -47,9 +52,7 @@ def _markdown(header: list[str], rows: list[list[str]]) -> str:
 
 
 def _table(figures: Figures, needed: str, columns: Columns) -> str:
-    rows = [
-        [name, *(cell(row) for cell in columns.values())] for name, row in figures.items() if needed in row
-    ]
+    rows = [[name, *(cell(row) for cell in columns.values())] for name, row in figures.items() if needed in row]
     return _markdown(["setting", *columns], rows)
 
 
@@ -67,6 +70,7 @@ _SUMMARY: Columns = {
     "prompts worse / better": lambda row: f"{row['worse']} / {row['better']}",
     "ends in a loop": lambda row: _interval(row["loops"]),
     "repeated 4-grams": lambda row: _interval(row["repeats"]),
+    "the same, SmolLM2 only": lambda row: _interval(row["smollm2"]["repeats"]),
 }
 _SCHEMA: Columns = {
     "parses": lambda row: f"{row['schema']['valid']} of {row['schema']['prompts']}",

@@ -86,6 +86,7 @@ def all_tasks(shared: Path) -> list[Task]:
         Task("schema", LARGE, 220, people, scoring.extraction, schema=PEOPLE_SCHEMA),
         Task("prose", SMALL, 256, prose),
         Task("sampled", SMALL, 256, prose[:24], temperature=0.7),
+        Task("openings", SMALL, 256, openings),
         Task("distilgpt2", "distilbert/distilgpt2", 256, openings),
         Task("gpt2", "openai-community/gpt2", 256, openings),
     ]
