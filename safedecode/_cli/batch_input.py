@@ -38,7 +38,7 @@ def read_lines(source: str) -> list[Line]:
     """The lines that are not blank. All are read at once, so a file that changes later cannot mix two inputs."""
     text = read_standard_input(strict=False) if source == "-" else read_text(Path(source), strict=False)
     lines = [Line(number, line) for number, raw in enumerate(text.split("\n"), 1) if (line := raw.strip())]
-    if len(lines) > 1 and lines[0].text in ("[", "{"):
+    if len(lines) > 1 and lines[0].text in ("[", "{") and lines[-1].text in ("]", "}"):
         raise SafeDecodeError(f"{source}, line {lines[0].number}: this is indented JSON; put one object on each line")
     return lines
 
@@ -82,8 +82,9 @@ def read_job(row: Mapping[str, Any], settings: Settings) -> Job:
     given = {key: whole(value) for key, value in row.items() if value is not None or key == "schema"}
     policy = from_data({key: value for key, value in given.items() if key in _POLICY_KEYS}, folder=None)
     schema_options = settings.schema_options | {key: value for key, value in given.items() if key in SCHEMA_OPTIONS}
-    if not isinstance(schema_options.get("schema"), dict | str | bool | None):
-        checks.refuse("schema", "a JSON Schema", given["schema"])
+    if not isinstance(given.get("schema"), str | None):
+        # As text, schemas are equal only if they mean the same: Python ignores key order, and takes 1 for true.
+        schema_options["schema"] = json.dumps(given["schema"])
     decoding = read_decoding(given)
     return Job(
         settings.conversation(_read_prompt(given)),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jinja2
@@ -16,6 +16,8 @@ from safedecode._report.text import quoted, visible
 
 if TYPE_CHECKING:
     from safedecode._hosts.result import Result
+
+_BLOCK_TOKENS, _LONGEST_BLOCK = 150, 1000
 
 
 @functools.cache
@@ -32,13 +34,22 @@ def render(prompt: str, result: Result, tokens: Sequence[Token]) -> str:
         prompt=visible(prompt),
         ending=steps.ending(result),
         summary=[(name, count, steps.SUMMARY_LABELS[name]) for name, count in steps.summary(tokens).items()],
-        tokens=[(token, *_spaced(token), steps.signs(token)) for token in tokens],
+        blocks=[[(token, *_spaced(token), steps.signs(token)) for token in block] for block in _blocks(tokens)],
         details=[_details(token) for token in tokens],
         modes=MODES,
         roles=spared.most_common(),
         verdicts=steps.VERDICTS,
         marks=steps.MARKS,
     )
+
+
+def _blocks(tokens: Sequence[Token]) -> Iterator[Sequence[Token]]:
+    """Runs of whole lines, so that the browser need lay out only those in sight. An endless line is broken too."""
+    start = 0
+    for end, token in enumerate(tokens, 1):
+        if end == len(tokens) or end - start >= (_BLOCK_TOKENS if token.text.endswith("\n") else _LONGEST_BLOCK):
+            yield tokens[start:end]
+            start = end
 
 
 def _spaced(token: Token) -> tuple[str, str]:

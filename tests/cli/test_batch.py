@@ -53,6 +53,18 @@ def test_rows_with_their_own_options_share_a_batch_and_equal_the_prompt_alone(ru
     assert (written()[1]["text"].lower(), written()[3]["data"]) == ("zzzzzz", 42)
 
 
+def test_schemas_that_python_finds_equal_stay_apart(run, command):
+    write(*({"prompt": "Hi", "schema": {"const": value}} for value in (1, True)))
+    run(*command)
+    assert [row["text"].strip() for row in written()] == ["1", "true"]
+
+
+def test_indented_json_is_refused_whole(run, command):
+    INPUT.write_text(json.dumps(prompts(2), indent=2))
+    assert "put one object on each line" in run(*command).err
+    assert not OUTPUT.exists()
+
+
 BAD_LINES = {
     '{"prompt": "cut': "not valid JSON",
     '["Hi"]': "a row must be an object",

@@ -134,7 +134,7 @@ def test_the_page_is_legible_and_needs_no_colour(open_page, explanation, scheme)
 
 def test_a_long_reply_costs_one_element_a_token(open_page, explanation):
     page = open_page(dataclasses.replace(explanation, tokens=(explanation.tokens * 200)[:8000]).to_html())
-    assert page.evaluate("document.querySelectorAll('*').length") < 8000 + 200
+    assert page.evaluate("document.querySelectorAll('*').length") < 8000 + 300
     page.keyboard.press("Tab")
     page.keyboard.press("End")
     assert field(page, "step") == "7999"

@@ -2,7 +2,7 @@
 // The reply's text reaches the page only through textContent, never as markup.
 const details = JSON.parse(document.getElementById("data").textContent);
 const reply = document.getElementById("reply");
-const tokens = [...reply.children];
+const tokens = [...reply.querySelectorAll("span")];
 const steps = new Map(tokens.map((token, step) => [token, step]));
 let current, tabStop;
 
