@@ -460,6 +460,7 @@ def test_preparing_a_request_is_interrupted_when_its_time_is_up(tokenizer, monke
         with pytest.raises(PolicyError, match="s to prepare"):
             admit(params, tokenizer)
     assert sys.gettrace() is tracer
+    assert gc.isenabled()
     admit(params, tokenizer)
 
 

@@ -1,6 +1,7 @@
 """The host behind each of vLLM's own grammar back ends, with random scores for a model and no engine."""
 
 import json
+import time
 from collections import Counter
 from types import SimpleNamespace
 
@@ -17,6 +18,7 @@ from vllm.v1.structured_output.backend_types import StructuredOutputOptions
 from vllm.v1.structured_output.backend_xgrammar import XgrammarBackend, has_xgrammar_unsupported_json_features
 
 from safedecode import SchemaError
+from safedecode._hosts.vllm.admission import admit
 from tests.support import read_rows, shared_path
 from tests_vllm.stand_ins import MODEL, Constraint, Engine, Params
 
@@ -95,12 +97,16 @@ def test_the_guard_leaves_a_loop_only_where_the_grammar_can(tokenizer, back_end,
     jsonschema.validate(json.loads(tokenizer.decode(document)), wrapped)
 
 
+@pytest.mark.filterwarnings("ignore::safedecode.SchemaWarning")
 @pytest.mark.parametrize("name", ["xgrammar", "guidance"])
 def test_real_schemas_are_all_admitted_and_nearly_all_closed(tokenizer, name):
-    compiler, outcomes = make_back_end(name, tokenizer), Counter()
+    compiler, outcomes, seconds = make_back_end(name, tokenizer), Counter(), []
+    Engine(tokenizer)  # builds the tokenizer's tables
     for seed, row in enumerate(read_rows(shared_path("data/schemas.jsonl"))):
         schema = row["schema"]
-        Engine(tokenizer).add(0, Params(structured_outputs=Constraint(schema, _backend=name)))
+        began = time.thread_time()
+        admit(Params(structured_outputs=Constraint(schema, _backend=name)), tokenizer)
+        seconds.append(time.thread_time() - began)
         if name == "xgrammar" and has_xgrammar_unsupported_json_features(schema):
             continue
         try:
@@ -112,6 +118,6 @@ def test_real_schemas_are_all_admitted_and_nearly_all_closed(tokenizer, name):
             outcomes["stop" if reply[-1] == tokenizer.eos_token_id else "length"] += 1
         except SchemaError:
             outcomes["refused"] += 1
-    print(name, dict(outcomes))
+    print(name, dict(outcomes), "seconds to admit (median, 95%, most):", np.percentile(seconds, [50, 95, 100]).round(3))
     assert outcomes["stop"] >= 0.95 * (outcomes["stop"] + outcomes["length"])
     assert outcomes["refused"] <= 0.12 * outcomes.total()

@@ -1,6 +1,7 @@
 """What one request may cost, since every other request waits meanwhile. docs/vllm.md lists these."""
 
 import contextlib
+import gc
 import itertools
 import sys
 import time
@@ -58,8 +59,9 @@ def preparation_time() -> Iterator[None]:
         if not next(calls) % _CALLS_BETWEEN_LOOKS and time.thread_time() > deadline:
             raise _OutOfTime
 
-    tracer = sys.gettrace()
+    tracer, collects = sys.gettrace(), gc.isenabled()
     try:
+        gc.disable()  # one full collection of a server's heap could use up the time
         sys.settrace(look)
         yield
     except _OutOfTime:
@@ -68,3 +70,5 @@ def preparation_time() -> Iterator[None]:
         ) from None
     finally:
         sys.settrace(tracer)
+        if collects:
+            gc.enable()

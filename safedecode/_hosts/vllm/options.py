@@ -65,7 +65,7 @@ def read_request(params: Any, penalties: Mapping[str, Any]) -> Request:
     preset = Policy.preset(given.pop("policy")) if "policy" in given else None
     own = from_data({name: given.pop(name) for name in OPTIONS if name in given}, folder=None)
     _check_entries(list(_entries(own)))
-    checks.choice("cut", "close")("on_budget", given.setdefault("on_budget", "cut"))
+    checks.Choice("cut", "close")("on_budget", given.setdefault("on_budget", "cut"))
     return request_of({"policy": merge(preset, Policy(**penalties), own), **given})
 
 
