@@ -11,10 +11,10 @@ from safedecode._schema import Schema
 from safedecode._sequence import Task
 
 _SCHEMA_CHECKS: dict[str, checks.Check] = {
-    "schema_scope": checks.choice("reply", "block"),
-    "answer_tokens": checks.integer(1),
-    "on_budget": checks.choice("close", "cut", "raise"),
-    "strict_schema": checks.choice(True, False),
+    "schema_scope": checks.Choice("reply", "block"),
+    "answer_tokens": checks.Integer(1),
+    "on_budget": checks.Choice("close", "cut", "raise"),
+    "strict_schema": checks.Choice(True, False),
 }
 KEYWORDS = (*OPTIONS, "policy", "schema", "schemas", *_SCHEMA_CHECKS)
 

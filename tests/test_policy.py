@@ -23,6 +23,7 @@ from safedecode._policy.presets import PRESETS
         ({"presence_penalty": True}, "presence_penalty .*got True"),
         ({"frequncy_penalty": 1}, "'frequncy_penalty'; did you mean 'frequency_penalty'"),
         ({"window": 0}, "window must be a whole number from 1 up, got 0"),
+        ({"window": 16**5000}, "window .*got a huge number"),
         ({"window": 2.5}, "window .*got 2.5"),
         ({"count_prompt": 1}, "count_prompt must be one of False, True, 'assistant', got 1"),
         ({"protect": ["stopwords"]}, "protect: unknown role 'stopwords'; did you mean 'stopword'"),

@@ -11,12 +11,11 @@ import typer
 
 from safedecode._errors import SafeDecodeError
 from safedecode._policy import OPTIONS, Policy
-from safedecode._policy.presets import PRESETS
+from safedecode._policy.presets import DEFAULT_MAX_NEW_TOKENS, PRESETS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 PromptArgument = Annotated[str, typer.Argument(metavar="PROMPT", help="What to ask; - reads standard input.")]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-DEFAULT_MAX_NEW_TOKENS = 256
 
 _TYPES = typing.get_type_hints(Policy)
 # How the options that hold several values are written. Each of these flags may be given many times.

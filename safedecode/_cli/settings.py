@@ -6,24 +6,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from safedecode._cli.flags import DEFAULT_MAX_NEW_TOKENS
 from safedecode._cli.policy_flags import read_policy
 from safedecode._errors import PolicyError, SafeDecodeError, SchemaError
 from safedecode._policy import Policy, checks
 from safedecode._policy.file_entries import MAX_FILE_BYTES
 from safedecode._policy.file_formats import JSON, SyntaxFault
+from safedecode._policy.presets import DEFAULT_MAX_NEW_TOKENS
 from safedecode._text_files import read_text
 
 SCHEMA_OPTIONS = ("schema", "schema_scope", "answer_tokens", "on_budget", "strict_schema")
 DECODING_CHECKS: dict[str, checks.Check] = {
-    "max_new_tokens": checks.integer(1, 10**7),
-    "do_sample": checks.choice(True, False),
-    "temperature": checks.number(0, 100),
-    "top_p": checks.number(0, 1),
-    "top_k": checks.integer(0, 10**7),
-    "min_p": checks.number(0, 1),
-    "num_beams": checks.integer(1, 256),
-    "seed": checks.integer(0, 2**63 - 1),
+    "max_new_tokens": checks.Integer(1, 10**7),
+    "do_sample": checks.Choice(True, False),
+    "temperature": checks.Number(0, 100),
+    "top_p": checks.Number(0, 1),
+    "top_k": checks.Integer(0, 10**7),
+    "min_p": checks.Number(0, 1),
+    "num_beams": checks.Integer(1, 256),
+    "seed": checks.Integer(0, 2**63 - 1),
 }
 _SAMPLING = ("temperature", "top_p", "top_k", "min_p")
 

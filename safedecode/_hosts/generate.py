@@ -9,10 +9,10 @@ from safedecode._errors import PolicyError, SafeDecodeError
 from safedecode._hosts.call import Call
 from safedecode._hosts.result import Result, read_result
 from safedecode._hosts.wrap import SafeGenerate, wrap
+from safedecode._policy.presets import DEFAULT_MAX_NEW_TOKENS
 from safedecode._vocabulary import Vocabulary, text_tokenizer
 
 Messages = Sequence[Mapping[str, Any]]
-DEFAULT_MAX_NEW_TOKENS = 256
 
 
 @overload

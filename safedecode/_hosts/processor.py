@@ -77,8 +77,8 @@ class SafeLogitsProcessor(Step):
         ending = Task(
             eos_ids=token_ids("eos_token_id", vocabulary.eos_id if eos_token_id is None else eos_token_id),
             pad_id=vocabulary.pad_id,
-            budget=None if max_new_tokens is None else checks.integer(1)("max_new_tokens", max_new_tokens),
-            min_tokens=checks.integer(0)("min_new_tokens", min_new_tokens),
+            budget=None if max_new_tokens is None else checks.Integer(1)("max_new_tokens", max_new_tokens),
+            min_tokens=checks.Integer(0)("min_new_tokens", min_new_tokens),
         )
         self._tasks = request.tasks(ending)
         if request.is_guided:  # a budget that is too small is refused now, not at the first step

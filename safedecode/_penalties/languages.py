@@ -66,6 +66,10 @@ class Spoken(Forkable):
         is_rival = [code != "en" and "en" in codes and load_languages()[code].script == "latin" for code in codes]
         self._doubts, self.bits = _reweigh(codes, tuple(_CERTAIN * rival for rival in is_rival), 0, _CERTAIN - 1)
 
+    def has(self, word: str) -> bool:
+        """Whether this is a function word of a language being spoken."""
+        return bool(self._votes.get(word, 0) & self.bits)
+
     def hear(self, word: str) -> None:
         vote = self._votes.get(word)
         if vote and word != self._last_word:

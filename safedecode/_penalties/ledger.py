@@ -40,7 +40,7 @@ class Ledger(Forkable):
         words = reader.words
         for word in words.ended_words:
             self.spoken.hear(word)
-            if len(word) == 1 and word.isascii():
+            if len(word) == 1 and word.isascii() and not self.spoken.has(word):
                 self.counts.mark(self._variables.add((word,)), traits.VARIABLE)
         for label in words.ended_labels:
             self.counts.mark(self._labels.add(label), traits.LABEL, traits.BARE_LABEL)

@@ -5,7 +5,9 @@ import math
 import numbers
 import re
 import reprlib
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
 
 from safedecode._errors import PolicyError
@@ -49,7 +51,8 @@ class FrozenMap(Mapping[K, V]):
 
 
 def refuse(option: str, wanted: str, value: object) -> NoReturn:
-    raise PolicyError(f"{option} must be {wanted}, got {_short.repr(value)}")
+    is_unprintable = isinstance(value, int) and value.bit_length() > 4096  # Python refuses to spell it
+    raise PolicyError(f"{option} must be {wanted}, got {'a huge number' if is_unprintable else _short.repr(value)}")
 
 
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> PolicyError:
@@ -67,34 +70,41 @@ def _is_integer(value: object) -> bool:
     return isinstance(value, numbers.Integral) and not isinstance(value, bool)
 
 
-def number(low: float, high: float, wanted: str | None = None) -> Check:
-    def check(option: str, value: Any) -> float:
-        if not (_is_number(value) and low <= value <= high):
-            refuse(option, wanted or f"a number from {low:g} to {high:g}", value)
+@dataclass(frozen=True)
+class Number:
+    low: float
+    high: float
+    wanted: str | None = None
+
+    def __call__(self, option: str, value: Any) -> float:
+        if not (_is_number(value) and self.low <= value <= self.high):
+            refuse(option, self.wanted or f"a number from {self.low:g} to {self.high:g}", value)
         return float(value)
 
-    return check
+
+positive = Number(1 / LARGEST, LARGEST, f"a number greater than 0 (from {1 / LARGEST:g} to {LARGEST:g})")
 
 
-positive = number(1 / LARGEST, LARGEST, f"a number greater than 0 (from {1 / LARGEST:g} to {LARGEST:g})")
+@dataclass(frozen=True)
+class Integer:
+    low: int
+    high: float = math.inf
 
-
-def integer(low: int, high: float = math.inf) -> Check:
-    def check(option: str, value: Any) -> int:
-        if not (_is_integer(value) and low <= value <= high):
-            refuse(option, f"a whole number from {low} " + ("up" if high == math.inf else f"to {high}"), value)
+    def __call__(self, option: str, value: Any) -> int:
+        if not (_is_integer(value) and self.low <= value <= min(self.high, sys.maxsize)):
+            upper = "up" if self.high == math.inf else f"to {self.high}"
+            refuse(option, f"a whole number from {self.low} {upper}", value)
         return int(value)
 
-    return check
 
+class Choice:
+    def __init__(self, *choices: str | bool) -> None:
+        self.choices = choices
 
-def choice(*choices: str | bool) -> Check:
-    def check(option: str, value: Any) -> Any:
-        if not (isinstance(value, str | bool) and value in choices):
-            refuse(option, "one of " + ", ".join(map(repr, choices)), value)
+    def __call__(self, option: str, value: Any) -> Any:
+        if not (isinstance(value, str | bool) and value in self.choices):
+            refuse(option, "one of " + ", ".join(map(repr, self.choices)), value)
         return value
-
-    return check
 
 
 def _items(option: str, value: Any, wanted: str) -> tuple[Any, ...]:
@@ -107,15 +117,17 @@ def _items(option: str, value: Any, wanted: str) -> tuple[Any, ...]:
     return items
 
 
-def names(kind: str, known: tuple[str, ...]) -> Check:
-    def check(option: str, value: Any) -> tuple[str, ...]:
-        items = _items(option, value, f"{kind}s")
-        for item in items:
-            if not isinstance(item, str) or item not in known:
-                raise PolicyError(f"{option}: {unknown_name(kind, item, known)}")
-        return items
+@dataclass(frozen=True)
+class Names:
+    kind: str
+    known: tuple[str, ...]
 
-    return check
+    def __call__(self, option: str, value: Any) -> tuple[str, ...]:
+        items = _items(option, value, f"{self.kind}s")
+        for item in items:
+            if not isinstance(item, str) or item not in self.known:
+                raise PolicyError(f"{option}: {unknown_name(self.kind, item, self.known)}")
+        return items
 
 
 def _text(option: str, value: Any, wanted: str = "a word") -> str:
@@ -128,7 +140,7 @@ def _text(option: str, value: Any, wanted: str = "a word") -> str:
 
 def _entry(option: str, value: Any) -> Entry:
     if _is_integer(value):
-        return int(integer(0)(f"a token id in {option}", value))
+        return Integer(0)(f"a token id in {option}", value)
     if isinstance(value, re.Pattern) and isinstance(value.pattern, str):
         return value
     return _text(option, value, "a token id, a compiled pattern, or a word or phrase")
@@ -152,11 +164,11 @@ def _weighted(option: str, value: Mapping[Any, Any], weight: Check) -> FrozenMap
 
 
 def exemptions(option: str, value: Any) -> tuple[Entry, ...] | FrozenMap[Entry, float]:
-    return _weighted(option, value, number(0, 1)) if isinstance(value, Mapping) else entries(option, value)
+    return _weighted(option, value, Number(0, 1)) if isinstance(value, Mapping) else entries(option, value)
 
 
 def biases(option: str, value: Any) -> FrozenMap[Entry, float]:
     if not isinstance(value, Mapping):
         refuse(option, "a mapping from token id or text to a bias", value)
-    finite = number(-LARGEST, LARGEST, f"a number from {-LARGEST:g} to {LARGEST:g}, or -inf to ban")
+    finite = Number(-LARGEST, LARGEST, f"a number from {-LARGEST:g} to {LARGEST:g}, or -inf to ban")
     return _weighted(option, value, lambda name, bias: -math.inf if bias == -math.inf else finite(name, bias))

@@ -113,7 +113,7 @@ def _read_weight(option: str, table: Mapping[str, Any]) -> float | None:
 def _read_tag(option: str, tag: str, table: Mapping[str, Any], folder: Path | None) -> list[Entry]:
     value = table[tag]
     if tag == "id":
-        return [checks.integer(0)(f"a token id in {option}", whole(value))]
+        return [checks.Integer(0)(f"a token id in {option}", whole(value))]
     (text,) = checks.words(option, [value])
     if tag == "pattern":
         return [_compile(option, text, table.get("flags", ""))]

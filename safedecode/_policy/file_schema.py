@@ -1,16 +1,14 @@
 """The JSON Schema of a policy file, made from the options themselves. Run this module to print it."""
 
-import inspect
 import json
 import math
-import typing
 from typing import Any
 
-from safedecode._policy.checks import LARGEST, MAX_ENTRIES, MAX_ENTRY_LENGTH
+from safedecode._policy.checks import LARGEST, MAX_ENTRIES, MAX_ENTRY_LENGTH, Choice, Integer, Names
 from safedecode._policy.file_entries import BAN, PATTERN_FLAGS, TAGS, WEIGHTS
 from safedecode._policy.file_formats import TOKEN_ID
 from safedecode._policy.files import VERSION
-from safedecode._policy.policy import OPTIONS, Policy
+from safedecode._policy.policy import OPTIONS
 from safedecode._policy.presets import PRESETS
 from safedecode._reading import MODES
 
@@ -48,14 +46,13 @@ def _option(name: str) -> dict[str, Any]:
         return _entries(name)
     if name == "modes":
         return _table({mode: _reference("section") for mode in MODES})
-    # The bounds are stated once, as the arguments from which the option's check was made.
-    bounds = inspect.getclosurevars(OPTIONS[name]["check"]).nonlocals
-    if "choices" in bounds:
-        return {"enum": list(bounds["choices"])}
-    if "known" in bounds:
-        return {"type": "array", "items": {"enum": list(bounds["known"])}}
-    kind = "integer" if typing.get_type_hints(Policy)[name] == int | None else "number"
-    return {"type": kind, "minimum": bounds["low"]} | ({"maximum": bounds["high"]} if bounds["high"] < math.inf else {})
+    check = OPTIONS[name]["check"]
+    if isinstance(check, Choice):
+        return {"enum": list(check.choices)}
+    if isinstance(check, Names):
+        return {"type": "array", "items": {"enum": list(check.known)}}
+    kind = "integer" if isinstance(check, Integer) else "number"
+    return {"type": kind, "minimum": check.low} | ({"maximum": check.high} if check.high < math.inf else {})
 
 
 def _entries(name: str) -> dict[str, Any]:

@@ -50,7 +50,7 @@ def _check_names(options: Mapping[Any, Any]) -> None:
             raise checks.unknown_name("option", name, OPTIONS)
 
 
-_signed = checks.number(-LARGEST, LARGEST)
+_signed = checks.Number(-LARGEST, LARGEST)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -63,21 +63,21 @@ class Policy:
     frequency_penalty: float | None = _option(_signed, 0.0, "Subtracted once for each earlier occurrence.")
     presence_penalty: float | None = _option(_signed, 0.0, "Subtracted once from content that has occurred.")
     repetition_form: Literal["logit", "logprob"] | None = _option(
-        checks.choice("logit", "logprob"), "logit", "What repetition_penalty scales: 'logit' or 'logprob'."
+        checks.Choice("logit", "logprob"), "logit", "What repetition_penalty scales: 'logit' or 'logprob'."
     )
     no_repeat_ngram_size: int | None = _option(
-        checks.integer(0, 256), 0, "Bans content that would repeat an n-gram of this many tokens; 0 is off."
+        checks.Integer(0, 256), 0, "Bans content that would repeat an n-gram of this many tokens; 0 is off."
     )
     dry_multiplier: float | None = _option(
-        checks.number(0, LARGEST), 0.0, "Strength of the DRY penalty on content that extends a repeat; 0 is off."
+        checks.Number(0, LARGEST), 0.0, "Strength of the DRY penalty on content that extends a repeat; 0 is off."
     )
-    dry_base: float | None = _option(checks.number(1, LARGEST), 1.75, "How fast DRY grows with a repeat's length.")
-    dry_allowed_length: int | None = _option(checks.integer(1), 2, "The shortest repeat, in tokens, that DRY taxes.")
+    dry_base: float | None = _option(checks.Number(1, LARGEST), 1.75, "How fast DRY grows with a repeat's length.")
+    dry_allowed_length: int | None = _option(checks.Integer(1), 2, "The shortest repeat, in tokens, that DRY taxes.")
     window: int | None = _option(
-        checks.integer(1), None, "Only occurrences in this many last tokens count.", per_mode=False
+        checks.Integer(1), None, "Only occurrences in this many last tokens count.", per_mode=False
     )
     count_prompt: bool | Literal["assistant"] | None = _option(
-        checks.choice(False, True, "assistant"),
+        checks.Choice(False, True, "assistant"),
         False,
         "Also count the whole prompt (true) or the model's own earlier turns ('assistant').",
         per_mode=False,
@@ -88,9 +88,9 @@ class Policy:
     penalize: Collection[Entry] | None = _option(
         checks.entries, (), "Token ids, words, phrases or patterns that pay whatever their role."
     )
-    protect: Collection[str] | None = _option(checks.names("role", checks.ROLES), checks.ROLES, "The spared roles.")
+    protect: Collection[str] | None = _option(checks.Names("role", checks.ROLES), checks.ROLES, "The spared roles.")
     languages: Collection[str] | None = _option(
-        checks.names("language", checks.LANGUAGES),
+        checks.Names("language", checks.LANGUAGES),
         checks.LANGUAGES,
         "The languages whose function words are spared.",
         per_mode=False,
@@ -102,17 +102,17 @@ class Policy:
         checks.biases, FrozenMap(()), "A bias for each token id or text; -inf bans."
     )
     mode: Literal["auto"] | Mode | None = _option(
-        checks.choice("auto", *MODES), "auto", "'auto', or one mode for the whole reply.", per_mode=False
+        checks.Choice("auto", *MODES), "auto", "'auto', or one mode for the whole reply.", per_mode=False
     )
     modes: Mapping[str, Policy | Mapping[str, Any]] | None = _option(
         _check_modes, FrozenMap(()), "Options that differ in prose, code or JSON.", per_mode=False
     )
-    loop_guard: bool | None = _option(checks.choice(True, False), True, "Lead the model out of loops.")
+    loop_guard: bool | None = _option(checks.Choice(True, False), True, "Lead the model out of loops.")
     loop_patience: float | None = _option(
         checks.positive, 1.0, "A factor on how much repetition the loop guard lets pass."
     )
     loop_exit: Literal["free", "close"] | None = _option(
-        checks.choice("free", "close"),
+        checks.Choice("free", "close"),
         "free",
         "Leave a loop by the model's best other way ('free'), or by closing the structure or reply ('close').",
     )

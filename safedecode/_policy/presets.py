@@ -1,6 +1,8 @@
-"""The default penalty and the named presets. docs/quality.md shows how they were chosen."""
+"""The defaults and the named presets. docs/quality.md shows how they were chosen."""
 
 from typing import Any
+
+DEFAULT_MAX_NEW_TOKENS = 256  # for `generate` and the command line; transformers' own is 20
 
 # Applies where none of the three penalties is set.
 DEFAULT_PENALTY: dict[str, Any] = {"frequency_penalty": 0.2, "presence_penalty": 0.2}

@@ -8,7 +8,8 @@ MAX_CONTAINERS = 64
 
 # Every beginning of a line that more characters could still turn into another kind of line.
 _UNDECIDED = re.compile(
-    r"(?:[ \t>]|[-+*][ \t]|[0-9]{1,9}[.)][ \t])*+(?:[-*_= \t]*|\+|[0-9]{1,9}[.)]?|#{1,6}[ \t]?|`+|`{3,}[^`\n]*|~+|~{3}.*)\r?"
+    r"(?:[ \t>]|[-+*][ \t]|[0-9]{1,9}[.)][ \t])*+"
+    r"(?:[-*_= \t]*|\+|[0-9]{1,9}[.)]?|#{1,6}[ \t]?|`+|`{3,}[^`\n]*|~+|~{3}.*)\r?"
 )
 _UNDECIDED_IN_FENCE = re.compile(r"[ \t>]*+(?:`+|~+)?[ \t\r]*")
 _QUOTE = re.compile(r" {0,3}> ?")

@@ -11,9 +11,10 @@ import torch
 
 from safedecode._errors import PolicyError, SafeDecodeError
 from safedecode._hosts.call import Call
-from safedecode._hosts.generate import DEFAULT_MAX_NEW_TOKENS, Messages, encode, prepare
+from safedecode._hosts.generate import Messages, encode, prepare
 from safedecode._hosts.processor import Step
 from safedecode._hosts.result import ReplyDecoder, Result, own_tokens, read_result
+from safedecode._policy.presets import DEFAULT_MAX_NEW_TOKENS
 from safedecode._prompt import Prompt
 from safedecode._report.explanation import Explanation
 from safedecode._report.moment import Moment
