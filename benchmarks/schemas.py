@@ -6,6 +6,7 @@ Run as `python -m benchmarks.schemas [--shared DIR] [--only closing|speed|startu
 import argparse
 import json
 import os
+import random
 import time
 import warnings
 from collections import Counter
@@ -131,9 +132,9 @@ def closing(rows: list[dict[str, Any]], tokenizer: Any) -> None:
 
 
 def speed(rows: list[dict[str, Any]], tokenizer: Any, compiled: bool) -> None:
-    """Every processor follows the same valid instances, taking turns at each token."""
+    """Every processor follows the same valid instances, at each token in a fresh order: one warms the next."""
     engine, times = llguidance.hf.from_tokenizer(tokenizer), {}
-    scores = torch.randn(1, len(tokenizer))
+    scores, order = torch.randn(1, len(tokenizer)), random.Random(0)
     for row in rows:
         schema, tokens = row["schema"], encode(tokenizer, row["valid"][0])[:200]
         ours = {"schema": schema, "max_new_tokens": 4096}
@@ -148,7 +149,7 @@ def speed(rows: list[dict[str, Any]], tokenizer: Any, compiled: bool) -> None:
             continue
         for ids, token in prefixes(tokenizer, tokens):
             legal = True
-            for name, step in steps.items():
+            for name, step in order.sample(list(steps.items()), len(steps)):
                 fresh, began = scores.clone(), time.perf_counter()
                 result = step(ids, fresh)
                 times.setdefault(name, []).append(time.perf_counter() - began)
@@ -157,7 +158,7 @@ def speed(rows: list[dict[str, Any]], tokenizer: Any, compiled: bool) -> None:
                 break
     peer = np.median(times["llguidance, numpy"])
     print(f"vocabulary {len(tokenizer):,}, {len(times['schema alone']):,} steps")
-    for name, seconds in times.items():
+    for name, seconds in sorted(times.items()):
         median, tail = np.percentile(seconds, [50, 99])
         print(f"  {name:26} median {median * 1e6:5.0f} µs = {median / peer:.2f}   p99 {tail * 1e6:5.0f} µs")
 
@@ -173,7 +174,9 @@ def startup(model: Any, tokenizer: Any) -> None:
         "outlines (outlines_core)": lambda text: outlines_processor("outlines_core", host, text),
         "outlines (llguidance)": lambda text: outlines_processor("llguidance", host, text),
     }
-    texts = ['{"type": "boolean"}', *((SCHEMAS / f"{name}.json").read_text() for name in REQUESTS)]
+    # outlines_core needs minutes and many gigabytes for a long `maxLength`, so these schemas have none.
+    names = ["outline", "people", "tool_call", "verdict"]
+    texts = ['{"type": "boolean"}', *((SCHEMAS / f"{name}.json").read_text() for name in names)]
     for name, make in makers.items():
         times = []
         for text in texts:
@@ -185,7 +188,7 @@ def startup(model: Any, tokenizer: Any) -> None:
                 continue
             times.append((time.perf_counter() - began) * 1e3)
         first, *rest = times
-        summary = f"median {np.median(rest):.0f} ms, slowest {max(rest):.0f} ms, took {len(rest)} of {len(REQUESTS)}"
+        summary = f"median {np.median(rest):.0f} ms, slowest {max(rest):.0f} ms, took {len(rest)} of {len(names)}"
         print(f"{name:26} first schema {first:.0f} ms; then {summary}")
 
 

@@ -8,7 +8,7 @@ that the grammar took, and leaves syntax to the grammar; `None` means that no va
 from __future__ import annotations
 
 import abc
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Sequence
 
 from safedecode._schema.automaton import Automaton
 from safedecode._schema.escapes import completions
@@ -40,7 +40,7 @@ class Cursor(abc.ABC):
         """The shortest text that completes the document."""
 
     @abc.abstractmethod
-    def containers(self) -> Iterable[Frame]:
+    def containers(self) -> Sequence[Frame]:
         """The readings of the innermost open container."""
 
     @property

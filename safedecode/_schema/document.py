@@ -57,6 +57,7 @@ class Document:
         self._history: _History = None
         self._size = 0
         self._blanks = 0
+        self._depth = 0
         self._plan: list[int] | None = None
         self._look_at = NEVER  # the room at which the ending has to be measured again
         self._legal: Mask | None = None
@@ -78,11 +79,12 @@ class Document:
     @property
     def done(self) -> bool:
         """Whether nothing but whitespace can follow."""
-        return self.cursor is not None and (self.cursor.done or self._matcher.is_stopped())
+        return self.cursor is not None and not self._depth and (self.cursor.done or self._matcher.is_stopped())
 
     @property
     def complete(self) -> bool:
-        return self.cursor is not None and self._matcher.is_accepting() and self.cursor.ending() == b""
+        cursor = self.cursor
+        return cursor is not None and not self._depth and self._matcher.is_accepting() and cursor.ending() == b""
 
     @property
     def is_near_budget(self) -> bool:
@@ -152,10 +154,11 @@ class Document:
         if self.cursor:
             taken = self._matcher.try_consume_tokens(tokens) == len(tokens)
             self.cursor = self.cursor.feed(data) if taken else None
+            self._depth = self.cursor.containers()[0].depth if self.cursor else 0
 
     def _look_ahead(self, on_plan: list[int] | None) -> None:
         self._plan, room, leap = None, self.room or 0, self._terms.compiled.leap
-        if self.cursor is None or self.cursor.done or room > self._look_at:
+        if room > self._look_at or self.cursor is None or self.cursor.done:
             return
         text = self.cursor.ending() or b""
         cost = len(text)
@@ -179,9 +182,9 @@ class Document:
         if not terms.masks:
             return legal
         if not isinstance(cursor, Quoted):
-            depth = next(iter(cursor.containers())).depth
-            legal &= tokens.within_blanks(_BLANKS_AT_TOP + _BLANKS_PER_LEVEL * depth - self._blanks)
-        legal[terms.closer.dead_ends(cursor, legal, counted=terms.compiled.counted)] = False
+            legal &= tokens.within_blanks(_BLANKS_AT_TOP + _BLANKS_PER_LEVEL * self._depth - self._blanks)
+        if len(dead := terms.closer.dead_ends(cursor, legal, counted=terms.compiled.counted)):
+            legal[dead] = False
         return legal
 
     def _within_budget(self, legal: Mask) -> Mask:

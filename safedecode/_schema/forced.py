@@ -31,7 +31,7 @@ class _Container:
 
 
 def forced_pointers(document: bytes, overruled: Sequence[Overruled]) -> list[str]:
-    """The values that were cut short or filled in, innermost first.
+    """The values that were cut short or filled in, in the order in which that happened.
 
     A value is listed if the model did not choose all of it, or its key. An array is listed if the model did
     not choose to end it; an object likewise, unless something inside it already shows that it is not whole.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -63,7 +63,7 @@ class Before(Cursor):
     def ending(self) -> bytes | None:
         return then(self.colon, shortest(map(fill, self.slots)))
 
-    def containers(self) -> Iterable[Frame]:
+    def containers(self) -> Sequence[Frame]:
         return [frame for _, frame in self.slots]
 
     @property
@@ -105,7 +105,7 @@ class Inside(Cursor):
             return then(b'"', InKey(self.frames).ending())
         return shortest(frame.ending for frame in self.frames)
 
-    def containers(self) -> Iterable[Frame]:
+    def containers(self) -> Sequence[Frame]:
         return self.frames
 
     @property
@@ -151,7 +151,7 @@ class InWord(Cursor):
             return None
         return then(rest, after_scalar(frame, _read_word(shape, self.text + rest) or b""))
 
-    def containers(self) -> Iterable[Frame]:
+    def containers(self) -> Sequence[Frame]:
         return [frame for _, frame in self.options]
 
     @property
@@ -230,7 +230,7 @@ class InString(Quoted):
         choices = (shape.starting_with(self.text) for shape, *_ in self.readings if isinstance(shape, Choice))
         return missing_from(self.text, *choices, *(frame.taken for frame in self.containers()))
 
-    def containers(self) -> Iterable[Frame]:
+    def containers(self) -> Sequence[Frame]:
         return [reading.frame for reading in self.readings]
 
     @property
@@ -239,8 +239,10 @@ class InString(Quoted):
 
     @property
     def delicate(self) -> bool:
+        if self.text is None:
+            return False
         frames = [frame for shape, frame, _ in self.readings if _is_delicate(shape, frame)]
-        return bool(frames and (self.fixed or missing_from(self.text or "", *(f.taken for f in frames))))
+        return bool(frames and (self.fixed or missing_from(self.text, *(f.taken for f in frames))))
 
     @property
     def measured(self) -> bool:
@@ -304,7 +306,7 @@ class InKey(Quoted):
     def landmarks(self) -> list[str]:
         return missing_from(self.text, *(frame.used_keys for frame in self.frames))
 
-    def containers(self) -> Iterable[Frame]:
+    def containers(self) -> Sequence[Frame]:
         return self.frames
 
     @property

@@ -80,7 +80,8 @@ def test_every_way_of_decoding_ends_valid_and_says_what_was_forced(model, tokeni
 def test_the_processor_closes_a_document_when_told_the_budget(model, tokenizer):
     inputs = tokenizer("Who?", return_tensors="pt")
     step = safedecode.SafeLogitsProcessor(tokenizer, schema=Person, max_new_tokens=20)
-    output = model.generate(**inputs, max_new_tokens=20, logits_processor=[step])
+    with pytest.warns(safedecode.BudgetWarning, match="/name"):
+        output = model.generate(**inputs, max_new_tokens=20, logits_processor=[step])
     assert list(documents(tokenizer, inputs, output)[0]) == ["name", "age"]
 
 
@@ -116,7 +117,7 @@ def test_a_failed_check_keeps_the_text_and_warns(model, tokenizer):
     assert (result.text, result.valid, result.data) == ('"no"', False, None)
     inputs, script = tokenizer("Go.", return_tensors="pt"), Script(tokenizer, '"no"')
     with pytest.warns(safedecode.SchemaWarning) as caught:
-        safedecode.wrap(model, tokenizer).generate(**inputs, schema=schema, logits_processor=[script])
+        safedecode.wrap(model, tokenizer).generate(**inputs, schema=schema, logits_processor=[script], max_new_tokens=9)
     assert "does not match its schema" in str(caught[-1].message)
 
 
