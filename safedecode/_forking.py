@@ -17,5 +17,12 @@ class Forkable:
         return twin
 
 
+class Shared:
+    """Tables that never change once built, so that a deep copy of whatever holds them may share them."""
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+
 def _duplicate(value: Any) -> Any:
     return value.fork() if hasattr(value, "fork") else copy.copy(value)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from safedecode._errors import PolicyError, SchemaError
+from safedecode._forking import Shared
 from safedecode._policy import OPTIONS, Policy, checks, merge
 from safedecode._schema import Schema
 from safedecode._sequence import Task
@@ -20,7 +21,7 @@ KEYWORDS = (*OPTIONS, "policy", "schema", "schemas", *_SCHEMA_CHECKS)
 
 
 @dataclass(frozen=True)
-class Request:
+class Request(Shared):
     policy: Policy
     schemas: tuple[Schema | None, ...]  # one for each row, or one for all
     is_per_row: bool

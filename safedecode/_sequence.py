@@ -1,12 +1,12 @@
 """One reply's state. It is a function of the prompt and the tokens accepted, and of nothing else."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 
 from safedecode._adjustment import Adjustment
-from safedecode._forking import Forkable
+from safedecode._forking import Forkable, Shared
 from safedecode._loops import Guard
 from safedecode._penalties.entries import Tokens
 from safedecode._penalties.ledger import Ledger
@@ -18,7 +18,7 @@ from safedecode._schema import Guide, Schema, start_guide
 
 
 @dataclass(frozen=True, kw_only=True)
-class Task:
+class Task(Shared):
     """What a reply must be, and how it may end."""
 
     eos_ids: frozenset[int]
@@ -52,6 +52,9 @@ class Sequence(Forkable):
         self._prompt_ledger = self.ledger.fork()
         self._answers = self.reader.layout.answers
         self._look()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.fork()
 
     def _start_guide(self, prompt: Prompt) -> Guide | None:
         task, begun = self.task, self.reader.document_length

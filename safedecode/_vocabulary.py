@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Any, TypeVar, cast
 
 from safedecode._errors import SafeDecodeError
+from safedecode._forking import Shared
 
 T = TypeVar("T")
 
@@ -24,7 +25,7 @@ _built: dict[int, tuple[object, Vocabulary]] = {}
 _building = threading.Lock()
 
 
-class Vocabulary:
+class Vocabulary(Shared):
     """What the core needs of a tokenizer. `pieces[id]` is a token's bytes; a control token's is its name."""
 
     def __init__(self, tokenizer: Any) -> None:

@@ -297,3 +297,13 @@ def test_a_processor_warns_once_a_generation_of_a_document_that_it_closed(model,
     strict = SafeLogitsProcessor(tokenizer, schema=schema, **LENGTH, loop_guard=False, on_budget="raise")
     with pytest.raises(safedecode.SchemaError, match="did not fit"):
         reply(model, inputs(tokenizer), logits_processor=[strict])
+
+
+def test_a_deep_copy_goes_its_own_way(model, tokenizer):
+    processor, scores = SafeLogitsProcessor(tokenizer, schema={"type": "string"}), torch.zeros(1, len(tokenizer))
+    row = torch.tensor([encode(tokenizer, 'Say: "A garden and a')])
+    processor(row[:, :2], scores)
+    twin = copy.deepcopy(processor)
+    assert torch.equal(twin(row, scores), processor(row, scores))
+    safe = copy.deepcopy(safedecode.wrap(model, tokenizer, schema={"type": "null"}))
+    assert "null" in tokenizer.decode(reply(safe, inputs(tokenizer))[0])

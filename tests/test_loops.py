@@ -54,6 +54,7 @@ HONEST = {
     "few equal items": ("", json.dumps([{"item": "walnut", "price": "two coins", "note": "no shell please"}] * 5)),
     "equal items of the prompt": ("Bought: " + "a walnut for Ann; " * 20, json.dumps([{"item": "walnut"}] * 20)),
     "measurements": ("", json.dumps([{"x": RANDOM.randrange(99), "y": RANDOM.randrange(9)} for _ in range(120)])),
+    "records with one long note": ("", json.dumps([{"verse": verse, "then": CHORUS} for verse in VERSES])),
     "bits": ("", json.dumps([RANDOM.randrange(2) for _ in range(300)])),
     "labels": ("", json.dumps(RANDOM.choices(["positive", "negative", "neutral"], k=100))),
     "counting": ("", json.dumps(list(range(1, 101)))),

@@ -47,9 +47,6 @@ class Trace(Forkable):
     def turns(self, cycle: Cycle) -> float:
         return (len(self.text) - cycle.start) / cycle.period
 
-    def longest(self) -> int:
-        return len(self.text) - min(cycle.start for cycle in self.cycles) if self.cycles else 0
-
     def has_due(self) -> bool:
         return any(not cycle.is_loop and cycle.due < len(self.text) for cycle in self.cycles)
 

@@ -33,7 +33,7 @@ class Episode(NamedTuple):
     @staticmethod
     def in_loop(before: Episode | None, added: int, shape: Shape) -> Episode:
         if before is None:
-            return Episode(shape)
+            return Episode(shape, overrun=added)
         return Episode(shape, overrun=before.overrun + added, relapses=before.relapses + bool(before.since_loop))
 
     def after(self, added: int, *, is_echo: bool, depth: int) -> Episode | None:

@@ -22,7 +22,6 @@ from safedecode._prompt import Prompt
 from safedecode._reading import Reader, Zone
 
 _SCAN_BYTES = 12
-_LONG_CYCLE = 128  # bytes; a cycle this long is judged as a cycle, not as stale text
 _REPEATED_KEYS = 3
 _ECHO_BYTES = 14
 _ECHO_REACH = 600
@@ -77,10 +76,6 @@ class Guard(Forkable):
         self._scanned = len(exact.text)
         exact.scan(self._tokens)
         numberless.scan(self._tokens)
-        if exact.longest() > _LONG_CYCLE or numberless.longest() > _LONG_CYCLE:
-            self._stale_text.reset()
-            self._stale_data.reset()
-            return
         self._check_staleness(self._stale_data, reader)
         if reader.mode == "prose":
             is_running_text = not reader.words.in_table
@@ -92,11 +87,17 @@ class Guard(Forkable):
             self._stale_text.reset()
 
     def _check_staleness(self, meter: Staleness, reader: Reader) -> None:
-        """Stale text is taken for a loop round the last place that said the same."""
+        """Stale text is taken for a loop round the last place that said the same, and one that is overdue."""
         text, window = self._exact.text, meter.gauge.window
-        period = meter.check(text, self._rules.modes[reader.mode].patience)
-        if period and not self._judge(reader).excuses(bytes(text[-4 * window :])):
-            loop = Cycle(len(text) - period - window, period, self._tokens, len(text), is_loop=True)
+        period = meter.check(text, self._rules.modes[reader.mode].patience, in_prose=reader.mode == "prose")
+        if not period:
+            return
+        judge, traces = self._judge(reader), (self._exact, self._numberless)
+        is_data = any(judge.indulges(trace, cycle) for trace in traces for cycle in trace.cycles)
+        if is_data or judge.excuses(bytes(text[-4 * window :])):
+            meter.reset()
+        elif not any(cycle.is_loop for trace in traces for cycle in trace.cycles):
+            loop = Cycle(len(text) - period - window, period, self._tokens, len(text) - places.URGENT_BYTES, True)
             self._exact.cycles = [*(cycle for cycle in self._exact.cycles if cycle.period != period), loop]
 
     def _follow(self, added: int, repeated_keys: int, reader: Reader) -> None:
@@ -108,7 +109,8 @@ class Guard(Forkable):
         if mode.guards and (live := self._live_loop(reader)):
             trace, cycle = live
             upcoming, numberless = trace.upcoming(cycle), trace is self._numberless
-            episode = Episode.in_loop(before, added, places.shape_of(document, upcoming))
+            late = min(int(len(trace.text) - cycle.due), places.URGENT_BYTES)
+            episode = Episode.in_loop(before, added if before else late, places.shape_of(document, upcoming))
         elif mode.guards and document and repeats_key:
             episode = Episode.in_loop(before, added, Shape(item_depth=document.repeated_depth))
         elif before:

@@ -12,6 +12,7 @@ from safedecode._reading import Reader
 
 _RELAPSE_TURNS = 3  # just after a loop, any cycle this long is the next one
 _RELAPSE_BYTES = 16
+_SENTENCE_BYTES = 100  # the most that a sentence is granted past two turns
 
 
 class Judge(NamedTuple):
@@ -52,6 +53,14 @@ class Judge(NamedTuple):
         else:
             left = math.ceil(counting) + 0.5 - trace.counting_turns(cycle, math.ceil(counting) + 1)
         return _verdict(trace, cycle, min(left, varying))
+
+    def indulges(self, trace: Trace, cycle: Cycle) -> bool:
+        """Whether a cycle is granted more than a sentence would be, which makes it data and not stale text."""
+        unit = Unit.read(trace.upcoming(cycle), self.reader)
+        is_numbered = isinstance(trace, NumberlessTrace) and b"0" in unit.data
+        allowed = self._allowed(unit, Numbers.COUNT if is_numbered else Numbers.SAME, math.inf)
+        is_long = trace.turns(cycle) * cycle.period > _SENTENCE_BYTES / 2
+        return is_long and (is_numbered or (allowed / self.mode.patience - 2) * cycle.period > _SENTENCE_BYTES)
 
     def excuses(self, recent: bytes) -> bool:
         """Whether this text may be said again: the prompt holds it, or it is exempt."""

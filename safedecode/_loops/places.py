@@ -8,7 +8,7 @@ from safedecode._loops.json_moves import run
 from safedecode._reading import Reader, Zone
 from safedecode._reading.document import Document
 
-_URGENT_BYTES = 16  # past its patience by this much, prose is pushed in mid-sentence too
+URGENT_BYTES = 16  # past its patience by this much, prose is pushed in mid-sentence too
 _STUCK_BYTES = 96  # and by this much, the model has shown that it has no way out of its own
 _FRESH_BYTES = 48  # of new text, after which a sentence may open as the loop's did
 _OPENINGS = 6
@@ -78,11 +78,11 @@ def _in_json(push: Push, episode: Episode, document: Document, recent: bytes, re
     if run(state, upcoming[:1]).state is None or (not episode.since_loop and run(state, upcoming).state is None):
         return None  # whole documents repeat, and are left between two of them
     is_exit = not state.in_string or _ends_sentence(recent[-64:]) or _may_break_sentence(upcoming, episode, reader)
-    return push._replace(closes=push.closes or bool(episode.overrun)) if is_exit else None
+    return push._replace(closes=push.closes or episode.overrun >= URGENT_BYTES // 2) if is_exit else None
 
 
 def _may_break_sentence(upcoming: bytes, episode: Episode, reader: Reader) -> bool:
     # Pushing in mid-word would only misspell it.
     if reader.words.joined and upcoming[0] < 0x80 and not _BORDER.match(upcoming) and _BORDER.search(upcoming):
         return False
-    return episode.overrun >= _URGENT_BYTES or bool(episode.since_loop) or not _has_sentences(upcoming * 2)
+    return episode.overrun >= URGENT_BYTES or bool(episode.since_loop) or not _has_sentences(upcoming * 2)

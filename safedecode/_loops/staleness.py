@@ -8,19 +8,18 @@ from safedecode._forking import Forkable
 
 class Gauge(NamedTuple):
     window: int  # bytes compared
-    reach: int  # how far back
-    checks: int  # how many of the last checks count
-    fresh: int  # how many of those may have found new text
-    passage: int = 0  # bytes that are a loop by themselves, if said for the third time
+    step: int  # bytes from one check to the next
+    reach: int  # how far back a window is sought
+    worn: int  # bytes in a row that must have been said twice before
+    checks: int  # in verse, strings and data, how many of the last checks must also have found little that is new
+    fresh: int  # how many of those may have
 
 
-# A refrain is stale, but the verses between are fresh, so the checks span more than any chorus.
-TEXT = Gauge(window=16, reach=1024, checks=20, fresh=3, passage=72)
+# A chorus is worn, but the verses between are fresh, so the checks span more than any chorus.
+TEXT = Gauge(window=20, step=12, reach=4096, worn=72, checks=20, fresh=3)
 # Data may draw on a few values for a long time.
-DATA = Gauge(window=64, reach=8192, checks=96, fresh=0)
-_WORN_CHECKS = 6  # the last checks in a row that found text said twice before
-_PASSAGE_REACH = 4096
-_VERSE = re.compile(rb"[^\n]\n[^\n]")  # lines with no blank between them: a chorus, or a list
+DATA = Gauge(window=64, step=48, reach=8192, worn=320, checks=96, fresh=0)
+_VERSE = re.compile(rb"[^\n]\n[^\n]")  # lines with no blank between them: a song, or a list
 
 
 class Staleness(Forkable):
@@ -31,32 +30,27 @@ class Staleness(Forkable):
 
     def reset(self) -> None:
         self._fresh: tuple[int, ...] = ()  # the numbers of the last checks that found new text
-        self._checks = self._worn = 0
+        self._checks = 0
+        self._worn_from: int | None = None
 
-    def check(self, text: bytearray, patience: float) -> int:
+    def check(self, text: bytearray, patience: float, *, in_prose: bool) -> int:
         """If the text has gone stale, how far back its end was last said; otherwise 0."""
         end, gauge = len(text), self.gauge
         if end < self._due:
             return 0
-        self._due = end + gauge.window * 3 // 4
+        self._due = end + gauge.step
         self._checks += 1
         tail, first = text[-gauge.window :], max(end - gauge.reach, 0)
         copy = text.rfind(tail, first, end - 1)
         if copy < 0:
-            self._fresh, self._worn = (*self._fresh, self._checks)[-gauge.fresh - 1 :], 0
+            self._fresh = (*self._fresh, self._checks)[-gauge.fresh - 1 :]
+        if copy < 0 or text.rfind(tail, first, copy + len(tail) - 1) < 0:
+            self._worn_from = None
             return 0
-        self._worn = self._worn + 1 if text.rfind(tail, first, copy + len(tail) - 1) >= 0 else 0
+        if self._worn_from is None:
+            self._worn_from = end - len(tail)
+        if end - self._worn_from < gauge.worn * patience:
+            return 0
+        may_be_refrain = gauge is DATA or not in_prose or _VERSE.search(text[-2 * gauge.worn :])
         stale_checks = self._checks - (self._fresh[0] if len(self._fresh) > gauge.fresh else 0)
-        is_stale = self._worn >= _WORN_CHECKS and stale_checks >= gauge.checks * patience
-        if is_stale:
-            return end - len(tail) - copy
-        return _third_telling(text, round(gauge.passage * patience)) if gauge.passage and self._worn > 2 else 0
-
-
-def _third_telling(text: bytearray, size: int) -> int:
-    """If the last `size` bytes have been said twice before, however long ago, how far back the last time was."""
-    passage, first = text[-max(size, 1) :], max(len(text) - _PASSAGE_REACH, 0)
-    if _VERSE.search(passage):
-        return 0
-    copy = text.rfind(passage, first, len(text) - len(passage))
-    return len(text) - len(passage) - copy if copy > 0 and text.rfind(passage, first, copy) >= 0 else 0
+        return 0 if may_be_refrain and stale_checks < gauge.checks * patience else end - len(tail) - copy

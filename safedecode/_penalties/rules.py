@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from safedecode._forking import Shared
 from safedecode._penalties import entries
 from safedecode._penalties.entries import Entries
 from safedecode._penalties.traits import Lexicon
@@ -49,7 +50,7 @@ class ModeRules:
         self.exempt_texts = _exempt_texts(_weights(options["exempt"]), self.exempt, vocabulary)
 
 
-class Rules:
+class Rules(Shared):
     def __init__(self, policy: Policy, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
         options = settle(policy, "prose")

@@ -157,14 +157,16 @@ class Policy:
 OPTIONS: dict[str, Mapping[str, Any]] = {option.name: option.metadata for option in fields(Policy)}
 
 
-def merge(*layers: Policy | str | None) -> Policy:
-    """Policies, or presets by name, merged field by field, the later winning. So are the sections of `modes`."""
+def merge(*layers: Policy | str | Path | None) -> Policy:
+    """Policies, presets by name or files, merged field by field, the later winning. So are the sections of `modes`."""
     options: dict[str, Any] = {}
     for layer in layers:
         if layer is None:
             continue
+        if isinstance(layer, Path):
+            layer = Policy.load(layer)
         if not isinstance(layer, Policy | str):
-            checks.refuse("policy", "a Policy or the name of a preset", layer)
+            checks.refuse("policy", "a Policy or the name of a preset, or the Path of a policy file", layer)
         later = (Policy.preset(layer) if isinstance(layer, str) else layer).options
         if "modes" in later and "modes" in options:
             sections = {**options["modes"], **later["modes"]}
