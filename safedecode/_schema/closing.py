@@ -59,19 +59,19 @@ class Closer:
         costs[unknown] = np.array(prices, np.int32)[groups]
         return costs
 
-    def dead_ends(self, cursor: Cursor, legal: Mask, *, counted: bool) -> Ids:
+    def dead_ends(self, cursor: Cursor, legal: Mask, *, watchful: bool) -> Ids:
         """The legal tokens that break a rule which the grammar does not know, such as a repeated key."""
         if cursor.delicate:
             suspects = np.flatnonzero(legal)
         else:
             repeats = list(self._repeats(cursor))
-            if not (repeats or counted):
+            if not (repeats or watchful):
                 return _NO_TOKENS
             suspects = np.array(repeats, np.intp)
-            if counted:
+            if watchful:
                 quoted = isinstance(cursor, Quoted)
-                counting = self._tokens.counting_after_string if quoted else self._tokens.counting
-                suspects = np.concatenate([suspects, counting])
+                crossing = self._tokens.crossing_after_string if quoted else self._tokens.crossing
+                suspects = np.concatenate([suspects, crossing])
             suspects = suspects[legal[suspects]]
         if not len(suspects):
             return suspects

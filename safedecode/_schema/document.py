@@ -183,7 +183,7 @@ class Document:
             return legal
         if not isinstance(cursor, Quoted):
             legal &= tokens.within_blanks(_BLANKS_AT_TOP + _BLANKS_PER_LEVEL * self._depth - self._blanks)
-        if len(dead := terms.closer.dead_ends(cursor, legal, counted=terms.compiled.counted)):
+        if len(dead := terms.closer.dead_ends(cursor, legal, watchful=terms.compiled.watchful)):
             legal[dead] = False
         return legal
 

@@ -134,7 +134,7 @@ def _anchored(tree: Tree) -> str:
 
 def _unlisted(pattern: Pattern, shape: Object) -> str:
     """llguidance would apply a pattern's schema to the listed keys too, which has been done where it is due."""
-    listed = [name for name in shape.positions if pattern.compiled.search(name)]
+    listed = [name for name in shape.positions if Text(patterns=(pattern,)).admits(name)]
     return _anchored(excluding(pattern.tree, listed) if listed else pattern.tree)
 
 

@@ -19,9 +19,10 @@ from safedecode._schema.cursor import Cursor
 from safedecode._schema.frames import Frame
 from safedecode._schema.grammar import json_grammar, pattern_grammar, start_matcher
 from safedecode._schema.graph import build_graph
+from safedecode._schema.numbers import needs_watching
 from safedecode._schema.outputs import read_output
 from safedecode._schema.patterns import Series, read_pattern, to_python
-from safedecode._schema.shapes import Gap, Graph, Node, Object, Text
+from safedecode._schema.shapes import Gap, Graph, Node, Number, Object, Text
 from safedecode._schema.source import Source
 from safedecode._schema.states import Bare, Reading, before_document
 from safedecode._schema.tokens import Speller, Tokens
@@ -105,10 +106,10 @@ class Compiled:
     leap: int
 
     @functools.cached_property
-    def counted(self) -> bool:
-        """Whether some object has `minProperties` or `maxProperties`."""
+    def watchful(self) -> bool:
+        """Whether there is a count of keys, or a kind of number, that the grammar does not enforce."""
         shapes = (shape for node in self.schema._rules.graph.nodes for shape in node.shapes)
-        return any(isinstance(shape, Object) and shape.counted for shape in shapes)
+        return any(needs_watching(s) if isinstance(s, Number) else isinstance(s, Object) and s.counted for s in shapes)
 
 
 class _Matchers:

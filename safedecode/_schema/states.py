@@ -354,8 +354,8 @@ def _is_free(shape: Shape) -> bool:
 
 
 def _is_delicate(shape: Shape, frame: Frame) -> bool:
-    if frame.unique and frame.seen:
-        return not (isinstance(shape, Text) and shape.endless)
+    if frame.unique:
+        return not isinstance(shape, Array | Object) and not (isinstance(shape, Text) and shape.endless)
     if isinstance(shape, Choice):
         return len(next(reversed(shape.words), b"")) > _SAFE_DIGITS
     return isinstance(shape, Number) and needs_watching(shape)

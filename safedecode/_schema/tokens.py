@@ -22,6 +22,7 @@ Mask = NDArray[np.bool_]
 Ids = NDArray[np.intp]
 
 _LONGEST_FILLER = 24
+_CROSSING = re.compile(rb"[,}]|[:\[]\s*[-\d]")
 _PLAIN_HEAD = re.compile(r'[^"\\\x00-\x1f\x7f\udc80-\udcff]*')
 
 
@@ -91,13 +92,13 @@ class Tokens:
         return groups
 
     @cached_property
-    def counting(self) -> Ids:
-        """Tokens that may add a key to an object, or close one."""
-        return np.flatnonzero([b"," in piece or b"}" in piece for piece in self.pieces])
+    def crossing(self) -> Ids:
+        """Tokens that may add a key to an object, close one, or reach into a number."""
+        return np.flatnonzero([bool(_CROSSING.search(piece)) for piece in self.pieces])
 
     @cached_property
-    def counting_after_string(self) -> Ids:
-        return np.intersect1d(self.counting, np.array(self.quoting, np.intp))
+    def crossing_after_string(self) -> Ids:
+        return np.intersect1d(self.crossing, np.array(self.quoting, np.intp))
 
     @cached_property
     def split(self) -> SplitTokens:

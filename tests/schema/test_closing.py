@@ -128,6 +128,14 @@ def test_a_used_up_enum_is_no_dead_end(tokenizer):
     assert reply.outcome.data == ["a", "ab"]
 
 
+@pytest.mark.parametrize(
+    ("items", "reply"), [({"const": 10}, "[10, 10]"), ({"type": "integer", "minimum": -1, "multipleOf": 5000}, "[-1]")]
+)
+def test_a_token_that_crosses_into_the_next_value_is_no_dead_end(any_tokenizer, items, reply):
+    schema = {"type": "array", "items": items, "uniqueItems": True}
+    assert run(schema, any_tokenizer, 200, scripted(any_tokenizer, reply), steps=200).outcome.valid
+
+
 def test_a_prefilled_document_is_continued(tokenizer):
     prefill = '{"name": "search", "arguments": {"query": "caf'
     outcome = run(TOOL_CALL, tokenizer, 9, scripted(tokenizer, 'é"}}'), prefill=prefill).outcome
