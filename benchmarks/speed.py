@@ -32,15 +32,11 @@ def seconds(work: Callable[..., object], *arguments: Any, **keywords: Any) -> fl
 
 
 def real_text(shared: Path, *, prose: bool = False) -> str:
-    """Chat answers, end to end. Prose is the slow case, since in code nearly nothing pays."""
+    """Chat answers, end to end. Less their blocks of code and JSON they are the slow case, since in code nearly nothing pays."""
     answers = [row["answer"] for row in read_rows(shared / "data/answers.jsonl")]
     if prose:
-        answers = [
-            text[span.start : span.end]
-            for text in answers
-            for span in safedecode.classify(text)
-            if span.mode == "prose"
-        ]
+        parts = [[(span.mode, text[span.start : span.end]) for span in safedecode.classify(text)] for text in answers]
+        answers = ["".join(part for mode, part in each if mode == "prose" or "\n" not in part) for each in parts]
     return "\n\n".join(answers)
 
 
@@ -48,18 +44,23 @@ def real_rows(tokenizer: Any, text: str, batch: int, length: int) -> tuple[torch
     prompt = tokenizer(chat_text(tokenizer, "Answer each question in turn.")).input_ids
     tokens = tokenizer(text, verbose=False).input_ids
     rows = [
-        prompt + list(itertools.islice(itertools.cycle(tokens), 701 * row, 701 * row + length)) for row in range(batch)
+        prompt + list(itertools.islice(itertools.cycle(tokens), 1009 * row, 1009 * row + length))
+        for row in range(batch)
     ]
     return torch.tensor(rows, device=DEVICE), len(prompt)
 
 
-def race(ours: Any, batches: Iterator[torch.Tensor], width: int) -> str:
+def race(ours: Any, batches: Iterator[torch.Tensor], width: int) -> list[tuple[float, float]]:
     """Both processors take turns on the same rows, so that a busy machine slows them alike."""
     theirs, times, scores = RepetitionPenaltyLogitsProcessor(1.3), [], None
     for ids in batches:
         scores = torch.randn(len(ids), width, device=DEVICE) if scores is None else scores
         times.append((seconds(ours, ids, scores), seconds(theirs, ids, scores)))
-    (median, peer_median), (tail, peer_tail) = np.percentile(times[8:], [50, 99], axis=0) * 1e6
+    return times[8:]
+
+
+def summary(times: list[tuple[float, float]]) -> str:
+    (median, peer_median), (tail, peer_tail) = np.percentile(times, [50, 99], axis=0) * 1e6
     return (
         f"median {median:7.0f} / {peer_median:6.0f} µs = {median / peer_median:.2f}   "
         f"p99 {tail:7.0f} / {peer_tail:6.0f} µs = {tail / peer_tail:.2f}"
@@ -76,15 +77,14 @@ def time_steps(small: Any, large: Any, shared: Path) -> None:
     for kind, options in (("mixed", {}), ("prose", {}), ("prose", {"repetition_form": "logprob"})):
         text = real_text(shared, prose=kind == "prose")
         for tokenizer, batch, length in ((small, 1, 512), (large, 1, 8192), (large, 32, 2048)):
-            rows, begun = real_rows(tokenizer, text, batch, length + STEPS // 2)
-            ends = range(rows.shape[1] - STEPS, rows.shape[1])
-            figures = race(
-                primed(tokenizer, rows[:, :begun], **options),
-                (rows[:, :end].contiguous() for end in ends),
-                len(tokenizer),
-            )
+            # One row would be at one place in the text, so several are timed in turn.
+            rows, begun = real_rows(tokenizer, text, max(batch, 8), length + STEPS // 2)
+            times = []
+            for some in rows.split(batch):
+                batches = (some[:, :end].contiguous() for end in range(some.shape[1] - STEPS, some.shape[1]))
+                times += race(primed(tokenizer, some[:, :begun], **options), batches, len(tokenizer))
             form = options.get("repetition_form", "logit")
-            print(f"{batch:2} x {length:4}, {len(tokenizer) // 1000:3}k, {kind} {form:7} {figures}")
+            print(f"{batch:2} x {length:4}, {len(tokenizer) // 1000:3}k, {kind} {form:7} {summary(times)}")
 
 
 def time_beams(large: Any, shared: Path) -> None:
@@ -96,7 +96,8 @@ def time_beams(large: Any, shared: Path) -> None:
         return torch.cat([rows[:, : end - 1].expand(8, -1), torch.cat([rows[:, end - 1 : end], rivals])], 1)
 
     batches = map(beams, range(rows.shape[1] - STEPS, rows.shape[1]))
-    print(f"8 beams x 2048, 7 forks a step   {race(primed(large, rows[:, :begun].expand(8, -1)), batches, len(large))}")
+    times = race(primed(large, rows[:, :begun].expand(8, -1)), batches, len(large))
+    print(f"8 beams x 2048, 7 forks a step   {summary(times)}")
 
 
 def time_startup(model: Any, shared: Path) -> None:

@@ -1,5 +1,6 @@
 """Finds the `Sequence` of each row from its tokens alone, which makes beams, drafts and rewinds all one case."""
 
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ _ID_BYTES = np.dtype(np.int64).itemsize
 
 @dataclass(slots=True)
 class _Row:
-    key: bytes  # its tokens, prompt and all; a prefix test on bytes runs at the speed of memory
+    key: bytearray  # its tokens, prompt and all; a prefix test on bytes runs at the speed of memory
     sequence: Sequence
 
 
@@ -34,15 +35,15 @@ class Rows:
         self._anchors: list[_Row] = []
 
     def follow(self, ids: Ids) -> list[Sequence]:
-        keys = [row.tobytes() for row in ids]
         # Should this call be interrupted, no half-advanced row is left behind.
         live, self._live = self._live, []
-        if len(keys) == len(live) and all(map(_is_next, keys, live)):
+        if _are_next(ids, live):
             for at, row in enumerate(live):
-                row.key = keys[at]
-                row.sequence.accept(ids.item(at, -1))
+                token = ids.item(at, -1)
+                row.key += token.to_bytes(_ID_BYTES, sys.byteorder, signed=True)
+                row.sequence.accept(token)
         else:
-            live = self._rematch(keys, live)
+            live = self._rematch([row.tobytes() for row in ids], live)
         self._live = live
         return [row.sequence for row in live]
 
@@ -57,7 +58,7 @@ class Rows:
         parents = [_longest_prefix(key, live) for key in keys]
         if any(self._is_new(key, parent, live) for key, parent in zip(keys, parents, strict=True)):
             self.prompts, self._anchors = [], []
-            self.prompts = [_Row(key, self._start(_tokens(key))) for key in dict.fromkeys(keys)]
+            self.prompts = [_Row(bytearray(key), self._start(_tokens(key))) for key in dict.fromkeys(keys)]
             parents = [None] * len(keys)
         anchors, self._anchors = self._anchors, []
         rewound = {key: self._rewind(key, anchors) for key, parent in zip(keys, parents, strict=True) if not parent}
@@ -83,15 +84,18 @@ class Rows:
         return len(key) - known > _ID_BYTES and self._ends_turn(_tokens(key[known:]))
 
 
-def _is_next(key: bytes, row: _Row) -> bool:
-    return len(key) == len(row.key) + _ID_BYTES and key.startswith(row.key)
+def _are_next(ids: Ids, live: list[_Row]) -> bool:
+    """Whether each row is its last self and one more token. The rows are compared in place, with no copy."""
+    if len(ids) != len(live) or not ids.shape[1]:
+        return False
+    return all(row.key == ids[at, :-1].data for at, row in enumerate(live))
 
 
 def _longest_prefix(key: bytes, rows: Iterable[_Row]) -> _Row | None:
     return max((row for row in rows if key.startswith(row.key)), key=lambda row: len(row.key), default=None)
 
 
-def _shared_length(one: bytes, other: bytes) -> int:
+def _shared_length(one: bytes, other: bytearray) -> int:
     count = min(len(one), len(other)) // _ID_BYTES
     differences = np.flatnonzero(np.frombuffer(one, np.int64, count) != np.frombuffer(other, np.int64, count))
     return _ID_BYTES * int(differences[0] if len(differences) else count)
@@ -101,7 +105,7 @@ def _extended(row: _Row, key: bytes, *, in_place: bool) -> _Row:
     sequence = row.sequence if in_place else row.sequence.fork()
     for token in _tokens(key[len(row.key) :]):
         sequence.accept(token)
-    return _Row(key, sequence)
+    return _Row(bytearray(key), sequence)
 
 
 def _tokens(key: bytes) -> list[int]:

@@ -42,7 +42,7 @@ class Step(LogitsProcessor):
                 "expected ids of shape (rows, length) and scores of shape (rows, vocabulary), got "
                 f"{tuple(input_ids.shape)} and {tuple(scores.shape)}; continuous batching is not supported"
             )
-        ids = ids.astype(np.int64, copy=False)
+        ids = np.ascontiguousarray(ids, np.int64)
         if len(self.groups) == 1:
             return self.groups[0].follow(ids)
         size, rest = divmod(len(ids), len(self.groups))

@@ -99,7 +99,8 @@ class Ledger(Forkable):
     def charge(self, adjustment: Adjustment, recent: Tokens) -> None:
         """Add what the counted tokens would pay here: `share`, for all of them at once."""
         mode, counts = self._mode, self.counts
-        if not (mode.taxes and counts.size):
+        spares_all = self._spared_bits & traits.EVERY_SHAPE == traits.EVERY_SHAPE and not mode.penalize
+        if spares_all or not (mode.taxes and counts.size):
             return
         pays = self._paying(recent)
         shares = None

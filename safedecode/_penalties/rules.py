@@ -22,8 +22,9 @@ class ModeRules:
 
     def __init__(self, options: Mapping[str, Any], vocabulary: Vocabulary) -> None:
         self.repetition: float = options["repetition_penalty"]
-        self.frequency: float = options["frequency_penalty"]
-        self.presence: float = options["presence_penalty"]
+        # As arrays, which numpy would otherwise make of them at every step.
+        self.frequency = np.array(options["frequency_penalty"], np.float32)
+        self.presence = np.array(options["presence_penalty"], np.float32)
         self.logprob: bool = options["repetition_form"] == "logprob"
         self.ngram_size: int = options["no_repeat_ngram_size"]
         self.dry: tuple[float, float, int] | None = None

@@ -36,6 +36,7 @@ NUMBER_WORD_SHIFT = len(LANGUAGES)
     VARIABLE,  # a letter that has stood alone
 ) = (1 << bit for bit in range(2 * len(LANGUAGES), 2 * len(LANGUAGES) + 16))
 WORD = BARE_WORD | NEW_WORD | CHARACTER_TAIL
+EVERY_SHAPE = WORD | SPECIAL | SIGN | NUMBER
 
 
 class Traits(NamedTuple):

@@ -43,6 +43,11 @@ class Document(Forkable):
         return self.state.expects == grammar.NEXT and not self.state.stack
 
     @property
+    def in_plain_string(self) -> bool:
+        expects, _, escape = self.state
+        return not escape and expects in (grammar.STRING, grammar.KEY_STRING)
+
+    @property
     def zone(self) -> Zone:
         expects, _, escape = self.state
         if expects == grammar.KEY_STRING:
@@ -51,11 +56,18 @@ class Document(Forkable):
 
     def feed(self, atom: str, at: int) -> bool:
         """Read an atom; False if the text has stopped being JSON."""
-        state = self.state
-        if state.expects == grammar.STRING and not state.pending and (atom == " " or atom.isalnum()):
-            self.end, self._strays = at + len(atom), ""
+        if self.in_plain_string and (atom == " " or atom.isalnum()):
+            self.pass_over(atom, at)
             return True
+        if len(atom) == 1:
+            return self._read(atom, at)
         return all(self._read(char, offset) for offset, char in enumerate(atom, at))
+
+    def pass_over(self, text: str, at: int) -> None:
+        """Read spaces and letters in a plain string."""
+        self.end, self._strays = at + len(text), ""
+        if self.state.expects == grammar.KEY_STRING:
+            self.key = (self.key + text)[:_KEY_LENGTH]
 
     def _read(self, char: str, at: int) -> bool:
         before = self.state
@@ -74,7 +86,8 @@ class Document(Forkable):
         elif self._strays[-1:].isalpha():
             self._strays += " "
         self.state = after
-        self._follow_keys(before, after, char)
+        if char in "{}]" or grammar.KEY_STRING in (before.expects, after.expects):
+            self._follow_keys(before, after, char)
         if not self.settled:
             self._commas += char == "," and not after.in_string
             self.settled = self._is_convincing(before, after)

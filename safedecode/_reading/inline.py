@@ -49,7 +49,9 @@ class Inline(Forkable):
 
     @property
     def is_idle(self) -> bool:
-        return not (self._opener or self.document or self._markup or self._alone or self._line_is_blank)
+        if self.document:
+            return self.document.settled and self.document.in_plain_string and not self._line_is_blank
+        return not (self._opener or self._markup or self._alone or self._line_is_blank)
 
     @property
     def zone(self) -> Zone:

@@ -51,10 +51,12 @@ class Layout(Forkable):
 
     @property
     def is_idle(self) -> bool:
-        """Whether spaces and letters would change nothing here, so that they may be passed over."""
-        return isinstance(self.scanner, Markdown) and self.scanner.is_idle
+        """Whether spaces and letters would leave the place as it is, so that they may be passed over."""
+        return self.scanner.is_idle
 
     def pass_over(self, text: str) -> None:
+        if document := self.scanner.document:
+            document.pass_over(text, self.offset)
         self.offset += len(text)
         self._tail = (self._tail + text)[-formats.MARKER_LENGTH :]
 

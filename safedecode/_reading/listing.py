@@ -34,6 +34,10 @@ class Listing(Forkable):
         return is_declared and not self._has_document and self.document is None
 
     @property
+    def is_idle(self) -> bool:
+        return self._is_json and self.document is not None and self.document.in_plain_string
+
+    @property
     def zone(self) -> Zone:
         if self.language == TOOL_CALL:
             return Zone.CODE

@@ -55,7 +55,7 @@ class Markdown(Forkable):
 
     @property
     def is_idle(self) -> bool:
-        return self.lead is None and self._head is None and self.listing is None and self.inline.is_idle
+        return self.lead is None and self._head is None and (self.listing or self.inline).is_idle
 
     def feed(self, atom: str, at: int, marks: Marks) -> None:
         lead = self.lead

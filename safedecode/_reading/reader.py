@@ -30,7 +30,7 @@ class Reader(Forkable):
         self.partial = b""  # the first bytes of a character
         self.at_line_start = True
         self._in_value_string = False
-        self._in_running_prose = False
+        self._in_running_text = False
 
     @property
     def document(self) -> Document | None:
@@ -59,7 +59,7 @@ class Reader(Forkable):
         return self.layout.closer
 
     def feed(self, data: bytes) -> None:
-        if self._in_running_prose and _is_plain_word(data):
+        if self._in_running_text and _is_plain_word(data):
             # The commonest token of all, and one that no scanner would act on.
             text = data.decode()
             self.layout.pass_over(text)
@@ -80,9 +80,7 @@ class Reader(Forkable):
             layout.follow_markers(part)
             self.at_line_start = part[-1] == "\n"
         self.mode, self.zone = layout.marks.mode, layout.zone
-        self._in_running_prose = layout.is_idle and not (
-            self.partial or self._in_value_string or self.words.after_comma
-        )
+        self._in_running_text = not (self.partial or self.words.after_comma) and layout.is_idle
 
     def feed_open_end(self, text: str) -> None:
         """Read the turn that a prompt leaves open, so that the reply begins in its mode."""
@@ -90,7 +88,7 @@ class Reader(Forkable):
         if text.rstrip(" ").endswith((".", ":", "?", "!", "。")):
             # With no chat template, a reply may begin with a block right after the question.
             self.layout.break_line()
-            self._in_running_prose = False
+            self._in_running_text = False
         self.words.ended_words = []
 
     def _follow_words(self, atom: str) -> None:
