@@ -32,7 +32,7 @@ def seconds(work: Callable[..., object], *arguments: Any, **keywords: Any) -> fl
 
 
 def real_text(shared: Path, *, prose: bool = False) -> str:
-    """Chat answers, end to end. Less their blocks of code and JSON they are the slow case, since in code nearly nothing pays."""
+    """Chat answers, end to end. Less their code and JSON blocks they are the slow case: in code, little pays."""
     answers = [row["answer"] for row in read_rows(shared / "data/answers.jsonl")]
     if prose:
         parts = [[(span.mode, text[span.start : span.end]) for span in safedecode.classify(text)] for text in answers]

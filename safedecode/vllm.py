@@ -13,7 +13,7 @@ try:
 except ModuleNotFoundError as error:
     if error.name != "vllm":
         raise
-    raise ModuleNotFoundError("safedecode.vllm needs vLLM: install safedecode with its vllm extra", name="vllm") from None
+    raise ModuleNotFoundError("safedecode.vllm needs vLLM: install the vllm extra", name="vllm") from None
 
 check_version(vllm.__version__)
 

@@ -195,9 +195,9 @@ def test_generations_leave_nothing_behind(tokenizer):
 @pytest.mark.real_model
 def test_flan_t5_translates_as_it_does_unwrapped():
     tokenizer, model = load_tokenizer("t5"), AutoModelForSeq2SeqLM.from_pretrained("google/flan-t5-small")
-    prompts = ["translate English to German: The dog sleeps, and the dog eats.", "Is the sky blue?"]
+    prompts = ["translate English to German: The house is big, and the house is old.", "Is the sky blue?"]
     plain = [model.generate(**tokenizer(prompt, return_tensors="pt"), max_new_tokens=30)[0] for prompt in prompts]
     results = safedecode.generate(model, tokenizer, prompts, max_new_tokens=30)
     assert [result.text for result in results] == tokenizer.batch_decode(plain, skip_special_tokens=True)
-    assert results[0].text.count("Hund") == 2
-    assert safedecode.generate(model, tokenizer, prompts[0], presence_penalty=20).text.count("Hund") == 1
+    assert results[0].text.split().count("Haus") == 2
+    assert safedecode.generate(model, tokenizer, prompts[0], presence_penalty=20).text.split().count("Haus") == 1

@@ -212,3 +212,13 @@ def test_under_a_schema_the_guard_leaves_alone_what_cannot_be_avoided(tokenizer)
     reply, comma = "[" + ", ".join(['"a"'] * 20), token(tokenizer, ",")
     assert scores_after(tokenizer, reply, schema={"type": "array", "minItems": 30}, **GUARD)[comma] == 1
     assert scores_after(tokenizer, reply, schema={"type": "array"}, **GUARD)[comma] < 0
+
+
+def test_every_earlier_telling_is_pushed_against(tokenizer):
+    stem = "The museum has gathered well over a thousand pieces from all over the wide world, and among them the"
+    reply = "".join(
+        f"{stem} {ending}. {verse.replace(chr(10), ' ')}"
+        for ending, verse in zip(["first", "oldest"], VERSES, strict=False)
+    )
+    scores = scores_after(tokenizer, reply + stem, **GUARD)
+    assert [scores[token(tokenizer, word)] < 0 for word in (" first", " oldest", " newest")] == [True, True, False]

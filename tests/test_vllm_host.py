@@ -554,7 +554,7 @@ def test_what_is_not_supported_stops_the_start(tokenizer, monkeypatch):
 
 def test_importing_the_plug_in_names_a_missing_or_unsupported_vllm(monkeypatch):
     monkeypatch.setitem(sys.modules, "vllm", None)
-    with pytest.raises(ModuleNotFoundError, match=r"pip install 'safedecode\[vllm\]'"):
+    with pytest.raises(ModuleNotFoundError, match="install the vllm extra"):
         importlib.import_module("safedecode.vllm")
     monkeypatch.setitem(sys.modules, "vllm", SimpleNamespace(__version__="0.20.1"))
     with pytest.raises(SafeDecodeError, match=r"0\.20\.1 is installed"):

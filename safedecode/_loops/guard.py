@@ -119,7 +119,7 @@ class Guard(Forkable):
         self.loops += bool(episode and not before)
         self._episode, self.pushing = episode, None
         if episode and mode.guards and not (numberless and self._numberless.digits and not document):
-            recent = bytes(self._exact.text[-_ECHO_REACH:])
+            recent = bytes(self._exact.text[-staleness.TEXT.reach :])
             self.pushing = places.plan(episode, upcoming, numberless, recent, reader, closes=mode.closes_loops)
 
     def _live_loop(self, reader: Reader) -> tuple[Trace, Cycle] | None:

@@ -12,12 +12,15 @@ URGENT_BYTES = 16  # past its patience by this much, prose is pushed in mid-sent
 _STUCK_BYTES = 96  # and by this much, the model has shown that it has no way out of its own
 _FRESH_BYTES = 48  # of new text, after which a sentence may open as the loop's did
 _OPENINGS = 6
+_OPENINGS_REACH = 600
+_TRACK_BYTES = 20
 _SENTENCE_END = r"""(?:[.!?]|。|！|？)(?:["')]|”|’)*"""
 _LINE_MARKERS = r"(?:\A|\n)[ \t]*(?:[-*+>]|[0-9]+[.)])?[ \t]*"
 _ends_sentence = re.compile(rf"{_SENTENCE_END}\s*\Z".encode()).search
 _starts_line = re.compile(rf"{_LINE_MARKERS}\Z".encode()).search
 _find_openings = re.compile(rf"(?:{_SENTENCE_END} |{_LINE_MARKERS})(?=([^\s0-9].{{2,15}}))".encode()).findall
 _has_sentences = re.compile(rf"\n|[A-Za-z\x80-\xff]{_SENTENCE_END}".encode()).search
+_ends_in_number = re.compile(rb"[0-9][.,:]\Z").search
 _BORDER = re.compile(rb"[^0-9A-Za-z\x80-\xff]")
 
 
@@ -29,7 +32,7 @@ class Push(NamedTuple):
     strength: float
     closes: bool  # lead to the end of the structure or the reply, and not to other words
     shape: Shape = Shape()
-    openings: tuple[bytes, ...] = ()  # other ways in which recent sentences began
+    openings: tuple[bytes, ...] = ()  # other ways in which recent sentences began, or went on from here
 
 
 def open_json(reader: Reader) -> Document | None:
@@ -58,13 +61,23 @@ def plan(
         return None
     if _starts_line(before) or (reader.zone is Zone.TEXT and not reader.words.in_table and _ends_sentence(before)):
         is_near = episode.since_loop <= _FRESH_BYTES and reader.zone is Zone.TEXT
-        openings = tuple(_find_openings(recent)[-_OPENINGS:]) if is_near else ()
+        openings = tuple(_find_openings(recent[-_OPENINGS_REACH:])[-_OPENINGS:]) if is_near else ()
         closes = closes or episode.overrun >= _STUCK_BYTES
         return push._replace(closes=closes, openings=openings) if upcoming or openings else None
     # Code and tables are left at the start of a line, unless the loop itself never gets to one.
     is_in_rows = reader.mode != "prose" or reader.words.in_table or b"|" in upcoming
     is_in_rows &= b"\n" in upcoming or bool(episode.since_loop)
-    return push if upcoming and not is_in_rows and _may_break_sentence(upcoming, episode, reader) else None
+    if not upcoming or is_in_rows or not _may_break_sentence(upcoming, episode, reader):
+        return None
+    if _ends_in_number(before) and upcoming[:1].isdigit() and len(upcoming) > _TRACK_BYTES:
+        return None  # "1," would become "1,,000"
+    return push if episode.since_loop else push._replace(openings=_other_tracks(recent))
+
+
+def _other_tracks(recent: bytes) -> tuple[bytes, ...]:
+    """How the last few words went on at their earlier tellings, which are the runners-up."""
+    tellings = recent.split(recent[-_TRACK_BYTES:])[1:]
+    return tuple(dict.fromkeys(rest[:_TRACK_BYTES] for rest in tellings if rest.strip()))[-_OPENINGS:]
 
 
 def _in_json(push: Push, episode: Episode, document: Document, recent: bytes, reader: Reader) -> Push | None:

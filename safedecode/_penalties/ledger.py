@@ -39,9 +39,9 @@ class Ledger(Forkable):
     def look(self, reader: Reader, *, schema_fixes: bool = False) -> None:
         words = reader.words
         for word in words.ended_words:
-            self.spoken.hear(word)
             if len(word) == 1 and word.isascii() and not self.spoken.has(word):
                 self.counts.mark(self._variables.add((word,)), traits.VARIABLE)
+            self.spoken.hear(word)
         for label in words.ended_labels:
             self.counts.mark(self._labels.add(label), traits.LABEL, traits.BARE_LABEL)
         for key in words.ended_keys:

@@ -38,7 +38,7 @@ def check_version(version: str) -> None:
     if not re.match(rf"{re.escape(SUPPORTED_RELEASE)}(?!\d)", version):
         raise SafeDecodeError(
             f"safedecode's plug-in needs vLLM {SUPPORTED_RELEASE}.x, but {version} is installed, and the interface "
-            "for logits processors changes between releases: install safedecode with its vllm extra"
+            "for logits processors changes between releases: install the vllm extra"
         )
 
 
