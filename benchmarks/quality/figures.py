@@ -45,7 +45,7 @@ def scores(task: Task, replies: list[Reply]) -> list[Score]:
 
 def _structured(task: Task, replies: list[Reply], unpenalised: list[Reply] | None) -> dict[str, float]:
     valid, right = map(sum, zip(*scores(task, replies), strict=True))
-    result = {"prompts": len(replies), "valid": valid, "right": right}
+    result = {"prompts": len(replies), "valid": valid, "right": right, "loops": _total(_counts(replies)).loops}
     if task.name == "code":
         pairs = zip(_bodies(task, replies), _bodies(task, unpenalised), strict=True)
         result["agrees"] = sum(body is not None and body == plain for body, plain in pairs)

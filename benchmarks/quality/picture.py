@@ -20,6 +20,7 @@ STYLES = {
     "log-probability form": ("#56B4E9", "P"),
     "exemption list": ("#777777", "X"),
 }
+LABELLED_STRENGTHS = ("1.05", "1.1", "1.2", "1.3")
 PANELS = {"loops": "Open-ended replies that end in a loop", "repeats": "Repeated 4-grams in those replies"}
 
 
@@ -30,7 +31,9 @@ def draw(figures: Figures, path: Path) -> None:
         _panel(axes, figures, measure)
         axes.set_xlabel(label)
     panels[0].set_ylabel("Harm: right answers lost on\nJSON, tool calls, code and copying")
-    figure.suptitle("What it costs to stop repetition (lower left is better)", fontweight="bold")
+    figure.suptitle(
+        "What it costs to stop repetition (lower left is better; bars are 95% intervals)", fontweight="bold"
+    )
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=130)
@@ -79,4 +82,6 @@ def _curve(axes: Axes, method: str, origin: dict[str, Any], points: list[dict[st
     )
     for row in points:
         (x, left, right), (y, bottom, top) = row[measure], row["harm"]
+        if method == "repetition_penalty" and row["strength"] in LABELLED_STRENGTHS:
+            axes.annotate(row["strength"], (x, y), (5, 4), textcoords="offset points", color=colour, fontsize=9)
         axes.plot([left, right, None, x, x], [y, y, None, bottom, top], lw=1, alpha=0.7 if bold else 0.3, **style)

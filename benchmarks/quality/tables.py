@@ -104,7 +104,7 @@ def _targets(figures: Figures) -> str:
     ours, plain = figures[DEFAULT.name], figures[NO_PENALTY.name]
     behind = [t for t in STRUCTURED if any(ours[t][key] < plain[t][key] for key in ("valid", "right"))]
     loops, replies = (sum(ours[task][key] for task in OPEN_ENDED) for key in ("loops", "prompts"))
-    structured = sum(ours[task]["prompts"] for task in STRUCTURED)
+    stuck, structured = (sum(ours[task][key] for task in STRUCTURED) for key in ("loops", "prompts"))
     stopwords, sentence = ours["prose"]["stopwords_change"], ours["prose"]["sentence_change"]
     rows = [
         [
@@ -112,7 +112,8 @@ def _targets(figures: Figures) -> str:
             f"{ours['worse']} of {structured} prompts worse, {ours['better']} better",
             f"no: behind on {', '.join(behind)}" if behind else "yes",
         ],
-        ["No reply ends in a loop", f"{loops} of {replies} open-ended replies do", "no" if loops else "yes"],
+        ["No open-ended reply ends in a loop", f"{loops} of {replies}", "no" if loops else "yes"],
+        ["No structured reply ends in a loop", f"{stuck} of {structured}", "no" if stuck else "yes"],
         [
             f"Stopword share within {MAX_STOPWORD_CHANGE}",
             _interval(stopwords, "+.3f"),
