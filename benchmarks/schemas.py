@@ -227,6 +227,7 @@ def main() -> None:
     torch.set_num_threads(1)
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     warnings.simplefilter("ignore", safedecode.SchemaWarning)
+    warnings.simplefilter("ignore", safedecode.BudgetWarning)
     tokenizer = AutoTokenizer.from_pretrained(SMOLLM2)
     if parts & {"startup", "model"}:
         model = AutoModelForCausalLM.from_pretrained(SMOLLM2, dtype=torch.float32)
