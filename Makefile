@@ -19,7 +19,7 @@ DEMO_PROMPT := Extract the people as a JSON array with name, job and city. \
 .PHONY: demo test lint fuzz test-lowest test-vllm bench bench-quick bench-speed
 
 demo: $(READY)
-	$(BIN)/safedecode compare "$(DEMO_PROMPT)" --model $(DEMO_MODEL) --repetition-penalty 1.3 --max-new-tokens 130
+	$(BIN)/safedecode compare "$(DEMO_PROMPT)" --model $(DEMO_MODEL) --repetition-penalty 1.3 --max-new-tokens 150
 
 test: $(READY)
 	$(BIN)/pytest -n 2
@@ -35,7 +35,7 @@ fuzz: $(READY)
 # The tests that touch transformers, with the lowest version that we declare in front of the newest.
 test-lowest: $(READY)
 	$(BIN)/pip install --quiet --upgrade --target $(VENV)/lowest "transformers==$(LOWEST_TRANSFORMERS)"
-	PYTHONPATH=$(VENV)/lowest $(BIN)/pytest -n 2 -m "not real_model" \
+	PYTHONPATH=$(VENV)/lowest PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/pytest -p xdist.plugin -n 2 -m "not real_model" \
 		tests/test_decoding.py tests/test_architectures.py tests/test_vocabulary.py tests/test_penalties.py
 
 test-vllm:
