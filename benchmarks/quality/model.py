@@ -1,7 +1,7 @@
 """A transformers causal model, run on rows that can fork and drop out.
 
-A row's logits do not depend on the rows beside it: no row is padded on the left, and the cache's width is a
-multiple of `BLOCK`. So two methods differ only where their processors make them differ, even in bfloat16.
+A row's logits hardly depend on the rows beside it: no row is padded on the left, and the cache's width is a
+multiple of `BLOCK`. So rounding seldom makes two methods' replies differ, even in bfloat16.
 """
 
 from typing import Any
