@@ -27,9 +27,6 @@ OTHER_TOKENIZER = "safedecode cannot follow a draft model with another tokenizer
 class Step(LogitsProcessor):
     """Adjusts a batch whose rows are divided evenly, and in order, among `groups`."""
 
-    # The paged cache's loop reads this, and would otherwise drop a processor that it does not know.
-    supports_continuous_batching = False
-
     def __init__(self, groups: list[Rows]) -> None:
         self.groups = groups
 
