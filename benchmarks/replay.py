@@ -1,5 +1,7 @@
 """Feeds a known reply to a processor token by token, and says which of its tokens were lowered."""
 
+import json
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -14,6 +16,10 @@ class Token(NamedTuple):
     start: int  # in characters of the reply
     end: int
     loss: float  # from a score of 1
+
+
+def read_rows(path: Path) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").split("\n") if line]
 
 
 def chat_text(tokenizer: Any, prompt: str) -> str:

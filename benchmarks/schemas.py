@@ -24,8 +24,7 @@ from rich.progress import track
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import safedecode
-from benchmarks.replay import STRONG
-from benchmarks.structure import read_rows
+from benchmarks.replay import STRONG, read_rows
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SCHEMAS = Path(__file__).parent.parent / "schemas"

@@ -19,7 +19,7 @@ from pygments.util import ClassNotFound
 from transformers import AutoTokenizer, RepetitionPenaltyLogitsProcessor
 
 import safedecode
-from benchmarks.replay import STRONG, chat_text, replay
+from benchmarks.replay import STRONG, chat_text, read_rows, replay
 
 STRUCTURE, PROSE, OTHER = "structure", "prose", "other"
 # The judge's own list, kept apart from the product's.
@@ -31,10 +31,6 @@ STOPWORDS = frozenset(
     until up very was we were what when where which while who whom why will with would you your""".split()
 )
 GUARD_ONLY = {"repetition_penalty": 1.0}
-
-
-def read_rows(path: Path) -> list[dict[str, Any]]:
-    return [json.loads(line) for line in path.read_text(encoding="utf-8").split("\n") if line]
 
 
 def judge_code(code: str, language: str) -> list[str]:

@@ -1,7 +1,6 @@
 """Tokenizers, models and data that many tests share."""
 
 import functools
-import json
 import os
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, Llama
 import safedecode
 from benchmarks.replay import STRONG as STRONG
 from benchmarks.replay import chat_text
+from benchmarks.replay import read_rows as read_rows
 from safedecode._vocabulary import Vocabulary
 
 ROOT = Path(__file__).parent.parent
@@ -24,10 +24,6 @@ def shared_path(name):
     if not (SHARED / name).exists():
         pytest.skip(f"needs {name} from the shared data folder (SAFEDECODE_SHARED)")
     return SHARED / name
-
-
-def read_rows(path):
-    return [json.loads(line) for line in path.read_text(encoding="utf-8").split("\n") if line]
 
 
 @functools.cache

@@ -13,7 +13,7 @@ from transformers import GenerationConfig, LogitsProcessorList
 from safedecode._errors import PolicyError, SafeDecodeError, SchemaError
 from safedecode._hosts.processor import OTHER_TOKENIZER, Step
 from safedecode._penalties.rules import Rules
-from safedecode._policy import Policy, merge, unknown_name
+from safedecode._policy import NEUTRAL_PENALTIES, OPTIONS, Policy, merge, unknown_name
 from safedecode._prompt import Prompt, unpadded
 from safedecode._request import KEYWORDS, Request, token_ids
 from safedecode._rows import Rows
@@ -21,9 +21,9 @@ from safedecode._sequence import Sequence, Task
 from safedecode._vocabulary import Vocabulary
 
 # transformers' own penalties, which we take over, with the values that switch them off.
-_TAKEN_OVER = {"repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
+_TAKEN_OVER = {name: OPTIONS[name]["default"] for name in ("repetition_penalty", "no_repeat_ngram_size")}
 # Some checkpoints also name penalties that only other engines read.
-_NEUTRAL = _TAKEN_OVER | {"frequency_penalty": 0.0, "presence_penalty": 0.0}
+_NEUTRAL = _TAKEN_OVER | NEUTRAL_PENALTIES
 _DEFAULT_BUDGET = 20
 _MEDIA_INPUTS = ("pixel_values", "input_features", "input_values", "flattened_patches", "audio_values")
 BYPASSED = "continuous batching ignores logits processors, so safedecode would be bypassed: use generate() unpaged"

@@ -6,13 +6,12 @@ from typing import NamedTuple
 from safedecode._loops import patience
 from safedecode._loops.cycles import Cycle, NumberlessTrace, Trace
 from safedecode._loops.evidence import Evidence
-from safedecode._loops.patience import Numbers, Unit
+from safedecode._loops.patience import SENTENCE_BYTES, Numbers, Unit
 from safedecode._penalties.rules import ModeRules
 from safedecode._reading import Reader
 
 _RELAPSE_TURNS = 3  # just after a loop, any cycle this long is the next one
 _RELAPSE_BYTES = 16
-_SENTENCE_BYTES = 100  # the most that a sentence is granted past two turns
 
 
 class Judge(NamedTuple):
@@ -59,8 +58,8 @@ class Judge(NamedTuple):
         unit = Unit.read(trace.upcoming(cycle), self.reader)
         is_numbered = isinstance(trace, NumberlessTrace) and b"0" in unit.data
         allowed = self._allowed(unit, Numbers.COUNT if is_numbered else Numbers.SAME, math.inf)
-        is_long = trace.turns(cycle) * cycle.period > _SENTENCE_BYTES / 2
-        return is_long and (is_numbered or (allowed / self.mode.patience - 2) * cycle.period > _SENTENCE_BYTES)
+        is_long = trace.turns(cycle) * cycle.period > SENTENCE_BYTES / 2
+        return is_long and (is_numbered or (allowed / self.mode.patience - 2) * cycle.period > SENTENCE_BYTES)
 
     def excuses(self, recent: bytes) -> bool:
         """Whether this text may be said again: the prompt holds it, or it is exempt."""

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from safedecode._loops.evidence import Evidence
 from safedecode._reading import Reader, Zone
 
+SENTENCE_BYTES = 100  # the most that prose is granted past two turns
 _WORDS = re.compile(r"[^\W\d_]+")
 _NOT_VALUES = re.compile(r'"[^"]*"\s*:|\b(?:true|false|null|None|NaN|N/A)\b|</?\w+[^<>]*>|&\w+;|\\[nrt]')
 _FORM_LINE = re.compile(r":\W*\n|___|\.{5}|\[ \]")
@@ -82,7 +83,7 @@ def plain_turns(unit: Unit, numbers: Numbers, depth: int) -> float:
 
 def _prose_turns(size: int, least: int) -> float:
     """Whole turns, less a little, so that the first push comes just where the next turn would begin."""
-    return min(max(2 + 100 // size, least), max(12, 32 // size)) - 0.1
+    return min(max(2 + SENTENCE_BYTES // size, least), max(12, 32 // size)) - 0.1
 
 
 def _counting_turns(unit: Unit) -> float:

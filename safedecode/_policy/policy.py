@@ -155,6 +155,7 @@ class Policy:
 
 
 OPTIONS: dict[str, Mapping[str, Any]] = {option.name: option.metadata for option in fields(Policy)}
+NEUTRAL_PENALTIES = {name: OPTIONS[name]["default"] for name in PENALTIES}
 
 
 def merge(*layers: Policy | str | Path | None) -> Policy:

@@ -10,11 +10,12 @@ from __future__ import annotations
 import abc
 from collections.abc import Collection, Hashable, Iterable, Sequence
 
+from safedecode._reading.json_grammar import WHITESPACE
 from safedecode._schema.automaton import Automaton
 from safedecode._schema.escapes import completions
 from safedecode._schema.frames import Frame, shortest, then
 
-BLANKS = b" \t\r\n"
+BLANKS = WHITESPACE.encode()
 
 Step = tuple["Cursor | None", bytes]
 

@@ -7,15 +7,14 @@ from typing import Any
 
 from safedecode._errors import PolicyError
 from safedecode._hosts.vllm import limits
-from safedecode._policy import OPTIONS, PENALTIES, Entry, Policy, checks, merge, unknown_name
+from safedecode._policy import NEUTRAL_PENALTIES, OPTIONS, PENALTIES, Entry, Policy, checks, merge, unknown_name
+from safedecode._policy.file_entries import TAGS
 from safedecode._policy.files import from_data
 from safedecode._request import KEYWORDS, Request, request_of
 
-NEUTRAL = {name: OPTIONS[name]["default"] for name in PENALTIES}
 SWITCH = "safedecode"
 _TAKEN_OVER = "safedecode_penalties"
 _ACCEPTED = (*OPTIONS, "policy", "on_budget", "answer_tokens", SWITCH)
-_LISTS = ("exempt", "penalize", "logit_bias", "stopwords")
 _FLAGS = ("loop_guard", "count_prompt", SWITCH)
 
 
@@ -28,12 +27,12 @@ def is_opted_out(params: Any) -> bool:
 
 def native_penalties(params: Any) -> dict[str, Any]:
     """Those that vLLM itself would apply, as the request now stands."""
-    return {name: value for name in PENALTIES if (value := getattr(params, name)) != NEUTRAL[name]}
+    return {name: value for name in PENALTIES if (value := getattr(params, name)) != NEUTRAL_PENALTIES[name]}
 
 
 def taken_penalties(params: Any) -> dict[str, Any]:
     taken = (params.extra_args or {}).get(_TAKEN_OVER, {})
-    if not (isinstance(taken, dict) and taken.keys() <= NEUTRAL.keys()):
+    if not (isinstance(taken, dict) and taken.keys() <= NEUTRAL_PENALTIES.keys()):
         raise PolicyError(f"{_TAKEN_OVER} is the plug-in's own, and not for a request to set")
     return taken
 
@@ -43,7 +42,7 @@ def take_over_penalties(params: Any) -> None:
     if native := native_penalties(params):
         params.extra_args = {**(params.extra_args or {}), _TAKEN_OVER: taken_penalties(params) | native}
         for name in native:
-            setattr(params, name, NEUTRAL[name])
+            setattr(params, name, NEUTRAL_PENALTIES[name])
 
 
 def give_back_penalties(params: Any) -> None:
@@ -115,7 +114,7 @@ def _refuse_pattern(table: dict[str, Any]) -> None:
 
 def _entries(policy: Policy) -> Iterator[tuple[str, Entry]]:
     options = policy.options
-    yield from ((name, entry) for name in _LISTS for entry in options.get(name, ()))
+    yield from ((name, entry) for name in TAGS for entry in options.get(name, ()))
     for section in options.get("modes", {}).values():
         yield from _entries(section)
 

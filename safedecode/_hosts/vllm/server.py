@@ -17,7 +17,7 @@ from safedecode._hosts.vllm.schemas import schema_of
 from safedecode._loops.exits import Exits
 from safedecode._loops.json_moves import JsonMoves
 from safedecode._penalties.rules import Rules
-from safedecode._policy import Policy, checks, merge
+from safedecode._policy import NEUTRAL_PENALTIES, Policy, checks, merge
 from safedecode._policy.presets import PRESETS
 from safedecode._prompt import Prompt
 from safedecode._request import Request
@@ -110,7 +110,7 @@ class Server:
         has_source = self._is_encoder_decoder or not self._media_tokens.isdisjoint(tokens)
         policy = merge("faithful" if has_source else None, Policy(**filled), self._policy, request.policy)
         if options.native_penalties(params):  # it did not come through the front end, and vLLM applies these
-            policy = merge(policy, Policy(**options.NEUTRAL))
+            policy = merge(policy, Policy(**NEUTRAL_PENALTIES))
         return replace(request, policy=policy)
 
 
