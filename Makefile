@@ -36,7 +36,7 @@ fuzz: $(READY)
 test-lowest: $(READY)
 	$(BIN)/pip install --quiet --upgrade --target $(VENV)/lowest "transformers==$(LOWEST_TRANSFORMERS)"
 	PYTHONPATH=$(VENV)/lowest PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/pytest -p xdist.plugin -n 2 -m "not real_model" \
-		tests/test_decoding.py tests/test_architectures.py tests/test_vocabulary.py tests/test_penalties.py
+		tests/hosts/transformers tests/test_vocabulary.py
 
 test-vllm:
 	tests_vllm/run

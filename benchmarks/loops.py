@@ -12,8 +12,8 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, LogitsProcessorList
 
 import safedecode
-from benchmarks.looping import ends_in_loop
-from benchmarks.replay import chat_text
+from harness.looping import ends_in_loop
+from harness.replay import chat_text
 
 CASES = Path(__file__).parent.parent / "tests/cases"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -16,10 +16,10 @@ import torch
 from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
 import safedecode
-from benchmarks.replay import STRONG, chat_text
 from benchmarks.speed import real_text
-from safedecode._penalties.rules import Rules
-from safedecode._prompt import Prompt
+from harness.replay import STRONG, chat_text
+from safedecode._chat import Prompt
+from safedecode._rules import Rules
 from safedecode._sequence import Sequence, Task
 from safedecode._vocabulary import Vocabulary
 

@@ -24,7 +24,7 @@ from rich.progress import track
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import safedecode
-from benchmarks.replay import STRONG, read_rows
+from harness.replay import STRONG, read_rows
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SCHEMAS = Path(__file__).parent.parent / "schemas"

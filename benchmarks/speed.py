@@ -15,7 +15,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, RepetitionPenaltyLogitsProcessor
 
 import safedecode
-from benchmarks.replay import STRONG, chat_text, read_rows
+from harness.replay import STRONG, chat_text, read_rows
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 STEPS = 256

@@ -19,7 +19,7 @@ from pygments.util import ClassNotFound
 from transformers import AutoTokenizer, RepetitionPenaltyLogitsProcessor
 
 import safedecode
-from benchmarks.replay import STRONG, chat_text, read_rows, replay
+from harness.replay import STRONG, chat_text, read_rows, replay
 
 STRUCTURE, PROSE, OTHER = "structure", "prose", "other"
 # The judge's own list, kept apart from the product's.

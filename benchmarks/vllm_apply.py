@@ -17,7 +17,7 @@ import torch
 from transformers import AutoTokenizer, RepetitionPenaltyLogitsProcessor
 
 import safedecode
-from benchmarks.replay import STRONG, chat_text, read_rows
+from harness.replay import STRONG, chat_text, read_rows
 from tests_vllm.stand_ins import Constraint, Engine, Params, plain_step
 
 STEPS = 64

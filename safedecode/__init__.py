@@ -8,11 +8,11 @@ from safedecode._policy import Policy
 from safedecode._reading import Span, classify
 
 if TYPE_CHECKING:
-    from safedecode._hosts.generate import generate
-    from safedecode._hosts.processor import SafeLogitsProcessor
-    from safedecode._hosts.result import Result
-    from safedecode._hosts.wrap import wrap
+    from safedecode._hosts.transformers.generate import generate
+    from safedecode._hosts.transformers.processor import SafeLogitsProcessor
+    from safedecode._hosts.transformers.wrap import wrap
     from safedecode._report.record import explain
+    from safedecode._result import Result
 
 __all__ = [
     "BudgetWarning",
@@ -32,11 +32,11 @@ __all__ = [
 
 # Imported on first use, so that `import safedecode` loads no torch.
 _LAZY = {
-    "Result": "_hosts.result",
-    "SafeLogitsProcessor": "_hosts.processor",
+    "Result": "_result",
+    "SafeLogitsProcessor": "_hosts.transformers.processor",
     "explain": "_report.record",
-    "generate": "_hosts.generate",
-    "wrap": "_hosts.wrap",
+    "generate": "_hosts.transformers.generate",
+    "wrap": "_hosts.transformers.wrap",
 }
 
 

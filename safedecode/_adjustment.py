@@ -1,6 +1,5 @@
 """What the core tells a host to do to one row of scores."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -24,20 +23,19 @@ class Penalty(NamedTuple):
 class Adjustment:
     """Applied in the order of the attributes. A score that none of them names comes back bit for bit.
 
-    Should that leave no token at all, only `allowed` is applied: the rest is advice, but the schema is law.
+    Should that leave no token at all, only `schema_mask` is applied.
     """
 
     penalty: Penalty | None = None
     shifts: tuple[tuple[Ids, Amounts], ...] = ()  # added to the scores
     pressure: Amounts | None = None  # the loop guard's, subtracted from the whole row
     bans: tuple[Ids, ...] = ()
-    legal: Mask | None = None  # the loop guard's: what keeps the JSON whole
-    witness: Callable[[Amounts], None] | None = None  # shown the row as the model would choose from it
-    allowed: Mask | None = None  # the schema's
+    guard_mask: Mask | None = None  # what keeps the JSON whole
+    schema_mask: Mask | None = None
 
     @property
     def is_dense(self) -> bool:
-        return bool(self.bans) or self.pressure is not None or self.legal is not None or self.allowed is not None
+        return bool(self.bans) or not (self.pressure is None and self.guard_mask is None and self.schema_mask is None)
 
     def shift(self, tokens: Ids, amounts: Amounts) -> None:
         banned = np.isneginf(amounts)

@@ -9,9 +9,9 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
 import safedecode
-from benchmarks.replay import STRONG as STRONG
-from benchmarks.replay import chat_text
-from benchmarks.replay import read_rows as read_rows
+from harness.replay import STRONG as STRONG
+from harness.replay import chat_text
+from harness.replay import read_rows as read_rows
 from safedecode._vocabulary import Vocabulary
 
 ROOT = Path(__file__).parent.parent

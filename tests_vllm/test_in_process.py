@@ -163,7 +163,7 @@ def test_a_failing_row_leaves_the_engine_and_its_neighbour_alone(llm, monkeypatc
     adjustment = Sequence.adjustment
 
     def failing(sequence):
-        if sequence.rules.window == 13:
+        if sequence.rules.penalties.window == 13:
             raise RuntimeError("a bug")
         return adjustment(sequence)
 

@@ -14,7 +14,7 @@ import jsonschema
 import openai
 import pytest
 
-from benchmarks.looping import ends_in_loop
+from harness.looping import ends_in_loop
 from tests_vllm.stand_ins import MODEL
 
 SMALL = "--dtype bfloat16 --enforce-eager --max-model-len 256 --max-num-seqs 3 --gpu-memory-utilization 0.2"

@@ -7,8 +7,8 @@ from safedecode._cli.batch_input import Job, Line, read_job, read_row
 from safedecode._cli.model import Model, OutOfMemory, result_data
 from safedecode._cli.settings import Settings
 from safedecode._errors import SafeDecodeError
-from safedecode._hosts.processor import Step
-from safedecode._hosts.result import read_result
+from safedecode._hosts.transformers.processor import Step
+from safedecode._result import read_result
 from safedecode._rows import Rows
 
 Row = dict[str, Any]

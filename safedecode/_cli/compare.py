@@ -67,7 +67,7 @@ def _contestants(policy: Policy) -> Iterator[tuple[str, dict[str, Any], dict[str
 
 
 def _answer(model: Model, settings: Settings, prompt: Any, options: dict[str, Any]) -> tuple[Any, list[int], list[str]]:
-    from safedecode._hosts.result import ReplyDecoder, own_tokens, read_result
+    from safedecode._result import ReplyDecoder, own_tokens, read_result
 
     call = model.prepare([prompt], settings.options | options)
     with model.running(settings.decoding.get("seed", 0)):

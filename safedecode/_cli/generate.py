@@ -11,8 +11,8 @@ from safedecode._cli.settings import Settings
 from safedecode._report.text import visible
 
 if TYPE_CHECKING:
-    from safedecode._hosts.call import Call
-    from safedecode._hosts.result import ReplyDecoder, Result
+    from safedecode._hosts.transformers.call import Call
+    from safedecode._result import ReplyDecoder, Result
 
 
 @with_model_flags
@@ -22,7 +22,7 @@ def generate(prompt: PromptArgument, as_json: JsonFlag = False, **flags: Any) ->
     conversation = settings.conversation(read_prompt(prompt))
 
     from safedecode._cli.model import Model, result_data
-    from safedecode._hosts.result import read_result
+    from safedecode._result import read_result
 
     model, streamer = Model(settings, conversation), _Streamer()
     beams = settings.decoding.get("num_beams") or model.network.generation_config.num_beams or 1
@@ -65,7 +65,7 @@ class _Streamer:
         self._decoder: ReplyDecoder | None = None
 
     def put(self, tokens: Any) -> None:
-        from safedecode._hosts.result import ReplyDecoder
+        from safedecode._result import ReplyDecoder
 
         if self._prompt is None:
             self._prompt = tokens

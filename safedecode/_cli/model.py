@@ -14,10 +14,10 @@ import transformers
 
 from safedecode._cli.settings import Settings
 from safedecode._errors import SafeDecodeError
-from safedecode._hosts.call import Call
-from safedecode._hosts.generate import encode, prepare
-from safedecode._hosts.processor import SafeLogitsProcessor
-from safedecode._hosts.result import Result
+from safedecode._hosts.transformers.call import Call
+from safedecode._hosts.transformers.generate import encode, prepare
+from safedecode._hosts.transformers.processor import SafeLogitsProcessor
+from safedecode._result import Result
 
 
 class Model:

@@ -1,5 +1,6 @@
 """Applies adjustments to a batch of scores, on their own device, without reading anything back from it."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -37,6 +38,13 @@ def adjust(scores: torch.Tensor, adjustments: Sequence[Adjustment | None], *, in
     for row, adjustment in dense:
         _restrict(result[row], adjustment)
     return result
+
+
+def unmasked(scores: torch.Tensor, adjustment: Adjustment) -> torch.Tensor:
+    """One row of scores as the model would choose from it with no schema, in float32 or wider."""
+    advice = copy.copy(adjustment)
+    advice.schema_mask = None
+    return _widened(adjust(scores[None], [advice])[0])
 
 
 def _penalise(scores: torch.Tensor, group: list[tuple[int, Penalty]]) -> None:
@@ -84,15 +92,13 @@ def _restrict(row: torch.Tensor, adjustment: Adjustment) -> None:
         pressure = _on_device(_resized(adjustment.pressure, len(row), adjustment.pressure.max()), row)
         row.copy_(_narrowed(_widened(row) - pressure, row.dtype))
     advised = None
-    if adjustment.bans or adjustment.legal is not None:
-        ceiling = _ceiling(adjustment.legal, len(row))
+    if adjustment.bans or adjustment.guard_mask is not None:
+        ceiling = _ceiling(adjustment.guard_mask, len(row))
         for tokens in adjustment.bans:
             ceiling[tokens[tokens < len(row)]] = -np.inf
         advised = row.minimum(_on_device(ceiling, row).to(row.dtype))
-    if adjustment.witness:
-        adjustment.witness(_widened(row if advised is None else advised).numpy(force=True))
-    if adjustment.allowed is not None:
-        law = _on_device(_ceiling(adjustment.allowed, len(row)), row).to(row.dtype)
+    if adjustment.schema_mask is not None:
+        law = _on_device(_ceiling(adjustment.schema_mask, len(row)), row).to(row.dtype)
         advised = None if advised is None else advised.minimum(law)
         row.clamp_(max=law)
         # Where min_new_tokens or a forced token has ruled out all that the schema allows, the schema wins.

@@ -1,5 +1,6 @@
 """The loop guard: finds cycles in a reply, tells loops from honest repetition, and leads the model out."""
 
 from safedecode._loops.guard import Guard
+from safedecode._loops.rules import GuardRules
 
-__all__ = ["Guard"]
+__all__ = ["Guard", "GuardRules"]

@@ -4,8 +4,8 @@ import json
 import re
 from functools import cached_property
 
+from safedecode._chat import Prompt
 from safedecode._loops.numerals import CARDINALS
-from safedecode._prompt import Prompt
 
 MAX_NAMED_COUNT = 10_000
 _NUMBER = rf"(?<![0-9A-Za-z.,:$€£#/])([0-9]{{1,5}}|(?:{'|'.join(CARDINALS)})\b)(?![0-9]|[.,:][0-9])"

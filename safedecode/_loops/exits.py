@@ -45,7 +45,7 @@ class Exits:
     def in_json(self, adjustment: Adjustment, push: Push | None, document: Document) -> None:
         """Lowering a token only promotes the runner-up, so mask what would break the document, too."""
         moves = self._vocabulary.table(JsonMoves).at(document.state)
-        adjustment.legal = moves.legal
+        adjustment.guard_mask = moves.legal
         if push is None:
             return
         pressure = adjustment.pressure = self._uniform(0)
@@ -64,8 +64,8 @@ class Exits:
                 pressure[tokens] += push.strength / 2
             if not document.state.in_string:
                 pressure[self._blanks] += push.strength / 8
-        if adjustment.allowed is not None:
-            self._spare_the_unavoidable(pressure, adjustment.allowed)
+        if adjustment.schema_mask is not None:
+            self._spare_the_unavoidable(pressure, adjustment.schema_mask)
 
     def _spare_the_unavoidable(self, pressure: Amounts, allowed: Mask) -> None:
         """Where a schema leaves no way out (`minItems`), pushing would only make the model stall in blanks."""

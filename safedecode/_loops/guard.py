@@ -8,6 +8,7 @@ any recent passage count as the loop, so the model cannot leave by changing one 
 import re
 
 from safedecode._adjustment import Adjustment
+from safedecode._chat import Prompt
 from safedecode._forking import Forkable
 from safedecode._loops import places, staleness
 from safedecode._loops.cycles import Cycle, NumberlessTrace, Trace
@@ -16,9 +17,8 @@ from safedecode._loops.evidence import Evidence
 from safedecode._loops.exits import Exits
 from safedecode._loops.judge import Judge
 from safedecode._loops.places import Push
+from safedecode._loops.rules import GuardRules
 from safedecode._loops.staleness import Staleness
-from safedecode._penalties.rules import Rules
-from safedecode._prompt import Prompt
 from safedecode._reading import Reader, Zone
 
 _SCAN_BYTES = 12
@@ -31,7 +31,7 @@ _ENDS_TEXT = re.compile(rb'(?<!\\)"')
 class Guard(Forkable):
     _owned = ("_exact", "_numberless", "_stale_text", "_stale_data")
 
-    def __init__(self, rules: Rules, prompt: Prompt, eos_ids: frozenset[int], reader: Reader) -> None:
+    def __init__(self, rules: GuardRules, prompt: Prompt, eos_ids: frozenset[int], reader: Reader) -> None:
         self._rules = rules
         self._eos_ids = eos_ids
         self._evidence = Evidence(prompt)

@@ -7,7 +7,7 @@ from safedecode._loops import patience
 from safedecode._loops.cycles import Cycle, NumberlessTrace, Trace
 from safedecode._loops.evidence import Evidence
 from safedecode._loops.patience import SENTENCE_BYTES, Numbers, Unit
-from safedecode._penalties.rules import ModeRules
+from safedecode._loops.rules import ModeRules
 from safedecode._reading import Reader
 
 _RELAPSE_TURNS = 3  # just after a loop, any cycle this long is the next one

@@ -1,1 +1,6 @@
-"""Roles, counts, copies of the prompt and phrase penalties: which tokens pay, and how much."""
+"""Which tokens are content, how often each has occurred, and what it pays."""
+
+from safedecode._penalties.rules import PenaltyRules
+from safedecode._penalties.state import PenaltyState
+
+__all__ = ["PenaltyRules", "PenaltyState"]

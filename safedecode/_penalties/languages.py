@@ -50,7 +50,7 @@ def _votes(codes: tuple[str, ...]) -> dict[str, int]:
     return votes
 
 
-class Spoken(Forkable):
+class LanguageTracker(Forkable):
     """`bits` has a bit for each language that the last few function words are consistent with.
 
     A function word casts doubt on each language of its script that lacks it, and doubt is measured from the

@@ -9,10 +9,10 @@ from safedecode._penalties import roles, traits
 from safedecode._penalties.counts import Counts
 from safedecode._penalties.entries import Tokens
 from safedecode._penalties.fields import Fields
-from safedecode._penalties.languages import Spoken
+from safedecode._penalties.languages import LanguageTracker
 from safedecode._penalties.phrases import Phrases
-from safedecode._penalties.rules import Rules
-from safedecode._penalties.source import Source
+from safedecode._penalties.rules import PenaltyRules
+from safedecode._penalties.source import PromptIndex
 from safedecode._penalties.traits import Traits
 from safedecode._reading import Reader, Zone
 from safedecode._reading.atoms import is_unspaced
@@ -24,7 +24,7 @@ class Ledger(Forkable):
 
     _owned = ("counts", "spoken", "_labels", "_keys", "_variables", "_phrases")
 
-    def __init__(self, rules: Rules, source: Source, spoken: Spoken) -> None:
+    def __init__(self, rules: PenaltyRules, source: PromptIndex, spoken: LanguageTracker) -> None:
         self._rules = rules
         self.source = source
         self.spoken = spoken
@@ -142,7 +142,7 @@ class Ledger(Forkable):
             bits |= traits.VARIABLE
         return bits | traits.KEY if described.stem in self._keys.first_stems else bits
 
-    def adopt(self, source: Source) -> None:
+    def adopt(self, source: PromptIndex) -> None:
         """Take the prompt as a source from here on, once it has been counted."""
         self.source = source
         for token, slot in self.counts.slots.items():

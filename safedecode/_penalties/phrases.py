@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from safedecode._adjustment import Adjustment
 from safedecode._forking import Forkable
 from safedecode._penalties.counts import Counts
-from safedecode._penalties.rules import ModeRules, Rules
+from safedecode._penalties.rules import ModeRules, PenaltyRules
 
 DRY_HORIZON = 8192  # tokens
 _LARGEST_EXPONENT = 30.0
@@ -96,7 +96,7 @@ class Phrases(Forkable):
 
     _owned = ("_repeats",)
 
-    def __init__(self, rules: Rules) -> None:
+    def __init__(self, rules: PenaltyRules) -> None:
         modes = rules.modes.values()
         self._ngrams = {mode.ngram_size: Ngrams(mode.ngram_size, rules.window) for mode in modes if mode.ngram_size}
         self._repeats = Repeats(rules.window) if any(mode.dry for mode in modes) else None

@@ -45,13 +45,10 @@ class ModeRules:
         anywhere = self.bias.anywhere if self.bias else {}
         self.biased = np.fromiter(anywhere, np.int64), np.fromiter(anywhere.values(), np.float32)
 
-        self.guards: bool = options["loop_guard"]
-        self.patience: float = options["loop_patience"]
-        self.closes_loops: bool = options["loop_exit"] == "close"
         self.exempt_texts = _exempt_texts(_weights(options["exempt"]), self.exempt, vocabulary)
 
 
-class Rules(Shared):
+class PenaltyRules(Shared):
     def __init__(self, policy: Policy, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
         options = settle(policy, "prose")
@@ -67,13 +64,8 @@ class Rules(Shared):
         self.lexicon = vocabulary.table(Lexicon) if stopwords is None else vocabulary.table(_Recent).lexicon(stopwords)
         every = self.modes.values()
         self.taxes = any(rules.taxes for rules in every)
-        self.guards = any(rules.guards for rules in every)
         lists = [entries for rules in every for entries in (rules.exempt, rules.penalize, rules.bias) if entries]
         self.context_size = max((entries.context_size for entries in lists), default=0)
-
-    @staticmethod
-    def of(policy: Policy, vocabulary: Vocabulary) -> Rules:
-        return vocabulary.table(_Recent).rules(policy)
 
 
 class _Recent:
@@ -81,7 +73,6 @@ class _Recent:
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         keep = functools.lru_cache(maxsize=32)
-        self.rules: Callable[[Policy], Rules] = keep(lambda policy: Rules(policy, vocabulary))
         self.lexicon: Callable[[tuple[str, ...]], Lexicon] = keep(lambda stopwords: Lexicon(vocabulary, stopwords))
         self.entries: Callable[[str, Any, entries.Selector], Entries] = keep(
             lambda option, listed, select: Entries(option, _weights(listed), vocabulary, select)

@@ -26,7 +26,7 @@ def _unescape(text: str) -> str:
     return _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)) if escape[1] else " ", text) if "\\" in text else text
 
 
-class Source:
+class PromptIndex:
     """Shared by all the rows of one prompt. Each index is built when a step first needs it."""
 
     def __init__(

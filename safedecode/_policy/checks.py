@@ -167,6 +167,16 @@ def exemptions(option: str, value: Any) -> tuple[Entry, ...] | FrozenMap[Entry, 
     return _weighted(option, value, Number(0, 1)) if isinstance(value, Mapping) else entries(option, value)
 
 
+def pointers(option: str, value: Any) -> tuple[str, ...] | FrozenMap[str, tuple[str, ...]]:
+    listed = _items(option, value, "JSON pointers")
+    for pointer in listed:
+        if not isinstance(pointer, str) or pointer[:1] not in ("", "/"):
+            refuse(f"each entry of {option}", "a JSON pointer such as '/*/city'", pointer)
+    if isinstance(value, Mapping):
+        return FrozenMap((pointer, words(f"{option}[{pointer!r}]", value[pointer])) for pointer in listed)
+    return listed
+
+
 def biases(option: str, value: Any) -> FrozenMap[Entry, float]:
     if not isinstance(value, Mapping):
         refuse(option, "a mapping from token id or text to a bias", value)

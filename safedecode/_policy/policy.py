@@ -73,6 +73,10 @@ class Policy:
     )
     dry_base: float | None = _option(checks.Number(1, LARGEST), 1.75, "How fast DRY grows with a repeat's length.")
     dry_allowed_length: int | None = _option(checks.Integer(1), 2, "The shortest repeat, in tokens, that DRY taxes.")
+    half_life: float | None = _option(
+        checks.positive, None, "A count fades by half in this many tokens.", per_mode=False
+    )
+    max_penalty: float | None = _option(checks.positive, None, "The most that the penalties take from one token.")
     window: int | None = _option(
         checks.Integer(1), None, "Only occurrences in this many last tokens count.", per_mode=False
     )
@@ -87,6 +91,12 @@ class Policy:
     )
     penalize: Collection[Entry] | None = _option(
         checks.entries, (), "Token ids, words, phrases or patterns that pay whatever their role."
+    )
+    vary: Collection[str] | Mapping[str, Collection[str]] | None = _option(
+        checks.pointers,
+        (),
+        "JSON pointers, with * for any index or key, whose values should differ; or the values already taken at each.",
+        per_mode=False,
     )
     protect: Collection[str] | None = _option(checks.Names("role", checks.ROLES), checks.ROLES, "The spared roles.")
     languages: Collection[str] | None = _option(
@@ -115,6 +125,15 @@ class Policy:
         checks.Choice("free", "close"),
         "free",
         "Leave a loop by the model's best other way ('free'), or by closing the structure or reply ('close').",
+    )
+    loop_rewind: bool | None = _option(
+        checks.Choice(True, False), True, "Take a loop back, where the host can.", per_mode=False
+    )
+    max_repeated_calls: int | None = _option(
+        checks.Integer(0),
+        0,
+        "Push against a tool call that was made this many times running with one result; 0 is off.",
+        per_mode=False,
     )
 
     def __new__(cls, **options: Any) -> Self:

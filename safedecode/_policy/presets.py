@@ -20,5 +20,6 @@ PRESETS: dict[str, dict[str, Any]] = {
     "summary": {"repetition_penalty": 1.1, "frequency_penalty": 0.2},
     "code": {"repetition_penalty": 1.05},
     "json": {"frequency_penalty": 0.1, "presence_penalty": 0.1},
+    "agent": {"max_repeated_calls": 3},
     "faithful": {"repetition_penalty": 1.0, "frequency_penalty": 0.0, "presence_penalty": 0.0, "loop_exit": "close"},
 }

@@ -18,7 +18,7 @@ from safedecode._report.steps import ENDINGS
 from safedecode._report.text import quoted, visible
 
 if TYPE_CHECKING:
-    from safedecode._hosts.result import Result
+    from safedecode._result import Result
 
 # What may stand around a document inside its span: fence lines, and the markers of a tool call.
 _FRAME = re.compile(r"(?:\s+|[`~]{3,}.*|<[^<>\n]*>|\[[A-Z_]{2,}\])*")

@@ -16,7 +16,7 @@ from safedecode._report.text import console
 from safedecode._text_files import write_text
 
 if TYPE_CHECKING:
-    from safedecode._hosts.result import Result
+    from safedecode._result import Result
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,13 +1,12 @@
 """Reads one step off the sequence that decoded it, given the scores before and after."""
 
-import copy
 import math
 from dataclasses import asdict
 
 import torch
 
 from safedecode._adjustment import Adjustment
-from safedecode._hosts.scores import adjust
+from safedecode._hosts.scores import unmasked
 from safedecode._report.steps import Candidate, Mark, Token, Verdict, amount
 from safedecode._sequence import Sequence
 
@@ -55,12 +54,12 @@ class Moment:
         )
 
     def _candidate(self, token: int, role: str | None = None) -> Candidate:
-        ledger, before, after = self._sequence.ledger, float(self._before[token]), float(self._after[token])
+        sequence, before, after = self._sequence, float(self._before[token]), float(self._after[token])
         return Candidate(
             id=token,
             piece=self._sequence.rules.vocabulary.piece(token).decode(errors="backslashreplace"),
-            role=role or ledger.role(token),
-            count=ledger.counts.count(token),
+            role=role or sequence.role(token),
+            count=sequence.penalties.count(token),
             before=float(self._odds_before[token]),
             after=float(self._odds_after[token]),
             paid=before - after if math.isfinite(before) else 0.0,
@@ -74,8 +73,8 @@ class Moment:
 
     def _judge(self, token: Candidate) -> tuple[Verdict, str]:
         sequence = self._sequence
-        rules = sequence.rules.modes[sequence.reader.mode]
-        share = sequence.ledger.share(token.id, sequence.recent)
+        rules = sequence.rules.penalties.modes[sequence.reader.mode]
+        share = sequence.penalties.share(token.id)
         verdict: Verdict
         if not share and token.role in rules.protect:
             verdict, reason = "spared", f"spared: {_WHY_SPARED.get(token.role, token.role)}"
@@ -99,7 +98,7 @@ class Moment:
     def _is_in_repeat(self, token: int) -> bool:
         """Whether a phrase penalty names the token."""
         charges = Adjustment()
-        self._sequence.ledger.charge(charges, self._sequence.recent)
+        self._sequence.penalties.charge(charges, self._sequence.reader)
         return any(token in tokens for tokens in (*charges.bans, *(tokens for tokens, _ in charges.shifts)))
 
     @staticmethod
@@ -108,32 +107,28 @@ class Moment:
 
     def _other_cause(self, token: Candidate) -> str:
         adjustment = self._sequence.adjustment()
-        if token.paid == math.inf and adjustment.allowed is not None and not _allows(adjustment, token.id):
+        if token.paid == math.inf and adjustment.schema_mask is not None and not _allows(adjustment, token.id):
             return "the schema"
         is_pressed = adjustment.pressure is not None and adjustment.pressure[token.id : token.id + 1].any()
-        is_illegal = adjustment.legal is not None and not adjustment.legal[token.id : token.id + 1].any()
+        is_illegal = adjustment.guard_mask is not None and not adjustment.guard_mask[token.id : token.id + 1].any()
         return "the loop guard" if is_pressed or is_illegal else "logit_bias"
 
     def _marks(self, favourite: int) -> tuple[Mark, ...]:
         sequence, adjustment = self._sequence, self._sequence.adjustment()
-        advised = self._after if adjustment.allowed is None else self._unmasked(adjustment)
+        advised = self._after if adjustment.schema_mask is None else unmasked(self._before, adjustment)
         marks: list[Mark] = ["changed"] if advised[favourite] < advised.max() else []
         if sequence.guard and sequence.guard.pushing:
             marks.append("loop")
-        if sequence.guide and adjustment.allowed is not None and not _allows(adjustment, int(advised.argmax())):
+        if sequence.guide and adjustment.schema_mask is not None and not _allows(adjustment, int(advised.argmax())):
             # Outside the document, only `answer_tokens` or the budget dictates one token, to end the free text.
-            is_dictated = adjustment.allowed.sum() == 1 and sequence.guide.fixed and not sequence.reader.document_length
+            is_dictated = (
+                adjustment.schema_mask.sum() == 1 and sequence.guide.fixed and not sequence.reader.document_length
+            )
             is_free_text = sequence.task.schema_scope == "block" or sequence.reader.reasoning
             is_budget = sequence.guide.closing or sequence.task.schema is None or (is_dictated and is_free_text)
             marks.append("budget" if is_budget else "schema")
         return tuple(marks)
 
-    def _unmasked(self, adjustment: Adjustment) -> torch.Tensor:
-        """The scores under the policy alone."""
-        advice = copy.copy(adjustment)
-        advice.allowed = advice.witness = None
-        return adjust(self._before[None], [advice])[0]
-
 
 def _allows(adjustment: Adjustment, token: int) -> bool:
-    return adjustment.allowed is None or bool(adjustment.allowed[token : token + 1].any())
+    return adjustment.schema_mask is None or bool(adjustment.schema_mask[token : token + 1].any())

@@ -9,17 +9,17 @@ from typing import Any
 
 import torch
 
+from safedecode._chat import Prompt
 from safedecode._errors import PolicyError, SafeDecodeError
-from safedecode._hosts.call import Call
-from safedecode._hosts.generate import Messages, encode, prepare
-from safedecode._hosts.processor import Step
-from safedecode._hosts.result import ReplyDecoder, Result, own_tokens, read_result
+from safedecode._hosts.transformers.call import Call
+from safedecode._hosts.transformers.generate import Messages, encode, prepare
+from safedecode._hosts.transformers.processor import Step
 from safedecode._policy.presets import DEFAULT_MAX_NEW_TOKENS
-from safedecode._prompt import Prompt
 from safedecode._report.explanation import Explanation
 from safedecode._report.moment import Moment
 from safedecode._report.steps import Token
 from safedecode._request import token_ids
+from safedecode._result import ReplyDecoder, Result, own_tokens, read_result
 from safedecode._sequence import Sequence
 from safedecode._vocabulary import Vocabulary
 

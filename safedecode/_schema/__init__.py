@@ -6,7 +6,7 @@ a cursor, which says how the document could end soonest (`cursor`, `frames`). `c
 token by the ending after it, `document` masks those that no longer fit, and `guide` puts prose around it.
 """
 
-from safedecode._schema.guide import Guide, Outcome, start_guide
+from safedecode._schema.follow.guide import Guide, Outcome, start_guide
 from safedecode._schema.schema import Schema
 
 __all__ = ["Guide", "Outcome", "Schema", "start_guide"]

@@ -13,19 +13,19 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from safedecode._errors import SchemaError, SchemaWarning
-from safedecode._schema.automaton import START
-from safedecode._schema.closing import largest_leap
-from safedecode._schema.cursor import Cursor
-from safedecode._schema.frames import Frame
-from safedecode._schema.grammar import json_grammar, pattern_grammar, start_matcher
-from safedecode._schema.graph import build_graph
-from safedecode._schema.numbers import needs_watching
-from safedecode._schema.outputs import read_output
-from safedecode._schema.patterns import Series, read_pattern, to_python
-from safedecode._schema.shapes import Gap, Graph, Node, Number, Object, Text
-from safedecode._schema.source import Source
-from safedecode._schema.states import Bare, Reading, before_document
-from safedecode._schema.tokens import Speller, Tokens
+from safedecode._schema.compile.automaton import START
+from safedecode._schema.compile.grammar import json_grammar, pattern_grammar, start_matcher
+from safedecode._schema.compile.graph import build_graph
+from safedecode._schema.compile.numbers import needs_watching
+from safedecode._schema.compile.patterns import Series, read_pattern, to_python
+from safedecode._schema.compile.shapes import Gap, Graph, Node, Number, Object, Text
+from safedecode._schema.compile.source import Source
+from safedecode._schema.follow.closing import largest_leap
+from safedecode._schema.follow.cursor import Cursor
+from safedecode._schema.follow.frames import Frame
+from safedecode._schema.follow.states import Bare, Reading, before_document
+from safedecode._schema.follow.tokens import Speller, Tokens
+from safedecode._schema.types.outputs import read_output
 from safedecode._vocabulary import Vocabulary
 
 _KEPT_SCHEMAS = 64

@@ -22,7 +22,7 @@ def command(tiny):
 @pytest.fixture
 def batch_sizes(monkeypatch):
     """The number of rows in each call of the model."""
-    from safedecode._hosts.call import Call
+    from safedecode._hosts.transformers.call import Call
 
     sizes, run = [], Call.run
     monkeypatch.setattr(Call, "run", lambda call: sizes.append(len(call.step.groups)) or run(call))

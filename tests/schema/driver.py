@@ -9,7 +9,7 @@ import numpy as np
 from safedecode._errors import SchemaWarning
 from safedecode._reading import Reader
 from safedecode._schema import Guide, Outcome, Schema, start_guide
-from safedecode._schema.grammar import knows_unicode_escapes
+from safedecode._schema.compile.grammar import knows_unicode_escapes
 from safedecode._vocabulary import Vocabulary
 
 

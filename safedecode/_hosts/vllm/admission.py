@@ -4,12 +4,12 @@ import inspect
 from dataclasses import replace
 from typing import Any
 
+from safedecode._chat import Prompt
 from safedecode._hosts.vllm import limits, options
 from safedecode._hosts.vllm.schemas import PastLimitError, closes, schema_of
 from safedecode._hosts.vllm.server import build_starting_tables, task_of, vocabulary_of
-from safedecode._penalties.rules import Rules
-from safedecode._prompt import Prompt
 from safedecode._request import Request
+from safedecode._rules import Rules
 from safedecode._sequence import Sequence
 from safedecode._vocabulary import Vocabulary
 

@@ -121,8 +121,8 @@ def _adjust_within_grammar(logits: torch.Tensor, adjustments: list[Adjustment | 
     So the mask that closes a document is only advice, but goes first, which puts it above all other advice.
     """
     for row, adjustment in enumerate(adjustments):
-        if adjustment is not None and adjustment.allowed is not None:
+        if adjustment is not None and adjustment.schema_mask is not None:
             closing = Adjustment()
-            closing.legal, adjustment.allowed, adjustment.witness = adjustment.allowed, None, None
+            closing.guard_mask, adjustment.schema_mask = adjustment.schema_mask, None
             adjust(logits[row : row + 1], [closing], in_place=True)
     adjust(logits, adjustments, in_place=True)

@@ -7,7 +7,7 @@
 import itertools
 import re
 
-from safedecode._schema.patterns import Chars, Either, Ranges, Series, Tree, read_pattern, to_python
+from safedecode._schema.compile.patterns import Chars, Either, Ranges, Series, Tree, read_pattern, to_python
 
 _END: Ranges = ((-1, -1),)
 _FLAGS_OR_LOOKAROUND = re.compile(r"\(\?(?!:|P?<\w)")

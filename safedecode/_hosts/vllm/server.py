@@ -11,18 +11,18 @@ from typing import Any
 
 from transformers import PreTrainedTokenizerBase
 
+from safedecode._chat import Prompt
 from safedecode._errors import PolicyError, SafeDecodeError, SchemaError
 from safedecode._hosts.vllm import limits, options
 from safedecode._hosts.vllm.schemas import schema_of
 from safedecode._loops.exits import Exits
 from safedecode._loops.json_moves import JsonMoves
-from safedecode._penalties.rules import Rules
 from safedecode._policy import NEUTRAL_PENALTIES, Policy, checks, merge
 from safedecode._policy.presets import PRESETS
-from safedecode._prompt import Prompt
 from safedecode._request import Request
+from safedecode._rules import Rules
 from safedecode._schema import Schema
-from safedecode._schema.tokens import Tokens
+from safedecode._schema.follow.tokens import Tokens
 from safedecode._sequence import Sequence, Task
 from safedecode._vocabulary import Vocabulary
 

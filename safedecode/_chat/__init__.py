@@ -1,0 +1,5 @@
+"""Chat formats, and a prompt taken apart."""
+
+from safedecode._chat.prompt import Prompt, unpadded
+
+__all__ = ["Prompt", "unpadded"]

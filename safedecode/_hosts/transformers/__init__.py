@@ -1,0 +1,1 @@
+"""The transformers host: `wrap`, `generate` and the logits processor."""

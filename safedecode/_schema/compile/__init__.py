@@ -1,0 +1,1 @@
+"""JSON Schema turned into shapes, and shapes into a grammar."""

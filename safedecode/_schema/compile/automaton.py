@@ -1,0 +1,216 @@
+"""A lazy automaton over several patterns at once, and the search for the shortest way to finish a string."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import heapq
+import itertools
+import string
+import sys
+import threading
+from collections.abc import Collection, Iterator
+
+from safedecode._schema.compile.patterns import (
+    ANYTHING,
+    Chars,
+    Either,
+    Pattern,
+    Ranges,
+    Repeat,
+    Series,
+    Tree,
+    complement,
+)
+
+START = 0
+# Letters first: a run of them takes fewer tokens than a run of digits.
+FILLERS = string.ascii_lowercase + string.digits + string.ascii_uppercase + "-_.:/@+ !#$%&'()*,;<=>?[]^`{|}~"
+_SEARCH_LIMIT = 20_000
+
+# What is left to match, first item first, each with the number of times it has been repeated so far.
+_Rest = tuple[tuple[Tree, int], ...]
+_State = tuple[frozenset[_Rest], ...]
+
+
+class Automaton:
+    """Accepts the strings that match every `wanted` pattern and no `barred` one. States are ints."""
+
+    def __init__(self, wanted: tuple[Pattern, ...], barred: tuple[Pattern, ...]) -> None:
+        trees = [pattern.tree for pattern in wanted + barred]
+        self._wanted = len(wanted)
+        sets = {chars.ranges for tree in trees for chars in _leaves(tree)}
+        # Characters from one border up to the next cannot be told apart.
+        edges = {edge for ranges in sets for low, high in ranges for edge in (low, high + 1)}
+        self.borders = sorted((edges | {0, 0xD800, 0xE000}) - {sys.maxunicode + 1})
+        samples = [*FILLERS, *(chr(code) for code in reversed(self.borders) if not 0xD800 <= code < 0xE000)]
+        samples[len(FILLERS) :] = sorted(samples[len(FILLERS) :], key=lambda c: (not c.isprintable(), c))
+        kinds: dict[tuple[bool, ...], str] = {}
+        for char in samples:
+            kinds.setdefault(tuple(_holds(ranges, ord(char)) for ranges in sets), char)
+        self._samples = list(kinds.values())
+        self._states: list[_State] = []
+        self._numbers: dict[_State, int] = {}
+        self._moves: dict[tuple[int, int], int] = {}
+        self._endings: dict[tuple[int, int], str | None] = {}
+        self._growing = threading.Lock()
+        self._number(tuple(_unfold([((tree, 0),)]) for tree in trees))
+
+    def run(self, state: int, text: str) -> int:
+        for char in text if self._states[START] else "":
+            state = self.move(state, bisect.bisect(self.borders, ord(char)) - 1)
+        return state
+
+    def move(self, state: int, border: int) -> int:
+        if (state, border) not in self._moves:
+            following = (_advance(rests, self.borders[border]) for rests in self._states[state])
+            self._moves[state, border] = self._number(tuple(following))
+        return self._moves[state, border]
+
+    def accepts(self, state: int) -> bool:
+        return all((() in rests) == (n < self._wanted) for n, rests in enumerate(self._states[state]))
+
+    def ending(self, state: int, at_least: int = 0) -> str | None:
+        """The shortest text of `at_least` characters or more that leads to acceptance."""
+        if not self._states[START]:
+            return FILLERS[0] * at_least
+        if (state, at_least) not in self._endings:
+            self._endings[state, at_least] = self._search(state, at_least)
+        return self._endings[state, at_least]
+
+    def alphabet(self) -> list[str]:
+        """Characters to try when the shortest ending is taken."""
+        return list(dict.fromkeys([*FILLERS, *self._samples]))
+
+    def _search(self, start: int, at_least: int) -> str | None:
+        """A* that prefers the longer text among equals, so that it usually walks straight to the goal."""
+        order = itertools.count()
+        frontier, seen = [(0, 0, next(order), start, "")], {(start, 0)}
+        while frontier and len(seen) < _SEARCH_LIMIT + at_least * len(self._samples):
+            *_, state, text = heapq.heappop(frontier)
+            if len(text) >= at_least and self.accepts(state):
+                return text
+            size = len(text) + 1
+            for char in self._samples:
+                after = self.run(state, char)
+                if (after, min(size, at_least)) not in seen and (far := self._distance(after)) is not None:
+                    seen.add((after, min(size, at_least)))
+                    entry = (max(size + far, at_least), -size, next(order), after, text + char)
+                    heapq.heappush(frontier, entry)
+        return None
+
+    def _distance(self, state: int) -> int | None:
+        """A lower bound on the characters still needed; None if the state is plainly dead."""
+        wanted, barred = self._states[state][: self._wanted], self._states[state][self._wanted :]
+        if not all(wanted) or _MATCHED in barred:
+            return None
+        return max((min(map(_least_left, rests)) for rests in wanted), default=0)
+
+    def _number(self, state: _State) -> int:
+        with self._growing:
+            if state not in self._numbers:
+                self._numbers[state] = len(self._states)
+                self._states.append(state)
+            return self._numbers[state]
+
+
+@functools.lru_cache(maxsize=256)
+def automaton_for(wanted: tuple[Pattern, ...], barred: tuple[Pattern, ...]) -> Automaton:
+    return Automaton(wanted, barred)
+
+
+def excluding(tree: Tree, words: Collection[str]) -> Tree:
+    """Matches what `tree` does, except the words."""
+    return _excluding(_unfold([((tree, 0),)]), words)
+
+
+def _excluding(rests: frozenset[_Rest], words: Collection[str]) -> Tree:
+    initials = sorted({ord(word[0]) for word in words if word})
+    ways: list[Tree] = [Series(())] if () in rests and "" not in words else []
+    for rest in rests:
+        if rest and isinstance(first := rest[0][0], Chars):
+            others = Chars(complement([*complement(first.ranges), *((code, code) for code in initials)]))
+            ways.append(Series((others, *itertools.starmap(_remainder, rest[1:]))))
+    for code in initials:
+        tails = [word[1:] for word in words if word[:1] == chr(code)]
+        ways.append(Series((Chars(((code, code),)), _excluding(_advance(rests, code), tails))))
+    return Either(tuple(ways)) if ways else Chars(())
+
+
+def _remainder(tree: Tree, count: int) -> Tree:
+    if not (count and isinstance(tree, Repeat)):
+        return tree
+    return Repeat(tree.item, max(tree.least - count, 0), None if tree.most is None else tree.most - count)
+
+
+def _advance(rests: frozenset[_Rest], code: int) -> frozenset[_Rest]:
+    return _unfold([rest[1:] for rest in rests if rest and _starts_with(rest, code)])
+
+
+_FOREVER: _Rest = ((ANYTHING, 0),)
+_MATCHED: frozenset[_Rest] = frozenset({(), ((ANYTHING.item, 0), *_FOREVER)})
+
+
+def _unfold(pending: list[_Rest]) -> frozenset[_Rest]:
+    """Follow every empty move, until each rest is finished or begins with a set of characters."""
+    seen: set[_Rest] = set()
+    while pending:
+        rest = pending.pop()
+        if rest == _FOREVER:
+            return _MATCHED
+        if rest not in seen and not _idles(rest, seen):
+            seen.add(rest)
+            pending += _empty_moves(rest)
+    return frozenset(rest for rest in seen if not rest or isinstance(rest[0][0], Chars))
+
+
+def _idles(rest: _Rest, seen: set[_Rest]) -> bool:
+    """Another turn of a repeat that can match nothing, as in (a?){1000}, opens no new way."""
+    tree, count = rest[0] if rest else (None, 0)
+    return isinstance(tree, Repeat) and not _least(tree.item, 0) and ((tree, count - 1), *rest[1:]) in seen
+
+
+def _empty_moves(rest: _Rest) -> Iterator[_Rest]:
+    tree, count = rest[0] if rest else (None, 0)
+    if isinstance(tree, Series):
+        yield (*((item, 0) for item in tree.items), *rest[1:])
+    elif isinstance(tree, Either):
+        yield from (((item, 0), *rest[1:]) for item in tree.items)
+    elif isinstance(tree, Repeat):
+        if count >= tree.least or not _least(tree.item, 0):
+            yield rest[1:]
+        if tree.most is None or count < tree.most:
+            again = min(count + 1, tree.least) if tree.most is None else count + 1
+            yield ((tree.item, 0), (tree, again), *rest[1:])
+
+
+def _starts_with(rest: _Rest, code: int) -> bool:
+    first = rest[0][0]
+    return isinstance(first, Chars) and _holds(first.ranges, code)
+
+
+def _holds(ranges: Ranges, code: int) -> bool:
+    index = bisect.bisect(ranges, (code, sys.maxunicode))
+    return index > 0 and ranges[index - 1][1] >= code
+
+
+def _least_left(rest: _Rest) -> int:
+    return sum(_least(tree, count) for tree, count in rest)
+
+
+@functools.lru_cache(maxsize=16384)
+def _least(tree: Tree, count: int) -> int:
+    if isinstance(tree, Chars):
+        return 1
+    if isinstance(tree, Repeat):
+        return max(tree.least - count, 0) * _least(tree.item, 0)
+    lengths = [_least(item, 0) for item in tree.items]
+    return sum(lengths) if isinstance(tree, Series) else min(lengths)
+
+
+def _leaves(tree: Tree) -> Iterator[Chars]:
+    if isinstance(tree, Chars):
+        yield tree
+    else:
+        for item in (tree.item,) if isinstance(tree, Repeat) else tree.items:
+            yield from _leaves(item)

@@ -1,0 +1,147 @@
+"""Settles a rewritten schema: finds each node's shortest value, and drops whatever can have none."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+
+from safedecode._errors import SchemaError
+from safedecode._schema.compile.grammar import can_tell_apart
+from safedecode._schema.compile.intersect import has_value, member, with_gaps
+from safedecode._schema.compile.patterns import Pattern, read_pattern
+from safedecode._schema.compile.rewrite import Rewriter
+from safedecode._schema.compile.shapes import MAX_SHORTEST, Array, Choice, Gap, Graph, Node, Object, Shape, Text
+from safedecode._schema.compile.source import Source
+from safedecode._schema.follow.frames import shortest_of
+
+MAX_CHAIN = 300
+MAX_KEYS = 2000
+
+
+def build_graph(source: Source, *, closed: bool) -> Graph:
+    """With `closed`, an object that lists its properties takes no others unless it says so."""
+    rewriter = Rewriter(source, closed=closed)
+    root = rewriter.node_of(source.root)
+    nodes, met = [root], {root}
+    for node in nodes:
+        shapes = rewriter.open(node)
+        node.shapes = tuple(_with_keys_settled(s, rewriter) if isinstance(s, Object) else s for s in shapes)
+        nodes += _unmet(node, met)
+    _find_shortest(nodes[::-1])
+    if root.shortest is None:
+        raise SchemaError(
+            f"unsatisfiable schema at {_culprit(root, rewriter)!r}: no value fits it"
+            f" (or none in under {MAX_SHORTEST:,} bytes)"
+        )
+    nodes, met = [root], {root}
+    for node in nodes:
+        node.shapes = tuple(shape for shape in node.shapes if shortest_of(shape) is not None)
+        nodes += (child for child in _unmet(node, met) if child.shortest is not None)
+    _check_chain(root)
+    gaps = {gap for node in nodes for shape in node.shapes for gap in _gaps(shape)}
+    return Graph(nodes, rewriter.anything, sorted(gaps))
+
+
+def children(shape: Shape) -> list[Node]:
+    if isinstance(shape, Array):
+        return [*shape.prefix, shape.rest]
+    if isinstance(shape, Object):
+        return [*(node for _, node in shape.listed + shape.patterns), shape.other]
+    return []
+
+
+def _unmet(node: Node, met: set[Node]) -> Iterator[Node]:
+    for child in (child for shape in node.shapes for child in children(shape)):
+        if child not in met:
+            met.add(child)
+            yield child
+
+
+def _check_chain(root: Node) -> None:
+    """llguidance recurses as it first meets each subschema, and some thousand deep it overflows the stack."""
+    met = {root}
+    trail = [_unmet(root, met)]
+    while trail:
+        child = next(trail[-1], None)
+        if child is None:
+            trail.pop()
+        elif len(trail) < MAX_CHAIN:
+            trail.append(_unmet(child, met))
+        else:
+            raise SchemaError(f"the schema is too complex: it leads through more than {MAX_CHAIN} nested subschemas")
+
+
+def _find_shortest(nodes: list[Node]) -> None:
+    improved = True
+    while improved:
+        improved = False
+        for node in nodes:
+            for text in filter(None, map(shortest_of, node.shapes)):
+                if node.shortest is None or len(text) < len(node.shortest):
+                    node.shortest, improved = text, True
+                if text[:1] in b"[{" and (node.container is None or len(text) < len(node.container)):
+                    node.container, improved = text, True
+
+
+def _gaps(shape: Shape) -> Iterator[Gap]:
+    yield from shape.gaps
+    if isinstance(shape, Array) and shape.unique and (shape.most is None or shape.most > 1):
+        items = (item for node in children(shape) if node.shortest for item in node.shapes)
+        if any(isinstance(item, Array | Object) for item in items):
+            yield shape.unique
+
+
+def _culprit(root: Node, rewriter: Rewriter) -> str:
+    """Follows what is required, and cannot be had, as deep as it goes."""
+    trail = [root]
+    for node in trail:
+        needed: list[Node] = []
+        for shape in node.shapes:
+            if isinstance(shape, Object):
+                needed += (shape.listed[position][1] for position in shape.needed)
+            elif isinstance(shape, Array):
+                needed += children(shape)[: shape.least]
+        trail += [child for child in needed if child.shortest is None and child not in trail][:1]
+    return next(filter(None, map(rewriter.pointer, reversed(trail))), "")
+
+
+def _with_keys_settled(shape: Object, rewriter: Rewriter) -> Shape:
+    """Lists every required key, and turns `propertyNames` into listed keys or a pattern."""
+    if len(shape.listed) > MAX_KEYS:
+        raise SchemaError(f"the schema is too large: an object may list at most {MAX_KEYS:,} properties")
+    rule = rewriter.open(rewriter.join(*shape.names))
+    named = [name for part in rule if isinstance(part, Choice) for name in part.strings]
+    texts = [part for part in rule if isinstance(part, Text)]
+    listed = tuple(
+        (
+            name,
+            member(shape, name, rewriter.join) if any(has_value(p, name) for p in rule) else rewriter.nothing,
+        )
+        for name in dict.fromkeys([*shape.positions, *shape.required, *named])
+    )
+    patterns, other = _separate(shape.patterns), shape.other
+    unenforced = {"patternProperties"} if len(patterns) < len(shape.patterns) else set()
+    if not texts:
+        patterns, other = (), rewriter.nothing
+    elif len(texts) == 1 and not patterns and (pattern := _as_pattern(texts[0])):
+        patterns, other = ((pattern, other),), rewriter.nothing
+    elif not any(text.endless and not text.least for text in texts):
+        unenforced.add("propertyNames")
+    gaps = [gap for gap in shape.origins if gap.keyword in unenforced] + [g for t in texts for g in t.gaps]
+    return with_gaps(dataclasses.replace(shape, listed=listed, patterns=patterns, other=other), gaps)
+
+
+def _separate(patterns: tuple[tuple[Pattern, Node], ...]) -> tuple[tuple[Pattern, Node], ...]:
+    """The patterns that overlap no earlier one: the grammar can give a key only one kind of value."""
+    kept: list[tuple[Pattern, Node]] = []
+    for pattern, node in patterns:
+        if not kept or can_tell_apart([*dict(kept), pattern]):
+            kept.append((pattern, node))
+    return tuple(kept)
+
+
+def _as_pattern(text: Text) -> Pattern | None:
+    if not text.least and text.most is None:
+        return text.patterns[0] if len(text.patterns) == 1 else None
+    most = "" if text.most is None else text.most
+    return None if text.patterns else read_pattern(rf"^[\s\S]{{{text.least},{most}}}\Z")

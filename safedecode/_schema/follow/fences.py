@@ -1,0 +1,74 @@
+"""The text around a document: what ends reasoning, opens a block, and closes it again."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from safedecode._schema.follow.cursor import BLANKS
+from safedecode._schema.follow.tokens import Mask, Tokens
+from safedecode._vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from safedecode._reading import Reader
+
+_OPEN, _CLOSE = "\n```json\n", "\n```"
+_MOST_BLANKS = 16
+
+
+class Owed(NamedTuple):
+    """What is missing from the text that closes a block. Whitespace may come first, up to `blanks` bytes."""
+
+    text: bytes = b""
+    blanks: int = _MOST_BLANKS
+
+    def after(self, piece: bytes) -> Owed | None:
+        """None if the token does not belong here."""
+        text, marks = self.text, piece.lstrip(BLANKS)
+        blanks = piece[: len(piece) - len(marks)]
+        text = text.removeprefix(b"\n") if b"\n" in blanks else text
+        if not marks:
+            return Owed(text, self.blanks - len(blanks))
+        if text.startswith(marks) or marks.rstrip(BLANKS) == text:
+            return Owed(text[len(marks) :], 0)
+        return None
+
+
+class Fences:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        self._spellings: dict[str, tuple[int, ...]] = {"": ()}
+
+    def spell(self, text: str) -> tuple[int, ...]:
+        """The tokens that the model itself would use; none if the tokenizer cannot write the text."""
+        if text not in self._spellings:
+            self._spellings[text] = tuple(self._vocabulary.spell(text) or ())
+        return self._spellings[text]
+
+    def opener(self, reader: Reader, *, block: bool) -> tuple[int, ...]:
+        """Closes what is open, ends the reasoning and, for a `block`, opens a JSON fence."""
+        if not (block or reader.reasoning):
+            return ()
+        parts = [reader.closer]
+        if reader.reasoning:
+            # A format whose marker ends in a message header takes its answer with no blank line.
+            parts += ["" if reader.at_line_start else "\n", reader.reasoning]
+            parts += [] if reader.reasoning.endswith("|>") else ["\n" if block else "\n\n"]
+        parts += [_OPEN] * block
+        return self.spell("".join(parts)) or sum(map(self.spell, parts), ())
+
+    def overhead(self, reader: Reader, *, block: bool) -> int:
+        """The tokens needed around the document, if it had to begin now."""
+        return len(self.opener(reader, block=block)) + block * len(self.spell(_CLOSE))
+
+    def closers(self, owed: Owed, room: int) -> Mask | None:
+        """The tokens that go on to close a block within `room` tokens."""
+        tokens, pieces = self._vocabulary.table(Tokens), self._vocabulary.pieces
+        own = self.spell(owed.text.decode(errors="ignore"))
+        fitting = list(own[:1])
+        marked = tokens.by_first_mark.get(owed.text.lstrip(BLANKS)[:1], [])
+        for token in marked + tokens.by_first_mark[b""]:
+            piece = pieces[token]
+            rest = owed.after(piece) if len(piece) - len(piece.lstrip(BLANKS)) <= max(owed.blanks, 0) else None
+            if rest and len(self.spell(rest.text.decode(errors="ignore"))) < room:
+                fitting.append(token)
+        return tokens.mask_of(fitting) if fitting else None

@@ -1,0 +1,1 @@
+"""What a caller gives as a schema, turned into JSON Schema."""

@@ -1,0 +1,175 @@
+"""What callers give as a schema: JSON Schema in any form, Python types, functions and outlines' terms."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import json
+import operator
+import os
+import re
+import types
+import typing
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from safedecode._errors import SafeDecodeError, SchemaError
+from safedecode._text_files import read_text
+
+MAX_CHARACTERS = 1_000_000
+_MAX_FILE = 4 << 20
+
+
+class Output(NamedTuple):
+    """`text` is a JSON Schema, or if `bare` a pattern for the whole reply. `build` makes `data` of the reply."""
+
+    text: str
+    bare: bool = False
+    build: Callable[[str], object] | None = None
+
+
+def read_output(spec: object) -> Output:
+    if isinstance(spec, os.PathLike):
+        return Output(_read_file(Path(spec)))
+    if isinstance(spec, str):
+        return Output(_normal_text(spec, "a string is JSON text, and a file is a pathlib.Path"))
+    if isinstance(spec, Mapping | bool):
+        return Output(_dump(spec))
+    if isinstance(spec, re.Pattern) and isinstance(spec.pattern, str):
+        flags = "".join(letter for letter in "aisx" if spec.flags & getattr(re, letter.upper()))
+        return Output(f"(?{flags}){spec.pattern}" if flags else spec.pattern, bare=True)
+    if any(base.__module__.startswith("outlines.") for base in type(spec).__mro__):
+        return _read_term(spec)
+    if hasattr(spec, "to_schema") and type(spec).__module__.startswith("genson."):
+        return Output(_dump(spec.to_schema()))
+    if not (callable(spec) or typing.get_origin(spec) or hasattr(spec, "__value__")):
+        raise SchemaError(
+            f"a schema is a dict, JSON text, a Path, a type, a function or an outlines term; got {spec!r:.100}"
+        )
+    return _read_type(spec, repr(spec)) if _is_hashable(spec) else _read_type.__wrapped__(spec, "")
+
+
+def _is_hashable(spec: object) -> bool:
+    try:
+        hash(spec)
+    except TypeError:
+        return False
+    return True
+
+
+def _read_file(path: Path) -> str:
+    try:
+        text = read_text(path, limit=_MAX_FILE)
+    except SafeDecodeError as error:
+        raise SchemaError(str(error)) from None
+    return _normal_text(text, f"in {path}")
+
+
+def _normal_text(text: str, hint: str) -> str:
+    try:
+        return _dump(json.loads(_within_limit(text)))
+    except SchemaError:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise SchemaError(f"the schema is not JSON ({hint}): {error}") from None
+
+
+def _dump(schema: object) -> str:
+    def plain(value: object) -> dict[Any, Any]:
+        if not isinstance(value, Mapping):
+            raise TypeError(f"it holds {value!r:.100}")
+        return dict(value)
+
+    try:
+        text = json.dumps(schema, allow_nan=False, ensure_ascii=False, separators=(",", ":"), default=plain)
+        text.encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise SchemaError(f"the schema is not JSON: {error}") from None
+    return _within_limit(text)
+
+
+def _within_limit(text: str) -> str:
+    if len(text) > MAX_CHARACTERS:
+        raise SchemaError(f"a schema may have at most {MAX_CHARACTERS:,} characters")
+    return text
+
+
+def _read_term(term: Any) -> Output:
+    from outlines.types import dsl
+
+    if isinstance(term, dsl.JsonSchema):
+        if term.whitespace_pattern is not None:
+            raise SchemaError("whitespace_pattern is not supported: any bounded whitespace is allowed")
+        return read_output(term.schema)
+    try:
+        pattern = dsl.to_regex(term)
+    except TypeError:
+        kind = type(term).__name__
+        raise SchemaError(f"outlines' {kind} is not supported; use a regex, a choice or a JSON type") from None
+    # `to_regex` wraps a lone pattern in a group, where global flags such as (?i) are an error.
+    text = term.pattern if isinstance(term, dsl.Regex) else pattern
+    items = {str(item): item for item in term.items} if isinstance(term, dsl.Choice) else {}
+    return Output(_within_limit(text), bare=True, build=lambda reply: items.get(reply, reply))
+
+
+@functools.lru_cache(maxsize=128)
+def _read_type(spec: Any, _spelling: str) -> Output:
+    """`_spelling` tells apart types that Python finds equal, such as unions in another order."""
+    import pydantic
+
+    try:
+        if inspect.isroutine(spec) or isinstance(spec, functools.partial):
+            return _read_signature(spec)
+        return _adapt(_portable(spec, {}))
+    except (pydantic.PydanticUserError, NameError, TypeError) as error:
+        reason = str(error).partition("\n")[0]
+        raise SchemaError(f"cannot make a schema of {spec!r:.100}: {reason}") from None
+
+
+def _read_signature(function: Any) -> Output:
+    """The data is a dict of the arguments. The function is never called."""
+    fields: dict[str, Any] = {}
+    for name, parameter in inspect.signature(function, eval_str=True).parameters.items():
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            continue
+        if parameter.annotation is parameter.empty:
+            raise TypeError(f"its parameter {name!r} has no type annotation")
+        annotation = _portable(parameter.annotation, {})
+        optional = parameter.default is not parameter.empty
+        fields[name] = typing.NotRequired[annotation] if optional else annotation
+    return _adapt(_typed_dict("Arguments", fields))
+
+
+def _adapt(kind: Any) -> Output:
+    import pydantic
+
+    from safedecode._schema.types.pydantic_schemas import Exacting
+
+    adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(kind)
+    return Output(_dump(adapter.json_schema(schema_generator=Exacting)), build=adapter.validate_json)
+
+
+def _typed_dict(name: str, fields: dict[str, Any]) -> Any:
+    import typing_extensions
+
+    make: Any = typing_extensions.TypedDict
+    return make(name, fields)
+
+
+def _portable(kind: Any, made: dict[Any, Any]) -> Any:
+    """Before Python 3.12, pydantic takes only the TypedDict of typing_extensions."""
+    if typing.is_typeddict(kind):
+        if kind not in made:
+            made[kind] = twin = _typed_dict(kind.__name__, {})
+            hints = typing.get_type_hints(kind, localns={kind.__name__: kind}, include_extras=True)
+            twin.__annotations__.update({name: _portable(hint, made) for name, hint in hints.items()})
+            twin.__required_keys__, twin.__optional_keys__ = kind.__required_keys__, kind.__optional_keys__
+        return made[kind]
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    portable = tuple(_portable(argument, made) for argument in arguments)
+    if all(map(operator.is_, portable, arguments)):
+        return kind
+    if origin is types.UnionType:
+        return functools.reduce(operator.or_, portable)
+    return origin[portable if len(portable) > 1 else portable[0]]

@@ -1,0 +1,201 @@
+import re
+
+import pytest
+
+from benchmarks import structure
+from harness.replay import chat_text, replay
+from tests.support import ROOT, STRONG, load_tokenizer, loss, read_rows, shared_path
+
+KEEP = read_rows(ROOT / "tests/cases/keep.jsonl") + read_rows(ROOT / "tests/cases/more_keep.jsonl")
+HARSH = {"repetition_penalty": 5, "frequency_penalty": 9, "no_repeat_ngram_size": 2, "dry_multiplier": 3}
+
+
+@pytest.mark.parametrize("case", KEEP, ids=lambda case: case["id"])
+@pytest.mark.parametrize("options", [STRONG, HARSH], ids=["strong", "harsh"])
+def test_what_has_to_repeat_is_kept(any_tokenizer, case, options):
+    reply = re.sub("[⟦⟧]", "", case["reply"])
+    marks = [
+        (mark.start() - 2 * n, mark.end() - 2 * n - 2) for n, mark in enumerate(re.finditer("(?s)⟦.*?⟧", case["reply"]))
+    ]
+    tokens = replay(any_tokenizer, chat_text(any_tokenizer, case["prompt"]), reply, **options)
+    kept = [token for token in tokens if any(start <= token.start and token.end <= end for start, end in marks)]
+    assert kept
+    assert [reply[token.start : token.end] for token in kept if token.loss] == []
+
+
+def test_real_answers_keep_their_structure_and_pay_for_their_repeats(tokenizer):
+    shares = structure.lowered_shares(tokenizer, shared_path("."))
+    assert shares["structure"][0] <= 0.001 * shares["structure"][1]
+    assert shares["repeat"][0] >= 0.85 * shares["repeat"][1]
+
+
+GARDEN = "A garden grew. "
+
+
+@pytest.mark.parametrize(
+    ("reply", "then"),
+    [
+        (GARDEN + "We like the", " garden"),
+        (GARDEN + '{"text": "a quiet', " garden"),
+        (GARDEN + "\n```python\nx = 1  # the", " garden"),
+        (GARDEN + '\n```python\ndef f():\n    """Water the', " garden"),
+        (GARDEN + "\n```js\n/* the", " garden"),
+        (GARDEN + "\n```sql\nSELECT 1 -- the", " garden"),
+        (GARDEN + "See [1] and {name}, or `x`, for the", " garden"),
+        (GARDEN + "It costs $5 and the", " garden"),
+        (GARDEN + "\n```\nx\n```\nSo the", " garden"),
+        (GARDEN + "<b>The", " garden"),
+        (GARDEN + "\n| a | the big old", " garden"),
+    ],
+)
+def test_content_pays_in_every_mode(any_tokenizer, reply, then):
+    assert loss(any_tokenizer, reply, then) == 1
+
+
+@pytest.mark.parametrize(
+    ("role", "reply", "then", "prompt"),
+    [
+        ("special", "<|im_start|> a", "<|im_start|>", ""),
+        ("syntax", "Well, well", ",", ""),
+        ("syntax", "<a href=x> <a", " href", ""),
+        ("stopword", "In the sun and", " the", ""),
+        ("key", '{"big garden": 1, "small', " garden", ""),
+        ("key", "- id: 1\n  garden: 2\n- id: 3\n ", " garden", ""),
+        ("number", "In 7 or ", "7", ""),
+        ("number", "We had three and", " three", ""),
+        ("code", "```py\nx = garden +", " garden", ""),
+        ("code", '```py\nx = "a garden" + "my', " garden", ""),
+        ("code", "```diff\n+ # a garden\n+ # my", " garden", ""),
+        ("code", '<tool_call>{"a": "a garden, my', " garden", ""),
+        ("word_piece", "See example.org/garden or example.org/", "garden", ""),
+        ("name", "We saw Paris, and", " Paris", "Tell me about Paris."),
+        ("name", "Take metformin, since", " metformin", "Is metformin safe?"),
+        ("name", "The road is a", " road", 'Replace "river" with "road".'),
+        ("copy", "A garden. It says: we walk in the", " garden", "Quote this: we walk in the garden"),
+        ("copy", 'A garden. {"place": "old', " garden", "It is an old garden"),
+        ("copy", 'A garden. {"place": "caf\\u00e9', " garden", "It is a café garden"),
+        ("copy", "Open config.yaml, then", " config", "What is in config.yaml?"),
+        ("label", '["rose garden", "rose', " garden", ""),
+        ("label", "Lyon, France\nNice, France\nLille,", " France", ""),
+        ("label", "| a | rose garden |\n| b | rose", " garden", ""),
+    ],
+)
+def test_each_role_spares_only_while_protected(tokenizer, role, reply, then, prompt):
+    assert loss(tokenizer, reply, then, prompt) == 0
+    assert loss(tokenizer, reply, then, prompt, protect=[role]) == 0
+    assert loss(tokenizer, reply, then, prompt, protect=[]) > 0
+
+
+@pytest.mark.parametrize(
+    ("reply", "function_word", "content_word"),
+    [
+        ("The house and the tree and the house", " and", " house"),
+        ("Das Haus und die Stadt und die Straße, mit einem Haus und", " die", " Haus"),
+        ("La maison est dans la ville et la ville est dans", " la", " ville"),
+        ("La casa está en la ciudad y los niños con los padres y", " los", " casa"),
+        ("A casa não é uma loja e não é uma escola, mas", " uma", " casa"),
+        ("La casa che vedo non è della città che", " non", " casa"),
+        ("Het water en het land zijn niet van", " het", " water"),
+        ("Этот город и река, и это город", " и", " город"),
+        ("我们的城市和他们的城市", "的", "城市"),
+        ("これは学校の本と先生の本", "の", "本"),
+    ],
+)
+def test_function_words_of_each_language_need_no_option(reply, function_word, content_word):
+    qwen = load_tokenizer("qwen")
+    assert loss(qwen, reply, function_word) == 0
+    assert loss(qwen, reply, content_word) > 0
+
+
+@pytest.mark.parametrize("word", [" die", " war", " come", " son", " door", " hat", " pour"])
+def test_a_function_word_elsewhere_is_content_in_english(any_tokenizer, word):
+    assert loss(any_tokenizer, f"They said{word},{word} is de facto the{word} of", word) == 3
+
+
+def test_the_language_may_change_within_a_reply(tokenizer):
+    english = "They die in the end, and it is sad that they die. "
+    assert loss(tokenizer, english + "Auf Deutsch: Und sie sind nicht", " die") == 0
+    assert loss(tokenizer, english + "Und sie sind nicht da. That is all of it, so they", " die") == 2
+
+
+def test_languages_and_stopwords_replace_the_defaults(tokenizer):
+    assert loss(tokenizer, "To die or the", " die", languages=["de"]) == 0
+    assert loss(tokenizer, "To die or the", " the", languages=["de"]) == 1
+    assert loss(tokenizer, "In the garden", " garden", stopwords=["Garden"]) == 0
+    assert loss(tokenizer, "In the garden", " the", stopwords=["Garden"]) == 1
+
+
+def test_a_common_word_of_the_prompt_pays_in_prose(tokenizer):
+    assert loss(tokenizer, "A garden is a", " garden", "Write about a garden.") == 1
+
+
+def test_a_capital_makes_no_name_in_german():
+    qwen = load_tokenizer("qwen")
+    assert loss(qwen, "Das Haus ist ein", " Haus", "Beschreibe mir ein Haus und die Stadt.") == 1
+
+
+def test_a_long_value_is_no_label(tokenizer):
+    sentence = "quiet old rose garden near river"
+    assert loss(tokenizer, f'["{sentence}", "quiet old', " rose") == 1
+
+
+def test_unsettled_text_is_not_counted_later(tokenizer):
+    assert loss(tokenizer, "A stray ` garden garden\n\nNow the", " garden") == 0
+
+
+def test_counts_start_afresh_after_reasoning(tokenizer):
+    assert loss(tokenizer, "<think>A garden or a", " garden") == 1
+    assert loss(tokenizer, "<think>A garden or a garden.</think>A garden, a", " garden") == 1
+
+
+@pytest.mark.parametrize(
+    ("prompt", "pays"),
+    [
+        ("<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n```python\nx =", False),
+        ('<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n[{"a', False),
+        ("import os\n\n\ndef water(plants):\n    x =", False),
+        ("Some words.\n\n" * 2000 + "```c\n" + "int a;\n\n" * 2000 + "int", False),
+        ('<|im_start|>user\n```\nWhat is {"a<|im_end|>\n<|im_start|>assistant\n', True),
+        ("[INST] ```python\nx = [/INST]", True),
+        ("User: ```python\nx =\nAssistant:", True),
+        ("```\nx\n```\n" * 2000 + "It is", True),
+    ],
+    ids=lambda value: str(value)[-20:],
+)
+def test_the_starting_mode_comes_from_the_open_end_alone(tokenizer, prompt, pays):
+    assert loss(tokenizer, " garden or", " garden", prompt, chat=False) == pays
+
+
+def test_a_fixed_mode_never_switches(tokenizer):
+    assert loss(tokenizer, "```\nx = garden +", " garden", mode="prose") == 1
+    assert loss(tokenizer, "We like the garden and the", " garden", mode="code") == 0
+    assert loss(tokenizer, '"a garden or a', " garden", mode="json") == 1
+
+
+def test_modes_override_the_policy_for_strings_and_comments(tokenizer):
+    options = {"frequency_penalty": 1.0, "modes": {"json": {"frequency_penalty": 0.25}, "code": {"exempt": ["garden"]}}}
+    assert loss(tokenizer, GARDEN + "The", " garden", **options) == 1
+    assert loss(tokenizer, GARDEN + '{"a": "the', " garden", **options) == 0.25
+    assert loss(tokenizer, GARDEN + "\n```py\n# the", " garden", **options) == 0
+
+
+def test_own_turns_count_when_asked_and_shelter_no_catchphrase(tokenizer):
+    turns = [("user", "A garden?"), ("assistant", "What a splendiferous idea, my friend."), ("user", "More.")]
+    messages = [{"role": role, "content": text} for role, text in turns]
+    prompt = tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
+
+    def paid(then, **options):
+        return loss(
+            tokenizer,
+            "What a splendiferous idea, my" if then == " friend" else "A",
+            then,
+            prompt,
+            chat=False,
+            **options,
+        )
+
+    assert (paid(" friend"), paid(" garden")) == (0, 0)
+    assert (paid(" friend", count_prompt="assistant"), paid(" garden", count_prompt="assistant")) == (1, 0)
+    assert (paid(" friend", count_prompt=True), paid(" garden", count_prompt=True)) == (1, 1)
+    assert paid(" splendiferous", policy="chat") > 0
+    assert paid(" splendiferous", policy="creative") > 0
