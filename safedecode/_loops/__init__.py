@@ -1,6 +1,7 @@
 """The loop guard: finds cycles in a reply, tells loops from honest repetition, and leads the model out."""
 
+from safedecode._loops.exits import build_guard_tables
 from safedecode._loops.guard import Guard
 from safedecode._loops.rules import GuardRules
 
-__all__ = ["Guard", "GuardRules"]
+__all__ = ["Guard", "GuardRules", "build_guard_tables"]

@@ -122,3 +122,9 @@ class Exits:
         ids = self._vocabulary.ids
         heads = {text[:size] for text in texts for size in range(1, min(len(text), _LONGEST_TOKEN) + 1)}
         return [ids[head] for head in heads if head in ids]
+
+
+def build_guard_tables(vocabulary: Vocabulary) -> None:
+    """Build now what the first push would, which takes about half a second."""
+    vocabulary.table(Exits)
+    vocabulary.table(JsonMoves)

@@ -5,6 +5,7 @@ that the loop goes on, and stays wary until enough new text has come. While it i
 any recent passage count as the loop, so the model cannot leave by changing one word and going round again.
 """
 
+import bisect
 import re
 
 from safedecode._adjustment import Adjustment
@@ -29,7 +30,7 @@ _ENDS_TEXT = re.compile(rb'(?<!\\)"')
 
 
 class Guard(Forkable):
-    _owned = ("_exact", "_numberless", "_stale_text", "_stale_data")
+    _owned = ("_exact", "_numberless", "_stale_text", "_stale_data", "_ends")
 
     def __init__(self, rules: GuardRules, prompt: Prompt, eos_ids: frozenset[int], reader: Reader) -> None:
         self._rules = rules
@@ -41,13 +42,30 @@ class Guard(Forkable):
         self._episode: Episode | None = None
         self.loops = 0  # how many episodes there have been
         self.pushing: Push | None = None
+        self.forced: tuple[str, ...] = ()  # JSON pointers of the values that the guard ended or altered
+        self._ends: list[int] = []  # where each token of the reply ends
+        self._is_strict = False
         if prompt.is_prefilled and prompt.open_end:
             self.accept(prompt.open_end.encode(), reader)
+            self._ends.clear()
+
+    def rewind_point(self, *, out_of_budget: bool) -> int | None:
+        """How many of the reply's tokens to keep, once the guard is sure that the rest is a loop."""
+        loop = next((cycle for cycle in self._exact.cycles if cycle.is_loop), None)
+        if loop is None or self._is_strict:
+            return None
+        return bisect.bisect_right(self._ends, loop.start + loop.period)
+
+    def resume(self, discarded: bytes) -> None:
+        """Be strict from here on: the reply went on with `discarded`, which has been taken back."""
+        self._is_strict, self._episode = True, Episode(Shape())
+        self.loops += 1
 
     def accept(self, piece: bytes, reader: Reader) -> None:
         exact, numberless = self._exact, self._numberless
         self._tokens += 1
         exact.extend(piece)
+        self._ends.append(len(exact.text))
         numberless.extend(piece)
         if len(exact.text) - self._scanned >= _SCAN_BYTES:
             self._scan(reader)
