@@ -1,6 +1,22 @@
-"""Bytes to mode and position: a streaming reader of Markdown, JSON, code and chat markers."""
+"""Bytes to mode, place and JSON path: a streaming reader of Markdown, JSON, code and chat markers."""
 
+from safedecode._reading.json_cursor import JsonCursor, JsonPath, Scalar, to_pointer
+from safedecode._reading.json_values import PartialJson, ValueSpan, value_spans
 from safedecode._reading.reader import Reader, classify
 from safedecode._reading.spans import MODES, Mode, Span, Zone
 
-__all__ = ["MODES", "Mode", "Reader", "Span", "Zone", "classify"]
+__all__ = [
+    "MODES",
+    "JsonCursor",
+    "JsonPath",
+    "Mode",
+    "PartialJson",
+    "Reader",
+    "Scalar",
+    "Span",
+    "ValueSpan",
+    "Zone",
+    "classify",
+    "to_pointer",
+    "value_spans",
+]

@@ -1,17 +1,14 @@
 """One JSON document as a model writes it: perhaps flawed, perhaps not JSON after all."""
 
-from typing import Self
-
-from safedecode._forking import Forkable
 from safedecode._reading import json_grammar as grammar
+from safedecode._reading.json_cursor import JsonCursor
 from safedecode._reading.json_grammar import JsonState
 from safedecode._reading.spans import Zone
 
 _CITATION_COMMAS = 2  # [1, 2, 3] in a sentence may cite three papers
-_KEY_LENGTH = 256
 
 
-class Document(Forkable):
+class Document(JsonCursor):
     """Follows JSON from its first character.
 
     Until it is `settled` the text may be prose such as `[1]` or `{name}`, and any flaw ends it. After that it
@@ -20,32 +17,17 @@ class Document(Forkable):
     """
 
     def __init__(self, start: int, *, expected: bool) -> None:
+        super().__init__(start)
         self.start = start
-        self.end = start  # just past the last character that was surely JSON
-        self.state = JsonState()
         self.settled = False
         self.flawed = False
-        self.key = ""  # the key being read, or the last one
-        self.keys: list[set[str]] = []  # those of each open object
-        self.repeated_keys = 0
-        self.repeated_depth = 0  # of the open object that repeats keys
         self.expected = expected  # it begins a line or a listing, so less evidence will do
         self._commas = 0
         self._strays = ""  # what has been skipped since the last sound character
 
-    def fork(self) -> Self:
-        twin = super().fork()
-        twin.keys = [keys.copy() for keys in self.keys]
-        return twin
-
     @property
-    def done(self) -> bool:
-        return self.state.expects == grammar.NEXT and not self.state.stack
-
-    @property
-    def in_plain_string(self) -> bool:
-        expects, _, escape = self.state
-        return not escape and expects in (grammar.STRING, grammar.KEY_STRING)
+    def key(self) -> str:
+        return self.text
 
     @property
     def zone(self) -> Zone:
@@ -66,8 +48,7 @@ class Document(Forkable):
     def pass_over(self, text: str, at: int) -> None:
         """Read spaces and letters in a plain string."""
         self.end, self._strays = at + len(text), ""
-        if self.state.expects == grammar.KEY_STRING:
-            self.key = (self.key + text)[:_KEY_LENGTH]
+        self._extend(text)
 
     def _read(self, char: str, at: int) -> bool:
         before = self.state
@@ -85,9 +66,7 @@ class Document(Forkable):
             self.end, self._strays = at + 1, ""
         elif self._strays[-1:].isalpha():
             self._strays += " "
-        self.state = after
-        if char in "{}]" or grammar.KEY_STRING in (before.expects, after.expects):
-            self._follow_keys(before, after, char)
+        self._move(after, char, at)
         if not self.settled:
             self._commas += char == "," and not after.in_string
             self.settled = self._is_convincing(before, after)
@@ -120,18 +99,3 @@ class Document(Forkable):
         if char == '"' and stack.endswith("{"):
             return JsonState(grammar.KEY_STRING, stack)
         return grammar.begin_value(stack, char) if char in '[{"' else JsonState(grammar.NEXT, stack)
-
-    def _follow_keys(self, before: JsonState, after: JsonState, char: str) -> None:
-        if len(after.stack) > len(before.stack) and char == "{":
-            self.keys.append(set())
-        elif len(after.stack) < len(before.stack) and before.stack.endswith("{"):
-            self.keys.pop()
-            if len(after.stack) < self.repeated_depth:
-                self.repeated_keys = self.repeated_depth = 0
-        elif after.expects == grammar.KEY_STRING:
-            self.key = (self.key + char)[:_KEY_LENGTH] if before.expects == grammar.KEY_STRING else ""
-        elif before.expects == grammar.KEY_STRING:
-            if self.key in self.keys[-1]:
-                self.repeated_keys += 1
-                self.repeated_depth = len(after.stack)
-            self.keys[-1].add(self.key)

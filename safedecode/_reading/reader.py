@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from safedecode._forking import Forkable
 from safedecode._reading.atoms import split_atoms
 from safedecode._reading.document import Document
+from safedecode._reading.json_cursor import Scalar
 from safedecode._reading.json_grammar import STRING
 from safedecode._reading.layout import Layout, split_after_markers
 from safedecode._reading.spans import Mode, Span, Zone
@@ -29,6 +30,7 @@ class Reader(Forkable):
         self.zone: Zone = self.layout.zone
         self.partial = b""  # the first bytes of a character
         self.at_line_start = True
+        self.ended_scalars: tuple[Scalar, ...] = ()  # the JSON strings, numbers and literals that the last token ended
         self._in_value_string = False
         self._in_running_text = False
 
@@ -63,6 +65,7 @@ class Reader(Forkable):
             # The commonest token of all, and one that no scanner would act on.
             text = data.decode()
             self.layout.pass_over(text)
+            self.ended_scalars = ()
             self.words.feed_word_token(text)
             return
         data = self.partial + data
@@ -73,6 +76,7 @@ class Reader(Forkable):
     def feed_text(self, text: str) -> None:
         layout = self.layout
         self.words.forget_ended()
+        before = layout.document
         for part in split_after_markers(text):
             for atom in split_atoms(part):
                 layout.feed(atom)
@@ -80,6 +84,10 @@ class Reader(Forkable):
             layout.follow_markers(part)
             self.at_line_start = part[-1] == "\n"
         self.mode, self.zone = layout.marks.mode, layout.zone
+        self.ended_scalars = ()
+        for document in (before, layout.document):
+            if document and document.ended:
+                self.ended_scalars, document.ended = self.ended_scalars + document.ended, ()
         self._in_running_text = not (self.partial or self.words.after_comma) and layout.is_idle
 
     def feed_open_end(self, text: str) -> None:
