@@ -1,5 +1,6 @@
 """What the core tells a host to do to one row of scores."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -18,24 +19,26 @@ class Penalty(NamedTuple):
     repetition: float
     logprob: bool
     shares: Amounts | None  # how much of that each token pays; None if all pay in full
+    max_loss: float = math.inf  # the most that scaling and loss together take from a score, before its share
 
 
 class Adjustment:
     """Applied in the order of the attributes. A score that none of them names comes back bit for bit.
 
-    Should that leave no token at all, only `schema_mask` is applied.
+    A row always keeps a token: `bans` and `guard_mask` are dropped where they would leave none.
+    The arrays are only read, and must not change while the adjustment is in use.
     """
 
     penalty: Penalty | None = None
     shifts: tuple[tuple[Ids, Amounts], ...] = ()  # added to the scores
     pressure: Amounts | None = None  # the loop guard's, subtracted from the whole row
+    schema_mask: Mask | None = None
     bans: tuple[Ids, ...] = ()
     guard_mask: Mask | None = None  # what keeps the JSON whole
-    schema_mask: Mask | None = None
 
     @property
-    def is_dense(self) -> bool:
-        return bool(self.bans) or not (self.pressure is None and self.guard_mask is None and self.schema_mask is None)
+    def is_only_penalty(self) -> bool:
+        return not (self.shifts or self.bans) and self.pressure is self.schema_mask is self.guard_mask is None
 
     def shift(self, tokens: Ids, amounts: Amounts) -> None:
         banned = np.isneginf(amounts)

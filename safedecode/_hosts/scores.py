@@ -1,7 +1,13 @@
-"""Applies adjustments to a batch of scores, on their own device, without reading anything back from it."""
+"""Applies adjustments to a batch of scores, on their own device, without reading anything back from it.
+
+Each kind of change is one upload and a few operations for the whole batch, of those that every device has. Float32 on a
+CPU goes through numpy, which shares the tensor's memory, and whose calls cost a fraction of torch's.
+"""
 
 import copy
-from collections.abc import Callable, Sequence
+import functools
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,34 +16,24 @@ from numpy.typing import NDArray
 
 from safedecode._adjustment import Adjustment, Amounts, Ids, Mask, Penalty
 
+# For each byte of a packed mask, its eight tokens' ceilings. A minimum is several times quicker than a masked fill.
+_CEILINGS = np.where(np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1), np.inf, -np.inf).astype(np.float32)
+
 
 def adjust(scores: torch.Tensor, adjustments: Sequence[Adjustment | None], *, in_place: bool = False) -> torch.Tensor:
     """`scores`, one row for each adjustment, adjusted. A row whose adjustment is None is left alone."""
-    # Rows that share a formula, which is nearly always every row, share one gather and one scatter.
-    penalties: dict[tuple[float, bool, bool], list[tuple[int, Penalty]]] = {}
-    shifts: list[tuple[int, Ids, Amounts]] = []
-    dense: list[tuple[int, Adjustment]] = []
-    for row, adjustment in enumerate(adjustments):
-        if adjustment is None:
-            continue
-        if penalty := adjustment.penalty:
-            penalties.setdefault((penalty.repetition, penalty.logprob, penalty.shares is None), []).append(
-                (row, penalty)
-            )
-        for tokens, amounts in adjustment.shifts:
-            shifts.append((row, tokens, amounts))
-        if adjustment.is_dense:
-            dense.append((row, adjustment))
-    if not (penalties or shifts or dense):
-        return scores
-    result = scores if in_place else scores.clone(memory_format=torch.contiguous_format)
-    for group in penalties.values():
-        _penalise(result, group)
-    if shifts:
-        _shift(result, shifts)
-    for row, adjustment in dense:
-        _restrict(result[row], adjustment)
-    return result
+    if len(adjustments) == 1 and not in_place and (only := adjustments[0]) and only.is_only_penalty:
+        if (penalty := only.penalty) is None:
+            return scores
+        if penalty.shares is None and not penalty.logprob and _suits_numpy(scores):
+            values, tokens = scores.numpy().copy(), penalty.tokens
+            line = values[0]
+            try:
+                line[tokens] = _penalised(np, line[tokens], penalty.losses, penalty)
+                return torch.from_numpy(values)
+            except IndexError:  # the model is narrower than its tokenizer
+                pass
+    return _adjust_batch(scores, adjustments, in_place=in_place)
 
 
 def unmasked(scores: torch.Tensor, adjustment: Adjustment) -> torch.Tensor:
@@ -47,107 +43,154 @@ def unmasked(scores: torch.Tensor, adjustment: Adjustment) -> torch.Tensor:
     return _widened(adjust(scores[None], [advice])[0])
 
 
-def _penalise(scores: torch.Tensor, group: list[tuple[int, Penalty]]) -> None:
-    width, first = scores.shape[1], group[0][1]
-    index, losses = _flattened([(row, penalty.tokens, penalty.losses) for row, penalty in group], width)
-    is_plain = first.shares is None and not first.logprob
-    if is_plain and scores.is_cpu and scores.dtype is torch.float32 and not scores.requires_grad:
-        # On a few thousand scores numpy's calls cost a fraction of torch's, and its view shares the memory.
-        view = scores.numpy()
-        view.put(index, _scaled(np, view.take(index), first.repetition) - losses)
+def upload(values: NDArray[Any], device: torch.device) -> torch.Tensor:
+    """Only from pinned memory does a copy not wait for the device. Elsewhere it has to: `values` may be gone next."""
+    tensor = torch.from_numpy(values)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+
+
+def _adjust_batch(scores: torch.Tensor, adjustments: Sequence[Adjustment | None], *, in_place: bool) -> torch.Tensor:
+    by_formula: dict[tuple[float, bool, float, bool], dict[int, Penalty]] = {}  # nearly always, all rows share one
+    others: dict[int, Adjustment] = {}
+    for row, adjustment in enumerate(adjustments):
+        if adjustment is None:
+            continue
+        if penalty := adjustment.penalty:
+            formula = penalty.repetition, penalty.logprob, penalty.max_loss, penalty.shares is None
+            by_formula.setdefault(formula, {})[row] = penalty
+        if not adjustment.is_only_penalty:
+            others[row] = adjustment
+    if not (by_formula or others):
+        return scores
+    result = scores.contiguous() if in_place else _copied(scores)
+    for penalties in by_formula.values():
+        _penalise(result, penalties)
+    if others:
+        _restrict(result, others)
+    return scores.copy_(result) if in_place and result is not scores else result
+
+
+def _penalise(scores: torch.Tensor, penalties: dict[int, Penalty]) -> None:
+    width, formula = scores.shape[1], next(iter(penalties.values()))
+    tokens, losses, _, _, shares, _ = zip(*penalties.values(), strict=True)
+    columns = [losses] if formula.shares is None else [losses, shares]
+    index, (loss, *share) = _flattened(list(penalties), tokens, columns, width)
+    if not (share or formula.logprob) and _suits_numpy(scores):
+        values = scores.numpy().ravel()
+        values[index] = _penalised(np, values[index], loss, formula)
         return
-    places = _on_device(index, scores)
-    before = _widened(scores.take(places))
-    if first.logprob:
+    flat, places = scores.view(-1), upload(index, scores.device)
+    before, logprobs = _widened(flat[places]), None
+    if formula.logprob:
         # An -inf score has an -inf log-probability, which a factor below 1 would turn into NaN.
         logprobs = (before - _widened(scores).logsumexp(1)[places // width]).nan_to_num(0.0, 0.0, 0.0)
-        after = before + (first.repetition - 1) * logprobs
-    else:
-        after = _scaled(torch, before, first.repetition)
-    after = after - _on_device(losses, scores)
-    if first.shares is not None:
-        _, shares = _flattened([(row, p.tokens, p.shares) for row, p in group if p.shares is not None], width)
-        after = torch.where(before.isfinite(), before.lerp(after, _on_device(shares, scores).to(before.dtype)), before)
-    scores.put_(places, _narrowed(after, scores.dtype))
+    after = _penalised(torch, before, upload(loss, scores.device), formula, logprobs)
+    if share:
+        after = before.lerp(after, upload(share[0], scores.device).to(before.dtype)).where(before.isfinite(), before)
+    flat[places] = _narrowed(after, scores.dtype)
 
 
-def _scaled(library: Any, scores: Any, repetition: float) -> Any:
-    """`z / r if z > 0 else z * r`, which is the lower of the two for r > 1 and the higher for r < 1."""
-    if repetition == 1:
-        return scores
-    return (library.minimum if repetition > 1 else library.maximum)(scores * repetition, scores / repetition)
+def _penalised(library: Any, scores: Any, losses: Any, formula: Penalty, logprobs: Any = None) -> Any:
+    repetition, scaled = formula.repetition, scores
+    if logprobs is not None:
+        scaled = scores + (repetition - 1) * logprobs
+    elif repetition != 1:
+        # `z / r if z > 0 else z * r` is the lower of the two for r > 1, and the higher for r < 1.
+        scaled = (library.minimum if repetition > 1 else library.maximum)(scores * repetition, scores / repetition)
+    if formula.max_loss == math.inf:
+        return scaled - losses
+    return library.maximum(scaled - losses, scores - formula.max_loss)
+
+
+def _restrict(scores: torch.Tensor, adjustments: dict[int, Adjustment]) -> None:
+    """All that follows the penalty."""
+    width, rows = scores.shape[1], adjustments.items()
+    if shifts := [(row, *shift) for row, each in rows for shift in each.shifts]:
+        _shift(scores, shifts)
+    if pressures := {row: each.pressure for row, each in rows if each.pressure is not None}:
+        _press(scores, pressures)
+    if masks := {row: each.schema_mask for row, each in rows if each.schema_mask is not None}:
+        _mask(scores, masks, binds=True)
+    if masks := {row: _advised(each, width) for row, each in rows if each.bans or each.guard_mask is not None}:
+        _mask(scores, masks, binds=False)
 
 
 def _shift(scores: torch.Tensor, shifts: list[tuple[int, Ids, Amounts]]) -> None:
-    index, amounts = _flattened(shifts, scores.shape[1])
+    rows, tokens, amounts = zip(*shifts, strict=True)
+    index, (amount,) = _flattened(rows, tokens, [amounts], scores.shape[1])
     index, slots = np.unique(index, return_inverse=True)  # a bias, DRY and the guard may all name one token
-    places = _on_device(index, scores)
-    totals = _on_device(np.bincount(slots, amounts).astype(np.float32), scores)
-    scores.put_(places, _narrowed(_widened(scores.take(places)) + totals, scores.dtype))
+    flat, places = scores.view(-1), upload(index, scores.device)
+    totals = upload(np.bincount(slots, amount).astype(np.float32), scores.device)
+    flat[places] = _narrowed(_widened(flat[places]) + totals, scores.dtype)
 
 
-def _restrict(row: torch.Tensor, adjustment: Adjustment) -> None:
-    """Apply what may touch a whole row, and see that a token is left."""
-    if adjustment.pressure is not None:
-        pressure = _on_device(_resized(adjustment.pressure, len(row), adjustment.pressure.max()), row)
-        row.copy_(_narrowed(_widened(row) - pressure, row.dtype))
-    advised = None
-    if adjustment.bans or adjustment.guard_mask is not None:
-        ceiling = _ceiling(adjustment.guard_mask, len(row))
-        for tokens in adjustment.bans:
-            ceiling[tokens[tokens < len(row)]] = -np.inf
-        advised = row.minimum(_on_device(ceiling, row).to(row.dtype))
-    if adjustment.schema_mask is not None:
-        law = _on_device(_ceiling(adjustment.schema_mask, len(row)), row).to(row.dtype)
-        advised = None if advised is None else advised.minimum(law)
-        row.clamp_(max=law)
-        # Where min_new_tokens or a forced token has ruled out all that the schema allows, the schema wins.
-        _refill_if_empty(row, lambda: law.clamp(max=0))
-    if advised is not None:
-        _refill_if_empty(advised, lambda: row)
-        row.copy_(advised)
+def _press(scores: torch.Tensor, pressures: dict[int, Amounts]) -> None:
+    amounts = np.empty((len(pressures), scores.shape[1]), np.float32)
+    for line, pressure in zip(amounts, pressures.values(), strict=True):
+        line[: len(pressure)] = pressure[: len(line)]
+        line[len(pressure) :] = pressure.max()  # an id past the tokenizer's is no way out of a loop
+    rows = upload(np.array(list(pressures)), scores.device)
+    scores[rows] = _narrowed(_widened(scores[rows]) - upload(amounts, scores.device), scores.dtype)
 
 
-def _ceiling(keep: Mask | None, width: int) -> Amounts:
-    """inf for each kept token and -inf for the rest: a minimum is several times quicker than a masked fill."""
-    if keep is None:
-        return np.full(width, np.inf, np.float32)
-    ceiling: Amounts = np.subtract(_resized(keep, width, False), np.float32(0.5), dtype=np.float32)
-    ceiling *= np.inf
-    return ceiling
+def _advised(adjustment: Adjustment, width: int) -> Mask:
+    keep = np.ones(width, np.bool_) if adjustment.guard_mask is None else adjustment.guard_mask.copy()
+    for tokens in adjustment.bans:
+        keep[tokens[tokens < len(keep)]] = False
+    return keep
 
 
-def _refill_if_empty(row: torch.Tensor, fallback: Callable[[], torch.Tensor]) -> None:
-    is_empty = row.amax().isneginf()
-    if not row.is_cpu or is_empty:  # to ask a GPU would be to wait for it
-        row.copy_(torch.where(is_empty, fallback(), row))
+def _mask(scores: torch.Tensor, masks: dict[int, Mask], *, binds: bool) -> None:
+    """Where a mask would leave no token it is dropped, unless it `binds`: then its tokens come back, all alike.
+
+    So a schema wins over `min_new_tokens` or a forced token.
+    """
+    width = scores.shape[1]
+    packed = np.zeros((len(masks), -(-width // 8)), np.uint8)
+    for line, mask in zip(packed, masks.values(), strict=True):
+        bits = np.packbits(mask[:width])
+        line[: len(bits)] = bits
+    if _suits_numpy(scores):
+        values = scores.numpy()
+        for row, bits in zip(masks, packed, strict=True):  # one row stays in the cache, and a batch does not
+            line, ceiling = values[row], _CEILINGS.take(bits, 0).ravel()[:width]
+            if binds:
+                if np.minimum(line, ceiling, out=line).max() == -np.inf:
+                    np.minimum(ceiling, 0, out=line)
+            elif np.minimum(line, ceiling, out=ceiling).max() != -np.inf:
+                line[:] = ceiling
+        return
+    rows, table = upload(np.array(list(masks)), scores.device), _ceilings_on(scores.device, scores.dtype)
+    before, ceilings = scores[rows], table[upload(packed, scores.device).int()].flatten(1)[:, :width]
+    after = before.minimum(ceilings)
+    is_empty = after.amax(1, keepdim=True).isneginf()
+    scores[rows] = torch.where(is_empty, ceilings.clamp(max=0) if binds else before, after)
 
 
-def _flattened(rows: list[tuple[int, Ids, Amounts]], width: int) -> tuple[Ids, Amounts]:
+@functools.cache
+def _ceilings_on(device: torch.device, dtype: torch.dtype) -> torch.Tensor:
+    return upload(_CEILINGS, device).to(dtype)
+
+
+def _flattened(
+    rows: Sequence[int], tokens: Sequence[Ids], columns: list[Sequence[Amounts]], width: int
+) -> tuple[Ids, list[Amounts]]:
     """Positions in the flattened scores, and their amounts, less any token that the model is too narrow for."""
-    if len(rows) == 1:
-        row, tokens, amounts = rows[0]
-        index = tokens + row * width if row else tokens
-    else:
-        numbers, token_lists, amount_lists = zip(*rows, strict=True)
-        tokens, amounts = np.concatenate(token_lists), np.concatenate(amount_lists)
-        index = tokens + np.repeat(np.array(numbers) * width, list(map(len, token_lists)))
-    if tokens[tokens.argmax()] < width:  # several times quicker than `max`
+    ids, amounts = np.concatenate(tokens), [np.concatenate(column) for column in columns]
+    index = ids + (np.array(rows) * width).repeat(list(map(len, tokens)))
+    if ids.max(initial=0) < width:
         return index, amounts
-    return index[tokens < width], amounts[tokens < width]
+    return index[ids < width], [column[ids < width] for column in amounts]
 
 
-def _resized(values: NDArray[Any], width: int, filler: Any) -> NDArray[Any]:
-    return (
-        values[:width]
-        if len(values) >= width
-        else np.append(values, np.full(width - len(values), filler, values.dtype))
-    )
+def _suits_numpy(scores: torch.Tensor) -> bool:
+    return scores.is_cpu and scores.dtype is torch.float32 and not scores.requires_grad
 
 
-def _on_device(values: NDArray[Any], like: torch.Tensor) -> torch.Tensor:
-    tensor = torch.from_numpy(values)
-    return tensor if like.is_cpu else tensor.to(like.device, non_blocking=True)
+def _copied(scores: torch.Tensor) -> torch.Tensor:
+    if _suits_numpy(scores):
+        return torch.from_numpy(scores.numpy().copy())
+    return scores.clone(memory_format=torch.contiguous_format)
 
 
 def _widened(scores: torch.Tensor) -> torch.Tensor:

@@ -15,8 +15,7 @@ from safedecode._chat import Prompt
 from safedecode._errors import PolicyError, SafeDecodeError, SchemaError
 from safedecode._hosts.vllm import limits, options
 from safedecode._hosts.vllm.schemas import schema_of
-from safedecode._loops.exits import Exits
-from safedecode._loops.json_moves import JsonMoves
+from safedecode._loops import build_guard_tables
 from safedecode._policy import NEUTRAL_PENALTIES, Policy, checks, merge
 from safedecode._policy.presets import PRESETS
 from safedecode._request import Request
@@ -137,8 +136,7 @@ def build_starting_tables(vocabulary: Vocabulary) -> None:
 def _build_tables(vocabulary: Vocabulary) -> None:
     """Left to their first use, by a loop or a schema, these would hold up a whole batch."""
     vocabulary.table(build_starting_tables)
-    vocabulary.table(Exits)
-    vocabulary.table(JsonMoves)
+    build_guard_tables(vocabulary)
     tokens = vocabulary.table(Tokens)
     for name, attribute in vars(Tokens).items():
         if isinstance(attribute, functools.cached_property):
