@@ -1,12 +1,36 @@
-"""Schema-guided generation: output types, the mask, closing within the budget, and the final check.
+"""Schema-guided generation. Each room imports only those before it.
 
-`Schema.parse` reads any output type (`outputs`, `source`) and rewrites it into a few plain shapes (`rewrite`,
-`graph`). Two things are made of those: llguidance's grammar, which says what may come next (`grammar`), and
-a cursor, which says how the document could end soonest (`cursor`, `frames`). `closing` prices each legal
-token by the ending after it, `document` masks those that no longer fit, and `guide` puts prose around it.
+- `types` turns whatever a caller gives into JSON Schema.
+- `compile` rewrites that into a few plain shapes, and those into llguidance's grammar.
+- `check` judges the finished reply against the schema as it was written.
+- `schema` holds the three together.
+- `follow` masks and closes. The grammar says what may come next, and a cursor how the document could end soonest.
+  A `BoundValue` masks the tokens after which no ending fits, and a `Guide` puts prose around it.
 """
 
-from safedecode._schema.follow.guide import Guide, Outcome, start_guide
+from safedecode._schema.compile.shapes import KeyOrder
+from safedecode._schema.follow.binding import Binding
+from safedecode._schema.follow.forced import Overruled, forced_pointers
+from safedecode._schema.follow.guide import Guide, start_guide
+from safedecode._schema.follow.tokens import Speller, TokenTables, build_schema_tables
+from safedecode._schema.follow.value import BoundValue, GuideOutcome, Verdict
 from safedecode._schema.schema import Schema
 
-__all__ = ["Guide", "Outcome", "Schema", "start_guide"]
+Outcome = GuideOutcome
+
+__all__ = [
+    "Binding",
+    "BoundValue",
+    "Guide",
+    "GuideOutcome",
+    "KeyOrder",
+    "Outcome",
+    "Overruled",
+    "Schema",
+    "Speller",
+    "TokenTables",
+    "Verdict",
+    "build_schema_tables",
+    "forced_pointers",
+    "start_guide",
+]

@@ -6,7 +6,6 @@ import functools
 import json
 import math
 import re
-import threading
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -14,52 +13,46 @@ from typing import Any
 
 from safedecode._errors import SchemaError, SchemaWarning
 from safedecode._schema.compile.automaton import START
-from safedecode._schema.compile.grammar import json_grammar, pattern_grammar, start_matcher
+from safedecode._schema.compile.grammar import json_grammar, pattern_grammar
 from safedecode._schema.compile.graph import build_graph
-from safedecode._schema.compile.numbers import needs_watching
 from safedecode._schema.compile.patterns import Series, read_pattern, to_python
-from safedecode._schema.compile.shapes import Gap, Graph, Node, Number, Object, Text
+from safedecode._schema.compile.shapes import Gap, Graph, KeyOrder, Node, Text
 from safedecode._schema.compile.source import Source
-from safedecode._schema.follow.closing import largest_leap
-from safedecode._schema.follow.cursor import Cursor
-from safedecode._schema.follow.frames import Frame
-from safedecode._schema.follow.states import Bare, Reading, before_document
-from safedecode._schema.follow.tokens import Speller, Tokens
-from safedecode._schema.types.outputs import read_output
-from safedecode._vocabulary import Vocabulary
+from safedecode._schema.follow.states import start_cursor
+from safedecode._schema.types.specs import read_spec
 
-_KEPT_SCHEMAS = 64
+KEPT_SCHEMAS = 64
 _NAMED_GAPS = 20
 
 
 @dataclass(frozen=True, eq=False)
-class _Rules:
+class CompiledSchema:
     """What follows from a schema's text alone."""
 
+    text: str
     graph: Graph
     grammar: str
-    start: Cursor
     read: Callable[[str], object]  # the value of a valid reply; raises ValueError for any other
-    pattern: str | None = None  # if the reply is plain text that matches it, rather than JSON
+    bare: bool = False  # the reply is plain text that matches the pattern `text`, rather than JSON
 
 
 @dataclass(frozen=True)
 class Schema:
-    _rules: _Rules
+    compiled: CompiledSchema
     _build: Callable[[str], object] | None
 
     @classmethod
-    def parse(cls, spec: object, *, strict: bool = False) -> Schema:
+    def parse(cls, spec: object, *, strict: bool = False, key_order: KeyOrder | None = None) -> Schema:
         """Reads any kind of schema, and warns once (or if `strict`, raises) of what it cannot enforce."""
         if isinstance(spec, Schema):
             schema = spec
         else:
-            text, bare, build = read_output(spec)
+            text, bare, build = read_spec(spec)
             try:
                 schema = cls(_pattern_rules(text) if bare else _json_rules(text, build is not None), build)
             except RecursionError:
                 raise SchemaError("the schema is too complex: its references or groups nest too deeply") from None
-        if gaps := schema._rules.graph.gaps:
+        if gaps := schema.compiled.graph.gaps:
             if strict:
                 raise SchemaError(f"{_describe(gaps)}, and strict_schema is set")
             if schema is not spec:
@@ -67,70 +60,37 @@ class Schema:
         return schema
 
     @property
-    def start(self) -> Cursor:
-        return self._rules.start
+    def start(self) -> Any:
+        return start_cursor(self.compiled.graph.nodes[0], bare=self.bare)
+
+    @property
+    def shortest(self) -> bytes:
+        """The shortest valid reply."""
+        return self.start.ending() or b""
+
+    @property
+    def json_schema(self) -> str:
+        """The JSON Schema as text, with its descriptions; for a `bare` schema, the pattern."""
+        return self.compiled.text
 
     @property
     def bare(self) -> bool:
-        return self._rules.pattern is not None
+        return self.compiled.bare
 
     def spaced(self) -> Schema:
         """For SentencePiece, whose words begin with a space that is no part of the reply."""
-        pattern = self._rules.pattern
-        return self if pattern is None else Schema(_pattern_rules(pattern, spaced=True), self._build)
+        return Schema(_pattern_rules(self.compiled.text, spaced=True), self._build) if self.bare else self
 
     def read(self, text: str) -> object:
         """The data of a valid reply. Raises ValueError, with the reason, for any other."""
         try:
-            value = self._rules.read(text)
+            value = self.compiled.read(text)
         except RecursionError:
             raise ValueError("the document is nested too deeply to be checked") from None
         try:
             return self._build(str(value) if self.bare else text) if self._build else value
         except Exception as error:  # the caller's own validators run here, and may raise anything
             raise ValueError(f"the type refused the document: {error}") from None
-
-    def compile(self, vocabulary: Vocabulary) -> Compiled:
-        tokens = vocabulary.table(Tokens)
-        matcher, leap = vocabulary.table(_Matchers).get(self._rules, tokens)
-        return Compiled(self, tokens, matcher, leap)
-
-
-@dataclass(frozen=True)
-class Compiled:
-    """A schema with one tokenizer. The matcher is only ever copied."""
-
-    schema: Schema
-    tokens: Tokens
-    matcher: Any
-    leap: int
-
-    @functools.cached_property
-    def watchful(self) -> bool:
-        """Whether there is a count of keys, or a kind of number, that the grammar does not enforce."""
-        shapes = (shape for node in self.schema._rules.graph.nodes for shape in node.shapes)
-        return any(needs_watching(s) if isinstance(s, Number) else isinstance(s, Object) and s.counted for s in shapes)
-
-
-class _Matchers:
-    """The schemas most recently used with one vocabulary."""
-
-    def __init__(self, _: Vocabulary) -> None:
-        self._kept: dict[_Rules, tuple[Any, int]] = {}
-        self._lock = threading.Lock()
-
-    def get(self, rules: _Rules, tokens: Tokens) -> tuple[Any, int]:
-        with self._lock:
-            entry = self._kept.pop(rules, None)
-            if entry is None:
-                entry = (
-                    start_matcher(rules.grammar, tokens.engine),
-                    largest_leap(rules.graph, Speller(tokens)),
-                )
-            self._kept[rules] = entry
-            if len(self._kept) > _KEPT_SCHEMAS:
-                del self._kept[next(iter(self._kept))]
-            return entry
 
 
 def _describe(gaps: list[Gap]) -> str:
@@ -139,8 +99,8 @@ def _describe(gaps: list[Gap]) -> str:
     return f"decoding cannot fully enforce {', '.join(named)}{more}"
 
 
-@functools.lru_cache(maxsize=_KEPT_SCHEMAS)
-def _json_rules(text: str, closed: bool) -> _Rules:
+@functools.lru_cache(maxsize=KEPT_SCHEMAS)
+def _json_rules(text: str, closed: bool) -> CompiledSchema:
     source = Source(text)
     graph = build_graph(source, closed=closed)
 
@@ -150,11 +110,11 @@ def _json_rules(text: str, closed: bool) -> _Rules:
             raise ValueError(f"the document fails the schema {complaint}")
         return value
 
-    return _Rules(graph, json_grammar(graph), before_document(graph.nodes[0]), read)
+    return CompiledSchema(text, graph, json_grammar(graph), read)
 
 
-@functools.lru_cache(maxsize=_KEPT_SCHEMAS)
-def _pattern_rules(text: str, *, spaced: bool = False) -> _Rules:
+@functools.lru_cache(maxsize=KEPT_SCHEMAS)
+def _pattern_rules(text: str, *, spaced: bool = False) -> CompiledSchema:
     try:
         pattern = read_pattern(to_python(text), whole=True)
     except re.error as error:
@@ -171,10 +131,9 @@ def _pattern_rules(text: str, *, spaced: bool = False) -> _Rules:
 
     written = replace(pattern, tree=Series((read_pattern(" ?", whole=True).tree, pattern.tree))) if spaced else pattern
     root = Node()
-    root.shapes = (shape := Text(patterns=(written,)),)
+    root.shapes = (Text(patterns=(written,)),)
     graph = Graph([root], Node(), [] if pattern.exact else [Gap("", "pattern")])
-    start = Bare((Reading(shape, Frame(None), START),), None)
-    return _Rules(graph, pattern_grammar(written), start, read, text)
+    return CompiledSchema(text, graph, pattern_grammar(written), read, bare=True)
 
 
 def _unique_keys(pairs: list[tuple[str, object]]) -> dict[str, object]:

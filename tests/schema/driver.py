@@ -8,7 +8,7 @@ import numpy as np
 
 from safedecode._errors import SchemaWarning
 from safedecode._reading import Reader
-from safedecode._schema import Guide, Outcome, Schema, start_guide
+from safedecode._schema import Guide, GuideOutcome, Schema, start_guide
 from safedecode._schema.compile.grammar import knows_unicode_escapes
 from safedecode._vocabulary import Vocabulary
 
@@ -17,7 +17,7 @@ from safedecode._vocabulary import Vocabulary
 class Run:
     tokens: list[int]
     text: str
-    outcome: Outcome
+    outcome: GuideOutcome
     narrowed: bool
 
 

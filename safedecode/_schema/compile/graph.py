@@ -6,13 +6,13 @@ import dataclasses
 from collections.abc import Iterator
 
 from safedecode._errors import SchemaError
+from safedecode._schema.compile.frames import shortest_of
 from safedecode._schema.compile.grammar import can_tell_apart
 from safedecode._schema.compile.intersect import has_value, member, with_gaps
 from safedecode._schema.compile.patterns import Pattern, read_pattern
 from safedecode._schema.compile.rewrite import Rewriter
 from safedecode._schema.compile.shapes import MAX_SHORTEST, Array, Choice, Gap, Graph, Node, Object, Shape, Text
 from safedecode._schema.compile.source import Source
-from safedecode._schema.follow.frames import shortest_of
 
 MAX_CHAIN = 300
 MAX_KEYS = 2000

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from fractions import Fraction
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from safedecode._schema.compile.automaton import START, Automaton, automaton_for
 from safedecode._schema.compile.patterns import Pattern, longest_way_out
@@ -21,6 +21,8 @@ from safedecode._schema.compile.patterns import Pattern, longest_way_out
 Scalar = str | int | float | bool | None
 # What a container already holds: a string as itself, any other scalar as its spelling.
 Taken = Collection[str | bytes]
+
+KeyOrder = Literal["required", "schema", "any"]
 
 MAX_SHORTEST = 100_000
 

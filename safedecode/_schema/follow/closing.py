@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from safedecode._schema.compile.frames import shortest_of
 from safedecode._schema.compile.shapes import Array, Choice, Graph, Number, Object, Shape, Text, spell
 from safedecode._schema.follow.cursor import Cursor, Quoted
-from safedecode._schema.follow.frames import shortest_of
 from safedecode._schema.follow.states import InKey, InString, InWord
-from safedecode._schema.follow.tokens import Ids, Mask, Speller, Tokens
+from safedecode._schema.follow.tokens import Ids, Mask, Speller, TokenTables
 
 NEVER = np.iinfo(np.int32).max
 _UNKNOWN = -1
@@ -30,7 +30,7 @@ _BLANK_RUN = re.compile(rb"[ \t\r\n]+")
 class Closer:
     """Prices tokens for one generation. Its tables are only a cache, so forks share it."""
 
-    def __init__(self, tokens: Tokens, eos_ids: frozenset[int]) -> None:
+    def __init__(self, tokens: TokenTables, eos_ids: frozenset[int]) -> None:
         self._tokens = tokens
         self.speller = Speller(tokens, eos_ids)
         self._tables: dict[Hashable, NDArray[np.int32]] = {}

@@ -12,8 +12,8 @@ from collections.abc import Collection, Hashable, Iterable, Sequence
 
 from safedecode._reading.json_grammar import WHITESPACE
 from safedecode._schema.compile.automaton import Automaton
+from safedecode._schema.compile.frames import Frame, shortest, then
 from safedecode._schema.follow.escapes import completions
-from safedecode._schema.follow.frames import Frame, shortest, then
 
 BLANKS = WHITESPACE.encode()
 

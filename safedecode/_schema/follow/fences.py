@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 from safedecode._schema.follow.cursor import BLANKS
-from safedecode._schema.follow.tokens import Mask, Tokens
+from safedecode._schema.follow.tokens import Mask, TokenTables
 from safedecode._vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ class Fences:
 
     def closers(self, owed: Owed, room: int) -> Mask | None:
         """The tokens that go on to close a block within `room` tokens."""
-        tokens, pieces = self._vocabulary.table(Tokens), self._vocabulary.pieces
+        tokens, pieces = self._vocabulary.table(TokenTables), self._vocabulary.pieces
         own = self.spell(owed.text.decode(errors="ignore"))
         fitting = list(own[:1])
         marked = tokens.by_first_mark.get(owed.text.lstrip(BLANKS)[:1], [])

@@ -5,19 +5,19 @@ from __future__ import annotations
 import copy
 import enum
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import NDArray
 
 from safedecode._errors import SchemaError
-from safedecode._schema.follow.closing import NEVER, Closer
+from safedecode._schema.follow.binding import Binding
+from safedecode._schema.follow.closing import NEVER
 from safedecode._schema.follow.cursor import BLANKS
-from safedecode._schema.follow.document import Document, Terms
 from safedecode._schema.follow.fences import Fences, Owed
-from safedecode._schema.follow.forced import forced_pointers
-from safedecode._schema.follow.tokens import Mask, Tokens
+from safedecode._schema.follow.tokens import Mask, TokenTables
+from safedecode._schema.follow.value import BoundValue, GuideOutcome, Verdict
 from safedecode._schema.schema import Schema
 from safedecode._vocabulary import Vocabulary
 
@@ -31,17 +31,6 @@ _SURELY_JSON = re.compile(r'\{\s*"|\[\s*["{\[]')
 _JSON_AT_LINE_START = re.compile(r"\{|\[\s*\n")
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """`closed`: the budget decided the values at `forced`. `error`: why the reply is not valid."""
-
-    valid: bool | None
-    data: object = None
-    forced: list[str] = field(default_factory=list)
-    closed: bool = False
-    error: str | None = None
-
-
 class _Phase(enum.Enum):
     BEFORE = enum.auto()
     DOCUMENT = enum.auto()
@@ -53,7 +42,7 @@ class _Phase(enum.Enum):
 @dataclass(frozen=True)
 class _Setting:
     vocabulary: Vocabulary
-    terms: Terms | None
+    binding: Binding | None
     fences: Fences
     eos_ids: frozenset[int]
     block: bool
@@ -66,7 +55,7 @@ class _Setting:
 
     @cached_property
     def eos(self) -> Mask:
-        return self.vocabulary.table(Tokens).mask_of(self.eos_ids)
+        return self.vocabulary.table(TokenTables).mask_of(self.eos_ids)
 
     @cached_property
     def all_but_eos(self) -> Mask:
@@ -91,16 +80,14 @@ def start_guide(
     block, fences = scope == "block", Fences(vocabulary)
     if answer_tokens is not None and budget is None:
         raise SchemaError("answer_tokens needs max_new_tokens, to know when that many are left")
-    terms, document, shortest, needed = None, None, 0, 0
+    binding, document, shortest, needed = None, None, 0, 0
     if schema is not None:
         if block and schema.bare:
             raise SchemaError('schema_scope="block" binds JSON; a regex or choice binds the whole reply')
         schema = schema.spaced() if vocabulary.prefixes_space else schema
-        compiled = schema.compile(vocabulary)
-        known_eos = sorted(token for token in eos_ids if 0 <= token < len(vocabulary))
-        terms = Terms(compiled, Closer(compiled.tokens, eos_ids), eos_ids, known_eos, masks, {})
+        binding = Binding(schema, vocabulary, eos_ids, masks)
         prefill = b"" if reader.reasoning or schema.bare else prefill
-        document, shortest = _start_document(terms, prefill)
+        document, shortest = _start_document(binding, prefill)
         if reader.reasoning or (block and not prefill and not reader.awaits_json):
             document, needed = None, fences.overhead(reader, block=block)
         elif block:
@@ -115,7 +102,7 @@ def start_guide(
     closes = on_budget != "cut" and budget is not None
     setting = _Setting(
         vocabulary,
-        terms,
+        binding,
         fences,
         eos_ids,
         block,
@@ -129,8 +116,8 @@ def start_guide(
     return Guide(setting, reader, budget, document)
 
 
-def _start_document(terms: Terms, prefill: bytes) -> tuple[Document, int]:
-    document = Document(terms)
+def _start_document(binding: Binding, prefill: bytes) -> tuple[BoundValue, int]:
+    document = BoundValue(binding)
     if not document.prefill(prefill):
         shown = prefill[-80:].decode(errors="replace")
         raise SchemaError(
@@ -146,14 +133,13 @@ def _start_document(terms: Terms, prefill: bytes) -> tuple[Document, int]:
 class Guide:
     """Its state is a function of the accepted tokens alone. `closing`: the budget narrowed the last mask."""
 
-    def __init__(self, setting: _Setting, reader: Reader, budget: int | None, document: Document | None) -> None:
+    def __init__(self, setting: _Setting, reader: Reader, budget: int | None, document: BoundValue | None) -> None:
         self._setting = setting
         self.closing = False
         self._phase = _Phase.BEFORE
         self._left = budget
         self._count = 0
-        self._step = 0  # a hash of the tokens so far
-        self._document: Document | None = None
+        self._document: BoundValue | None = None
         self._script: tuple[int, ...] = ()  # tokens that must come next
         self._opening = False  # the script ends where the document begins
         self._recent = b"\n" if reader.at_line_start else b""
@@ -172,7 +158,7 @@ class Guide:
     @property
     def fixed(self) -> bool:
         if self._phase is _Phase.DOCUMENT and self._document:
-            return self._document.cursor is not None and self._document.cursor.fixed
+            return self._document.fixed
         return bool(self._script) or self._phase is _Phase.CLOSING_BLOCK
 
     @property
@@ -182,13 +168,13 @@ class Guide:
 
     def accept(self, token: int, reader: Reader) -> None:
         """The reader has already read the token. Any token is taken, even one that was masked."""
-        setting, phase, step = self._setting, self._phase, self._step
+        setting, phase = self._setting, self._phase
         piece = setting.vocabulary.piece(token)
-        self._step, self._count, self.closing = hash((step, token)), self._count + 1, False
+        self._count, self.closing = self._count + 1, False
         if self._left is not None:
             self._left -= 1
         if phase is _Phase.DOCUMENT and self._document:
-            self._accept_in_document(self._document, token, piece, step, reader)
+            self._accept_in_document(self._document, token, piece, reader)
         elif token in setting.eos_ids:
             self._phase, self._script = _Phase.ENDED, ()
         elif phase is _Phase.BEFORE:
@@ -200,10 +186,10 @@ class Guide:
         """The tokens that may come next, never none; None if all may. The caller must not change it."""
         setting, self.closing = self._setting, False
         if self._script:
-            return setting.vocabulary.table(Tokens).mask_of(self._script[:1])
+            return setting.vocabulary.table(TokenTables).mask_of(self._script[:1])
         if self._phase is _Phase.DOCUMENT and self._document:
             return self._allowed_in_document(self._document)
-        if not setting.masks or setting.terms is None or self._phase is _Phase.ENDED:
+        if not setting.masks or setting.binding is None or self._phase is _Phase.ENDED:
             return None
         if self._phase is _Phase.BEFORE:
             return setting.all_but_eos
@@ -211,63 +197,55 @@ class Guide:
             return setting.fences.closers(self._owed, NEVER if self._left is None else self._left - setting.spare)
         return None if setting.block else self._ending_mask()
 
-    def weigh(self, scores: NDArray[Any]) -> None:
-        """While `closing`, tells the guide what the model preferred, so that its own ending is not "forced"."""
-        if self.closing and self._document:
-            self._document.weigh(scores, self._step)
+    def weigh(self, scores: NDArray[Any]) -> Verdict | None:
+        """While `closing`, tells this guide what the model preferred, so that its own ending is not "forced"."""
+        return self._document.weigh(scores) if self.closing and self._document else None
 
-    def outcome(self) -> Outcome:
-        terms, document = self._setting.terms, self._document
-        if terms is None:
-            return Outcome(None)
-        if document is None:
-            return Outcome(False, error="the reply ended before its document began")
-        schema, text = terms.compiled.schema, document.text
-        if document.cursor is not None and not document.complete:
-            return Outcome(False, error="the reply ended before its document was complete")
-        # A number or a pattern's match may be valid as it stands, and still have been stopped short.
-        cut = self._phase is _Phase.DOCUMENT and document.complete
-        forced = [""] if cut or (schema.bare and document.overruled) else []
-        if document.overruled and document.complete and not forced:
-            forced = forced_pointers(text, document.overruled)
-        try:
-            return Outcome(True, schema.read(text.decode()), forced, bool(forced))
-        except ValueError as error:
-            return Outcome(False, None, forced, bool(forced), str(error))
+    def recall(self, verdict: Verdict) -> None:
+        """On a replay, stands in for the `weigh` that gave the verdict, before the same token."""
+        if self._phase is _Phase.DOCUMENT and self._document:
+            self._document.recall(verdict)
+
+    def outcome(self) -> GuideOutcome:
+        if self._setting.binding is None:
+            return GuideOutcome(None)
+        if self._document is None:
+            return GuideOutcome(False, error="the reply ended before its document began")
+        return self._document.outcome()
 
     def _accept_in_prose(self, token: int, piece: bytes, reader: Reader) -> None:
         self._recent = (self._recent + piece)[-_RECENT_BYTES:]
         if self._script[:1] == (token,) and (self._script[1:] or self._opening):
             self._script = self._script[1:]
-            if not self._script and self._setting.terms:
-                self._bind(Document(self._setting.terms), reader)
+            if not self._script and self._setting.binding:
+                self._bind(BoundValue(self._setting.binding), reader)
         else:
             self._script, self._opening = (), False
             self._watch_prose(reader)
 
     def _watch_prose(self, reader: Reader) -> None:
         setting = self._setting
-        if setting.terms and not reader.reasoning:
+        if setting.binding and not reader.reasoning:
             if not setting.block or reader.awaits_json:
-                self._bind(Document(setting.terms), reader)
-            elif reader.document_length and (document := self._begun_document(setting.terms, reader)):
+                self._bind(BoundValue(setting.binding), reader)
+            elif reader.document_length and (document := self._begun_document(setting.binding, reader)):
                 self._bind(document, reader)
         if self._phase is _Phase.BEFORE and self._left is not None and self._left <= self._reserve(reader):
-            block = setting.block and setting.terms is not None
+            block = setting.block and setting.binding is not None
             self._script = setting.fences.opener(reader, block=block)
-            self._opening = setting.terms is not None
-            if setting.terms and not self._script:  # the tokenizer cannot write a fence
-                self._bind(Document(setting.terms), reader)
+            self._opening = setting.binding is not None
+            if setting.binding and not self._script:  # the tokenizer cannot write a fence
+                self._bind(BoundValue(setting.binding), reader)
 
     def _reserve(self, reader: Reader) -> int:
         """How many tokens are left when free text has to end."""
         setting = self._setting
-        if setting.terms is None or not setting.closes:
+        if setting.binding is None or not setting.closes:
             return setting.answer_tokens or -1
         overhead = setting.fences.overhead(reader, block=setting.block)
         return max(setting.answer_tokens, overhead + setting.shortest + setting.spare + _LEEWAY)
 
-    def _begun_document(self, terms: Terms, reader: Reader) -> Document | None:
+    def _begun_document(self, binding: Binding, reader: Reader) -> BoundValue | None:
         """The document that the model has begun by itself, if it is one, and can still come to fit."""
         recent = self._recent.decode(errors="ignore")
         before, begun = recent[: -reader.document_length], recent[-reader.document_length :]
@@ -275,7 +253,7 @@ class Guide:
         evident = _SURELY_JSON.match(begun) or (starts_line and _JSON_AT_LINE_START.match(begun))
         if len(begun) < reader.document_length or not (evident or reader.document_settled):
             return None
-        document = Document(terms)
+        document = BoundValue(binding)
         ending = document.shortest_ending() if document.prefill(begun.encode() + reader.partial) else None
         room = self._room(reader)
         return document if ending is not None and (room is None or len(ending) <= room) else None
@@ -286,7 +264,7 @@ class Guide:
             return None
         return self._left - setting.spare - (len(setting.fences.spell(reader.closer)) if setting.block else 0)
 
-    def _bind(self, document: Document, reader: Reader) -> None:
+    def _bind(self, document: BoundValue, reader: Reader) -> None:
         self._phase, self._document = _Phase.DOCUMENT, document
         self._owed = Owed(reader.closer.encode() if self._setting.block else b"")
         if (room := self._room(reader)) is not None:
@@ -294,18 +272,18 @@ class Guide:
         if document.done:
             self._pay(b"")
 
-    def _accept_in_document(self, document: Document, token: int, piece: bytes, step: int, reader: Reader) -> None:
+    def _accept_in_document(self, document: BoundValue, token: int, piece: bytes, reader: Reader) -> None:
         setting = self._setting
         if reader.reasoning and not setting.masks:  # the host's grammar waits while the model reasons
             self._phase, self._document = _Phase.BEFORE, None
         elif self._owed.text and document.complete and not document.takes(token):
-            document.note_choice(b"", step)
+            document.end()
             self._pay(piece)
         elif token in setting.eos_ids or token in setting.vocabulary.special:
-            document.note_choice(b"", step)
+            document.end()
             self._phase = _Phase.ENDED
         else:
-            document.accept(token, piece, step)
+            document.accept(token)
             if document.done:
                 self._pay(piece[len(piece.rstrip(BLANKS)) :])
 
@@ -313,7 +291,7 @@ class Guide:
         self._owed = self._owed.after(piece) or Owed()
         self._phase = _Phase.CLOSING_BLOCK if self._owed.text else _Phase.AFTER
 
-    def _allowed_in_document(self, document: Document) -> Mask | None:
+    def _allowed_in_document(self, document: BoundValue) -> Mask | None:
         setting = self._setting
         if not (setting.masks or document.is_near_budget):
             return None
@@ -332,6 +310,6 @@ class Guide:
     def _ending_mask(self) -> Mask | None:
         """EOS, or whitespace for as long as the reply may not end."""
         setting = self._setting
-        blank = setting.vocabulary.table(Tokens).single_blank
+        blank = setting.vocabulary.table(TokenTables).single_blank
         ways = (blank, setting.eos) if self._count < setting.min_tokens else (setting.eos, blank)
         return next((mask for mask in ways if mask.any()), None)

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from safedecode._schema.compile.automaton import START, Automaton
+from safedecode._schema.compile.frames import Frame, Slot, after_scalar, fill, shortest, then
 from safedecode._schema.compile.numbers import finish_number, is_negative_zero, needs_watching, read_number
 from safedecode._schema.compile.shapes import Array, Choice, Node, Number, Object, Shape, Text, escape
 from safedecode._schema.follow.cursor import BLANKS, Cursor, Quoted, Step, missing_from
 from safedecode._schema.follow.escapes import read_plain, read_string
-from safedecode._schema.follow.frames import Frame, Slot, after_scalar, fill, shortest, then
 
 MAX_NESTING = 1000
 # Up to this length a number survives being read as a double, even after one more token.
@@ -22,7 +22,9 @@ _LONGEST_TOKEN = 128
 _WORD = re.compile(rb"[\w.+-]*")
 
 
-def before_document(root: Node) -> Cursor:
+def start_cursor(root: Node, *, bare: bool) -> Cursor:
+    if bare:
+        return Bare(tuple(Reading(shape, Frame(None), START) for shape in root.shapes if isinstance(shape, Text)), None)
     return Before(((root, Frame(None)),))
 
 

@@ -26,7 +26,7 @@ _CROSSING = re.compile(rb"[,}]|[:\[]\s*[-\d]")
 _PLAIN_HEAD = re.compile(r'[^"\\\x00-\x1f\x7f\udc80-\udcff]*')
 
 
-class Tokens:
+class TokenTables:
     def __init__(self, vocabulary: Vocabulary) -> None:
         special = vocabulary.special
         self.pieces = [b"" if token in special else piece for token, piece in enumerate(vocabulary.pieces)]
@@ -105,6 +105,17 @@ class Tokens:
         return SplitTokens(self.pieces)
 
 
+Tokens = TokenTables
+
+
+def build_schema_tables(vocabulary: Vocabulary) -> None:
+    """Builds every table now, so that no step has to: some take half a second."""
+    tables = vocabulary.table(TokenTables)
+    for name, attribute in vars(TokenTables).items():
+        if isinstance(attribute, cached_property):
+            getattr(tables, name)
+
+
 class _EngineView(SimpleNamespace):
     def __call__(self, data: bytes) -> list[int]:
         # llguidance tokenises only to fast-forward, which our grammars turn off.
@@ -154,7 +165,7 @@ class Speller:
     Endings differ at the front, so the table is built from the back and kept from one text to the next.
     """
 
-    def __init__(self, tokens: Tokens, banned: frozenset[int] = frozenset()) -> None:
+    def __init__(self, tokens: TokenTables, banned: frozenset[int] = frozenset()) -> None:
         self._ids, self._banned = tokens.ids, banned
         self._text = b""
         # For the text's last n bytes: the fewest tokens, the first of those, and its size.

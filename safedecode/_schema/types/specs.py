@@ -21,7 +21,7 @@ MAX_CHARACTERS = 1_000_000
 _MAX_FILE = 4 << 20
 
 
-class Output(NamedTuple):
+class SchemaSpec(NamedTuple):
     """`text` is a JSON Schema, or if `bare` a pattern for the whole reply. `build` makes `data` of the reply."""
 
     text: str
@@ -29,20 +29,20 @@ class Output(NamedTuple):
     build: Callable[[str], object] | None = None
 
 
-def read_output(spec: object) -> Output:
+def read_spec(spec: object) -> SchemaSpec:
     if isinstance(spec, os.PathLike):
-        return Output(_read_file(Path(spec)))
+        return SchemaSpec(_read_file(Path(spec)))
     if isinstance(spec, str):
-        return Output(_normal_text(spec, "a string is JSON text, and a file is a pathlib.Path"))
+        return SchemaSpec(_normal_text(spec, "a string is JSON text, and a file is a pathlib.Path"))
     if isinstance(spec, Mapping | bool):
-        return Output(_dump(spec))
+        return SchemaSpec(_dump(spec))
     if isinstance(spec, re.Pattern) and isinstance(spec.pattern, str):
         flags = "".join(letter for letter in "aisx" if spec.flags & getattr(re, letter.upper()))
-        return Output(f"(?{flags}){spec.pattern}" if flags else spec.pattern, bare=True)
+        return SchemaSpec(f"(?{flags}){spec.pattern}" if flags else spec.pattern, bare=True)
     if any(base.__module__.startswith("outlines.") for base in type(spec).__mro__):
         return _read_term(spec)
     if hasattr(spec, "to_schema") and type(spec).__module__.startswith("genson."):
-        return Output(_dump(spec.to_schema()))
+        return SchemaSpec(_dump(spec.to_schema()))
     if not (callable(spec) or typing.get_origin(spec) or hasattr(spec, "__value__")):
         raise SchemaError(
             f"a schema is a dict, JSON text, a Path, a type, a function or an outlines term; got {spec!r:.100}"
@@ -95,13 +95,13 @@ def _within_limit(text: str) -> str:
     return text
 
 
-def _read_term(term: Any) -> Output:
+def _read_term(term: Any) -> SchemaSpec:
     from outlines.types import dsl
 
     if isinstance(term, dsl.JsonSchema):
         if term.whitespace_pattern is not None:
             raise SchemaError("whitespace_pattern is not supported: any bounded whitespace is allowed")
-        return read_output(term.schema)
+        return read_spec(term.schema)
     try:
         pattern = dsl.to_regex(term)
     except TypeError:
@@ -110,11 +110,11 @@ def _read_term(term: Any) -> Output:
     # `to_regex` wraps a lone pattern in a group, where global flags such as (?i) are an error.
     text = term.pattern if isinstance(term, dsl.Regex) else pattern
     items = {str(item): item for item in term.items} if isinstance(term, dsl.Choice) else {}
-    return Output(_within_limit(text), bare=True, build=lambda reply: items.get(reply, reply))
+    return SchemaSpec(_within_limit(text), bare=True, build=lambda reply: items.get(reply, reply))
 
 
 @functools.lru_cache(maxsize=128)
-def _read_type(spec: Any, _spelling: str) -> Output:
+def _read_type(spec: Any, _spelling: str) -> SchemaSpec:
     """`_spelling` tells apart types that Python finds equal, such as unions in another order."""
     import pydantic
 
@@ -127,7 +127,7 @@ def _read_type(spec: Any, _spelling: str) -> Output:
         raise SchemaError(f"cannot make a schema of {spec!r:.100}: {reason}") from None
 
 
-def _read_signature(function: Any) -> Output:
+def _read_signature(function: Any) -> SchemaSpec:
     """The data is a dict of the arguments. The function is never called."""
     fields: dict[str, Any] = {}
     for name, parameter in inspect.signature(function, eval_str=True).parameters.items():
@@ -141,13 +141,13 @@ def _read_signature(function: Any) -> Output:
     return _adapt(_typed_dict("Arguments", fields))
 
 
-def _adapt(kind: Any) -> Output:
+def _adapt(kind: Any) -> SchemaSpec:
     import pydantic
 
     from safedecode._schema.types.pydantic_schemas import Exacting
 
     adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(kind)
-    return Output(_dump(adapter.json_schema(schema_generator=Exacting)), build=adapter.validate_json)
+    return SchemaSpec(_dump(adapter.json_schema(schema_generator=Exacting)), build=adapter.validate_json)
 
 
 def _typed_dict(name: str, fields: dict[str, Any]) -> Any:
