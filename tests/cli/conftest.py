@@ -3,7 +3,7 @@ from typing import NamedTuple
 
 import pytest
 
-from benchmarks.batch_scale import save_tiny_model
+from harness.tiny_model import save_tiny_model
 from safedecode._cli import main
 
 
@@ -27,7 +27,7 @@ def run(capsys, monkeypatch, tmp_path):
 
     def run(*arguments, stdin=b""):
         capsys.readouterr()
-        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(stdin))))
         return Run(main([str(argument) for argument in arguments]), *capsys.readouterr())
 
     return run
