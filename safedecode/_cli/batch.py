@@ -30,7 +30,7 @@ _Overwrite = Annotated[bool, typer.Option("--overwrite", help="Start again, repl
 def batch(source: _Source, target: _Target, batch_size: _Size = 8, overwrite: _Overwrite = False, **flags: Any) -> int:
     """Answer each row of a JSON Lines file. The same command resumes a run that was stopped."""
     settings = Settings.read(flags)
-    checks.Integer(1, 4096)("--batch-size", batch_size)
+    checks.check(Annotated[int, checks.whole_number(1, 4096)], "--batch-size", batch_size)
     lines = read_lines(source)
     check_writable(target)
     if source != "-" and target.exists() and os.path.samefile(source, target):

@@ -5,20 +5,18 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from safedecode._cli.messages import json_line, read_standard_input
-from safedecode._cli.settings import DECODING_CHECKS, SCHEMA_OPTIONS, Settings, decoding_keywords, read_decoding
+from safedecode._cli.messages import input_path, json_line
+from safedecode._cli.settings import DECODING_OPTIONS, SCHEMA_OPTIONS, Settings, decoding_keywords, read_decoding
 from safedecode._errors import SafeDecodeError
-from safedecode._policy import OPTIONS, checks, merge
-from safedecode._policy.file_formats import JSON, SyntaxFault, whole
-from safedecode._policy.files import from_data, to_data
-from safedecode._text_files import encoding_fault, read_text
+from safedecode._policy import OPTIONS, checks, from_data, merge, to_data
+from safedecode._policy.file_formats import JSON, whole
+from safedecode._text_files import encoding_fault, lines_of, open_text
 
 MAX_LINE_LENGTH = 16 << 20
 _POLICY_KEYS = ("preset", *OPTIONS)
-_KEYS = ("prompt", "messages", "id", *SCHEMA_OPTIONS, *DECODING_CHECKS, *_POLICY_KEYS)
+_KEYS = ("prompt", "messages", "id", *SCHEMA_OPTIONS, *DECODING_OPTIONS, *_POLICY_KEYS)
 
 
 class Line(NamedTuple):
@@ -36,8 +34,8 @@ class Job:
 
 def read_lines(source: str) -> list[Line]:
     """The lines that are not blank. All are read at once, so a file that changes later cannot mix two inputs."""
-    text = read_standard_input(strict=False) if source == "-" else read_text(Path(source), strict=False)
-    lines = [Line(number, line) for number, raw in enumerate(text.split("\n"), 1) if (line := raw.strip())]
+    with open_text(input_path(source)) as file:
+        lines = [Line(number, line) for number, raw in enumerate(lines_of(file), 1) if (line := raw.strip())]
     if len(lines) > 1 and lines[0].text in ("[", "{") and lines[-1].text in ("]", "}"):
         raise SafeDecodeError(f"{source}, line {lines[0].number}: this is indented JSON; put one object on each line")
     return lines
@@ -61,10 +59,7 @@ def read_row(line: Line) -> dict[str, Any]:
         raise SafeDecodeError(f"a line may have at most {MAX_LINE_LENGTH:,} characters, got {len(line.text):,}")
     if fault := encoding_fault(line.text):
         raise SafeDecodeError(fault)
-    try:
-        row = JSON.parse(line.text)
-    except SyntaxFault as error:
-        raise SafeDecodeError(f"not valid JSON: {error}") from None
+    row = JSON.parse(line.text)
     if not isinstance(row, dict):
         checks.refuse("a row", 'an object, such as {"prompt": "..."}', row)
     try:

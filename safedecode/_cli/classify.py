@@ -1,7 +1,6 @@
 """`safedecode classify`: the spans of a finished text. It needs no model."""
 
 from dataclasses import asdict
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -9,7 +8,7 @@ from rich.text import Text
 
 from safedecode import _reading
 from safedecode._cli.flags import JsonFlag
-from safedecode._cli.messages import json_line, read_standard_input
+from safedecode._cli.messages import input_path, json_line
 from safedecode._report.text import MODE_STYLES, console, quoted, visible
 from safedecode._text_files import read_text
 
@@ -18,7 +17,7 @@ _File = Annotated[str, typer.Argument(metavar="FILE", help="The text; - or nothi
 
 def classify(file: _File = "-", as_json: JsonFlag = False) -> None:
     """Split a text into prose, code and JSON."""
-    text = read_standard_input() if file == "-" else read_text(Path(file))
+    text = read_text(input_path(file))
     spans = _reading.classify(text)
     if as_json:
         print(json_line([asdict(span) | {"text": text[span.start : span.end]} for span in spans]))

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 from safedecode._cli.flags import JsonFlag, PromptArgument, with_model_flags
 from safedecode._cli.messages import json_line, read_prompt
 from safedecode._cli.settings import Settings
-from safedecode._policy import PENALTIES, Policy, merge
-from safedecode._policy.files import to_data
+from safedecode._policy import PENALTIES, Policy, merge, to_data
 from safedecode._report.comparison import Reply, comparison_view, json_verdict, parting
 from safedecode._report.text import console
 

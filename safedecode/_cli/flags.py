@@ -24,6 +24,7 @@ _LIST_FORMS = {
     "penalize": ("ENTRY", "Written as for --exempt."),
     "stopwords": ("WORD", "A word, or @FILE for a word list."),
     "logit_bias": ("TEXT=BIAS", "Or a tag such as '{id = 13, bias = -2}'."),
+    "vary": ("POINTER[=TAKEN]", "Such as '/*/city', '/*/city=Paris' or '/*/city=@FILE'."),
     "protect": ("ROLE,...", "'none' spares nothing."),
     "languages": ("CODE,...", ""),
     "modes": ("MODE.OPTION=VALUE", "Such as json.frequency_penalty=0.2."),

@@ -7,10 +7,9 @@ from typing import Any
 
 from safedecode._cli.flags import option_type
 from safedecode._errors import PolicyError
-from safedecode._policy import OPTIONS, Policy, merge
-from safedecode._policy.file_entries import TAGS
-from safedecode._policy.file_formats import JSON, TOKEN_ID, TOML, SyntaxFault
-from safedecode._policy.files import from_data
+from safedecode._policy import ENTRY_OPTIONS, OPTIONS, Policy, from_data, merge
+from safedecode._policy.file_entries import read_words
+from safedecode._policy.file_formats import JSON, TOKEN_ID, TOML, ParseError
 
 _TABLE = re.compile(r"""\{\s*(?:(?P<json>"\w+"\s*:)|[\w.]+\s*=)""")
 _TRUTHS = {"true": True, "false": False}
@@ -29,10 +28,12 @@ def _read_layer(name: str) -> Policy:
 def _read_flag(name: str, value: Any) -> Any:
     if not isinstance(value, list):
         return _TRUTHS.get(value.lower(), value) if isinstance(value, str) else value
-    if name in TAGS:
+    if name in ENTRY_OPTIONS:
         return [_read_entry(name, text) for text in value]
     if name == "modes":
         return _read_modes(value)
+    if name == "vary":
+        return _read_pointers(value)
     return [] if value == ["none"] else re.findall(r"[^,\s]+", ",".join(value))
 
 
@@ -48,7 +49,7 @@ def _read_entry(name: str, text: str) -> Any:
     if text.startswith("@") and len(text) > 1:
         return {"file": str(Path(text[1:]).expanduser())}
     # A number is handed on as one, to be refused as ambiguous.
-    return int(text) if TOKEN_ID.fullmatch(text) and "id" in TAGS[name] else text
+    return int(text) if TOKEN_ID.fullmatch(text) and name != "stopwords" else text
 
 
 def _with_bias(entry: Any, bias: str) -> Any:
@@ -61,8 +62,17 @@ def _read_table(name: str, text: str) -> Any:
         return None
     try:
         return JSON.parse(text) if start["json"] else TOML.parse(f"value = {text}")["value"]
-    except SyntaxFault as fault:
-        raise PolicyError(f"--{name.replace('_', '-')}: cannot read {text!r:.80}: {fault}") from None
+    except ParseError as fault:
+        raise PolicyError(f"--{name.replace('_', '-')}: {text!r:.80} is {fault}") from None
+
+
+def _read_pointers(texts: list[str]) -> Any:
+    taken: dict[str, list[str]] = {}
+    for text in texts:
+        pointer, has_value, value = text.partition("=")
+        values = read_words(Path(value[1:]).expanduser()) if re.match("@.", value) else [value] if has_value else []
+        taken.setdefault(pointer, []).extend(values)
+    return taken if any(taken.values()) else list(taken)
 
 
 def _read_modes(settings: list[str]) -> dict[str, Any]:

@@ -4,28 +4,32 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self, TypedDict
 
 from safedecode._cli.policy_flags import read_policy
 from safedecode._errors import PolicyError, SafeDecodeError, SchemaError
-from safedecode._policy import Policy, checks
-from safedecode._policy.file_entries import MAX_FILE_BYTES
-from safedecode._policy.file_formats import JSON, SyntaxFault
+from safedecode._policy import Policy
+from safedecode._policy.checks import check_keywords, number, whole_number
+from safedecode._policy.file_formats import JSON, MAX_FILE_LENGTH, faults_in
 from safedecode._policy.presets import DEFAULT_MAX_NEW_TOKENS
 from safedecode._text_files import read_text
 
 SCHEMA_OPTIONS = ("schema", "schema_scope", "answer_tokens", "on_budget", "strict_schema")
-DECODING_CHECKS: dict[str, checks.Check] = {
-    "max_new_tokens": checks.Integer(1, 10**7),
-    "do_sample": checks.Choice(True, False),
-    "temperature": checks.Number(0, 100),
-    "top_p": checks.Number(0, 1),
-    "top_k": checks.Integer(0, 10**7),
-    "min_p": checks.Number(0, 1),
-    "num_beams": checks.Integer(1, 256),
-    "seed": checks.Integer(0, 2**63 - 1),
-}
 _SAMPLING = ("temperature", "top_p", "top_k", "min_p")
+
+
+class _Decoding(TypedDict, total=False):
+    max_new_tokens: Annotated[int, whole_number(1, 10**7)]
+    do_sample: bool
+    temperature: Annotated[float, number(0, 100)]
+    top_p: Annotated[float, number(0, 1)]
+    top_k: Annotated[int, whole_number(0, 10**7)]
+    min_p: Annotated[float, number(0, 1)]
+    num_beams: Annotated[int, whole_number(1, 256)]
+    seed: Annotated[int, whole_number(0)]
+
+
+DECODING_OPTIONS = tuple(_Decoding.__annotations__)
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ class Settings:
     system: str | None
     policy: Policy
     schema_options: dict[str, Any]
-    decoding: dict[str, Any]  # those of `DECODING_CHECKS` that were given
+    decoding: dict[str, Any]  # those of `DECODING_OPTIONS` that were given
 
     @classmethod
     def read(cls, flags: Mapping[str, Any]) -> Self:
@@ -62,7 +66,7 @@ class Settings:
 
 def read_decoding(values: Mapping[str, Any]) -> dict[str, Any]:
     """The decoding settings among `values`, checked, with `do_sample` set where they imply it."""
-    given = {name: check(name, values[name]) for name, check in DECODING_CHECKS.items() if values.get(name) is not None}
+    given = check_keywords(_Decoding, values)
     if given.get("temperature") == 0:
         if given.get("do_sample"):
             raise PolicyError("temperature 0 is greedy, but do_sample asks for sampling: give one of them")
@@ -91,12 +95,10 @@ def _read_schema_options(options: dict[str, Any]) -> None:
     name = "--schema" if is_text else source
     try:
         if "schema" in options:
-            options["schema"] = source if is_text else read_text(Path(source), limit=MAX_FILE_BYTES)
-            JSON.parse(options["schema"])
+            options["schema"] = source if is_text else read_text(Path(source), limit=MAX_FILE_LENGTH)
+            with faults_in(name, options["schema"]):
+                JSON.parse(options["schema"])
         request_of(options)
-    except SyntaxFault as fault:
-        cause = f"not valid JSON: {fault}{fault.excerpt(options['schema'])}"
-        raise SchemaError(f"{name}{f', line {fault.line}' if fault.line else ''}: {cause}") from None
     except SchemaError as error:
         raise SchemaError(f"{name}: {error}") from None
 

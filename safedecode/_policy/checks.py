@@ -1,37 +1,33 @@
-"""What each option may be. A check returns the value in its one frozen form, or raises `PolicyError`."""
+"""Checks a value against an annotation, by Pydantic. A `PolicyError` gives its path, its range and what it was."""
 
 import difflib
-import math
+import functools
 import numbers
 import re
 import reprlib
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, NoReturn, TypeVar
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import Annotated, Any, NoReturn, TypeVar, get_type_hints
+
+from pydantic import BeforeValidator, ConfigDict, Field, GetPydanticSchema, TypeAdapter, ValidationError
+from pydantic_core import ErrorDetails, core_schema
 
 from safedecode._errors import PolicyError
 
-# In the order in which an explanation prefers them, where a token has several.
-ROLES = ("special", "number", "syntax", "schema", "key", "code", "word_piece", "stopword", "name", "copy", "label")
-LANGUAGES = ("en", "de", "fr", "es", "pt", "it", "nl", "ru", "zh", "ja")
-MAX_ENTRIES = 100_000
-MAX_ENTRY_LENGTH = 1000
-LARGEST = 1e6  # keeps every product of a strength, a count and a score finite in float32
-
-Entry = int | str | re.Pattern[str]
-Check = Callable[[str, Any], Any]
 K = TypeVar("K")
 V = TypeVar("V")
 
+_LONGEST_QUOTE = 80  # characters of a user's value in a message
+_FORM_TAGS = ("[list]", "[dict]")  # in an error's place, Pydantic notes which form of a collection it tried
 _short = reprlib.Repr()
-_short.maxstring = _short.maxother = 80
+_short.maxstring = _short.maxother = _LONGEST_QUOTE
+_short.maxlevel = 3
 
 
 class FrozenMap(Mapping[K, V]):
-    """A read-only dict that can be hashed, so that a policy can."""
+    """A read-only dict that can be hashed, so that a policy can. Later entries win, so their order counts."""
 
-    def __init__(self, items: Iterable[tuple[K, V]]) -> None:
+    def __init__(self, items: Mapping[K, V]) -> None:
         self._items = dict(items)
 
     def __getitem__(self, key: K) -> V:
@@ -43,142 +39,122 @@ class FrozenMap(Mapping[K, V]):
     def __len__(self) -> int:
         return len(self._items)
 
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, FrozenMap):
+            return list(self._items.items()) == list(other._items.items())
+        return self._items == other
+
     def __hash__(self) -> int:
-        return hash(frozenset(self._items.items()))
+        return hash(tuple(self._items.items()))
 
     def __repr__(self) -> str:
         return repr(self._items)
 
 
-def refuse(option: str, wanted: str, value: object) -> NoReturn:
-    is_unprintable = isinstance(value, int) and value.bit_length() > 4096  # Python refuses to spell it
-    raise PolicyError(f"{option} must be {wanted}, got {'a huge number' if is_unprintable else _short.repr(value)}")
+def check(annotation: Any, path: str, value: Any) -> Any:
+    """The value in its checked form. `path` is what an error calls it."""
+    try:
+        return _adapter(annotation).validate_python(value)
+    except ValidationError as error:
+        raise _explained(path, error.errors(include_url=False)[0]) from None
+
+
+def _explained(path: str, fault: ErrorDetails) -> PolicyError:
+    keys = [key for key in fault["loc"] if key not in _FORM_TAGS]
+    path = f"each key of {path_to(path, *keys[:-2])}" if keys[-1:] == ["[key]"] else path_to(path, *keys)
+    if fault["type"] == "value_error":
+        return PolicyError(f"{path}: {fault['ctx']['error']}")
+    words = "True or False" if fault["type"] == "bool_type" else fault["msg"].removeprefix("Input should be ")
+    return _mismatch(path, words, fault["input"])
+
+
+def check_keywords(annotated: type, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of `keywords` that a class, such as a `TypedDict`, annotates and that are not None, each checked."""
+    known = annotations_of(annotated)
+    return {name: check(known[name], name, keywords[name]) for name in known if keywords.get(name) is not None}
+
+
+@functools.cache
+def annotations_of(annotated: type) -> dict[str, Any]:
+    return get_type_hints(annotated, include_extras=True)
+
+
+@functools.cache
+def _adapter(annotation: Any) -> TypeAdapter[Any]:
+    is_class = isinstance(annotation, type) and hasattr(annotation, "__pydantic_config__")
+    return TypeAdapter(annotation, config=None if is_class else ConfigDict(strict=True))
+
+
+def wanted(words: str, checked_as: Any = None) -> GetPydanticSchema:
+    """For `Annotated`: an error says that the value must be `words`. A union needs this, to give one error."""
+    return GetPydanticSchema(
+        lambda source, handler: core_schema.custom_error_schema(
+            handler.generate_schema(checked_as) if checked_as else handler(source), "wanted", custom_error_message=words
+        )
+    )
+
+
+def number(low: float, high: float, words: str | None = None) -> GetPydanticSchema:
+    """For `Annotated[float, ...]`."""
+    return wanted(words or f"a number from {low:g} to {high:g}", Annotated[float, Field(ge=low, le=high)])
+
+
+def whole_number(low: int, high: int = sys.maxsize) -> GetPydanticSchema:
+    """For `Annotated[int, ...]`."""
+    words = f"a whole number from {low} " + ("up" if high == sys.maxsize else f"to {high}")
+    return wanted(words, Annotated[int, Field(ge=low, le=high), BeforeValidator(_plain_integer)])
+
+
+def _plain_integer(value: Any) -> Any:
+    """numpy's integers are no `int`."""
+    return int(value) if isinstance(value, numbers.Integral) and not isinstance(value, bool) else value
+
+
+def path_to(path: str, *keys: object) -> str:
+    """Such as `modes.json.exempt[2].share`."""
+    for key in keys:
+        is_name = isinstance(key, str) and re.fullmatch(rf"[^\W\d]\w{{,{_LONGEST_QUOTE}}}", key)
+        path += f".{key}" if is_name else f"[{quote(key)}]"
+    return path.removeprefix(".")
+
+
+def quote(value: object) -> str:
+    try:
+        return _short.repr(value)
+    except ValueError:  # Python refuses to spell thousands of digits
+        return "a huge number"
+
+
+def refuse(path: str, words: str, value: object) -> NoReturn:
+    raise _mismatch(path, words, value)
+
+
+def _mismatch(path: str, words: str, value: object) -> PolicyError:
+    return PolicyError(f"{path} must be {words}, got {quote(value)}")
 
 
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> PolicyError:
     known = list(known)
-    nearest = difflib.get_close_matches(str(name)[:100], known, n=1)
+    nearest = difflib.get_close_matches(name[:_LONGEST_QUOTE], known, n=1) if isinstance(name, str) else []
     hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(known)}"
-    return PolicyError(f"unknown {kind} {_short.repr(name)}; {hint}")
+    return PolicyError(f"unknown {kind} {quote(name)}; {hint}")
 
 
-def _is_number(value: object) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+def require_known(kind: str, names: Iterable[object], known: Collection[str], path: str = "") -> None:
+    for name in names:
+        if not isinstance(name, str) or name not in known:
+            error = unknown_name(kind, name, known)
+            raise PolicyError(f"{path}: {error}") if path else error
 
 
-def _is_integer(value: object) -> bool:
-    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+Check = Callable[[str, Any], Any]
 
 
-@dataclass(frozen=True)
-class Number:
-    low: float
-    high: float
-    wanted: str | None = None
+def Choice(*choices: Any) -> Check:
+    from typing import Literal
 
-    def __call__(self, option: str, value: Any) -> float:
-        if not (_is_number(value) and self.low <= value <= self.high):
-            refuse(option, self.wanted or f"a number from {self.low:g} to {self.high:g}", value)
-        return float(value)
+    return functools.partial(check, bool if choices == (True, False) else Literal[choices])
 
 
-positive = Number(1 / LARGEST, LARGEST, f"a number greater than 0 (from {1 / LARGEST:g} to {LARGEST:g})")
-
-
-@dataclass(frozen=True)
-class Integer:
-    low: int
-    high: float = math.inf
-
-    def __call__(self, option: str, value: Any) -> int:
-        if not (_is_integer(value) and self.low <= value <= min(self.high, sys.maxsize)):
-            upper = "up" if self.high == math.inf else f"to {self.high}"
-            refuse(option, f"a whole number from {self.low} {upper}", value)
-        return int(value)
-
-
-class Choice:
-    def __init__(self, *choices: str | bool) -> None:
-        self.choices = choices
-
-    def __call__(self, option: str, value: Any) -> Any:
-        if not (isinstance(value, str | bool) and value in self.choices):
-            refuse(option, "one of " + ", ".join(map(repr, self.choices)), value)
-        return value
-
-
-def _items(option: str, value: Any, wanted: str) -> tuple[Any, ...]:
-    if isinstance(value, str | bytes) or not isinstance(value, Iterable):
-        refuse(option, f"a list of {wanted}", value)
-    # A set has no order of its own, and equal policies must be equal.
-    items = tuple(sorted(value, key=repr) if isinstance(value, set | frozenset) else value)
-    if len(items) > MAX_ENTRIES:
-        raise PolicyError(f"{option} may hold at most {MAX_ENTRIES:,} entries, got {len(items):,}")
-    return items
-
-
-@dataclass(frozen=True)
-class Names:
-    kind: str
-    known: tuple[str, ...]
-
-    def __call__(self, option: str, value: Any) -> tuple[str, ...]:
-        items = _items(option, value, f"{self.kind}s")
-        for item in items:
-            if not isinstance(item, str) or item not in self.known:
-                raise PolicyError(f"{option}: {unknown_name(self.kind, item, self.known)}")
-        return items
-
-
-def _text(option: str, value: Any, wanted: str = "a word") -> str:
-    if not isinstance(value, str) or not 0 < len(value) <= MAX_ENTRY_LENGTH:
-        refuse(f"each entry of {option}", f"{wanted} (text of 1 to {MAX_ENTRY_LENGTH} characters)", value)
-    if re.search("[\ud800-\udfff]", value):
-        refuse(f"each entry of {option}", "valid Unicode", value)
-    return value
-
-
-def _entry(option: str, value: Any) -> Entry:
-    if _is_integer(value):
-        return Integer(0)(f"a token id in {option}", value)
-    if isinstance(value, re.Pattern) and isinstance(value.pattern, str):
-        return value
-    return _text(option, value, "a token id, a compiled pattern, or a word or phrase")
-
-
-def words(option: str, value: Any) -> tuple[str, ...]:
-    return tuple(_text(option, item) for item in _items(option, value, "words"))
-
-
-def entries(option: str, value: Any) -> tuple[Entry, ...]:
-    if isinstance(value, Mapping):
-        refuse(option, "a list (only exempt takes weights)", value)
-    return tuple(_entry(option, item) for item in _items(option, value, "token ids, words, phrases or patterns"))
-
-
-def _weighted(option: str, value: Mapping[Any, Any], weight: Check) -> FrozenMap[Entry, float]:
-    return FrozenMap(
-        (_entry(option, key), weight(f"{option}[{_short.repr(key)}]", value[key]))
-        for key in _items(option, value, "entries")
-    )
-
-
-def exemptions(option: str, value: Any) -> tuple[Entry, ...] | FrozenMap[Entry, float]:
-    return _weighted(option, value, Number(0, 1)) if isinstance(value, Mapping) else entries(option, value)
-
-
-def pointers(option: str, value: Any) -> tuple[str, ...] | FrozenMap[str, tuple[str, ...]]:
-    listed = _items(option, value, "JSON pointers")
-    for pointer in listed:
-        if not isinstance(pointer, str) or pointer[:1] not in ("", "/"):
-            refuse(f"each entry of {option}", "a JSON pointer such as '/*/city'", pointer)
-    if isinstance(value, Mapping):
-        return FrozenMap((pointer, words(f"{option}[{pointer!r}]", value[pointer])) for pointer in listed)
-    return listed
-
-
-def biases(option: str, value: Any) -> FrozenMap[Entry, float]:
-    if not isinstance(value, Mapping):
-        refuse(option, "a mapping from token id or text to a bias", value)
-    finite = Number(-LARGEST, LARGEST, f"a number from {-LARGEST:g} to {LARGEST:g}, or -inf to ban")
-    return _weighted(option, value, lambda name, bias: -math.inf if bias == -math.inf else finite(name, bias))
+def Integer(*bounds: int) -> Check:
+    return functools.partial(check, Annotated[int, whole_number(*bounds)])

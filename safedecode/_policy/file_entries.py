@@ -1,152 +1,152 @@
 """The lists of a policy as files spell them: words, tagged entries such as `{id = 13}`, and word lists."""
 
-import contextlib
 import math
 import re
 import unicodedata
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, ConfigDict, Field, with_config
+from typing_extensions import TypedDict
 
 from safedecode._errors import PolicyError, SafeDecodeError
-from safedecode._policy import checks
-from safedecode._policy.checks import Entry
-from safedecode._policy.file_formats import TOKEN_ID, Keys, whole
-from safedecode._policy.policy import OPTIONS
+from safedecode._policy.checks import check, path_to, quote, refuse, require_known, wanted
+from safedecode._policy.file_formats import MAX_FILE_LENGTH, TOKEN_ID, whole
+from safedecode._policy.values import LARGEST, MAX_ENTRIES, Entry, Share, Signed, TokenId, Word
 from safedecode._text_files import read_text
 
-MAX_FILE_BYTES = 16 << 20
-_TOKEN_TAGS = ("text", "id", "pattern", "file")
-TAGS = {"exempt": _TOKEN_TAGS, "penalize": _TOKEN_TAGS, "logit_bias": _TOKEN_TAGS, "stopwords": ("text", "file")}
-WEIGHTS = {"exempt": "share", "logit_bias": "bias"}
-PATTERN_FLAGS = {"a": re.ASCII, "i": re.IGNORECASE, "m": re.MULTILINE, "s": re.DOTALL, "x": re.VERBOSE}
+TAG_KEYS = ("text", "id", "pattern", "file")  # an entry has exactly one
 BAN = "-inf"  # JSON has no number for it
+_PATTERN_FLAGS = {"a": re.ASCII, "i": re.IGNORECASE, "m": re.MULTILINE, "s": re.DOTALL, "x": re.VERBOSE}
+_LETTERS = "".join(_PATTERN_FLAGS)
 _CONTROL = re.compile("[\x00-\x1f\x7f]")
 
-
-class MisplacedError(PolicyError):
-    """A fault, with the keys that lead to it."""
-
-    keys: Keys = ()
-
-
-@contextlib.contextmanager
-def at(*keys: str | int) -> Iterator[None]:
-    """Note, on any fault inside, that it lies under these keys."""
-    try:
-        yield
-    except SafeDecodeError as error:
-        placed = MisplacedError(str(error))
-        placed.keys = (*keys, *getattr(error, "keys", ()))
-        raise placed from None
+SpeltBias = Annotated[
+    Signed | Literal["-inf"],
+    BeforeValidator(lambda bias: BAN if bias == -math.inf else bias),
+    wanted(f"a number from {-LARGEST:g} to {LARGEST:g}, or -inf to ban"),
+]
+_closed = with_config(ConfigDict(strict=True, extra="forbid"))
 
 
-def read_entries(option: str, value: Any, folder: Path | None) -> list[Entry] | dict[Entry, Any]:
+@_closed
+class WordEntry(TypedDict, total=False):
+    text: Annotated[Word, Field(description="A word or phrase.")]
+    file: Annotated[Word, Field(description="A word list, one entry a line, found from this file's folder.")]
+
+
+@_closed
+class TokenEntry(WordEntry, total=False):
+    id: Annotated[TokenId, BeforeValidator(whole), Field(description="A token id.")]
+    pattern: Annotated[Word, Field(description="A Python regular expression, searched for in each token's text.")]
+    flags: Annotated[str, Field(pattern=f"^[{_LETTERS}]*$"), wanted(f"letters from {_LETTERS!r}")]
+
+
+@_closed
+class ExemptEntry(TokenEntry, total=False):
+    share: Annotated[Share | None, Field(description="How much of the penalty is waived.")]
+
+
+@_closed
+class BiasEntry(TokenEntry):
+    bias: SpeltBias
+
+
+ENTRY_OPTIONS = {"exempt": ExemptEntry, "penalize": TokenEntry, "logit_bias": BiasEntry, "stopwords": WordEntry}
+WEIGHT_KEYS = {"exempt": "share", "logit_bias": "bias"}
+
+
+def read_entries(option: str, path: str, value: Any, folder: Path | None) -> list[Entry] | dict[Entry, Any]:
     """A list or table from a file, as the value that `Policy` takes."""
     listed: list[Entry] = []
-    found: dict[Entry, Any] = {}
-    for keys, item in _items(option, value):
-        with at(*keys):
-            weight, entries = _read_item(option, item, folder)
-            for entry in entries:
-                if found.setdefault(entry, weight) != weight:
-                    raise PolicyError(f"{option} gives {entry!r:.80} two values of {WEIGHTS[option]}")
-            listed += entries
-            if len(listed) > checks.MAX_ENTRIES:
-                raise PolicyError(f"{option} may hold at most {checks.MAX_ENTRIES:,} entries")
-    if option == "logit_bias" or value == {} or any(weight is not None for weight in found.values()):
-        return {entry: 1.0 if weight is None else weight for entry, weight in found.items()}
+    weights: dict[Entry, Any] = {}
+    for place, item in _items(option, path, value):
+        table = _checked_table(option, place, item)
+        weight = table.get(WEIGHT_KEYS.get(option))
+        weight = -math.inf if weight == BAN else weight
+        for entry in _entries_of(place, table, folder):
+            if weights.setdefault(entry, weight) != weight:
+                raise PolicyError(f"{path} gives {quote(entry)} two values of {WEIGHT_KEYS[option]}")
+            listed.append(entry)
+            if len(listed) > MAX_ENTRIES:
+                raise PolicyError(f"{path} may hold at most {MAX_ENTRIES:,} entries")
+    if option == "logit_bias" or value == {} or any(weight is not None for weight in weights.values()):
+        return {entry: 1.0 if weight is None else weight for entry, weight in weights.items()}
     return listed
 
 
-def _items(option: str, value: Any) -> Iterator[tuple[Keys, Any]]:
+def _items(option: str, path: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Each item and its path, from a list, a lone tagged entry, or the short form `{word = weight}`."""
     if isinstance(value, list | tuple):
-        yield from (((index,), item) for index, item in enumerate(value))
+        yield from ((f"{path}[{index}]", item) for index, item in enumerate(value))
     elif not isinstance(value, Mapping):
-        checks.refuse(option, 'a list, or {file = "words.txt"}', value)
+        refuse(path, 'a list, or {file = "words.txt"}', value)
     elif any(isinstance(value.get(tag), str) and value[tag] != BAN for tag in ("text", "pattern", "file")):
-        yield (), value
-    elif option not in WEIGHTS or "id" in value:
-        checks.refuse(option, 'a list, such as ["word", {id = 13}]', value)
+        yield path, value
+    elif option not in WEIGHT_KEYS or "id" in value:
+        refuse(path, 'a list, such as ["word", {id = 13}]', value)
     else:
         for word, weight in value.items():
             if not isinstance(word, str) or TOKEN_ID.fullmatch(word):
-                with at(word):
-                    raise _ambiguous(option, word)
-            yield (word,), {"text": word, WEIGHTS[option]: weight}
+                raise _ambiguous(option, path, word if isinstance(word, str) else quote(word))
+            yield path_to(path, word), {"text": word, WEIGHT_KEYS[option]: weight}
 
 
-def _ambiguous(option: str, number: object) -> PolicyError:
+def _ambiguous(option: str, path: str, number: str) -> PolicyError:
     weight = ", bias = ..." if option == "logit_bias" else ""
-    as_id = f"{{id = {number}{weight}}} for a token id, or " if "id" in TAGS[option] else ""
-    return PolicyError(f'{option}: {number} is ambiguous; write {as_id}{{text = "{number}"{weight}}} for the text')
+    as_id = "" if option == "stopwords" else f"{{id = {number}{weight}}} for a token id, or "
+    return PolicyError(f'{path}: {number} is ambiguous; write {as_id}{{text = "{number}"{weight}}} for the text')
 
 
-def _read_item(option: str, item: Any, folder: Path | None) -> tuple[Any, list[Entry]]:
-    """One item's weight, if it has any, and the entries that it stands for."""
+def _checked_table(option: str, path: str, item: Any) -> Any:
     if type(item) is int:
-        raise _ambiguous(option, item)
-    table = item if isinstance(item, Mapping) else {"text": item}
-    known = [*TAGS[option], *(["flags"] if "pattern" in table else []), *filter(None, [WEIGHTS.get(option)])]
-    for key in table:
-        if key not in known:
-            with at(key):
-                raise PolicyError(f"{option}: {checks.unknown_name('key', key, known)}")
-    tags = [tag for tag in TAGS[option] if tag in table]
-    if len(tags) != 1:
-        checks.refuse(f"each entry of {option}", f"a word, or a table with one of {', '.join(TAGS[option])}", item)
-    entries = _read_tag(option, tags[0], table, folder)
-    return _read_weight(option, table), entries
+        raise _ambiguous(option, path, quote(item))
+    table = dict(item) if isinstance(item, Mapping) else {"text": check(Word, path, item)}
+    keys = ENTRY_OPTIONS[option].__annotations__
+    require_known("key", table, keys, path)
+    if len(table.keys() & TAG_KEYS) != 1 or ("flags" in table and "pattern" not in table):
+        refuse(path, f"a word, or a table with one of {', '.join(tag for tag in TAG_KEYS if tag in keys)}", item)
+    if option == "logit_bias" and "bias" not in table:
+        refuse(path, 'given a bias, as in {text = "word", bias = -2}', item)
+    return check(ENTRY_OPTIONS[option], path, table)
 
 
-def _read_weight(option: str, table: Mapping[str, Any]) -> float | None:
-    weight = table.get(WEIGHTS.get(option, ""))
-    if weight is None:
-        if option == "logit_bias":
-            checks.refuse("each entry of logit_bias", 'given a bias, as in {text = "word", bias = -2}', dict(table))
-        return None
-    name = next(str(table[tag])[:80] for tag in TAGS[option] if tag in table)
-    return float(OPTIONS[option]["check"](option, {name: -math.inf if weight == BAN else weight})[name])
-
-
-def _read_tag(option: str, tag: str, table: Mapping[str, Any], folder: Path | None) -> list[Entry]:
-    value = table[tag]
-    if tag == "id":
-        return [checks.Integer(0)(f"a token id in {option}", whole(value))]
-    (text,) = checks.words(option, [value])
-    if tag == "pattern":
-        return [_compile(option, text, table.get("flags", ""))]
-    if tag == "text":
-        return [text]
+def _entries_of(path: str, table: Mapping[str, Any], folder: Path | None) -> list[Entry]:
+    if "pattern" in table:
+        return [_compile(path, table["pattern"], table.get("flags", ""))]
+    if "file" not in table:
+        return [table["id"] if "id" in table else table["text"]]
     if folder is None:
-        raise PolicyError(f"{option}: a word list cannot be read from a file here; give its words")
-    return [*read_words(option, folder / text)]
+        raise PolicyError(f"{path}: a word list cannot be read from a file here; give its words")
+    try:
+        return [*read_words(folder / table["file"])]
+    except SafeDecodeError as error:
+        raise PolicyError(f"{path}: {error}") from None
 
 
-def _compile(option: str, pattern: str, letters: Any) -> re.Pattern[str]:
-    if not isinstance(letters, str) or not PATTERN_FLAGS.keys() >= set(letters):
-        checks.refuse(f"the flags of a pattern in {option}", f"letters from {''.join(PATTERN_FLAGS)!r}", letters)
+def _compile(path: str, pattern: str, letters: str) -> re.Pattern[str]:
     try:
         with warnings.catch_warnings(action="ignore", category=FutureWarning):
-            return re.compile(pattern, sum(PATTERN_FLAGS[letter] for letter in set(letters)))
+            return re.compile(pattern, sum(_PATTERN_FLAGS[letter] for letter in set(letters)))
     except (re.error, OverflowError, RecursionError, ValueError) as error:
-        raise PolicyError(f"{option}: {pattern!r:.80} is not a regular expression: {error}") from None
+        raise PolicyError(f"{path}: {quote(pattern)} is not a regular expression: {error}") from None
 
 
-def read_words(option: str, path: Path) -> Iterator[str]:
+def read_words(path: Path) -> Iterator[str]:
     """A word or phrase on each line. Blank lines, and comments that begin with `# `, are skipped."""
     # Models write composed characters, whichever form the list's editor saved.
-    text = unicodedata.normalize("NFC", read_text(path, limit=MAX_FILE_BYTES))
-    for number, line in enumerate(text.split("\n"), 1):
-        words = line.replace("\u200b", "").split()
-        if control := _CONTROL.search(" ".join(words)):
+    text = unicodedata.normalize("NFC", read_text(path, limit=MAX_FILE_LENGTH))
+    lines = text.replace("\u200b", "").replace("\ufeff", "").split("\n")
+    if len(lines) - lines.count("") > 2 * MAX_ENTRIES:  # room for a comment on each
+        raise PolicyError(f"{path} may hold at most {MAX_ENTRIES:,} entries")
+    for number, line in enumerate(lines, 1):
+        words = line.split()
+        if control := _CONTROL.search(entry := " ".join(words)):
             raise PolicyError(f"{path}, line {number}: a word cannot hold the control character {control[0]!r}")
         if words and words[0] != "#":
-            try:
-                yield from checks.words(option, [" ".join(words)])
-            except PolicyError as error:
-                raise PolicyError(f"{path}, line {number}: {error}") from None
+            yield check(Word, f"{path}, line {number}: an entry", entry)
 
 
 def write_entries(option: str, value: Any) -> Any:
@@ -155,12 +155,16 @@ def write_entries(option: str, value: Any) -> Any:
     if not isinstance(value, Mapping):
         return [entry if isinstance(entry, str) else _tagged(entry) for entry in value]
     return [
-        _tagged(entry) | {WEIGHTS[option]: BAN if weight == -math.inf else weight} for entry, weight in value.items()
+        _tagged(entry) | {WEIGHT_KEYS[option]: BAN if weight == -math.inf else weight}
+        for entry, weight in value.items()
     ]
 
 
 def _tagged(entry: Entry) -> dict[str, Any]:
     if not isinstance(entry, re.Pattern):
         return {"id" if isinstance(entry, int) else "text": entry}
-    letters = "".join(letter for letter, flag in PATTERN_FLAGS.items() if entry.flags & flag)
+    letters = "".join(letter for letter, flag in _PATTERN_FLAGS.items() if entry.flags & flag)
     return {"pattern": entry.pattern} | ({"flags": letters} if letters else {})
+
+
+TAGS = ENTRY_OPTIONS

@@ -1,139 +1,96 @@
-"""TOML, JSON and YAML: text to plain data and back, and the line on which a value stands."""
+"""TOML, JSON and YAML: text to plain data and back."""
 
-import itertools
+import contextlib
 import json
+import os
 import re
 import tomllib
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import tomli_w
 import yaml
 
-from safedecode._errors import PolicyError
+from safedecode._errors import PolicyError, SafeDecodeError
+from safedecode._policy.checks import quote
 
-Keys = tuple[str | int, ...]  # the way to a value, through tables and lists
+# In characters: room for the longest list, with a weight for each entry. YAML spells it shorter, and is slow to read.
+MAX_FILE_LENGTH = 8_000_000
+_MAX_YAML_LENGTH = 4_000_000
+_LONGEST_CAUSE = 200  # a parser's message may quote the file
 
 TOKEN_ID = re.compile("0|[1-9][0-9]{0,9}")  # text that could as well be one
-_HUGE_NUMBER = re.compile(r"0[xob][0-9a-fA-F_]{1000}")  # too long for Python even to print
-_MAX_GUESSES = 30
+# tomllib's work grows with the square of a key's parts. A policy's keys have four at most.
+_LONG_TOML_KEY = re.compile(
+    r"""(?:^|[{,])[ \t\[]*+(?:(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+){32}""", re.MULTILINE
+)
 _YAML_TEXT_KEYS = ("text", "pattern", "flags", "file")
 _YAML_EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
 _YAML_OCTAL = re.compile(r"[-+]?0[0-9_]+")
 
 
-class SyntaxFault(ValueError):
+class ParseError(SafeDecodeError):
     def __init__(self, cause: str, line: int | None = None) -> None:
-        super().__init__(cause[:200])
+        super().__init__(cause[:_LONGEST_CAUSE])
         self.line = line
 
-    def excerpt(self, text: str) -> str:
-        """The faulty line, if it is short. Quoted, it shows a stray no-break space or tab for what it is."""
-        found = text.split("\n")[self.line - 1 : self.line] if self.line else []
-        return f", in {found[0].strip(' ')!r}" if found and 0 < len(found[0].strip(" ")) <= 80 else ""
+
+@contextlib.contextmanager
+def faults_in(source: str | os.PathLike[str], text: str = "") -> Iterator[None]:
+    """Put a file's name before any fault inside, and the line where its parser gave one."""
+    try:
+        yield
+    except SafeDecodeError as error:
+        if not (line := getattr(error, "line", None)):
+            raise PolicyError(f"{source}: {error}") from None
+        # Quoted, the line shows a stray no-break space or tab for what it is.
+        excerpt = "".join(text.split("\n")[line - 1 : line]).strip(" ")
+        raise PolicyError(f"{source}, line {line}: {error}" + (f", in {quote(excerpt)}" if excerpt else "")) from None
 
 
 class Format(NamedTuple):
     name: str
     read: Callable[[str], Any]
     write: Callable[[dict[str, Any]], str]
+    limit: int = MAX_FILE_LENGTH
 
     def parse(self, text: str) -> Any:
         try:
             return self.read(text)
-        except SyntaxFault:
-            raise
+        except ParseError as error:
+            cause, line = str(error), error.line
         except RecursionError:
-            raise SyntaxFault("it is nested too deeply") from None
+            cause, line = "it is nested too deeply", None
         except (ValueError, OverflowError) as error:  # such as a number of thousands of digits
-            raise SyntaxFault(str(error).partition(";")[0]) from None
-
-    def line_of(self, text: str, keys: Keys) -> int | None:
-        """The line of the value at `keys`, or failing that of the nearest table or list around it.
-
-        Parsers keep no positions. So each place that spells the key, or the list's item, is misspelt in turn:
-        the right one is where that changes what stands at `keys`.
-        """
-        if not keys:
-            return None
-        value = _value_at(self.parse(text), keys)
-        spelling = keys[-1] if isinstance(keys[-1], str) else _first_scalar(value)
-        line = _find_line(text, spelling, lambda changed: _differs(_value_at(self.parse(changed), keys), value))
-        return line or self.line_of(text, keys[:-1])
-
-
-def _value_at(data: Any, keys: Keys) -> Any:
-    try:
-        for key in keys:
-            data = data[key]
-    except (LookupError, TypeError):
-        return ...
-    return data
-
-
-def _differs(one: Any, other: Any) -> bool:
-    return type(one) is not type(other) or _first_scalar(one) != _first_scalar(other)
-
-
-def _first_scalar(value: Any) -> str:
-    """The value, or the first one inside it. A YAML alias can make a list that holds itself."""
-    if isinstance(value, dict | list) and value:
-        value = next(iter(value.values() if isinstance(value, dict) else value))
-    return str(value) if isinstance(value, str | int | float) else ""
-
-
-def _find_line(text: str, spelling: str, matters: Callable[[str], bool], *, last: bool = False) -> int | None:
-    found = re.finditer(rf"(?<!\w){re.escape(spelling[:200])}", text) if spelling else iter(())
-    starts = [match.start() for match in itertools.islice(found, _MAX_GUESSES)]
-    for start in reversed(starts) if last else starts:
-        try:
-            if matters(f"{text[:start]}1{text[start:]}"):
-                return text.count("\n", 0, start) + 1
-        except ValueError:
-            continue
-    return None
-
-
-def _check_numbers(text: str) -> None:
-    if found := _HUGE_NUMBER.search(text):
-        raise SyntaxFault("a number has too many digits", text.count("\n", 0, found.start()) + 1)
+            cause, line = str(error).partition(";")[0], None
+        raise ParseError(f"not valid {self.name}: {cause}", line)
 
 
 def _read_toml(text: str) -> Any:
-    _check_numbers(text)
+    if found := _LONG_TOML_KEY.search(text):
+        raise ParseError("a dotted key has too many parts", text.count("\n", 0, found.end()) + 1)
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         cause, _, place = str(error).rpartition(" (at ")
         line = re.match(r"line (\d+)", place)
-        raise SyntaxFault(cause, int(line[1]) if line else text.rstrip().count("\n") + 1) from None
-
-
-class _RepeatedKey(ValueError):
-    pass
+        raise ParseError(cause, int(line[1]) if line else text.rstrip().count("\n") + 1) from None
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    table: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in table:
-            raise _RepeatedKey(key)
-        table[key] = value
+    if len(table := dict(pairs)) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise ParseError(f"the key {quote(key)} is given twice")
     return table
 
 
 def _read_json(text: str) -> Any:
-    def is_valid(text: str) -> bool:
-        return json.loads(text, object_pairs_hook=_unique_keys) is not None
-
     try:
         return json.loads(text, object_pairs_hook=_unique_keys)
     except json.JSONDecodeError as error:
-        raise SyntaxFault(f"{error.msg.removesuffix(' at')} at column {error.colno}", error.lineno) from None
-    except _RepeatedKey as error:
-        line = _find_line(text, str(error), is_valid, last=True)
-        raise SyntaxFault(f"the key {str(error)!r:.80} is given twice", line) from None
+        raise ParseError(f"{error.msg.removesuffix(' at')} at column {error.colno}", error.lineno) from None
 
 
 class _YamlLoader(yaml.SafeLoader):
@@ -151,7 +108,7 @@ class _YamlLoader(yaml.SafeLoader):
             if not isinstance(key, yaml.ScalarNode) or key.tag.endswith(":merge"):
                 continue
             if key.value in seen:
-                raise SyntaxFault(f"the key {key.value!r:.80} is given twice", key.start_mark.line + 1)
+                raise ParseError(f"the key {quote(key.value)} is given twice", key.start_mark.line + 1)
             seen.add(key.value)
             self._keep_as_text(key)
             if key.value in _YAML_TEXT_KEYS and value.value != "" and not value.tag.endswith((":int", ":float")):
@@ -186,17 +143,16 @@ def _node_key(node: yaml.Node) -> object:
 
 
 def _read_yaml(text: str) -> Any:
-    _check_numbers(text)
     try:
         documents = [document for document in yaml.load_all(text, _YamlLoader) if document is not None]
     except yaml.MarkedYAMLError as error:
-        raise SyntaxFault(str(error.problem), error.problem_mark.line + 1 if error.problem_mark else None) from None
+        raise ParseError(str(error.problem), error.problem_mark.line + 1 if error.problem_mark else None) from None
     except yaml.reader.ReaderError as error:
-        raise SyntaxFault(str(error.reason), text.count("\n", 0, error.position) + 1) from None
+        raise ParseError(str(error.reason), text.count("\n", 0, error.position) + 1) from None
     except (LookupError, AttributeError, TypeError):  # PyYAML's own, from the likes of `!!bool maybe`
-        raise SyntaxFault("a value does not fit its !!tag") from None
+        raise ParseError("a value does not fit its !!tag") from None
     if len(documents) > 1:
-        raise SyntaxFault(f"it holds {len(documents)} documents, parted by '---'; keep one")
+        raise ParseError(f"it holds {len(documents)} documents, parted by '---'; keep one")
     return documents[0] if documents else {}
 
 
@@ -208,9 +164,14 @@ class _YamlDumper(yaml.SafeDumper):
 
 _YamlDumper.add_representer(str, _YamlDumper.represent_str)
 
+
+def _write_yaml(data: dict[str, Any]) -> str:
+    return yaml.dump(data, Dumper=_YamlDumper, sort_keys=False, allow_unicode=True)
+
+
 TOML = Format("TOML", _read_toml, tomli_w.dumps)
 JSON = Format("JSON", _read_json, lambda data: json.dumps(data, indent=2, ensure_ascii=False) + "\n")
-YAML = Format("YAML", _read_yaml, lambda data: yaml.dump(data, Dumper=_YamlDumper, sort_keys=False, allow_unicode=True))
+YAML = Format("YAML", _read_yaml, _write_yaml, _MAX_YAML_LENGTH)
 _BY_SUFFIX = {".toml": TOML, ".json": JSON, ".yaml": YAML, ".yml": YAML}
 
 

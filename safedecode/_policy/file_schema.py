@@ -1,83 +1,85 @@
-"""The JSON Schema of a policy file, made from the options themselves. Run this module to print it."""
+"""The JSON Schema of a policy file, which Pydantic makes from the options. Run this module to print it."""
 
 import json
-import math
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from safedecode._policy.checks import LARGEST, MAX_ENTRIES, MAX_ENTRY_LENGTH, Choice, Integer, Names
-from safedecode._policy.file_entries import BAN, PATTERN_FLAGS, TAGS, WEIGHTS
+from pydantic import ConfigDict, Field, TypeAdapter, with_config
+from pydantic.json_schema import GenerateJsonSchema
+from typing_extensions import TypedDict
+
+from safedecode._policy.checks import annotations_of
+from safedecode._policy.file_entries import ENTRY_OPTIONS, TAG_KEYS, WEIGHT_KEYS
 from safedecode._policy.file_formats import TOKEN_ID
 from safedecode._policy.files import VERSION
-from safedecode._policy.policy import OPTIONS
+from safedecode._policy.policy import OPTIONS, Policy
 from safedecode._policy.presets import PRESETS
+from safedecode._policy.values import MAX_ENTRIES, Word
 from safedecode._reading import MODES
 
-_TEXT = {"type": "string", "minLength": 1, "maxLength": MAX_ENTRY_LENGTH}
-_FIELDS = {
-    "text": _TEXT | {"description": "A word or phrase."},
-    "id": {"type": "integer", "minimum": 0, "description": "A token id."},
-    "pattern": _TEXT | {"description": "A Python regular expression, searched for in each token's text."},
-    "flags": {"type": "string", "pattern": f"^[{''.join(PATTERN_FLAGS)}]*$", "description": "The pattern's flags."},
-    "file": _TEXT | {"description": "A word list, one entry a line, found from this file's folder."},
-    "share": {"type": "number", "minimum": 0, "maximum": 1, "description": "How much of the penalty is waived."},
-    "bias": {"anyOf": [{"type": "number", "minimum": -LARGEST, "maximum": LARGEST}, {"enum": [BAN]}]},
-}
+# Types that are made while the program runs, which a type checker cannot follow.
+_annotated: Any = Annotated
+_literal: Any = Literal
+_typed_dict: Any = TypedDict
+
+
+class _Generator(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def nullable_schema(self, schema: Any) -> Any:
+        """A null is read as left out, but is nothing for an editor to offer."""
+        return self.generate_inner(schema["schema"])
+
+    def tagged_union_schema(self, schema: Any) -> Any:
+        return self.get_union_of_schemas([self.generate_inner(form) for form in schema["choices"].values()])
+
+    def dict_schema(self, schema: Any) -> Any:
+        return {"additionalProperties": False} | super().dict_schema(schema)  # beside `patternProperties`
+
+    def typed_dict_schema(self, schema: Any) -> Any:
+        table = super().typed_dict_schema(schema)
+        if tags := [tag for tag in TAG_KEYS if tag in table["properties"]]:
+            table |= {"oneOf": [{"required": [tag]} for tag in tags], "dependentRequired": {"flags": ["pattern"]}}
+        return table
 
 
 def policy_schema() -> dict[str, Any]:
-    options = {name: {"description": option["help"], **_option(name)} for name, option in OPTIONS.items()}
-    references = {name: _reference(name) for name in OPTIONS}
-    header = {
-        "$schema": {"type": "string"},
-        "version": {"description": "The version of this format.", "enum": [VERSION]},
-        "preset": {"description": "A preset whose options this file extends.", "enum": list(PRESETS)},
-    }
-    section = _table({name: reference for name, reference in references.items() if OPTIONS[name]["per_mode"]})
-    return {
-        "$schema": "https://json-schema.org/draft/2020-12/schema",
-        "title": "safedecode policy",
-        **_table(header | references),
-        "$defs": options | {"section": section} | _FIELDS,
-    }
+    section = _table("Section", {name: _option(name) for name in OPTIONS if OPTIONS[name]["per_mode"]})
+    modes = _described(_table("Modes", dict.fromkeys(MODES, section)), OPTIONS["modes"]["help"])
+    keys = {
+        "$schema": str,
+        "version": _described(_literal[VERSION], "The version of this format."),
+        "preset": _described(_literal[tuple(PRESETS)], "A preset whose options this file extends."),
+    } | {name: modes if name == "modes" else _option(name) for name in OPTIONS}
+    schema = TypeAdapter(_table("safedecode policy", keys)).json_schema(schema_generator=_Generator)
+    return {"$schema": _Generator.schema_dialect, **schema}
 
 
-def _option(name: str) -> dict[str, Any]:
-    if name in TAGS:
-        return _entries(name)
-    if name == "modes":
-        return _table({mode: _reference("section") for mode in MODES})
-    check = OPTIONS[name]["check"]
-    if isinstance(check, Choice):
-        return {"enum": list(check.choices)}
-    if isinstance(check, Names):
-        return {"type": "array", "items": {"enum": list(check.known)}}
-    kind = "integer" if isinstance(check, Integer) else "number"
-    return {"type": kind, "minimum": check.low} | ({"maximum": check.high} if check.high < math.inf else {})
+def _option(name: str) -> Any:
+    return _described(_entries(name) if name in ENTRY_OPTIONS else annotations_of(Policy)[name], OPTIONS[name]["help"])
 
 
-def _entries(name: str) -> dict[str, Any]:
-    weight = [WEIGHTS[name]] if name in WEIGHTS else []
-    required = weight if name == "logit_bias" else []
-    tables = {
-        tag: _table({key: _reference(key) for key in (tag, *(["flags"] if tag == "pattern" else []), *weight)})
-        | {"required": [tag, *required]}
-        for tag in TAGS[name]
-    }
-    items = [*([] if required else [_reference("text")]), *tables.values()]
-    forms = [{"type": "array", "maxItems": MAX_ENTRIES, "items": {"anyOf": items}}]
-    forms += [table for tag, table in tables.items() if tag != "id"]
-    if weight:
-        words = _TEXT | {"not": {"pattern": f"^({TOKEN_ID.pattern}|id)$"}}
-        forms.append({"type": "object", "propertyNames": words, "additionalProperties": _reference(weight[0])})
-    return {"anyOf": forms}
+def _entries(name: str) -> Any:
+    table: Any = ENTRY_OPTIONS[name]
+    item = table if name == "logit_bias" else Word | table
+    forms = _annotated[list[item], Field(max_length=MAX_ENTRIES)] | _without(table, {"required": ["id"]})  # type: ignore[valid-type]
+    if name not in WEIGHT_KEYS:
+        return forms
+    words = {"propertyNames": {"minLength": 1, "not": {"pattern": f"^({TOKEN_ID.pattern}|id)$"}}}
+    weight = annotations_of(table)[WEIGHT_KEYS[name]]
+    return forms | _annotated[dict[str, weight], Field(json_schema_extra=words)]  # type: ignore[valid-type,arg-type]
 
 
-def _reference(name: str) -> dict[str, Any]:
-    return {"$ref": f"#/$defs/{name}"}
+def _without(annotation: Any, schema: dict[str, Any]) -> Any:
+    return _annotated[annotation, Field(json_schema_extra={"not": schema})]
 
 
-def _table(properties: dict[str, Any]) -> dict[str, Any]:
-    return {"type": "object", "properties": properties, "additionalProperties": False}
+def _described(annotation: Any, description: str) -> Any:
+    return _annotated[annotation, Field(description=description)]
+
+
+def _table(title: str, keys: dict[str, Any]) -> Any:
+    return with_config(ConfigDict(extra="forbid"))(_typed_dict(title, keys, total=False))
 
 
 if __name__ == "__main__":

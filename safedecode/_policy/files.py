@@ -1,92 +1,81 @@
-"""Policy files, and the plain data that they hold."""
+"""Between a policy file and the keywords of `Policy`."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from safedecode._errors import PolicyError, SafeDecodeError
-from safedecode._policy import checks
-from safedecode._policy.file_entries import MAX_FILE_BYTES, TAGS, MisplacedError, at, read_entries, write_entries
-from safedecode._policy.file_formats import SyntaxFault, format_of, whole
-from safedecode._policy.policy import OPTIONS, Policy, merge
+from safedecode._policy.checks import refuse, require_known
+from safedecode._policy.file_entries import ENTRY_OPTIONS, read_entries, write_entries
+from safedecode._policy.file_formats import faults_in, format_of, whole
+from safedecode._policy.presets import PRESETS
 from safedecode._reading import MODES
 from safedecode._text_files import read_text, write_text
 
 VERSION = 1
-KEYS = ("version", "preset", *OPTIONS)
+_HEADER = ("$schema", "version", "preset")
 
 
-def load(path: Path) -> Policy:
+def read(path: Path) -> Any:
     file_format = format_of(path)
     try:
-        text = read_text(path, limit=MAX_FILE_BYTES)
-        if not text.strip():
-            raise PolicyError(f"{path} is empty; a policy that sets nothing still has version = {VERSION}")
-        return from_data(file_format.parse(text), folder=path.parent)
-    except SyntaxFault as fault:
-        line, cause = fault.line, f"not valid {file_format.name}: {fault}{fault.excerpt(text)}"
-    except MisplacedError as error:
-        line, cause = file_format.line_of(text, error.keys), str(error)
+        text = read_text(path, limit=file_format.limit)
     except SafeDecodeError as error:
         raise PolicyError(str(error)) from None
-    raise PolicyError(f"{path}, line {line}: {cause}" if line else f"{path}: {cause}")
+    if not text.strip():
+        raise PolicyError(f"{path} is empty; a policy that sets nothing still has version = {VERSION}")
+    with faults_in(path, text):
+        return file_format.parse(text)
 
 
-def save(policy: Policy, path: Path) -> None:
-    write_text(path, format_of(path).write({"version": VERSION, **to_data(policy)}))
+def write(path: Path, data: Mapping[str, Any]) -> None:
+    file_format = format_of(path)
+    text = file_format.write({"version": VERSION, **data})
+    if len(text) > file_format.limit:
+        raise PolicyError(f"{path} would be longer than the {file_format.limit:,} characters that can be loaded")
+    write_text(path, text)
 
 
-def from_data(data: Mapping[str, Any], *, folder: Path | None) -> Policy:
-    """The policy that a parsed file describes. Word lists are found from `folder`; with None, no file is opened."""
-    with at():
-        if not isinstance(data, Mapping):
-            checks.refuse("a policy", "a table of options", data)
-    with at("version"):
-        # First, since a later version may have keys that this one does not know.
-        version = data.get("version", VERSION)
-        if isinstance(version, bool) or version not in (VERSION, str(VERSION)):
-            checks.refuse("version", f"{VERSION}, the only format that this release reads", version)
-    with at("preset"):
-        preset = None if data.get("preset") is None else Policy.preset(data["preset"])
-    options = {key: value for key, value in data.items() if key not in ("$schema", "version", "preset")}
-    return merge(preset, *(_read_option(name, value, folder) for name, value in options.items()))
+def read_options(data: Any, known: Collection[str], folder: Path | None) -> tuple[str | None, dict[str, Any]]:
+    """The preset that a parsed file names, and its other options as `Policy` takes them."""
+    if not isinstance(data, Mapping):
+        refuse("a policy", "a table of options", data)
+    # First, since a later version may have keys that this one does not know.
+    version = data.get("version", VERSION)
+    if isinstance(version, bool) or version not in (VERSION, str(VERSION)):
+        refuse("version", f"{VERSION}, the only format that this release reads", version)
+    if mode := next((mode for mode in MODES if mode in data), None):
+        raise PolicyError(f"unknown key {mode!r}; a section for one mode is called 'modes.{mode}'")
+    require_known("key", data, [*_HEADER, *known])
+    if data.get("preset") is not None:
+        require_known("preset", [data["preset"]], PRESETS)
+    options = _read_section({key: value for key, value in data.items() if key not in _HEADER}, "", folder)
+    if isinstance(modes := options.get("modes"), Mapping):
+        require_known("mode", modes, MODES, "modes")
+        options["modes"] = {mode: _read_section(modes[mode], f"modes.{mode}.", folder) for mode in modes}
+    return data.get("preset"), options
 
 
-def _read_option(name: str, value: Any, folder: Path | None) -> Policy:
-    with at(name):
-        if name in MODES:
-            raise PolicyError(f"unknown key {name!r}; a section for one mode is called 'modes.{name}'")
-        if name not in OPTIONS:
-            raise checks.unknown_name("key", name, KEYS)
-        if name == "modes" and isinstance(value, Mapping):
-            value = {mode: _read_section(mode, section, folder) for mode, section in value.items()}
-        return Policy(**{name: _read_value(name, value, folder)})
+def _read_section(section: Any, prefix: str, folder: Path | None) -> Any:
+    if not isinstance(section, Mapping):
+        return {} if section is None else section
+    return {
+        name: read_entries(name, prefix + name, value, folder)
+        if name in ENTRY_OPTIONS and value is not None
+        else whole(value)
+        for name, value in section.items()
+    }
 
 
-def _read_value(name: str, value: Any, folder: Path | None) -> Any:
-    return read_entries(name, value, folder) if name in TAGS and value is not None else whole(value)
-
-
-def _read_section(mode: str, section: Any, folder: Path | None) -> Policy:
-    with at(mode):
-        section = {} if section is None else section
-        Policy(modes={mode: {} if isinstance(section, Mapping) else section})
-        options: dict[str, Any] = {}
-        for name, value in section.items():
-            with at(name):
-                options[name] = _read_value(name, value, folder)
-                Policy(modes={mode: {name: options[name]}})  # one at a time, so that a fault has a line
-        return Policy(**options)
-
-
-def to_data(policy: Policy) -> dict[str, Any]:
-    """The options that are set, as a file spells them."""
-    return {name: _write_option(name, value) for name, value in policy.options.items()}
-
-
-def _write_option(name: str, value: Any) -> Any:
-    if name == "modes":
-        return {mode: to_data(section) for mode, section in value.items()}
-    if name in TAGS:
+def write_value(name: str, value: Any) -> Any:
+    if name in ENTRY_OPTIONS:
         return write_entries(name, value)
+    if isinstance(value, Mapping):
+        return {key: list(taken) for key, taken in value.items()}
     return list(value) if isinstance(value, tuple) else value
+
+
+def from_data(data: Mapping[str, Any], *, folder: Path | None) -> Any:
+    from safedecode._policy import policy
+
+    return policy.from_data(data, folder=folder)

@@ -1,148 +1,101 @@
-"""`Policy`: every option, validated and frozen, and how policies merge."""
+"""`Policy`: every option, stated once, and how policies merge."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Mapping
+import textwrap
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from safedecode._errors import PolicyError
-from safedecode._policy import checks
-from safedecode._policy.checks import LARGEST, Entry, FrozenMap
+from safedecode._policy import files, values
+from safedecode._policy.checks import FrozenMap, annotations_of, check, number, refuse, require_known, whole_number
+from safedecode._policy.file_formats import faults_in
+from safedecode._policy.names import LANGUAGES, ROLES
 from safedecode._policy.presets import DEFAULT_PENALTY, PRESETS
+from safedecode._policy.values import LARGEST, Positive, Signed
 from safedecode._reading import MODES, Mode
 
 PENALTIES = ("repetition_penalty", "frequency_penalty", "presence_penalty")
+_LONGEST_NGRAM = 256
 
 
-def _option(check: checks.Check, default: object, meaning: str, *, per_mode: bool = True) -> Any:
+def _option(default: object, meaning: str, *, per_mode: bool = True) -> Any:
     """`default` is what applies while the option is unset; `meaning` is its help text."""
-    return field(default=None, metadata={"check": check, "default": default, "help": meaning, "per_mode": per_mode})
-
-
-def _check_modes(option: str, value: Any) -> FrozenMap[str, Policy]:
-    if not isinstance(value, Mapping):
-        checks.refuse(option, "a mapping from 'prose', 'code' or 'json' to options", value)
-    return FrozenMap((mode, _check_override(mode, override)) for mode, override in value.items())
-
-
-def _check_override(mode: Any, override: Any) -> Policy:
-    if mode not in MODES:
-        raise PolicyError(f"modes: {checks.unknown_name('mode', mode, MODES)}")
-    options = override.options if isinstance(override, Policy) else override
-    if not isinstance(options, Mapping):
-        checks.refuse(f"modes[{mode!r}]", "a mapping of options or a Policy", override)
-    try:
-        _check_names(options)
-        for name in options:
-            if not OPTIONS[name]["per_mode"]:
-                raise PolicyError(f"{name} holds for a whole reply and cannot differ by mode")
-        return Policy(**options)
-    except PolicyError as error:
-        raise PolicyError(f"modes[{mode!r}]: {error}") from None
-
-
-def _check_names(options: Mapping[Any, Any]) -> None:
-    for name in options:
-        if name not in OPTIONS:
-            raise checks.unknown_name("option", name, OPTIONS)
-
-
-_signed = checks.Number(-LARGEST, LARGEST)
+    return field(default=None, metadata={"default": default, "help": meaning, "per_mode": per_mode})
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Policy:
     """How repetition is penalised. An option left at `None` is unset: an earlier policy or the default decides."""
 
-    repetition_penalty: float | None = _option(
-        checks.positive, 1.0, "Divides the positive score of repeated content and multiplies a negative one."
+    repetition_penalty: Positive | None = _option(
+        1.0, "Divides the positive score of repeated content and multiplies a negative one."
     )
-    frequency_penalty: float | None = _option(_signed, 0.0, "Subtracted once for each earlier occurrence.")
-    presence_penalty: float | None = _option(_signed, 0.0, "Subtracted once from content that has occurred.")
+    frequency_penalty: Signed | None = _option(0.0, "Subtracted once for each earlier occurrence.")
+    presence_penalty: Signed | None = _option(0.0, "Subtracted once from content that has occurred.")
     repetition_form: Literal["logit", "logprob"] | None = _option(
-        checks.Choice("logit", "logprob"), "logit", "What repetition_penalty scales: 'logit' or 'logprob'."
+        "logit", "What repetition_penalty scales: 'logit' or 'logprob'."
     )
-    no_repeat_ngram_size: int | None = _option(
-        checks.Integer(0, 256), 0, "Bans content that would repeat an n-gram of this many tokens; 0 is off."
+    no_repeat_ngram_size: Annotated[int, whole_number(0, _LONGEST_NGRAM)] | None = _option(
+        0, "Bans content that would repeat an n-gram of this many tokens; 0 is off."
     )
-    dry_multiplier: float | None = _option(
-        checks.Number(0, LARGEST), 0.0, "Strength of the DRY penalty on content that extends a repeat; 0 is off."
+    dry_multiplier: Annotated[float, number(0, LARGEST)] | None = _option(
+        0.0, "Strength of the DRY penalty on content that extends a repeat; 0 is off."
     )
-    dry_base: float | None = _option(checks.Number(1, LARGEST), 1.75, "How fast DRY grows with a repeat's length.")
-    dry_allowed_length: int | None = _option(checks.Integer(1), 2, "The shortest repeat, in tokens, that DRY taxes.")
-    half_life: float | None = _option(
-        checks.positive, None, "A count fades by half in this many tokens.", per_mode=False
+    dry_base: Annotated[float, number(1, LARGEST)] | None = _option(1.75, "How fast DRY grows with a repeat's length.")
+    dry_allowed_length: Annotated[int, whole_number(1)] | None = _option(
+        2, "The shortest repeat, in tokens, that DRY taxes."
     )
-    max_penalty: float | None = _option(checks.positive, None, "The most that the penalties take from one token.")
-    window: int | None = _option(
-        checks.Integer(1), None, "Only occurrences in this many last tokens count.", per_mode=False
+    half_life: Positive | None = _option(None, "A count fades by half in this many tokens.", per_mode=False)
+    max_penalty: Positive | None = _option(None, "The most that the penalties take from one token.")
+    window: Annotated[int, whole_number(1)] | None = _option(
+        None, "Only occurrences in this many last tokens count.", per_mode=False
     )
-    count_prompt: bool | Literal["assistant"] | None = _option(
-        checks.Choice(False, True, "assistant"),
-        False,
-        "Also count the whole prompt (true) or the model's own earlier turns ('assistant').",
-        per_mode=False,
+    count_prompt: values.PromptCounting | None = _option(
+        False, "Also count the whole prompt (true) or the model's own earlier turns ('assistant').", per_mode=False
     )
-    exempt: Collection[Entry] | Mapping[Entry, float] | None = _option(
-        checks.exemptions, (), "Token ids, words, phrases or patterns that pay nothing, or have a share waived."
+    exempt: values.Exemptions | None = _option(
+        (), "Token ids, words, phrases or patterns that pay nothing, or have a share waived."
     )
-    penalize: Collection[Entry] | None = _option(
-        checks.entries, (), "Token ids, words, phrases or patterns that pay whatever their role."
+    penalize: values.EntryList | None = _option(
+        (), "Token ids, words, phrases or patterns that pay whatever their role."
     )
-    vary: Collection[str] | Mapping[str, Collection[str]] | None = _option(
-        checks.pointers,
+    vary: values.Pointers | None = _option(
         (),
         "JSON pointers, with * for any index or key, whose values should differ; or the values already taken at each.",
         per_mode=False,
     )
-    protect: Collection[str] | None = _option(checks.Names("role", checks.ROLES), checks.ROLES, "The spared roles.")
-    languages: Collection[str] | None = _option(
-        checks.Names("language", checks.LANGUAGES),
-        checks.LANGUAGES,
-        "The languages whose function words are spared.",
-        per_mode=False,
+    protect: values.Roles | None = _option(ROLES, "The spared roles.")
+    languages: values.Languages | None = _option(
+        LANGUAGES, "The languages whose function words are spared.", per_mode=False
     )
-    stopwords: Collection[str] | None = _option(
-        checks.words, None, "Function words to use in place of the built-in lists.", per_mode=False
+    stopwords: values.Words | None = _option(
+        None, "Function words to use in place of the built-in lists.", per_mode=False
     )
-    logit_bias: Mapping[Entry, float] | None = _option(
-        checks.biases, FrozenMap(()), "A bias for each token id or text; -inf bans."
-    )
-    mode: Literal["auto"] | Mode | None = _option(
-        checks.Choice("auto", *MODES), "auto", "'auto', or one mode for the whole reply.", per_mode=False
-    )
+    logit_bias: values.Biases | None = _option(FrozenMap({}), "A bias for each token id or text; -inf bans.")
+    mode: Literal["auto", Mode] | None = _option("auto", "'auto', or one mode for the whole reply.", per_mode=False)
     modes: Mapping[str, Policy | Mapping[str, Any]] | None = _option(
-        _check_modes, FrozenMap(()), "Options that differ in prose, code or JSON.", per_mode=False
+        FrozenMap({}), "Options that differ in prose, code or JSON.", per_mode=False
     )
-    loop_guard: bool | None = _option(checks.Choice(True, False), True, "Lead the model out of loops.")
-    loop_patience: float | None = _option(
-        checks.positive, 1.0, "A factor on how much repetition the loop guard lets pass."
-    )
+    loop_guard: bool | None = _option(True, "Lead the model out of loops.")
+    loop_patience: Positive | None = _option(1.0, "A factor on how much repetition the loop guard lets pass.")
     loop_exit: Literal["free", "close"] | None = _option(
-        checks.Choice("free", "close"),
-        "free",
-        "Leave a loop by the model's best other way ('free'), or by closing the structure or reply ('close').",
+        "free", "Leave a loop by the model's best other way ('free'), or by closing the structure or reply ('close')."
     )
-    loop_rewind: bool | None = _option(
-        checks.Choice(True, False), True, "Take a loop back, where the host can.", per_mode=False
-    )
-    max_repeated_calls: int | None = _option(
-        checks.Integer(0),
-        0,
-        "Push against a tool call that was made this many times running with one result; 0 is off.",
-        per_mode=False,
+    loop_rewind: bool | None = _option(True, "Take a loop back, where the host can.", per_mode=False)
+    max_repeated_calls: Annotated[int, whole_number(0)] | None = _option(
+        0, "Push against a tool call that was made this many times running with one result; 0 is off.", per_mode=False
     )
 
     def __new__(cls, **options: Any) -> Self:
-        _check_names(options)
+        require_known("option", options, OPTIONS)
         return super().__new__(cls)
 
     def __post_init__(self) -> None:
-        for name, value in self.options.items():
-            object.__setattr__(self, name, OPTIONS[name]["check"](name, value))
+        vars(self).update(_checked(self.options))
 
     def __repr__(self) -> str:
         return f"Policy({', '.join(f'{name}={value!r}' for name, value in self.options.items())})"
@@ -154,27 +107,65 @@ class Policy:
 
     @classmethod
     def preset(cls, name: str) -> Policy:
-        """One of `chat`, `creative`, `technical`, `summary`, `code`, `json` and `faithful`."""
-        if not isinstance(name, str) or name not in PRESETS:
-            raise checks.unknown_name("preset", name, PRESETS)
+        """One of `chat`, `creative`, `technical`, `summary`, `code`, `json`, `agent` and `faithful`."""
+        require_known("preset", [name], PRESETS)
         return cls(**PRESETS[name])
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Policy:
-        """The policy in a TOML, JSON or YAML file. A `PolicyError` names the file, the line and the cause."""
-        from safedecode._policy import files
-
-        return files.load(Path(path))
+        """The policy in a TOML, JSON or YAML file. A `PolicyError` names the file, the key and the cause."""
+        return merge(*load_layers(Path(path)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the options that are set, in the format that the file's extension names."""
-        from safedecode._policy import files
-
-        files.save(self, Path(path))
+        files.write(Path(path), to_data(self))
 
 
 OPTIONS: dict[str, Mapping[str, Any]] = {option.name: option.metadata for option in fields(Policy)}
 NEUTRAL_PENALTIES = {name: OPTIONS[name]["default"] for name in PENALTIES}
+
+
+def _explained(name: str) -> str:
+    default = OPTIONS[name]["default"]
+    is_plain = isinstance(default, float | int | str) and name not in DEFAULT_PENALTY
+    meaning = OPTIONS[name]["help"] + (f" Default: {default!r}." if is_plain else "")
+    return f"\n{name}\n{textwrap.fill(meaning, initial_indent='    ', subsequent_indent='    ')}"
+
+
+Policy.__doc__ = f"{Policy.__doc__}\n{''.join(map(_explained, OPTIONS))}"
+
+
+def _checked(options: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    types = annotations_of(Policy)
+    return {
+        name: _checked_modes(value) if name == "modes" else check(types[name], prefix + name, value)
+        for name, value in options.items()
+    }
+
+
+def _checked_modes(modes: Any) -> FrozenMap[str, Policy]:
+    if not isinstance(modes, Mapping):
+        refuse("modes", "a mapping from 'prose', 'code' or 'json' to options", modes)
+    require_known("mode", modes, MODES, "modes")
+    return FrozenMap({mode: _checked_section(f"modes.{mode}", modes[mode]) for mode in MODES if mode in modes})
+
+
+def _checked_section(path: str, section: Any) -> Policy:
+    options = section.options if isinstance(section, Policy) else section
+    if not isinstance(options, Mapping):
+        refuse(path, "a mapping of options or a Policy", section)
+    require_known("option", options, OPTIONS, path)
+    for name in options:
+        if not OPTIONS[name]["per_mode"]:
+            raise PolicyError(f"{path}.{name} holds for a whole reply and cannot differ by mode")
+    return _assembled(_checked(options, f"{path}."))
+
+
+def _assembled(checked: Mapping[str, Any]) -> Policy:
+    """A policy of values that have been checked. To check a long word list again on every call would show."""
+    policy = Policy.__new__(Policy)
+    vars(policy).update(checked)
+    return policy
 
 
 def merge(*layers: Policy | str | Path | None) -> Policy:
@@ -186,17 +177,13 @@ def merge(*layers: Policy | str | Path | None) -> Policy:
         if isinstance(layer, Path):
             layer = Policy.load(layer)
         if not isinstance(layer, Policy | str):
-            checks.refuse("policy", "a Policy or the name of a preset, or the Path of a policy file", layer)
+            refuse("policy", "a Policy or the name of a preset, or the Path of a policy file", layer)
         later = (Policy.preset(layer) if isinstance(layer, str) else layer).options
         if "modes" in later and "modes" in options:
-            sections = {**options["modes"], **later["modes"]}
-            later["modes"] = {mode: merge(options["modes"].get(mode), sections[mode]) for mode in sections}
+            sections = {mode: (options["modes"].get(mode), later["modes"].get(mode)) for mode in MODES}
+            later["modes"] = FrozenMap({mode: merge(*both) for mode, both in sections.items() if any(both)})
         options |= later
-    merged = Policy()
-    # Each value has been checked, and checking a long word list on every call would show.
-    for name, value in options.items():
-        object.__setattr__(merged, name, _check_modes(name, value) if name == "modes" else value)
-    return merged
+    return _assembled(options)
 
 
 def settle(policy: Policy, mode: Mode | None) -> dict[str, Any]:
@@ -205,3 +192,28 @@ def settle(policy: Policy, mode: Mode | None) -> dict[str, Any]:
     if not options.keys() & PENALTIES:
         options = DEFAULT_PENALTY | options
     return {name: option["default"] for name, option in OPTIONS.items()} | options
+
+
+def load_layers(path: Path) -> tuple[str | None, Policy]:
+    """The preset that a policy file names, if any, and what it puts on top."""
+    data = files.read(path)
+    with faults_in(path):
+        return _layers(data, path.parent)
+
+
+def from_data(data: Mapping[str, Any], *, folder: Path | None) -> Policy:
+    """The policy that a parsed file describes. Word lists are found from `folder`; with None, no file is opened."""
+    return merge(*_layers(data, folder))
+
+
+def _layers(data: Any, folder: Path | None) -> tuple[str | None, Policy]:
+    preset, options = files.read_options(data, OPTIONS, folder)
+    return preset, Policy(**options)
+
+
+def to_data(policy: Policy) -> dict[str, Any]:
+    """The options that are set, as a file spells them."""
+    return {
+        name: {mode: to_data(value[mode]) for mode in value} if name == "modes" else files.write_value(name, value)
+        for name, value in policy.options.items()
+    }

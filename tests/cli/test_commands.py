@@ -35,7 +35,7 @@ def policy_of(run, monkeypatch):
 
 
 def test_every_option_is_a_flag_of_every_command_that_runs_a_model(run):
-    shared = [*OPTIONS, *settings.SCHEMA_OPTIONS, *settings.DECODING_CHECKS, "model", "device", "dtype", "policy"]
+    shared = [*OPTIONS, *settings.SCHEMA_OPTIONS, *settings.DECODING_OPTIONS, "model", "device", "dtype", "policy"]
     for command in ("generate", "compare", "explain", "batch"):
         flags = set(re.findall(r"--([a-z-]+)", run(command, "--help").out))
         assert flags >= {name.replace("_", "-") for name in shared}
@@ -48,6 +48,7 @@ def test_flags_spell_every_kind_of_value(policy_of):
         *("--exempt", "New York, NY", "--exempt", "@words.txt", "--exempt", "{id = 13}", "--exempt", "{"),
         *("--penalize", '{"pattern": "^a"}', "--protect", "none", "--languages", "en,de", "--languages", "ja"),
         *("--logit-bias", "a=b=-inf", "--logit-bias", "{id = 5, bias = 2}", "--stopwords", "2"),
+        *("--vary", "/*/city", "--vary", "/name=A=B", "--vary", "/name=@words.txt", "--no-loop-rewind"),
         *("--modes", "json.dry_base=2", "--modes", "json.protect=key,number", "--modes", "code.loop-guard=true"),
     )
     assert policy == Policy(
@@ -61,6 +62,8 @@ def test_flags_spell_every_kind_of_value(policy_of):
         languages=["en", "de", "ja"],
         logit_bias={"a=b": -math.inf, 5: 2},
         stopwords=["2"],
+        vary={"/*/city": [], "/name": ["A=B", "Acme"]},
+        loop_rewind=False,
         modes={"json": {"dry_base": 2, "protect": ["key", "number"]}, "code": {"loop_guard": True}},
     )
 

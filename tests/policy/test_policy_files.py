@@ -10,9 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from safedecode import Policy, PolicyError, SafeDecodeError
-from safedecode._policy import OPTIONS, merge
+from safedecode._policy import OPTIONS, from_data, merge, to_data
 from safedecode._policy.file_schema import policy_schema
-from safedecode._policy.files import from_data, to_data
 from tests.support import ROOT
 
 EXPECTED = merge(
@@ -79,6 +78,11 @@ EVERY_OPTION = Policy(
     loop_guard=False,
     loop_patience=2,
     loop_exit="close",
+    half_life=100,
+    max_penalty=3,
+    vary={"/*/city": ["Paris", "no", "404"], "": []},
+    loop_rewind=False,
+    max_repeated_calls=2,
 )
 
 
@@ -160,42 +164,38 @@ def test_data_with_no_folder_opens_no_file(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("p.toml", "# windw\nwindw = 3", "line 2: unknown key 'windw'; did you mean 'window'?"),
-        (
-            "p.toml",
-            "dry_base = 2\n[modes.code]\ndry_base = 2\n[modes.json]\ndry_base = 0",
-            "line 5: modes['json']: dry",
-        ),
-        ("p.json", '{"modes": {"json": {"dry_base": 2}},\n"dry_base": 0}', "line 2: dry_base must be a number from 1"),
-        ("p.yaml", "modes:\n  jsn: {}", "line 2: modes: unknown mode 'jsn'; did you mean 'json'?"),
-        ("p.toml", "[json]\nwindow = 3", "line 1: unknown key 'json'; a section for one mode is called 'modes.json'"),
-        ("p.yaml", "exempt:\n  - a\n  - 404", "line 3: exempt: 404 is ambiguous; write {id = 404}"),
-        ("p.json", '{"logit_bias": {\n"13": -2}}', "line 2: logit_bias: 13 is ambiguous"),
-        (
-            "p.toml",
-            'exempt = [\n"a",\n{patern = "b"}]',
-            "line 3: exempt: unknown key 'patern'; did you mean 'pattern'?",
-        ),
-        ("p.toml", 'exempt = [\n{pattern = "a("}]', "line 2: exempt: 'a(' is not a regular expression"),
-        ("p.toml", 'exempt = ["a", {text = "a", share = 0}]', "line 1: exempt gives 'a' two values of share"),
-        ("p.toml", 'exempt = "words.txt"', 'line 1: exempt must be a list, or {file = "words.txt"}'),
-        ("p.toml", '\nexempt = {file = "none.txt"}', "line 2: cannot read"),
-        ("p.toml", "new_option = 1\nversion = 2", "line 2: version must be 1"),
-        ("p.toml", 'preset = "chatt"', "line 1: unknown preset 'chatt'; did you mean 'chat'?"),
+        ("p.toml", "# windw\nwindw = 3", "unknown key 'windw'; did you mean 'window'?"),
+        ("p.toml", "[modes.code]\ndry_base = 2\n[modes.json]\ndry_base = 0", ": modes.json.dry_base must be a number"),
+        ("p.json", '{"modes": {"json": {"dry_base": 2}},\n"dry_base": 0}', ": dry_base must be a number from 1"),
+        ("p.yaml", "modes:\n  jsn: {}", "modes: unknown mode 'jsn'; did you mean 'json'?"),
+        ("p.toml", "[json]\nwindow = 3", "unknown key 'json'; a section for one mode is called 'modes.json'"),
+        ("p.yaml", "exempt:\n  - a\n  - 404", "exempt[1]: 404 is ambiguous; write {id = 404}"),
+        ("p.json", '{"logit_bias": {\n"13": -2}}', "logit_bias: 13 is ambiguous"),
+        ("p.toml", 'exempt = ["a", {patern = "b"}]', "exempt[1]: unknown key 'patern'; did you mean 'pattern'?"),
+        ("p.toml", "modes.code.exempt = [{id = 1, share = 2}]", "modes.code.exempt[0].share must be a number from 0"),
+        ("p.toml", 'logit_bias = ["a"]', "logit_bias[0] must be given a bias"),
+        ("p.toml", 'exempt = [\n{pattern = "a("}]', "exempt[0]: 'a(' is not a regular expression"),
+        ("p.toml", 'exempt = ["a", {text = "a", share = 0}]', "exempt gives 'a' two values of share"),
+        ("p.toml", 'exempt = "words.txt"', 'exempt must be a list, or {file = "words.txt"}'),
+        ("p.toml", '\nexempt = {file = "none.txt"}', "exempt: cannot read"),
+        ("p.toml", "new_option = 1\nversion = 2", "version must be 1"),
+        ("p.toml", 'preset = "chatt"', "unknown preset 'chatt'; did you mean 'chat'?"),
+        ("p.toml", "\n" + "a." * 20_000 + "a = 1", "line 2: not valid TOML: a dotted key has too many parts"),
+        ("p.toml", "a = {" + "'a' . " * 9000 + "a = 1}", "a dotted key has too many parts"),
         ("p.toml", "window = 1\nwindow = 2\n", "line 2: not valid TOML"),
-        ("p.json", '{"window": 1,\n"window": 2}', "line 2: not valid JSON: the key 'window' is given twice"),
+        ("p.json", '{"window": 1,\n"window": 2}', "not valid JSON: the key 'window' is given twice"),
         ("p.yaml", "window: 1\nwindow: 2", "line 2: not valid YAML: the key 'window' is given twice"),
         ("p.toml", "window =\u00a03", r"line 1: not valid TOML: Invalid value, in 'window =\xa03'"),
         ("p.yaml", "window: 1\n---\nwindow: 2", "it holds 2 documents"),
         ("p.yaml", "window: !!python/object/apply:os.getpid []", "line 1: not valid YAML"),
         ("p.toml", '\nexempt = ["Café"]'.encode("cp1252"), "line 2: byte 0xE9 is not UTF-8"),
-        ("p.toml", "window = 1\n".encode("utf-16")[:-1], "line 1: not valid UTF-16"),
+        ("p.toml", "window = 1\n".encode("utf-16")[:-1], "is not valid UTF-16"),
         ("p.json", "[]", "a policy must be a table of options"),
         ("p.toml", " \n", "is empty"),
         ("p.ini", "window = 1", "must end in one of .toml, .json, .yaml, .yml"),
     ],
 )
-def test_a_fault_is_named_with_its_file_and_line(tmp_path, name, content, message):
+def test_a_fault_is_named_with_its_file_and_place(tmp_path, name, content, message):
     with pytest.raises(PolicyError) as caught:
         load(tmp_path, name, content)
     assert str(caught.value).startswith(str(tmp_path / name))
@@ -211,8 +211,8 @@ def test_a_fault_in_a_word_list_names_its_line(tmp_path):
 def test_a_missing_or_huge_file_is_refused(tmp_path):
     with pytest.raises(PolicyError, match="no such file"):
         Policy.load(tmp_path / "none.toml")
-    with pytest.raises(PolicyError, match="limit of 16 MiB"):
-        load(tmp_path, "p.toml", b"#" * (17 << 20))
+    with pytest.raises(PolicyError, match="limit of 4,000,000 characters"):
+        load(tmp_path, "p.yaml", b"exempt:\n" + b"- word\n" * 2_000_000)
 
 
 LAUGHS = "\n".join(f"k{n + 1}: &a{n + 1} {{<<: [{', '.join([f'*a{n}'] * 9)}]}}" for n in range(30))
@@ -226,6 +226,7 @@ LAUGHS = "\n".join(f"k{n + 1}: &a{n + 1} {{<<: [{', '.join([f'*a{n}'] * 9)}]}}" 
         ("p.yaml", "exempt: " + "[" * 600),
         ("p.yaml", "k0: &a0 {x: 1}\n" + LAUGHS),
         ("p.yaml", "exempt: &a [*a]"),
+        ("p.yaml", "exempt: [0x" + "f" * 5000 + "]"),
         ("p.yaml", "exempt: *" + "a" * 5000),
         ("p.toml", "dry_base = 0x" + "f" * 5000),
         ("p.yaml", "window: !!bool maybe"),
@@ -251,6 +252,7 @@ def test_the_shipped_schema_is_current():
 
 def test_the_schema_and_the_reader_agree():
     values = [True, -1, 0, 0.5, 2, 300, 1e7, "auto", "close", "logit", "assistant", "chat", [], ["en"], ["key"], [13]]
+    values += [["/a"], {"/a": ["b"]}, [{"text": "a", "id": 1}], [{"text": "a", "flags": "i"}], [{}], [""]]
     values += [[{"id": 1}], [{"id": -1}], [{"text": "a", "share": 2}], [{"pattern": "a", "flags": "i", "bias": "-inf"}]]
     values += [{"a": 0.5}, {"13": 0.5}, {"id": 1}, {"text": "a"}, {"json": {"dry_base": 2}}, {"json": {"window": 2}}]
     validator = jsonschema.Draft202012Validator(SCHEMA)
