@@ -56,7 +56,7 @@ class Guard(Forkable):
             return None
         return bisect.bisect_right(self._ends, loop.start + loop.period)
 
-    def resume(self, discarded: bytes) -> None:
+    def resume(self, discarded: bytes, reader: Reader) -> None:
         """Be strict from here on: the reply went on with `discarded`, which has been taken back."""
         self._is_strict, self._episode = True, Episode(Shape())
         self.loops += 1
