@@ -1,21 +1,16 @@
 """Repetition penalties that spare JSON, code, names and numbers, a loop guard, and schemas that validate in time."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from safedecode._errors import BudgetWarning, PolicyError, SafeDecodeError, SchemaError, SchemaWarning
+from safedecode._errors import BudgetWarning, LoopWarning, PolicyError, SafeDecodeError, SchemaError, SchemaWarning
 from safedecode._policy import Policy
 from safedecode._reading import Span, classify
 
-if TYPE_CHECKING:
-    from safedecode._hosts.transformers.generate import generate
-    from safedecode._hosts.transformers.processor import SafeLogitsProcessor
-    from safedecode._hosts.transformers.wrap import wrap
-    from safedecode._report.record import explain
-    from safedecode._result import Result
-
 __all__ = [
     "BudgetWarning",
+    "Event",
+    "LoopWarning",
     "Policy",
     "PolicyError",
     "Result",
@@ -24,27 +19,42 @@ __all__ = [
     "SchemaError",
     "SchemaWarning",
     "Span",
+    "agenerate",
+    "astream",
     "classify",
     "explain",
     "generate",
+    "stream",
     "wrap",
 ]
 
-# Imported on first use, so that `import safedecode` loads no torch.
-_LAZY = {
-    "Result": "_result",
-    "SafeLogitsProcessor": "_hosts.transformers.processor",
-    "explain": "_report.record",
-    "generate": "_hosts.transformers.generate",
-    "wrap": "_hosts.transformers.wrap",
-}
+# A type checker that saw `__getattr__` would take any misspelt name for one of ours.
+if TYPE_CHECKING:
+    from safedecode._events import Event
+    from safedecode._hosts.transformers.generate import agenerate, generate
+    from safedecode._hosts.transformers.processor import SafeLogitsProcessor
+    from safedecode._hosts.transformers.stream import astream, stream
+    from safedecode._hosts.transformers.wrap import wrap
+    from safedecode._report.record import explain
+    from safedecode._result import Result
+else:
+    # Imported on first use, so that `import safedecode` loads no torch.
+    _LAZY = {
+        "Event": "_events",
+        "Result": "_result",
+        "SafeLogitsProcessor": "_hosts.transformers.processor",
+        "agenerate": "_hosts.transformers.generate",
+        "astream": "_hosts.transformers.stream",
+        "explain": "_report.record",
+        "generate": "_hosts.transformers.generate",
+        "stream": "_hosts.transformers.stream",
+        "wrap": "_hosts.transformers.wrap",
+    }
 
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'safedecode' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"safedecode.{_LAZY[name]}"), name)
 
-def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
-        raise AttributeError(f"module 'safedecode' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"safedecode.{_LAZY[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+    def __dir__() -> list[str]:
+        return __all__

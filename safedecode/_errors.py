@@ -26,3 +26,13 @@ class BudgetWarning(UserWarning):
         super().__init__(message)
         self.pointers = list(pointers)
         self.row = row
+
+
+class LoopWarning(UserWarning):
+    """The loop guard acted on a row. `pointers` name the JSON values that it ended or altered."""
+
+    def __init__(self, message: str, pointers: Iterable[str] = (), row: int = 0, discarded: str = "") -> None:
+        super().__init__(message)
+        self.pointers = list(pointers)
+        self.row = row
+        self.discarded = discarded  # the text that was taken back

@@ -3,21 +3,18 @@
 import numbers
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from safedecode._errors import PolicyError, SchemaError
 from safedecode._forking import Shared
+from safedecode._keywords import GuideKeywords, Seed, StopTexts, WrapKeywords
 from safedecode._policy import OPTIONS, Policy, checks, merge
 from safedecode._schema import Schema
 from safedecode._sequence import Task
 
-_SCHEMA_CHECKS: dict[str, checks.Check] = {
-    "schema_scope": checks.Choice("reply", "block"),
-    "answer_tokens": checks.Integer(1),
-    "on_budget": checks.Choice("close", "cut", "raise"),
-    "strict_schema": checks.Choice(True, False),
-}
-KEYWORDS = (*OPTIONS, "policy", "schema", "schemas", *_SCHEMA_CHECKS)
+KEYWORDS = ("policy", *WrapKeywords.__annotations__)
+_PARSING = ("strict_schema", "key_order")  # options that are part of a parsed schema
+_TASK_OPTIONS = ("schema_scope", "answer_tokens", "on_budget")
 
 
 @dataclass(frozen=True)
@@ -25,16 +22,14 @@ class Request(Shared):
     policy: Policy
     schemas: tuple[Schema | None, ...]  # one for each row, or one for all
     is_per_row: bool
-    options: Mapping[str, Any]  # those of `_SCHEMA_CHECKS` that are set
+    options: Mapping[str, Any]  # those of `GuideKeywords` that are set
 
     def updated(self, keywords: Mapping[str, Any]) -> Self:
         """This request with later keywords on top. `schema=None` lifts an earlier schema."""
-        for name in keywords:
-            if name not in KEYWORDS:
-                raise checks.unknown_name("option", name, KEYWORDS)
+        checks.require_known("option", keywords, KEYWORDS)
         given = {name: value for name, value in keywords.items() if value is not None}
         later = Policy(**{name: value for name, value in given.items() if name in OPTIONS})
-        options = {name: check(name, given[name]) for name, check in _SCHEMA_CHECKS.items() if name in given}
+        options = checks.check_keywords(GuideKeywords, given)
         request = replace(
             self, policy=merge(self.policy, given.get("policy"), later), options={**self.options, **options}
         )
@@ -46,20 +41,51 @@ class Request(Shared):
             return replace(request, schemas=request._parsed(given["schemas"]), is_per_row=True)
         if "schema" in keywords:
             return replace(request, schemas=request._parsed([keywords["schema"]]), is_per_row=False)
-        return replace(request, schemas=request._parsed(self.schemas)) if "strict_schema" in given else request
+        return replace(request, schemas=request._parsed(self.schemas)) if given.keys() & _PARSING else request
 
     def _parsed(self, specs: Iterable[object]) -> tuple[Schema | None, ...]:
-        strict = self.options.get("strict_schema", False)
-        return tuple(None if spec is None else Schema.parse(spec, strict=strict) for spec in specs)
+        way = {"strict": self.options.get("strict_schema", False), "key_order": self.options.get("key_order")}
+        return tuple(None if spec is None else Schema.parse(spec, **way) for spec in specs)
 
     @property
     def is_guided(self) -> bool:
         return any(schema is not None for schema in self.schemas) or "answer_tokens" in self.options
 
+    def for_rows(self, count: int) -> list[Self]:
+        """A request with one schema for each of `count` rows."""
+        if not self.is_per_row:
+            return [self] * count
+        if len(self.schemas) != count:
+            raise SchemaError(f"schemas= has {len(self.schemas)} entries, but the batch has {count} rows")
+        return [replace(self, schemas=(schema,), is_per_row=False) for schema in self.schemas]
+
+    def refuse_prompt_options(self) -> None:
+        """For a host that is handed the prompt's tokens."""
+        if self.options.get("schema_in_prompt"):
+            raise PolicyError("schema_in_prompt works where safedecode builds the prompt, as in safedecode.generate")
+
     def tasks(self, ending: Task) -> list[Task]:
         """One task for each of `schemas`, given what the host knows of how a reply ends."""
-        options = {name: value for name, value in self.options.items() if name != "strict_schema"}
+        options = {name: value for name, value in self.options.items() if name in _TASK_OPTIONS}
         return [replace(ending, schema=schema, **options) for schema in self.schemas]
+
+
+class RunOptions(NamedTuple):
+    """Our keywords for one call, as opposed to those that `wrap` can keep as defaults."""
+
+    seed: int | None = None
+    stop: tuple[str, ...] = ()
+    logprobs: bool = False
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> Self:
+        seed, stop, logprobs = (keywords.get(name) for name in cls._fields)
+        texts = [] if stop is None else [stop] if isinstance(stop, str) else stop
+        return cls(
+            seed=None if seed is None else checks.check(Seed, "seed", seed),
+            stop=tuple(checks.check(StopTexts, "stop", texts)),
+            logprobs=logprobs is not None and checks.check(bool, "logprobs", logprobs),
+        )
 
 
 def request_of(keywords: Mapping[str, Any]) -> Request:

@@ -4,10 +4,14 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from safedecode._adjustment import Ids
+from safedecode._reply import Reply
+from safedecode._schema import Verdict
 from safedecode._sequence import Sequence
 
 _ID_BYTES = np.dtype(np.int64).itemsize
@@ -33,6 +37,7 @@ class Rows:
         self._live: list[_Row] = []
         # Where the last rewind went. A draft's rewinds never go behind that, so none replays the whole reply.
         self._anchors: list[_Row] = []
+        self._verdicts: dict[int, dict[int, Verdict]] = {}  # by the size of a key, and its hash
 
     def follow(self, ids: Ids) -> list[Sequence]:
         # Should this call be interrupted, no half-advanced row is left behind.
@@ -47,17 +52,51 @@ class Rows:
         self._live = live
         return [row.sequence for row in live]
 
-    def split(self, tokens: list[int]) -> tuple[Sequence, list[int]]:
-        """A finished row as the sequence of its prompt, and its reply."""
-        prompt = _longest_prefix(np.array(tokens, np.int64).tobytes(), self.prompts)
+    @property
+    def prompt_width(self) -> int:
+        return len(self.prompts[0].key) // _ID_BYTES
+
+    def prompt_ids(self) -> Ids:
+        return np.array([_tokens(row.key) for row in self.prompts], np.int64)
+
+    def weigh(self, at: int, scores: NDArray[Any]) -> None:
+        """Show a row that is being closed what the model preferred, and keep the verdict for replays."""
+        row = self._live[at]
+        if row.sequence.guide and (verdict := row.sequence.guide.weigh(scores)):
+            self._verdicts.setdefault(len(row.key), {})[hash(bytes(row.key))] = verdict
+
+    def reply(self, tokens: list[int]) -> Reply:
+        """The reply in a row that `generate` returned."""
+        key = np.array(tokens, np.int64).tobytes()
+        prompt = _longest_prefix(key, self.prompts)
         if prompt is None:  # Whisper returns the reply alone
-            return self.prompts[0].sequence, tokens
-        return prompt.sequence, tokens[len(prompt.key) // _ID_BYTES :]
+            prompt, key = self.prompts[0], bytes(self.prompts[0].key) + key
+        verdicts = {
+            prompt.sequence.length + (size - len(prompt.key)) // _ID_BYTES: verdict
+            for size in self._verdicts
+            if size <= len(key) and (verdict := self._verdict(key, size))
+        }
+        return Reply.of(prompt.sequence, _tokens(key[len(prompt.key) :]), verdicts)
+
+    def verdict_after(self, tokens: list[int]) -> Verdict | None:
+        size = len(tokens) * _ID_BYTES
+        return self._verdict(np.array(tokens, np.int64).tobytes(), size) if size in self._verdicts else None
+
+    def _verdict(self, key: bytes, size: int) -> Verdict | None:
+        return self._verdicts[size].get(hash(key[:size])) if size in self._verdicts else None
+
+    def _extended(self, row: _Row, key: bytes, *, in_place: bool) -> _Row:
+        sequence = row.sequence if in_place else row.sequence.fork()
+        for at, token in enumerate(_tokens(key[len(row.key) :])):
+            if sequence.guide and (verdict := self._verdict(key, len(row.key) + at * _ID_BYTES)):
+                sequence.guide.recall(verdict)
+            sequence.accept(token)
+        return _Row(bytearray(key), sequence)
 
     def _rematch(self, keys: list[bytes], live: list[_Row]) -> list[_Row]:
         parents = [_longest_prefix(key, live) for key in keys]
         if any(self._is_new(key, parent, live) for key, parent in zip(keys, parents, strict=True)):
-            self.prompts, self._anchors = [], []
+            self.prompts, self._anchors, self._verdicts = [], [], {}
             self.prompts = [_Row(bytearray(key), self._start(_tokens(key))) for key in dict.fromkeys(keys)]
             parents = [None] * len(keys)
         anchors, self._anchors = self._anchors, []
@@ -68,13 +107,13 @@ class Rows:
         for key, parent in zip(keys, parents, strict=True):
             heirs[id(parent)] -= 1
             is_last_heir = parent is not None and not heirs[id(parent)]
-            rows.append(_extended(parent or rewound[key], key, in_place=is_last_heir))
+            rows.append(self._extended(parent or rewound[key], key, in_place=is_last_heir))
         return rows
 
     def _rewind(self, key: bytes, anchors: list[_Row]) -> _Row:
         base = _longest_prefix(key, [*anchors, *self.prompts])
         assert base is not None, "a row that extends no prompt starts a new generation"
-        return base if base.key == key else _extended(base, key, in_place=False)
+        return base if base.key == key else self._extended(base, key, in_place=False)
 
     def _is_new(self, key: bytes, parent: _Row | None, live: list[_Row]) -> bool:
         base = parent or _longest_prefix(key, self.prompts)
@@ -101,12 +140,5 @@ def _shared_length(one: bytes, other: bytearray) -> int:
     return _ID_BYTES * int(differences[0] if len(differences) else count)
 
 
-def _extended(row: _Row, key: bytes, *, in_place: bool) -> _Row:
-    sequence = row.sequence if in_place else row.sequence.fork()
-    for token in _tokens(key[len(row.key) :]):
-        sequence.accept(token)
-    return _Row(bytearray(key), sequence)
-
-
-def _tokens(key: bytes) -> list[int]:
+def _tokens(key: bytes | bytearray) -> list[int]:
     return list(memoryview(key).cast("q"))

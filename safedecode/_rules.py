@@ -6,7 +6,7 @@ from collections.abc import Callable
 from safedecode._forking import Shared
 from safedecode._loops import GuardRules
 from safedecode._penalties import PenaltyRules
-from safedecode._policy import Policy
+from safedecode._policy import Policy, settle
 from safedecode._vocabulary import Vocabulary
 
 _KEPT_POLICIES = 32
@@ -19,6 +19,9 @@ class Rules(Shared):
         self.penalties = PenaltyRules(policy, vocabulary)
         exempt_texts = {mode: rules.exempt_texts for mode, rules in self.penalties.modes.items()}
         self.guard = GuardRules(policy, vocabulary, exempt_texts)
+        prose = settle(policy, "prose")
+        self.rewinds: bool = self.guard.guards and prose["loop_rewind"]
+        self.ends_loops: bool = prose["loop_exit"] == "close"
 
     @staticmethod
     def of(policy: Policy, vocabulary: Vocabulary) -> "Rules":

@@ -36,27 +36,33 @@ class Sequence(Forkable):
     def __init__(self, rules: Rules, prompt: Prompt, task: Task) -> None:
         self.rules = rules
         self.task = task
+        self.length = 0  # in tokens
+        self.has_ended = False
+        self.discarded = b""  # what a rewind took from the reply
+        self._rewound_to = -1
+        self._pads: tuple[int, ...] = ()  # the lengths at which one came, since the guard does not count them
         self.begins_text = not prompt.open_end
         # Some callers pad with an ordinary token, which the model may also mean.
         self._pad_id = task.pad_id if task.pad_id in rules.vocabulary.special else None
         self.reader = Reader(rules.penalties.fixed_mode)
         self.reader.feed_open_end(prompt.open_end)
-        self.guide = self._start_guide(prompt)
+        self.begun_document = prompt.open_end[-begun:] if (begun := self.reader.document_length) else ""
+        self.guide = self._start_guide()
         self.guard = Guard(rules.guard, prompt, task.eos_ids, self.reader) if rules.guard.guards else None
         self.penalties = PenaltyState(rules.penalties, prompt, self.reader, schema_fixes=self._schema_fixes)
 
     def __deepcopy__(self, memo: object) -> Self:
         return self.fork()
 
-    def _start_guide(self, prompt: Prompt) -> Guide | None:
-        task, begun = self.task, self.reader.document_length
+    def _start_guide(self) -> Guide | None:
+        task = self.task
         if task.schema is None and task.answer_tokens is None:
             return None
         return start_guide(
             task.schema,
             self.rules.vocabulary,
             reader=self.reader,
-            prefill=prompt.open_end[-begun:].encode() if begun else b"",
+            prefill=self.begun_document.encode(),
             budget=task.budget,
             eos_ids=task.eos_ids,
             scope=task.schema_scope,
@@ -67,18 +73,24 @@ class Sequence(Forkable):
         )
 
     def accept(self, token: int) -> None:
-        if token == self._pad_id:
-            if self.guide:
-                self.guide.accept(token, self.reader)
-            return
         reader, guide = self.reader, self.guide
-        piece = self.rules.vocabulary.piece(token)
-        reader.feed(piece)
-        if guide:
-            guide.accept(token, reader)
-        if self.guard:
-            self.guard.accept(piece, reader)
-        self.penalties.accept(token, reader, guide is not None and guide.fixed)
+        self.length += 1
+        if token in self.task.eos_ids:
+            self.has_ended = True
+        if token == self._pad_id:
+            self._pads += () if self.has_ended else (self.length,)
+            if guide:
+                guide.accept(token, reader)
+        else:
+            piece = self.rules.vocabulary.piece(token)
+            reader.feed(piece)
+            if guide:
+                guide.accept(token, reader)
+            if self.guard:
+                self.guard.accept(piece, reader)
+            self.penalties.accept(token, reader, guide is not None and guide.fixed)
+        if self.length == self._rewound_to:
+            self._resume()
 
     def adjustment(self) -> Adjustment:
         adjustment = Adjustment()
@@ -92,6 +104,53 @@ class Sequence(Forkable):
     def role(self, token: int) -> str:
         """The role that the token would have if it came next."""
         return self.penalties.role(token, self.reader, self._schema_fixes)
+
+    @property
+    def is_pushed(self) -> bool:
+        """Whether the next token is pushed away from a loop."""
+        return bool(self.guard and self.guard.pushing) and not self.has_ended
+
+    @property
+    def loop_number(self) -> int:
+        return self.guard.loops if self.guard else 0
+
+    @property
+    def guard_forced(self) -> tuple[str, ...]:
+        return self.guard.forced if self.guard else ()
+
+    @property
+    def is_in_structure(self) -> bool:
+        """Whether an end here would cut a JSON document or a tool call."""
+        return self.reader.document_settled
+
+    @property
+    def would_only_end(self) -> bool:
+        """Whether the way out of a loop is to end the reply, with nothing to close first."""
+        is_plain = self.reader.mode == "prose" and not self.reader.reasoning and self.guide is None
+        return is_plain and self.rules.ends_loops and bool(self.task.eos_ids)
+
+    def rewind_point(self, *, out_of_budget: bool) -> int | None:
+        """How many tokens to keep, once the guard is sure of a loop."""
+        kept = self.guard.rewind_point(out_of_budget=out_of_budget) if self.guard else None
+        for length in self._pads if kept else ():
+            kept = (kept or 0) + (length <= (kept or 0))
+        return kept
+
+    def rewound(self, kept: int, discarded: bytes) -> Self:
+        """This sequence before its first token, for a reply whose loop was taken back to `kept` tokens."""
+        twin = self.fork()
+        twin._rewound_to, twin.discarded = kept, discarded
+        if not kept:
+            twin._resume()
+        return twin
+
+    @property
+    def is_at_rewind(self) -> bool:
+        return self.length == self._rewound_to
+
+    def _resume(self) -> None:
+        if self.guard:
+            self.guard.resume(self.discarded, self.reader)
 
     @property
     def _schema_fixes(self) -> bool:

@@ -13,13 +13,15 @@ LAYERS = [
     {"_cli"},
     {"_report", "vllm"},
     {"_hosts"},
+    {"_events"},
     {"_request", "_rows", "_result"},
+    {"_reply", "_keywords"},
     {"_sequence"},
     {"_rules", "_tools"},
     {"_loops", "_penalties", "_schema"},
     {"_chat", "_policy"},
     {"_reading", "_vocabulary", "_adjustment", "_text_files"},
-    {"_errors", "_forking"},
+    {"_errors", "_forking", "_languages"},
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
 PACKAGE = ROOT / "safedecode"
@@ -48,8 +50,9 @@ def test_imports_point_one_way():
 
 
 def test_the_public_names_are_these_and_no_more():
-    errors = {"SafeDecodeError", "PolicyError", "SchemaError", "SchemaWarning", "BudgetWarning"}
+    errors = {"SafeDecodeError", "PolicyError", "SchemaError", "SchemaWarning", "BudgetWarning", "LoopWarning"}
     others = {"wrap", "generate", "classify", "explain", "SafeLogitsProcessor", "Policy", "Result", "Span"}
+    others |= {"agenerate", "stream", "astream", "Event"}
     assert set(safedecode.__all__) == errors | others
     assert all(getattr(safedecode, name).__doc__ for name in safedecode.__all__)
     assert {module.parts[0] for module in MODULES if not module.parts[0].startswith("_")} == {"vllm.py"}

@@ -117,7 +117,7 @@ class Moment:
         sequence, adjustment = self._sequence, self._sequence.adjustment()
         advised = self._after if adjustment.schema_mask is None else unmasked(self._before, adjustment)
         marks: list[Mark] = ["changed"] if advised[favourite] < advised.max() else []
-        if sequence.guard and sequence.guard.pushing:
+        if sequence.is_pushed or sequence.is_at_rewind:
             marks.append("loop")
         if sequence.guide and adjustment.schema_mask is not None and not _allows(adjustment, int(advised.argmax())):
             # Outside the document, only `answer_tokens` or the budget dictates one token, to end the free text.

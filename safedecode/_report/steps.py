@@ -38,7 +38,7 @@ SUMMARY_LABELS = {
     "schema": "forced by the schema",
     "budget": "forced by the budget",
 }
-ENDINGS = {"stop": "ended by itself", "length": "cut off at the budget", "closed": "closed to fit the budget"}
+ENDINGS = {"stop": "ended by itself", "length": "cut off at the budget", "closed": "closed for the model"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,4 +120,5 @@ def summary(tokens: Sequence[Token]) -> dict[str, int]:
 def ending(result: Result) -> str:
     check = "" if result.valid is None else "; valid" if result.valid else f"; not valid: {result.error}"
     forced = f"; not the model's own: {', '.join(map(quoted, result.forced))}" if result.forced else ""
-    return visible(ENDINGS[result.finish_reason] + check + forced, keep="")
+    rewound = f"; {len(result.discarded)} characters of a loop were taken back" if result.discarded else ""
+    return visible(ENDINGS[result.finish_reason] + check + forced + rewound, keep="")

@@ -133,7 +133,7 @@ def test_an_encoder_decoder_model():
         ([10**9], {}, SafeDecodeError, "list of token ids"),
         ("a<|im_end|>b", {}, SafeDecodeError, "after an end-of-sequence token"),
         ("one two three", {"max_new_tokens": 2}, PolicyError, "has 3 tokens"),
-        (None, {"num_return_sequences": 2, "do_sample": True}, PolicyError, "one reply"),
+        (None, {"num_return_sequences": 2, "do_sample": True}, PolicyError, "num_return_sequences must be 1"),
     ],
 )
 def test_what_cannot_be_explained_is_refused(model, tokenizer, reply, options, error, message):

@@ -1,93 +1,124 @@
-"""`generate`: prompts in, results out."""
+"""`generate` and `agenerate`: prompts in, results out."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, overload
+import asyncio
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar, Unpack, overload
 
-import torch
-
-from safedecode._errors import PolicyError, SafeDecodeError
+from safedecode._errors import PolicyError
 from safedecode._hosts.transformers.call import Call
-from safedecode._hosts.transformers.wrap import SafeGenerate, wrap
-from safedecode._policy.presets import DEFAULT_MAX_NEW_TOKENS
+from safedecode._hosts.transformers.prepare import one_by_one, prepare
+from safedecode._hosts.transformers.prompts import Messages, encode, is_batch  # noqa: F401
+from safedecode._hosts.transformers.rewinding import run_rewinding
+from safedecode._hosts.transformers.step import Dictation
+from safedecode._keywords import GenerateKeywords
+from safedecode._reply import Reply
 from safedecode._result import Result, read_result
-from safedecode._vocabulary import Vocabulary, text_tokenizer
 
-Messages = Sequence[Mapping[str, Any]]
+T = TypeVar("T")
+One = str | Messages
+Many = list[str] | tuple[str, ...] | Sequence[Messages] | list[One]
+Keywords = Mapping[str, Any]
+_SCHEMA_ONLY = ("key_order", "schema_in_prompt")
 
 
 @overload
-def generate(model: Any, tokenizer: Any, prompt: str | Messages, **options: Any) -> Result: ...
+def generate(
+    model: Any, tokenizer: Any, prompt: One, *, schema: type[T], **options: Unpack[GenerateKeywords]
+) -> Result[T]: ...
 @overload
-def generate(model: Any, tokenizer: Any, prompt: Sequence[str | Messages], **options: Any) -> list[Result]: ...
+def generate(
+    model: Any, tokenizer: Any, prompt: One, *, schema: object = ..., **options: Unpack[GenerateKeywords]
+) -> Result: ...
+@overload
+def generate(
+    model: Any, tokenizer: Any, prompt: Many, *, schema: type[T], **options: Unpack[GenerateKeywords]
+) -> list[Result[T]]: ...
+@overload
+def generate(
+    model: Any, tokenizer: Any, prompt: Many, *, schema: object = ..., **options: Unpack[GenerateKeywords]
+) -> list[Result]: ...
 def generate(model: Any, tokenizer: Any, prompt: Any, **options: Any) -> Result | list[Result]:
     """Answer a prompt, which is a string or a list of messages; a list of prompts is one batch and gives a list.
 
-    Takes the keywords of `wrap` and of transformers' `generate`. A string is a user's turn if the tokenizer has
-    a chat template, and is continued as it stands if not. A last message by the assistant is continued too.
+    Takes the keywords of `wrap` and of transformers' `generate`, and `logprobs`. A string is a user's turn if the
+    tokenizer has a chat template, and is continued as it stands if not. A last message by the assistant is
+    continued too.
     """
-    is_batch = isinstance(prompt, list | tuple) and not (prompt and isinstance(prompt[0], Mapping))
-    if is_batch and not prompt:
+    return _generate(model, tokenizer, prompt, options, None)
+
+
+@overload
+async def agenerate(
+    model: Any, tokenizer: Any, prompt: One, *, schema: type[T], **options: Unpack[GenerateKeywords]
+) -> Result[T]: ...
+@overload
+async def agenerate(
+    model: Any, tokenizer: Any, prompt: One, *, schema: object = ..., **options: Unpack[GenerateKeywords]
+) -> Result: ...
+@overload
+async def agenerate(
+    model: Any, tokenizer: Any, prompt: Many, *, schema: type[T], **options: Unpack[GenerateKeywords]
+) -> list[Result[T]]: ...
+@overload
+async def agenerate(
+    model: Any, tokenizer: Any, prompt: Many, *, schema: object = ..., **options: Unpack[GenerateKeywords]
+) -> list[Result]: ...
+async def agenerate(model: Any, tokenizer: Any, prompt: Any, **options: Any) -> Result | list[Result]:
+    """`generate`, in a thread. Cancelling the task stops the generation within a token."""
+    abandoned = threading.Event()
+
+    def check() -> None:
+        if abandoned.is_set():
+            raise asyncio.CancelledError
+
+    try:
+        return await asyncio.to_thread(_generate, model, tokenizer, prompt, options, check)
+    finally:
+        abandoned.set()
+
+
+def _generate(
+    model: Any, tokenizer: Any, prompt: Any, options: Keywords, check: Callable[[], None] | None
+) -> Result | list[Result]:
+    prompts = prompt if is_batch(prompt) else [prompt]
+    if not prompts:
         return []
-    call = prepare(model, tokenizer, prompt if is_batch else [prompt], options)
-    if (call.setting("num_return_sequences") or 1) > 1:
-        raise PolicyError("num_return_sequences must be 1, for one result a prompt: repeat the prompt instead")
-    results = [read_result(start, tokens) for start, tokens in call.replies(call.run())]
-    return results if is_batch else results[0]
+    call = prepare(model, tokenizer, prompts, options)
+    refuse_idle_schema_options(call, options)
+    call.checks += [check] if check else []
+    results = _results(call, tokenizer, prompts, options, ())
+    return results if is_batch(prompt) else results[0]
 
 
-def prepare(model: Any, tokenizer: Any, prompts: Sequence[Any], options: Mapping[str, Any]) -> Call:
-    """The call that answers `prompts`."""
-    safe: SafeGenerate = wrap(model, tokenizer).generate
-    options = dict(options)
-    template_options = {"tools": options.pop("tools", None), **(options.pop("chat_template_kwargs", None) or {})}
-    rows = [encode(tokenizer, prompt, template_options) for prompt in prompts]
-    vocabulary = Vocabulary.of(tokenizer)
-    pad = next((token for token in (vocabulary.pad_id, vocabulary.eos_id) if token is not None), 0)
-    side = "right" if model.config.is_encoder_decoder else "left"
-
-    def padded(values: list[list[int]], filler: int) -> torch.Tensor:
-        tensors = [torch.tensor(row, device=model.device) for row in values]
-        return torch.nn.utils.rnn.pad_sequence(tensors, True, filler, side)
-
-    configs = (options.get("generation_config"), model.generation_config)
-    defaults = {"max_new_tokens": DEFAULT_MAX_NEW_TOKENS, "pad_token_id": pad, "eos_token_id": vocabulary.eos_id}
-    for name, value in defaults.items():
-        is_set = any(getattr(config, name, None) is not None for config in configs)
-        if not is_set and not (name == "max_new_tokens" and "max_length" in options):
-            options.setdefault(name, value)
-    if options.get("stop_strings"):
-        options.setdefault("tokenizer", text_tokenizer(tokenizer))
-    inputs = {"input_ids": padded(rows, pad), "attention_mask": padded([[1] * len(row) for row in rows], 0)}
-    return safe.prepare(**inputs, **options)
+def answer(
+    model: Any, tokenizer: Any, prompts: Sequence[Any], options: Keywords, row_options: Sequence[Keywords] | None = None
+) -> list[Result]:
+    """`generate` for a batch whose rows may each have a policy, a schema and tools of their own."""
+    call = prepare(model, tokenizer, prompts, options, row_options or ())
+    return _results(call, tokenizer, prompts, options, row_options or ())
 
 
-def encode(tokenizer: Any, prompt: Any, template_options: Mapping[str, Any] | None = None) -> list[int]:
-    """The tokens of one prompt."""
-    has_template = bool(getattr(tokenizer, "chat_template", None))
-    if isinstance(prompt, str) and not has_template:
-        text = prompt
-    else:
-        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else _checked(prompt)
-        if not has_template:
-            raise SafeDecodeError("this tokenizer has no chat template, so the prompt must be a string")
-        is_prefill = messages[-1]["role"] == "assistant"
-        text = tokenizer.apply_chat_template(
-            messages,
-            tokenize=False,
-            add_generation_prompt=not is_prefill,
-            continue_final_message=is_prefill,
-            **(template_options or {}),
-        )
-    tokens = Vocabulary.of(tokenizer).encode(text, add_special_tokens=not has_template)
-    if not tokens:
-        raise SafeDecodeError("the prompt is empty")
-    return tokens
+def refuse_idle_schema_options(call: Call, options: Keywords) -> None:
+    for name in _SCHEMA_ONLY:
+        if options.get(name) and not any(request.is_guided for request in call.requests):
+            raise PolicyError(f"{name} would have no effect without a schema")
 
 
-def _checked(prompt: Any) -> list[Mapping[str, Any]]:
-    if not isinstance(prompt, list | tuple) or not prompt:
-        raise SafeDecodeError(f"a prompt must be a string or a list of messages, got {prompt!r:.80}")
-    for message in prompt:
-        if not isinstance(message, Mapping) or "role" not in message or not message.keys() & {"content", "tool_calls"}:
-            raise SafeDecodeError(f"each message needs a 'role' and a 'content', got {message!r:.80}")
-    return list(prompt)
+def _results(
+    call: Call, tokenizer: Any, prompts: Sequence[Any], options: Keywords, row_options: Sequence[Keywords]
+) -> list[Result]:
+    replies = run_rewinding(call).replies
+    if call.options.logprobs and call.settings.branches:
+        longest = max(1, *(len(reply.tokens) for reply in replies))
+        again = prepare(call.model, tokenizer, prompts, one_by_one(options), row_options)
+        again.checks = call.checks
+        replies = _scored(again, replies, longest)
+    return [read_result(reply) for reply in replies]
+
+
+def _scored(call: Call, replies: list[Reply], longest: int) -> list[Reply]:
+    """Which beam or draft wins is known only at the end, so its tokens are scored by writing them once more."""
+    dictation = Dictation([reply.tokens for reply in replies])
+    scored = call.run(call.step(), {"max_new_tokens": longest}, [dictation]).replies
+    return [reply.with_logprobs(again.logprobs) for reply, again in zip(replies, scored, strict=True)]

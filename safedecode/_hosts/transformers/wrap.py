@@ -1,19 +1,23 @@
 """`wrap`: the same model, with a `generate` of its own."""
 
 import copy
+import functools
 import inspect
 import types
-from collections.abc import Callable
-from typing import Any, NoReturn, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn, TypeVar, Unpack
 
 import torch
 from transformers import GenerationMixin
 
-from safedecode._errors import SafeDecodeError
-from safedecode._hosts.transformers.call import BYPASSED, Call
-from safedecode._hosts.transformers.processor import Step
-from safedecode._request import Request, request_of
-from safedecode._result import replayed, warn_of
+from safedecode._errors import PolicyError, SafeDecodeError
+from safedecode._hosts.transformers.call import BYPASSED, Call, options_of_config
+from safedecode._hosts.transformers.rewinding import run_rewinding
+from safedecode._hosts.transformers.settings import GenerationSettings
+from safedecode._hosts.transformers.step import Step
+from safedecode._keywords import PolicySource, WrapKeywords
+from safedecode._request import KEYWORDS, Request, RunOptions, request_of
+from safedecode._result import warn_of_loop, warn_of_reply
 from safedecode._rules import Rules
 from safedecode._vocabulary import Vocabulary
 
@@ -21,7 +25,7 @@ Model = TypeVar("Model")
 _BYPASSING_METHODS = ("generate_batch", "init_continuous_batching", "continuous_batching_context_manager")
 
 
-def wrap(model: Model, tokenizer: Any, policy: Any = None, **options: Any) -> Model:
+def wrap(model: Model, tokenizer: Any, policy: PolicySource = None, **options: Unpack[WrapKeywords]) -> Model:
     """A model that shares `model`'s weights, and whose `generate` penalises content only.
 
     `policy` (a `Policy` or a preset's name) and the options, `schema=` among them, are defaults for each call of
@@ -36,6 +40,12 @@ def wrap(model: Model, tokenizer: Any, policy: Any = None, **options: Any) -> Mo
     own_generate = earlier.own_generate if earlier else vars(model).get("generate")
     vars(wrapped)["generate"] = SafeGenerate(wrapped, tokenizer, defaults, own_generate)
     vars(wrapped).update((name, _refuse_batching) for name in _BYPASSING_METHODS if hasattr(model, name))
+    for name, method in vars(model).items():
+        # accelerate binds `to` and its like to the model that it dispatches, which they would return.
+        if inspect.isfunction(method) and hasattr(torch.nn.Module, name):
+            vars(wrapped)[name] = functools.partial(_returning_twin, method, model, wrapped)
+        elif isinstance(method, functools.partial) and method.func is _returning_twin:
+            vars(wrapped)[name] = functools.partial(_returning_twin, *method.args[:2], wrapped)
     return wrapped
 
 
@@ -51,18 +61,41 @@ class SafeGenerate:
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if any(type(processor) is Step for processor in keywords.get("logits_processor") or ()):
             return self.plain(*arguments, **keywords)  # an outer wrapper, around an adapter say, has taken over
-        call = self.prepare(*arguments, **keywords)
-        output = call.run()
-        if call.is_guided:
-            for row, (start, tokens) in enumerate(call.replies(output)):
-                warn_of(replayed(start, tokens), row)
-        return output
-
-    def prepare(self, *arguments: Any, **keywords: Any) -> Call:
         named = dict(zip(self._positional_names(), arguments, strict=False)) if arguments else {}
         if len(named) < len(arguments) or named.keys() & keywords.keys():
             raise TypeError("generate() got too many positional arguments, or one of them as a keyword too")
-        return Call(self._model, self.plain, Vocabulary.of(self._tokenizer), self.defaults, named | keywords)
+        theirs = named | keywords
+        ours = {name: theirs.pop(name) for name in KEYWORDS if name in theirs}
+        request = self.request_of(theirs).updated(ours)
+        request.refuse_prompt_options()
+        call = self.call(theirs, [request], returns_results=False)
+        done = run_rewinding(call)
+        if call.settings.is_segmented and not request.is_guided:  # a replay of the joined segments is not what ran
+            for row in sorted(done.pushed_rows):
+                warn_of_loop(row)
+        elif request.is_guided or done.pushed_rows:
+            for row, reply in enumerate(done.replies):
+                if request.is_guided or call.settings.branches or row in done.pushed_rows:
+                    warn_of_reply(reply, row)
+        return done.output
+
+    def request_of(self, keywords: Mapping[str, Any]) -> Request:
+        """The defaults, under whatever of ours a passed config holds."""
+        return self.defaults.updated(options_of_config(keywords.get("generation_config"), self._model))
+
+    def call(self, keywords: Mapping[str, Any], requests: list[Request], *, returns_results: bool) -> Call:
+        """`keywords` are transformers' and those of `RunOptions`, unless the model's own `generate` names one."""
+        theirs, own = dict(keywords), inspect.signature(self.plain).parameters
+        options = RunOptions.of({name: theirs.pop(name) for name in RunOptions._fields if name in theirs.keys() - own})
+        if options.logprobs and not returns_results:
+            raise PolicyError("logprobs needs a Result to hold them: use safedecode.generate, or output_logits=True")
+        generate = self.plain
+        if GenerationSettings(self._model, theirs, None)["token_healing"] and not self.own_generate:
+            # Healing calls `self.generate` for the prompt's last token, which is no part of the reply.
+            unwrapped = _shallow_copy(self._model)
+            del vars(unwrapped)["generate"]
+            generate = unwrapped.generate
+        return Call(self._model, generate, Vocabulary.of(self._tokenizer), theirs, requests, options)
 
     @property
     def plain(self) -> Any:
@@ -95,6 +128,11 @@ def _shallow_copy(model: Model) -> Model:
     if isinstance(twin, torch.nn.Module):
         vars(twin)["_modules"] = copy.copy(twin._modules)
     return twin
+
+
+def _returning_twin(method: Callable[..., Any], model: Any, twin: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    returned = method(*arguments, **keywords)
+    return twin if returned is model else returned
 
 
 def _refuse_batching(*arguments: Any, **keywords: Any) -> NoReturn:

@@ -19,7 +19,7 @@ from safedecode._sequence import Sequence
 from tests.support import STRONG, encode, load_tokenizer, real_model, repetitive, tiny_llama
 
 PROMPTS = ["Tell me about the garden", "A much longer prompt, which leaves the other one padded, about a boat"]
-OPTIONS = {**STRONG, "no_repeat_ngram_size": 4, "dry_multiplier": 0.5}
+OPTIONS = {**STRONG, "no_repeat_ngram_size": 4, "dry_multiplier": 0.5, "loop_rewind": False}
 LENGTH = {"max_new_tokens": 40}
 
 
@@ -246,13 +246,13 @@ def test_one_wrapped_model_serves_several_threads(safe, tokenizer):
 
 def test_an_interrupt_leaves_the_model_and_the_processor_usable(model, safe, tokenizer, monkeypatch):
     batch, processor = inputs(tokenizer), SafeLogitsProcessor(tokenizer, **OPTIONS)
-    expected, look, calls = reply(safe, batch), Sequence.accept, []
+    expected, accept, calls = reply(safe, batch), Sequence.accept, []
 
-    def interrupted(self):
+    def interrupted(self, token):
         calls.append(self)
         if len(calls) % 9 == 0:
             raise KeyboardInterrupt
-        look(self)
+        accept(self, token)
 
     for generator, extra in ((safe, {}), (model, {"logits_processor": [processor]})):
         with monkeypatch.context() as patch:

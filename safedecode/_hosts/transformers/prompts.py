@@ -1,0 +1,95 @@
+"""Prompts as callers give them, turned into a batch of token ids."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jinja2
+import torch
+
+from safedecode._errors import SafeDecodeError
+from safedecode._schema import Schema
+from safedecode._vocabulary import Vocabulary
+
+Messages = Sequence[Mapping[str, Any]]
+
+
+def is_batch(prompt: object) -> bool:
+    return isinstance(prompt, list | tuple) and not (prompt and isinstance(prompt[0], Mapping))
+
+
+def encode(
+    tokenizer: Any, prompt: Any, template_options: Mapping[str, Any] | None = None, shown: Schema | None = None
+) -> list[int]:
+    """The tokens of one prompt. The schema that is `shown` follows the last thing that the user said."""
+    has_template = bool(getattr(tokenizer, "chat_template", None))
+    if isinstance(prompt, str) and not has_template:
+        if any(value is not None for value in (template_options or {}).values()):
+            raise SafeDecodeError("this tokenizer has no chat template, so chat_template_kwargs would have no effect")
+        # The text is continued as it stands, so nothing may follow it.
+        text = f"{_instruction(shown)}\n\n{prompt}" if shown else prompt
+    else:
+        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else _checked(prompt)
+        if not has_template:
+            raise SafeDecodeError("this tokenizer has no chat template, so the prompt must be a string")
+        text = _rendered(tokenizer, _showing(messages, shown) if shown else messages, template_options or {})
+    tokens = Vocabulary.of(tokenizer).encode(text, add_special_tokens=not has_template)
+    if not tokens:
+        raise SafeDecodeError("the prompt is empty")
+    return tokens
+
+
+def batched(model: Any, rows: list[list[int]], pad: int) -> dict[str, torch.Tensor]:
+    # The weights of an offloaded model are on no device, and its hooks move the inputs to where they are needed.
+    device = "cpu" if model.device.type == "meta" else model.device
+    side = "right" if model.config.is_encoder_decoder else "left"
+
+    def padded(values: list[list[int]], filler: int) -> torch.Tensor:
+        return torch.nn.utils.rnn.pad_sequence([torch.tensor(row) for row in values], True, filler, side).to(device)
+
+    return {"input_ids": padded(rows, pad), "attention_mask": padded([[1] * len(row) for row in rows], 0)}
+
+
+def _checked(prompt: Any) -> list[Mapping[str, Any]]:
+    if not isinstance(prompt, list | tuple) or not prompt:
+        raise SafeDecodeError(f"a prompt must be a string or a list of messages, got {prompt!r:.80}")
+    for message in prompt:
+        if not isinstance(message, Mapping) or "role" not in message or not message.keys() & {"content", "tool_calls"}:
+            raise SafeDecodeError(f"each message needs a 'role' and a 'content', got {message!r:.80}")
+    last = prompt[-1]
+    if last["role"] == "assistant" and (last.get("content") is None or last.get("tool_calls")):
+        raise SafeDecodeError(
+            "the last message is the assistant's, and has a tool call or no text, so it cannot be continued: "
+            "add the tool's result, or the user's next turn"
+        )
+    return list(prompt)
+
+
+def _rendered(tokenizer: Any, messages: Messages, options: Mapping[str, Any]) -> str:
+    is_prefill = messages[-1]["role"] == "assistant"
+    try:
+        return str(
+            tokenizer.apply_chat_template(
+                messages,
+                tokenize=False,
+                add_generation_prompt=not is_prefill,
+                continue_final_message=is_prefill,
+                **options,
+            )
+        )
+    except (jinja2.TemplateError, TypeError, ValueError, RecursionError) as error:
+        raise SafeDecodeError(f"the model's chat template refused the messages: {error}") from error
+
+
+def _instruction(schema: Schema) -> str:
+    wanted = "text that matches this regular expression" if schema.bare else "JSON that fits this JSON Schema"
+    return f"Answer with {wanted}:\n{schema.json_schema}"
+
+
+def _showing(messages: Messages, schema: Schema) -> Messages:
+    """Not a system turn, which some templates refuse and others would put in place of their own."""
+    at = max((at for at, message in enumerate(messages) if message["role"] == "user"), default=None)
+    if at is None:
+        raise SafeDecodeError("schema_in_prompt adds the schema to the user's last message, but there is none")
+    content, added = messages[at].get("content") or "", f"\n\n{_instruction(schema)}"
+    content = content + added if isinstance(content, str) else [*content, {"type": "text", "text": added}]
+    return [*messages[:at], {**messages[at], "content": content}, *messages[at + 1 :]]

@@ -1,0 +1,70 @@
+"""One step of decoding: token ids and scores in, adjusted scores out."""
+
+import numpy as np
+import torch
+from transformers import LogitsProcessor
+
+from safedecode._errors import SafeDecodeError, SchemaError
+from safedecode._hosts.scores import adjust, unmasked
+from safedecode._rows import Rows
+from safedecode._sequence import Sequence
+
+OTHER_TOKENIZER = "safedecode cannot follow a draft model with another tokenizer: use one that shares the model's"
+
+
+class Step(LogitsProcessor):
+    """Adjusts a batch whose rows are divided evenly, and in order, among `groups`."""
+
+    def __init__(self, groups: list[Rows]) -> None:
+        self.groups = groups
+        self.sequences: list[Sequence] = []  # of the last step's rows
+        self.pushed_rows: set[int] = set()
+
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        sequences = self.sequences = self.follow(input_ids, scores)
+        adjustments = []
+        for row, sequence in enumerate(sequences):
+            adjustments.append(sequence.adjustment())
+            if sequence.guide and sequence.guide.closing:
+                group, at = divmod(row, len(sequences) // len(self.groups))
+                self.groups[group].weigh(at, unmasked(scores[row], adjustments[row]).numpy(force=True))
+            if sequence.is_pushed:
+                self.note_push(row, sequence)
+        return adjust(scores, adjustments)
+
+    def note_push(self, row: int, sequence: Sequence) -> None:
+        self.pushed_rows.add(row)
+
+    def follow(self, input_ids: torch.Tensor, scores: torch.Tensor) -> list[Sequence]:
+        if input_ids.ndim != 2 or scores.ndim != 2 or len(ids := input_ids.numpy(force=True)) != scores.shape[0]:
+            raise SafeDecodeError(
+                "expected ids of shape (rows, length) and scores of shape (rows, vocabulary), got "
+                f"{tuple(input_ids.shape)} and {tuple(scores.shape)}; continuous batching is not supported"
+            )
+        ids = np.ascontiguousarray(ids, np.int64)
+        if len(self.groups) == 1:
+            return self.groups[0].follow(ids)
+        size, rest = divmod(len(ids), len(self.groups))
+        if rest:
+            raise SchemaError(f"schemas= has {len(self.groups)} entries, but the batch has {len(ids)} rows")
+        return [row for at, group in enumerate(self.groups) for row in group.follow(ids[at * size : (at + 1) * size])]
+
+
+class Dictation(LogitsProcessor):
+    """Makes each row begin with given tokens, whatever its scores."""
+
+    def __init__(self, scripts: list[list[int]]) -> None:
+        self._scripts = scripts
+        self._steps = 0
+
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        at, self._steps = self._steps, self._steps + 1
+        due = [(row, script[at]) for row, script in enumerate(self._scripts) if at < len(script)]
+        if due:
+            scores = scores.clone()
+        for row, token in due:
+            if token >= scores.shape[1]:
+                raise SafeDecodeError(f"the reply holds token {token}, for which this model has no score")
+            scores[row] = -torch.inf
+            scores[row, token] = 0
+        return scores
