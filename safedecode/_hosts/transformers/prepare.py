@@ -3,9 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import torch
+
 from safedecode._errors import PolicyError
 from safedecode._hosts.transformers.call import Call
-from safedecode._hosts.transformers.prompts import batched, encode
+from safedecode._hosts.transformers.prompts import encode
 from safedecode._hosts.transformers.settings import DRAFTING, GenerationSettings
 from safedecode._hosts.transformers.wrap import SafeGenerate, wrap
 from safedecode._policy.presets import DEFAULT_MAX_NEW_TOKENS
@@ -55,6 +57,17 @@ def one_by_one(options: Mapping[str, Any]) -> dict[str, Any]:
     endings = ("streamer", "stop", "stop_strings", "stopping_criteria", "max_time")
     kept = {name: value for name, value in options.items() if name not in (*DRAFTING, *_BEAM_SEARCH, *endings)}
     return kept | {"num_beams": 1, "num_return_sequences": 1, "do_sample": False, "prompt_lookup_num_tokens": None}
+
+
+def batched(model: Any, rows: list[list[int]], pad: int) -> dict[str, torch.Tensor]:
+    # The weights of an offloaded model are on no device, and its hooks move the inputs to where they are needed.
+    device = "cpu" if model.device.type == "meta" else model.device
+    side = "right" if model.config.is_encoder_decoder else "left"
+
+    def padded(values: list[list[int]], filler: int) -> torch.Tensor:
+        return torch.nn.utils.rnn.pad_sequence([torch.tensor(row) for row in values], True, filler, side).to(device)
+
+    return {"input_ids": padded(rows, pad), "attention_mask": padded([[1] * len(row) for row in rows], 0)}
 
 
 def _encoded(tokenizer: Any, prompt: Any, request: Request, template_options: Mapping[str, Any]) -> list[int]:

@@ -1,10 +1,9 @@
-"""Prompts as callers give them, turned into a batch of token ids."""
+"""Prompts as callers give them, turned into token ids."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jinja2
-import torch
 
 from safedecode._errors import SafeDecodeError
 from safedecode._schema import Schema
@@ -36,17 +35,6 @@ def encode(
     if not tokens:
         raise SafeDecodeError("the prompt is empty")
     return tokens
-
-
-def batched(model: Any, rows: list[list[int]], pad: int) -> dict[str, torch.Tensor]:
-    # The weights of an offloaded model are on no device, and its hooks move the inputs to where they are needed.
-    device = "cpu" if model.device.type == "meta" else model.device
-    side = "right" if model.config.is_encoder_decoder else "left"
-
-    def padded(values: list[list[int]], filler: int) -> torch.Tensor:
-        return torch.nn.utils.rnn.pad_sequence([torch.tensor(row) for row in values], True, filler, side).to(device)
-
-    return {"input_ids": padded(rows, pad), "attention_mask": padded([[1] * len(row) for row in rows], 0)}
 
 
 def _checked(prompt: Any) -> list[Mapping[str, Any]]:
