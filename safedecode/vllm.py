@@ -1,12 +1,11 @@
-"""The vLLM plug-in: `vllm serve MODEL --logits-processors safedecode.vllm:SafeLogitsProcessor`."""
+"""The vLLM plug-in: `vllm serve MODEL --logits-processors safedecode.vllm:SafeLogitsProcessor`.
+
+With `--worker-cls safedecode.vllm.SafeWorker` as well, its Python runs during the forward pass.
+"""
 
 from typing import Any
 
-import torch
-
-from safedecode._hosts.vllm.admission import admit, tokenizer_of_caller
-from safedecode._hosts.vllm.host import Host
-from safedecode._hosts.vllm.server import Server, check_version
+from safedecode._hosts.vllm.server import check_version
 
 try:
     import vllm
@@ -17,31 +16,16 @@ except ModuleNotFoundError as error:
 
 check_version(vllm.__version__)
 
-# Other releases lack these modules, and the error should name the version.
-from vllm.tokenizers import cached_tokenizer_from_config  # noqa: E402
-from vllm.utils.gpu_sync_debug import gpu_sync_allowed  # noqa: E402
-from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor  # noqa: E402
+# Other releases lack modules that this imports, and the error should name the version.
+from safedecode._hosts.vllm.processor import SafeLogitsProcessor  # noqa: E402
 
 __all__ = ["SafeLogitsProcessor"]
 
 
-class SafeLogitsProcessor(LogitsProcessor):  # type: ignore[misc]
-    """Content-only penalties and the loop guard for every request. vLLM makes the instance and calls it.
+def __getattr__(name: str) -> Any:
+    """vLLM's workers import much that its front end has no use for, so `SafeWorker` is loaded only when named."""
+    if name != "SafeWorker":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from safedecode._hosts.vllm.worker import SafeWorker
 
-    `additional_config={"safedecode_policy": PATH}` sets a server-wide policy. A request gives its options in
-    `vllm_xargs`, or `{"safedecode": false}` there for stock behaviour.
-    """
-
-    def __init__(self, vllm_config: Any, req_states: Any) -> None:
-        self._host = Host(Server(vllm_config, cached_tokenizer_from_config(vllm_config.model_config)), req_states)
-
-    @classmethod
-    def validate_params(cls, sampling_params: Any) -> None:
-        admit(sampling_params, tokenizer_of_caller())
-
-    def add_request(self, req_idx: int, sampling_params: Any) -> bool:
-        return self._host.add_request(req_idx, sampling_params)
-
-    def apply(self, logits: torch.Tensor, ctx: Any) -> torch.Tensor:
-        with gpu_sync_allowed():
-            return self._host.apply(logits, ctx)
+    return SafeWorker

@@ -1,6 +1,7 @@
 """The engine's part: a `Sequence` for each slot. An exception here would end the engine for every user."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -8,8 +9,7 @@ import torch
 from safedecode._adjustment import Adjustment
 from safedecode._hosts.scores import adjust
 from safedecode._hosts.vllm import options
-from safedecode._hosts.vllm.histories import Progress, read_step
-from safedecode._hosts.vllm.limits import Allowance
+from safedecode._hosts.vllm.histories import Histories, Progress
 from safedecode._hosts.vllm.server import Server, logger
 from safedecode._sequence import Sequence
 
@@ -18,12 +18,11 @@ from safedecode._sequence import Sequence
 class _Occupant:
     params: Any
     sequence: Sequence | None = None  # until its prompt has been read
-    seen: int = 0  # how many of its committed tokens, the prompt's included
-    allowance: Allowance = field(default_factory=Allowance)
+    is_reported: bool = False  # whether the log has said that the guard acts on it
 
 
 class _Start(NamedTuple):
-    terms: tuple[object, ...]
+    settings: tuple[object, ...]
     prompt: list[int]
     sequence: Sequence
 
@@ -34,33 +33,36 @@ class Host:
     def __init__(self, server: Server, states: Any) -> None:
         self._server = server
         self._states = states
+        self._histories = Histories(states)
         self._occupants: dict[int, _Occupant] = {}
+        self._batch: Any = None  # the step's, if the worker has shown it: only that has the requests' ids
 
     def add_request(self, slot: int, params: Any) -> bool:
         """After preemption a request comes again, with the reply so far, and its state is rebuilt from that."""
-        self._occupants.pop(slot, None)
+        self._forget(slot)
         try:
             if not options.is_opted_out(params):
                 self._occupants[slot] = _Occupant(params)
+                self._histories.follow(slot)
         except Exception:
             self._give_up(slot)
         return slot in self._occupants
 
+    def read_ahead(self, batch: Any) -> None:
+        """Call this just before the forward pass is queued, and `apply` will not have to wait for the pass."""
+        self._batch = batch
+        try:
+            self._histories.read_ahead(batch)
+        except Exception:
+            logger.exception("safedecode: could not read ahead, so this step waits for the forward pass")
+
     def apply(self, logits: torch.Tensor, context: Any) -> torch.Tensor:
         try:
-            seen = {slot: occupant.seen for slot, occupant in self._occupants.items()}
-            step = read_step(self._states, context, seen)
+            step = self._histories.read(context)
         except Exception:
             logger.exception("safedecode: could not read this step's tokens, so its scores are unadjusted")
             return logits
-        adjustments: list[Adjustment | None] = [None] * len(logits)
-        starts: list[_Start] = []
-        for progress in step:
-            try:
-                own = self._follow(progress, starts)
-                adjustments[progress.row : progress.row + len(own)] = own
-            except Exception:
-                self._give_up(progress.slot)
+        adjustments = self._adjustments(step, len(logits))
         try:
             _adjust_within_grammar(logits, adjustments)
         except Exception:
@@ -68,38 +70,50 @@ class Host:
             self._give_up_culprits(logits, step, adjustments)
         return logits
 
-    def _follow(self, progress: Progress, starts: list[_Start]) -> list[Adjustment]:
-        """The adjustment of each of a request's rows. Drafts may be rejected, so only a fork takes them."""
-        occupant, tokens = self._occupants[progress.slot], progress.committed
-        occupant.seen += len(tokens)
-        if occupant.sequence is None:
-            length = int(self._states.prompt_len.np[progress.slot])
-            occupant.sequence = self._start(occupant.params, tokens[:length], starts)
-            tokens = tokens[length:]
-        sequence, allowance = occupant.sequence, occupant.allowance
-        allowance.resume()
-        for token in tokens:
-            sequence.accept(token)
-            allowance.pay()
-        adjustments = [sequence.adjustment()]
-        allowance.pay(tokens=0)
-        if progress.drafts:
-            sequence = sequence.fork()
-            for token in progress.drafts:
-                sequence.accept(token)
-                adjustments.append(sequence.adjustment())
-                allowance.pay()
+    def _adjustments(self, step: list[Progress], row_count: int) -> list[Adjustment | None]:
+        adjustments: list[Adjustment | None] = [None] * row_count
+        starts: list[_Start] = []
+        for slot, row, tokens, drafts in step:
+            try:
+                occupant = self._occupants[slot]
+                if (sequence := occupant.sequence) is None:
+                    sequence = self._start(slot, tokens, starts)
+                else:
+                    for token in tokens:
+                        sequence.accept(token)
+                adjustments[row] = sequence.adjustment()
+                if sequence.guard and sequence.guard.loops and not occupant.is_reported:
+                    self._report_loop(slot, sequence)
+                if drafts:
+                    adjustments[row + 1 : row + 1 + len(drafts)] = _after_each(drafts, sequence)
+            except Exception:
+                self._give_up(slot)
         return adjustments
 
-    def _start(self, params: Any, prompt: list[int], starts: list[_Start]) -> Sequence:
+    def _start(self, slot: int, tokens: list[int], starts: list[_Start]) -> Sequence:
         """The replies of `n > 1` arrive as separate requests. Those of one step read their prompt once."""
-        terms = self._server.terms(params)
-        for start in starts:
-            if start.prompt == prompt and start.terms == terms:
-                return start.sequence.fork()
-        sequence = self._server.start(params, prompt)
-        starts.append(_Start(terms, prompt, sequence.fork()))
+        occupant, length = self._occupants[slot], int(self._states.prompt_len.np[slot])
+        settings, prompt = self._server.settings(occupant.params), tokens[:length]
+        start = next((start for start in starts if start.prompt == prompt and start.settings == settings), None)
+        if start is None:
+            starts.append(start := _Start(settings, prompt, self._server.start(occupant.params, prompt)))
+        sequence = occupant.sequence = start.sequence.fork()
+        for token in tokens[length:]:
+            # What the guard did before the last of these tokens was logged before the request was preempted.
+            occupant.is_reported = bool(sequence.guard and sequence.guard.loops)
+            sequence.accept(token)
         return sequence
+
+    def _report_loop(self, slot: int, sequence: Sequence) -> None:
+        self._occupants[slot].is_reported = True
+        if self._server.reports_loops:
+            reader = sequence.reader
+            # A pointer holds the model's own keys, which must neither break the line nor fill the log.
+            place = f"JSON at {reader.document.pointer!a:.200}" if reader.document else reader.mode
+            length = self._histories.lengths[slot] - self._states.prompt_len.np[slot]
+            logger.warning(
+                "safedecode: the loop guard acts on %s after %d tokens, in %s", self._name(slot), length, place
+            )
 
     def _give_up_culprits(self, logits: torch.Tensor, step: list[Progress], tried: list[Adjustment | None]) -> None:
         """Rehearses each request on spare rows. The real ones may be half done, and must not pay twice."""
@@ -111,18 +125,37 @@ class Host:
                 self._give_up(slot)
 
     def _give_up(self, slot: int) -> None:
+        self._forget(slot)
+        logger.exception("safedecode: %s goes on with unadjusted scores", self._name(slot))
+
+    def _forget(self, slot: int) -> None:
         self._occupants.pop(slot, None)
-        logger.exception("safedecode: the request in slot %d goes on with unadjusted scores", slot)
+        self._histories.forget(slot)
+
+    def _name(self, slot: int) -> str:
+        batch = self._batch
+        ids = dict(zip(batch.idx_mapping_np.tolist(), batch.req_ids, strict=True)) if batch else {}
+        return f"request {ids[slot]!a:.200}" if slot in ids else f"the request in slot {slot}"
+
+
+def _after_each(drafts: Iterable[int], sequence: Sequence) -> list[Adjustment]:
+    """Drafts may be rejected, so only a fork takes them."""
+    sequence, adjustments = sequence.fork(), []
+    for token in drafts:
+        sequence.accept(token)
+        adjustments.append(sequence.adjustment())
+    return adjustments
 
 
 def _adjust_within_grammar(logits: torch.Tensor, adjustments: list[Adjustment | None]) -> None:
-    """Here vLLM's grammar is the law, and a token that it has masked must never come back.
+    """Here vLLM's grammar binds, and a token that it has masked must never come back.
 
     So the mask that closes a document is only advice, but goes first, which puts it above all other advice.
     """
+    closings: list[Adjustment | None] = [None] * len(adjustments)
     for row, adjustment in enumerate(adjustments):
         if adjustment is not None and adjustment.schema_mask is not None:
-            closing = Adjustment()
+            closing = closings[row] = Adjustment()
             closing.guard_mask, adjustment.schema_mask = adjustment.schema_mask, None
-            adjust(logits[row : row + 1], [closing], in_place=True)
+    adjust(logits, closings, in_place=True)
     adjust(logits, adjustments, in_place=True)

@@ -2,20 +2,35 @@
 
 import difflib
 import json
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Literal
 
 from safedecode._errors import PolicyError
 from safedecode._hosts.vllm import limits
-from safedecode._policy import NEUTRAL_PENALTIES, OPTIONS, PENALTIES, Entry, Policy, checks, merge, unknown_name
-from safedecode._policy.file_entries import TAGS
-from safedecode._policy.files import from_data
+from safedecode._policy import (
+    ENTRY_OPTIONS,
+    NEUTRAL_PENALTIES,
+    OPTIONS,
+    PENALTIES,
+    Entry,
+    Policy,
+    checks,
+    from_data,
+    merge,
+)
 from safedecode._request import KEYWORDS, Request, request_of
 
 SWITCH = "safedecode"
 _TAKEN_OVER = "safedecode_penalties"
 _ACCEPTED = (*OPTIONS, "policy", "on_budget", "answer_tokens", SWITCH)
-_FLAGS = ("loop_guard", "count_prompt", SWITCH)
+_FLAGS = ("loop_guard", "loop_rewind", "count_prompt", SWITCH)
+_TOKEN_LISTS = ("exempt", "penalize", "logit_bias")
+_IN_THE_REQUEST = "give it in the request itself, where vLLM's own grammar and parser see to it"
+_WHY_NOT = {
+    **dict.fromkeys(("tools", "tool_choice", "parallel_tool_calls"), _IN_THE_REQUEST),
+    "key_order": "its own grammar decides the order of keys",
+    "schema_in_prompt": "the prompt is built before a plug-in sees the request",
+}
 
 
 def is_opted_out(params: Any) -> bool:
@@ -64,24 +79,40 @@ def read_request(params: Any, penalties: Mapping[str, Any]) -> Request:
     preset = Policy.preset(given.pop("policy")) if "policy" in given else None
     own = from_data({name: given.pop(name) for name in OPTIONS if name in given}, folder=None)
     _check_entries(list(_entries(own)))
-    checks.Choice("cut", "close")("on_budget", given.setdefault("on_budget", "cut"))
+    if own.loop_rewind:
+        raise PolicyError("loop_rewind cannot be true in vLLM, which never takes a token back")
+    checks.check(Literal["cut", "close"], "on_budget", given.setdefault("on_budget", "cut"))
     return request_of({"policy": merge(preset, Policy(**penalties), own), **given})
 
 
-def has_entries(policy: Policy) -> bool:
-    return next(_entries(policy), None) is not None
+def closes(request: Request) -> bool:
+    return bool(request.options["on_budget"] == "close")
+
+
+def keeping_entries(policy: Policy, keeps: Callable[[Entry], bool]) -> Policy:
+    """The policy with only some of the entries that name tokens."""
+    kept = policy.options
+    for name in kept.keys() & _TOKEN_LISTS:
+        if isinstance(entries := kept[name], Mapping):
+            kept[name] = {entry: value for entry, value in entries.items() if keeps(entry)}
+        else:
+            kept[name] = list(filter(keeps, entries))
+    if "modes" in kept:
+        kept["modes"] = {mode: keeping_entries(section, keeps) for mode, section in kept["modes"].items()}
+    return Policy(**kept)
 
 
 def _is_ours(name: object) -> bool:
     """Other plug-ins share `vllm_xargs`, so an unknown name is an error only if it looks meant for us."""
     if name in _ACCEPTED or name == _TAKEN_OVER or not isinstance(name, str):
         return name in _ACCEPTED
-    if name in KEYWORDS:
-        raise PolicyError(f"{name} is no option in vLLM, whose own grammar enforces response_format")
+    if name in KEYWORDS or name in _WHY_NOT:
+        why = _WHY_NOT.get(name, "its own grammar enforces response_format")
+        raise PolicyError(f"{name} is no option in vLLM: {why}")
     if name == "preset":
         raise PolicyError("a request names a preset with 'policy'; 'preset' is how a file does")
     if name.startswith(SWITCH) or difflib.get_close_matches(name[:100], _ACCEPTED, n=1, cutoff=0.8):
-        raise unknown_name("option", name, _ACCEPTED)
+        raise checks.unknown_name("option", name, _ACCEPTED)
     return False
 
 
@@ -114,7 +145,7 @@ def _refuse_pattern(table: dict[str, Any]) -> None:
 
 def _entries(policy: Policy) -> Iterator[tuple[str, Entry]]:
     options = policy.options
-    yield from ((name, entry) for name in TAGS for entry in options.get(name, ()))
+    yield from ((name, entry) for name in ENTRY_OPTIONS for entry in options.get(name, ()))
     for section in options.get("modes", {}).values():
         yield from _entries(section)
 

@@ -1,4 +1,4 @@
-"""A request's `structured_outputs`, as the schema that we follow beside vLLM's grammar."""
+"""A request's constraint, as the schema that we follow beside vLLM's grammar."""
 
 import json
 import re
@@ -8,58 +8,41 @@ from typing import Any
 
 from safedecode._errors import SchemaError, SchemaWarning
 from safedecode._hosts.vllm import limits
+from safedecode._hosts.vllm.constraints import Constraint, constraint_of
 from safedecode._hosts.vllm.patterns import is_unambiguous
-from safedecode._request import Request
 from safedecode._schema import Schema
 
 # The `schema` role asks only whether a value has a pattern, so a client's own need never run.
 _ANY_TEXT = r"^[\s\S]*$"
 _ONLY_FOR_CLOSING = ("minItems", "minLength", "minProperties", "multipleOf")
-# For xgrammar, vLLM has rewritten a `choice` by the time that we see it.
-_CHOICE_GRAMMAR = re.compile(r'root ::= (?:"(?:[^"\\]|\\.)*+"(?: \| )?)++')
 
 # Enforcing is vLLM's job here. And Python would remember each client's warning for ever, to show it only once.
 warnings.filterwarnings("ignore", category=SchemaWarning, module=re.escape(__name__))
 
 
-class PastLimitError(SchemaError):
-    """A schema that might stall the engine."""
-
-
-def schema_of(params: Any, request: Request) -> Schema | None:
-    constraint = params.structured_outputs
-    if closes(request):
-        return _closable_schema(constraint)
-    return None if constraint is None else _followed_schema(constraint)
-
-
-def closes(request: Request) -> bool:
-    return bool(request.options["on_budget"] == "close")
-
-
-def _followed_schema(constraint: Any) -> Schema | None:
+def followed_schema(constraint: Constraint) -> Schema | None:
     """Enough of a constraint to tell which values it fixes. None where the reader's modes tell as much."""
-    if constraint.json is not None:
-        return Schema.parse(_rewritten(constraint.json, _outline))
-    is_choice = constraint.choice is not None or _CHOICE_GRAMMAR.fullmatch(constraint.grammar or "")
-    return Schema.parse(re.compile(_ANY_TEXT)) if is_choice or constraint.regex is not None else None
+    if constraint.schema is not None:
+        return Schema.parse(_rewritten(constraint.schema, _outline), key_order="any")
+    return Schema.parse(re.compile(_ANY_TEXT)) if constraint.is_fixed else None
 
 
-def _closable_schema(constraint: Any) -> Schema:
-    """The whole constraint, as the request's back end reads it."""
-    if constraint is not None and constraint.regex is not None:
+def closable_schema(outputs: Any) -> Schema:
+    """The whole of a request's `structured_outputs`, as its back end reads it: with keys in the schema's order."""
+    constraint = constraint_of(outputs)
+    if constraint.is_embedded:
+        raise SchemaError('on_budget="close" cannot end tool calls, or other JSON that a structural tag puts amid text')
+    if constraint.regex is not None:
         _check_pattern(constraint.regex, whole=True)
         schema = Schema.parse(re.compile(constraint.regex))
-    elif constraint is not None and constraint.json is not None:
+    elif constraint.schema is not None:
         # Of the back ends only llguidance admits unlisted keys by default, and an ending must not count on one.
-        edit = _vetted if constraint._backend == "guidance" else _vetted_without_unlisted_keys
-        schema = Schema.parse(_rewritten(constraint.json, edit))
-    elif constraint is not None and constraint.json_object:
-        schema = Schema.parse({"type": "object"})
+        edit = _vetted if outputs._backend == "guidance" else _vetted_without_unlisted_keys
+        schema = Schema.parse(_rewritten(constraint.schema, edit), key_order="schema")
     else:
         raise SchemaError('on_budget="close" needs JSON or a regex in response_format or structured_outputs')
-    if len(schema.start.ending() or b"") > limits.SHORTEST_DOCUMENT_BYTES:
-        raise PastLimitError(
+    if len(schema.shortest) > limits.SHORTEST_DOCUMENT_BYTES:
+        raise SchemaError(
             'on_budget="close" needs a schema whose shortest document has '
             f"at most {limits.SHORTEST_DOCUMENT_BYTES:,} bytes"
         )
@@ -76,7 +59,7 @@ def _rewritten(schema: object, edit: Callable[[dict[str, Any]], object]) -> str:
         raise
     except (TypeError, ValueError, RecursionError) as error:
         raise SchemaError(f"the schema is not JSON: {error}") from None
-    raise PastLimitError(f"a schema may have at most {limits.SCHEMA_CHARACTERS:,} characters, got {len(text):,}")
+    raise SchemaError(f"a schema may have at most {limits.SCHEMA_CHARACTERS:,} characters, got {len(text):,}")
 
 
 def _outline(node: dict[str, Any]) -> dict[str, Any]:
@@ -105,7 +88,7 @@ def _vetted_without_unlisted_keys(node: dict[str, Any]) -> dict[str, Any]:
 
 def _check_pattern(pattern: str, *, whole: bool) -> None:
     if len(pattern) > limits.PATTERN_CHARACTERS or not is_unambiguous(pattern, whole=whole):
-        raise PastLimitError(
+        raise SchemaError(
             f'on_budget="close" cannot use the pattern {pattern!r:.100}: it must have at most '
             f"{limits.PATTERN_CHARACTERS} characters, be anchored with ^ and $, have no flags, look-arounds or "
             "back-references, and never have two ways to match the next character"

@@ -1,7 +1,5 @@
 """What all the requests of one engine share: the model, the operator's policy, and the tokenizer's tables."""
 
-import contextlib
-import functools
 import logging
 import os
 import re
@@ -12,16 +10,16 @@ from typing import Any
 from transformers import PreTrainedTokenizerBase
 
 from safedecode._chat import Prompt
-from safedecode._errors import PolicyError, SafeDecodeError, SchemaError
+from safedecode._errors import PolicyError, SafeDecodeError
 from safedecode._hosts.vllm import limits, options
-from safedecode._hosts.vllm.schemas import schema_of
+from safedecode._hosts.vllm.constraints import constraint_of
+from safedecode._hosts.vllm.schemas import closable_schema, followed_schema
 from safedecode._loops import build_guard_tables
-from safedecode._policy import NEUTRAL_PENALTIES, Policy, checks, merge
+from safedecode._policy import NEUTRAL_PENALTIES, Entry, Policy, checks, merge
 from safedecode._policy.presets import PRESETS
 from safedecode._request import Request
 from safedecode._rules import Rules
-from safedecode._schema import Schema
-from safedecode._schema.follow.tokens import Tokens
+from safedecode._schema import build_schema_tables
 from safedecode._sequence import Sequence, Task
 from safedecode._vocabulary import Vocabulary
 
@@ -41,21 +39,6 @@ def check_version(version: str) -> None:
         )
 
 
-def vocabulary_of(tokenizer: Any) -> Vocabulary:
-    if not isinstance(tokenizer, PreTrainedTokenizerBase):
-        raise SafeDecodeError(
-            f"safedecode needs a transformers tokenizer, got {type(tokenizer).__name__}: start vLLM with "
-            "--tokenizer-mode hf and without --skip-tokenizer-init"
-        )
-    return Vocabulary.of(tokenizer)
-
-
-def task_of(params: Any, request: Request, budget: int | None) -> Task:
-    """How a request's reply may end. Its schema is read apart, since a reply can do without."""
-    eos_ids = frozenset({params.eos_token_id, *(params.stop_token_ids or ())} - {None})
-    return request.tasks(Task(eos_ids=eos_ids, budget=budget, min_tokens=params.min_tokens, masks=False))[0]
-
-
 class _LongPrompt(Prompt):
     """Counting is done token by token in Python, so of a long prompt only the end counts."""
 
@@ -72,18 +55,23 @@ class Server:
     def __init__(self, vllm_config: Any, tokenizer: Any) -> None:
         if os.environ.get("VLLM_USE_RUST_FRONTEND", "0") != "0":
             raise SafeDecodeError("vLLM's Rust front end would not let safedecode check requests: use the Python one")
+        if not isinstance(tokenizer, PreTrainedTokenizerBase):
+            raise SafeDecodeError(
+                f"safedecode needs a transformers tokenizer, got {type(tokenizer).__name__}: start vLLM with "
+                "--tokenizer-mode hf and without --skip-tokenizer-init"
+            )
         model = vllm_config.model_config
-        self.vocabulary = vocabulary_of(tokenizer)
+        self.vocabulary = Vocabulary.of(tokenizer)
+        self.reports_loops = _is_first_to_sample(getattr(vllm_config, "parallel_config", None))
         self._policy = _operator_policy(vllm_config.additional_config)
         self._max_length: int = model.max_model_len
         self._checkpoint_defaults: dict[str, Any] = model.get_diff_sampling_param()
         self._is_encoder_decoder: bool = model.is_encoder_decoder
         self._media_tokens = {getattr(model.hf_config, name, None) for name in _MEDIA_TOKENS} - {None}
-        Rules.of(self._policy, self.vocabulary)  # a bad entry stops the start-up, not a request
-        _build_tables(self.vocabulary)
+        _build_tables(Rules.of(self._policy, self.vocabulary))  # a bad entry stops the start-up, not a request
 
     @staticmethod
-    def terms(params: Any) -> tuple[object, ...]:
+    def settings(params: Any) -> tuple[object, ...]:
         """All that `start` reads of a request. A seed is no part of it."""
         ending = (params.max_tokens, params.min_tokens, params.eos_token_id, params.stop_token_ids)
         return (params.extra_args, options.native_penalties(params), params.structured_outputs, *ending)
@@ -91,15 +79,34 @@ class Server:
     def start(self, params: Any, tokens: list[int]) -> Sequence:
         """The state of a request's reply before its first token."""
         vocabulary, request = self.vocabulary, self._request(params, tokens)
-        rules = Rules.of(request.policy, vocabulary)
+        rules = self._rules(request.policy)
         prompt = _LongPrompt(vocabulary, [], tokens) if self._is_encoder_decoder else _LongPrompt(vocabulary, tokens)
-        budget = min(params.max_tokens or self._max_length, self._max_length - len(tokens))
-        task = replace(task_of(params, request, budget), pad_id=vocabulary.pad_id)
+        ending = Task(
+            eos_ids=frozenset({params.eos_token_id, *(params.stop_token_ids or ())} - {None}),
+            pad_id=vocabulary.pad_id,
+            budget=min(params.max_tokens or self._max_length, self._max_length - len(tokens)),
+            min_tokens=params.min_tokens,
+            masks=False,
+        )
+        (task,) = request.tasks(ending)
         try:
-            return Sequence(rules, prompt, replace(task, schema=schema_of(params, request)))
-        except Exception as error:
-            logger.warning("safedecode: a request goes without the schema role and closing: %r", error)
+            return Sequence(rules, prompt, _with_schema(task, params.structured_outputs))
+        except Exception as error:  # vLLM has accepted the schema, and enforces it all the same
+            logger.warning("safedecode: a request goes without the schema role and closing: %.300a", error)
             return Sequence(rules, prompt, task)
+
+    def _rules(self, policy: Policy) -> Rules:
+        """The front end could not try the entries. One that matches no token could change nothing, and is left out."""
+        try:
+            return Rules.of(policy, self.vocabulary)
+        except PolicyError as error:
+            logger.warning("safedecode: a request goes without the entries that match no token: %.300a", error)
+            return Rules.of(options.keeping_entries(policy, self._can_match), self.vocabulary)
+
+    def _can_match(self, entry: Entry) -> bool:
+        if isinstance(entry, int):
+            return entry < len(self.vocabulary)
+        return not isinstance(entry, str) or bool(self.vocabulary.spell(entry))
 
     def _request(self, params: Any, tokens: list[int]) -> Request:
         # vLLM fills a request with the checkpoint's penalties, which must not outrank the operator's.
@@ -113,6 +120,33 @@ class Server:
         return replace(request, policy=policy)
 
 
+def _build_tables(rules: Rules) -> None:
+    """Left to their first use, by a reply, a loop or a schema, these would hold up a whole batch."""
+    vocabulary = rules.vocabulary
+    build_guard_tables(vocabulary)
+    build_schema_tables(vocabulary)
+    tokens = vocabulary.encode("Any reply will do.")
+    sequence = Sequence(rules, Prompt(vocabulary, tokens), Task(eos_ids=frozenset()))
+    for token in tokens:
+        sequence.accept(token)
+        sequence.adjustment()
+
+
+def _with_schema(task: Task, outputs: Any) -> Task:
+    if task.on_budget == "close":
+        return replace(task, schema=closable_schema(outputs))
+    constraint = constraint_of(outputs)
+    if not constraint.is_embedded:
+        return replace(task, schema=followed_schema(constraint))
+    # With `answer_tokens`, the guide would open a block of its own, which the grammar has no place for.
+    return task if task.answer_tokens else replace(task, schema=followed_schema(constraint), schema_scope="block")
+
+
+def _is_first_to_sample(ranks: Any) -> bool:
+    """Under tensor parallelism every rank follows every reply, unless they share the batch out."""
+    return ranks is None or bool(ranks.enable_batch_sharded_sampling) or ranks.rank % ranks.tensor_parallel_size == 0
+
+
 def _operator_policy(settings: object) -> Policy:
     settings = settings if isinstance(settings, dict) else {}
     for name in settings:
@@ -124,20 +158,3 @@ def _operator_policy(settings: object) -> Policy:
     if not isinstance(source, str | os.PathLike):
         raise PolicyError(f"{POLICY_SETTING} must be the path of a policy file or the name of a preset, got {source!r}")
     return Policy.preset(source) if isinstance(source, str) and source in PRESETS else Policy.load(source)
-
-
-def build_starting_tables(vocabulary: Vocabulary) -> None:
-    """Whatever it takes to start a reply under a schema."""
-    task = Task(eos_ids=frozenset(), schema=Schema.parse({"type": "object"}))
-    with contextlib.suppress(SchemaError):  # a tokenizer without braces
-        Sequence(Rules.of(Policy(), vocabulary), Prompt(vocabulary, []), task)
-
-
-def _build_tables(vocabulary: Vocabulary) -> None:
-    """Left to their first use, by a loop or a schema, these would hold up a whole batch."""
-    vocabulary.table(build_starting_tables)
-    build_guard_tables(vocabulary)
-    tokens = vocabulary.table(Tokens)
-    for name, attribute in vars(Tokens).items():
-        if isinstance(attribute, functools.cached_property):
-            getattr(tokens, name)

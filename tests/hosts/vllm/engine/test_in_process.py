@@ -2,6 +2,7 @@
 
 import json
 import os
+from unittest import mock
 
 import jsonschema
 import pytest
@@ -11,11 +12,13 @@ from vllm import LLM, SamplingParams
 from vllm.exceptions import VLLMValidationError
 from vllm.sampling_params import StructuredOutputsParams
 
+from harness.replay import STRONG
+from safedecode._hosts.vllm import histories
 from safedecode._sequence import Sequence
 from safedecode.vllm import SafeLogitsProcessor
-from tests_vllm.stand_ins import HABITS, MODEL, RECORDING, habits, row_histories, transformers_scores
+from tests.hosts.vllm.steps import HABITS, RECORDING, habits, row_histories, transformers_scores
+from tests.support import SMOLLM2
 
-STRONG = {"repetition_penalty": 1.3, "frequency_penalty": 0.5, "presence_penalty": 0.5}
 REPETITIVE = "The dog saw the cat. The dog saw the bird. The dog saw the cat. The dog saw the bird. The dog"
 # For each request: what vLLM is given, and the same as keywords of the transformers host (None: opted out).
 REQUESTS = {
@@ -33,17 +36,21 @@ REQUESTS = {
 
 
 class Watched(SafeLogitsProcessor):
-    """Notes every step, with the scores before and after. `extra_args["case"]` names a request."""
+    """Notes every step, with the scores before and after. `extra_args["case"]` names a request.
 
-    steps, scores, added = [], [], []
+    The worker reads ahead for this processor, but not for its twin, which is given a copy of the same scores.
+    """
+
+    steps, scores, added, faults = [], [], [], []
 
     def add_request(self, req_idx, sampling_params):
         self.added.append([req_idx, (sampling_params.extra_args or {}).get("case")])
+        self.twin.add_request(req_idx, sampling_params)
         return super().add_request(req_idx, sampling_params)
 
     def __init__(self, vllm_config, req_states):
         super().__init__(vllm_config, req_states)
-        self.states = req_states
+        self.states, self.twin = req_states, SafeLogitsProcessor(vllm_config, req_states)
 
     def apply(self, logits, ctx):
         states, before = self.states, logits.clone()
@@ -60,7 +67,12 @@ class Watched(SafeLogitsProcessor):
         rows = torch.stack([ctx.expanded_idx_mapping, ctx.expanded_local_pos, ctx.pos, ctx.input_ids], 1).tolist()
         self.steps.append({"added": self.added[:], "requests": requests, "rows": rows})
         self.added.clear()
-        logits = super().apply(logits, ctx)
+        with mock.patch.object(histories, "download", wraps=histories.download) as download:
+            logits = super().apply(logits, ctx)
+        if download.called:
+            self.faults.append("it waited for the forward pass")
+        if not torch.equal(logits.view(torch.int32), self.twin.apply(before.clone(), ctx).view(torch.int32)):
+            self.faults.append("reading ahead changed the scores")
         self.scores.append((before, logits.clone()))
         return logits
 
@@ -69,8 +81,9 @@ class Watched(SafeLogitsProcessor):
 def engine():
     os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
     yield LLM(
-        MODEL,
+        SMOLLM2,
         logits_processors=[Watched],
+        worker_cls="safedecode.vllm.SafeWorker",
         speculative_config={"method": "ngram_gpu", "num_speculative_tokens": 2, "prompt_lookup_max": 2},
         max_num_seqs=3,
         max_num_batched_tokens=24,
@@ -89,9 +102,10 @@ def engine():
 
 @pytest.fixture
 def llm(engine):
-    for notes in (Watched.steps, Watched.scores, Watched.added):
+    for notes in (Watched.steps, Watched.scores, Watched.added, Watched.faults):
         notes.clear()
-    return engine
+    yield engine
+    assert not Watched.faults
 
 
 def params(case, **more):
@@ -106,7 +120,7 @@ def test_every_row_equals_the_transformers_host_under_all_the_engines_habits(llm
     batch.append(params("default", max_tokens=14, n=2, temperature=0.8, seed=1))
     llm.generate([REPETITIVE] * len(batch), batch, use_tqdm=False)
 
-    tokenizer, cases, adjusted = AutoTokenizer.from_pretrained(MODEL), {}, set()
+    tokenizer, cases, adjusted = AutoTokenizer.from_pretrained(SMOLLM2), {}, set()
     for step, (before, after) in zip(Watched.steps, Watched.scores, strict=True):
         cases.update(step["added"])
         for row, history in enumerate(row_histories(step)):
@@ -163,7 +177,7 @@ def test_a_failing_row_leaves_the_engine_and_its_neighbour_alone(llm, monkeypatc
     adjustment = Sequence.adjustment
 
     def failing(sequence):
-        if sequence.rules.penalties.window == 13:
+        if sequence.rules.policy.window == 13:
             raise RuntimeError("a bug")
         return adjustment(sequence)
 
@@ -176,6 +190,6 @@ def test_a_failing_row_leaves_the_engine_and_its_neighbour_alone(llm, monkeypatc
 
 
 def test_bad_options_are_refused_before_the_engine(llm):
-    with pytest.raises(VLLMValidationError, match="a token id in exempt must be from 0 to 49151"):
-        llm.generate("Hello", SamplingParams(extra_args={"exempt": [{"id": 10**6}]}), use_tqdm=False)
+    with pytest.raises(VLLMValidationError, match="never takes a token back"):
+        llm.generate("Hello", SamplingParams(extra_args={"loop_rewind": True}), use_tqdm=False)
     assert not Watched.added

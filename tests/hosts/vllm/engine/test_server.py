@@ -14,8 +14,7 @@ import jsonschema
 import openai
 import pytest
 
-from harness.looping import ends_in_loop
-from tests_vllm.stand_ins import MODEL
+from tests.support import SMOLLM2
 
 SMALL = "--dtype bfloat16 --enforce-eager --max-model-len 256 --max-num-seqs 3 --gpu-memory-utilization 0.2"
 START_SECONDS = 600
@@ -33,11 +32,16 @@ def free_port():
 
 
 @pytest.fixture(scope="module")
-def client(tmp_path_factory):
-    folder, port = tmp_path_factory.mktemp("server"), free_port()
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("server")
+
+
+@pytest.fixture(scope="module")
+def client(folder):
+    port = free_port()
     (folder / "policy.toml").write_text("[modes.prose]\nlogit_bias = [{text = ' time', bias = '-inf'}]\n")
     command = [
-        *(Path(sys.executable).with_name("vllm"), "serve", MODEL, "--host", "127.0.0.1", "--port", str(port)),
+        *(Path(sys.executable).with_name("vllm"), "serve", SMOLLM2, "--host", "127.0.0.1", "--port", str(port)),
         *("--logits-processors", "safedecode.vllm:SafeLogitsProcessor"),
         *("--additional-config", json.dumps({"safedecode_policy": str(folder / "policy.toml")})),
         *(*SMALL.split(), "--kv-cache-memory-bytes", str(200 * 2**20), "-cc", '{"custom_ops": ["none"]}'),
@@ -61,7 +65,7 @@ def client(tmp_path_factory):
 def next_word(client, xargs=None, prompt="Once upon a", **more):
     body = {"vllm_xargs": xargs, **more}
     return (
-        client.completions.create(model=MODEL, prompt=prompt, max_tokens=1, temperature=0, extra_body=body)
+        client.completions.create(model=SMOLLM2, prompt=prompt, max_tokens=1, temperature=0, extra_body=body)
         .choices[0]
         .text
     )
@@ -69,7 +73,7 @@ def next_word(client, xargs=None, prompt="Once upon a", **more):
 
 def chat(client, text, schema, xargs, **request):
     reply = client.chat.completions.create(
-        model=MODEL,
+        model=SMOLLM2,
         messages=[{"role": "user", "content": text}],
         response_format={"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}},
         extra_body={"vllm_xargs": xargs},
@@ -102,7 +106,8 @@ def test_a_requests_own_penalty_falls_on_content_only(client):
     [
         ({"frequency_penalti": 1}, "did you mean 'frequency_penalty'"),
         ({"window": 0}, "window must be a whole number"),
-        ({"exempt": json.dumps([{"id": 10**6}])}, "a token id in exempt must be from 0 to 49151"),
+        ({"loop_rewind": True}, "never takes a token back"),
+        ({"key_order": "any"}, "its own grammar decides the order of keys"),
         ({"exempt": json.dumps([{"pattern": "(a+)+$"}])}, "a request cannot give a pattern"),
         ({"exempt": [f"word{number}" for number in range(1000)]}, "256 entries"),
         ({"policy": "policy.toml"}, "unknown preset"),
@@ -116,18 +121,17 @@ def test_bad_options_are_a_400_that_names_the_cause(client, xargs, cause):
 
 def test_a_streamed_request_is_told_the_cause_too(client):
     with pytest.raises(openai.APIError, match="window must be a whole number"):
-        list(client.completions.create(model=MODEL, prompt="Hi", stream=True, extra_body={"vllm_xargs": {"window": 0}}))
-
-
-def test_a_budget_that_no_document_fits_is_a_400(client):
-    with pytest.raises(openai.BadRequestError, match="too small for this schema"):
-        chat(client, "Hi", REVIEW, {"on_budget": "close"}, max_tokens=4)
+        list(
+            client.completions.create(model=SMOLLM2, prompt="Hi", stream=True, extra_body={"vllm_xargs": {"window": 0}})
+        )
 
 
 def test_a_document_that_stock_vllm_cuts_is_closed_when_asked(client):
     question = "Review the film Casablanca."
-    (stock,) = chat(client, question, REVIEW, STOCK, max_tokens=28)
-    (closed,) = chat(client, question, REVIEW, {"on_budget": "close"}, max_tokens=28)
+    with ThreadPoolExecutor() as pool:
+        (stock,), (closed,) = pool.map(
+            lambda xargs: chat(client, question, REVIEW, xargs, max_tokens=20), [STOCK, {"on_budget": "close"}]
+        )
     assert stock.finish_reason == "length"
     with pytest.raises(json.JSONDecodeError):
         json.loads(stock.message.content)
@@ -135,15 +139,14 @@ def test_a_document_that_stock_vllm_cuts_is_closed_when_asked(client):
     jsonschema.validate(json.loads(closed.message.content), REVIEW)
 
 
-def test_a_loop_in_a_string_is_left_with_no_change_to_the_request(client):
+def test_a_loop_in_a_string_is_left_and_logged(client, folder):
     schema = {"type": "object", "properties": {"chant": {"type": "string"}}, "required": ["chant"]}
     schema["additionalProperties"] = False
-    with ThreadPoolExecutor() as pool:
-        (stock,), (ours,) = pool.map(
-            lambda xargs: chat(client, "Write a football chant.", schema, xargs, max_tokens=100), [STOCK, None]
-        )
-    print(stock.message.content, ours.message.content, sep="\n")
-    assert stock.finish_reason == "length"
-    assert ends_in_loop(stock.message.content)
-    assert ours.finish_reason == "stop"
-    jsonschema.validate(json.loads(ours.message.content), schema)
+    # This model writes "Bravo, Bravo, ..." without end. Less patience only makes the test shorter.
+    (reply,) = chat(client, "Write a football chant.", schema, {"loop_patience": 0.3}, max_tokens=160)
+    logged = [line for line in (folder / "log").read_text().splitlines() if "the loop guard acts" in line]
+    print(reply.message.content, *logged, sep="\n")
+    assert reply.finish_reason == "stop"
+    jsonschema.validate(json.loads(reply.message.content), schema)
+    assert len(logged) == 1
+    assert logged[0].endswith("in JSON at '/chant'")

@@ -1,0 +1,93 @@
+"""What a request's `structured_outputs` binds, in whichever way it came.
+
+vLLM rewrites every constraint for gpt-oss, and strict tool calls for most models, as a *structural tag*: a tree of
+formats, with JSON Schemas, regexes, constant text and free text for leaves.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+_Format = dict[str, Any]
+
+# For xgrammar, vLLM has rewritten a `choice` by the time that we see it.
+_CHOICE_GRAMMAR = re.compile(r'root ::= (?:"(?:[^"\\]|\\.)*+"(?: \| )?)++')
+_ANSWER_HEADER = "<|channel|>final"  # gpt-oss's; the reader knows it for a header, and no part of the answer
+_FREE_TEXT = {"any_text", "any_tokens", "triggered_tags", "token_triggered_tags", "dispatch", "token_dispatch"}
+_OPEN = {*_FREE_TEXT, "json_schema", "qwen_xml_parameter", "grammar", "exclude_token"}
+
+
+class Constraint(NamedTuple):
+    """The answer is JSON that fits `schema`, or text that matches `regex`. With neither, it is free or `is_fixed`."""
+
+    schema: object = None  # JSON text or data
+    regex: str | None = None
+    is_fixed: bool = False  # the grammar chooses all of the answer's words
+    is_embedded: bool = False  # such JSON is only a part of the answer, if it comes at all
+
+
+def constraint_of(outputs: Any) -> Constraint:
+    if outputs is None:
+        return Constraint()
+    if outputs.structural_tag is not None:
+        return _of_tag(json.loads(outputs.structural_tag))
+    is_choice = outputs.choice is not None or _CHOICE_GRAMMAR.fullmatch(outputs.grammar or "") is not None
+    schema = {"type": "object"} if outputs.json_object else outputs.json
+    return Constraint(schema, outputs.regex, is_fixed=is_choice or outputs.regex is not None)
+
+
+def _of_tag(tag: dict[str, Any]) -> Constraint:
+    if "structures" in tag:  # the older spelling: tags that may come anywhere in free text
+        return _embedded([structure["schema"] for structure in tag["structures"]])
+    answers = _distinct(list(_answers(tag["format"])))
+    if len(answers) == 1 and _is_json(answers[0]):
+        return Constraint(answers[0]["json_schema"])
+    if len(answers) == 1 and answers[0]["type"] == "regex":
+        return Constraint(regex=answers[0]["pattern"], is_fixed=True)
+    if not any(part["type"] in _OPEN for part in _parts(answers)):
+        return Constraint(is_fixed=True)
+    return _embedded([part["json_schema"] for part in _parts(answers) if _is_json(part)])
+
+
+def _answers(node: _Format) -> Iterator[_Format]:
+    """Each format that the answer may have, less the reasoning and the header that come before it."""
+    if node["type"] == "or":
+        for element in node["elements"]:
+            yield from _answers(element)
+    elif node["type"] == "sequence" and node["elements"] and all(map(_is_reasoning, node["elements"][:-1])):
+        yield from _answers(node["elements"][-1])
+    elif node["type"] == "tag" and str(node["begin"]).startswith(_ANSWER_HEADER) and " to=" not in node["begin"]:
+        yield from _answers(node["content"])
+    else:
+        yield node
+
+
+def _is_reasoning(node: _Format) -> bool:
+    kinds = {part["type"] for part in _parts(node)}
+    return "tag" in kinds and kinds & _OPEN == {"any_text"}
+
+
+def _is_json(node: _Format) -> bool:
+    return bool(node["type"] == "json_schema" and node.get("style", "json") == "json")
+
+
+def _parts(tree: object) -> Iterator[_Format]:
+    """Every format in a tree, but nothing from within a schema. The tags of a list may leave their type out."""
+    if isinstance(tree, list):
+        for item in tree:
+            yield from _parts(item)
+    elif isinstance(tree, dict):
+        yield {"type": "tag", **tree}
+        yield from _parts([value for key, value in tree.items() if key != "json_schema"])
+
+
+def _embedded(schemas: list[Any]) -> Constraint:
+    schemas = [schema for schema in _distinct(schemas) if isinstance(schema, dict)]
+    # With an `$id` of its own, each stays the root that its references start from.
+    roots = [{**schema, "$id": f"urn:safedecode:{number}"} for number, schema in enumerate(schemas)]
+    return Constraint({"anyOf": roots}, is_embedded=True) if roots else Constraint()
+
+
+def _distinct(items: list[Any]) -> list[Any]:
+    return list({json.dumps(item): item for item in items}.values())

@@ -1,0 +1,56 @@
+"""The log tells the operator of each request that the loop guard acts on."""
+
+import json
+import re
+
+import pytest
+import torch
+
+from harness.vllm_engine import Engine, Params, batch_of, plain_step
+from tests.hosts.vllm.samples import PROSE
+
+LOOP = "It is so. " + "We like the garden. " * 60
+
+
+def write(engine, prompt, reply, scores, *, ahead=False):
+    """Ten tokens a step. Returns the scores of the last."""
+    for end in range(0, len(reply), 10):
+        context = engine.context(plain_step([(1, prompt, reply[:end])]))
+        if ahead:
+            engine.host.read_ahead(batch_of(context))
+        after = engine.host.apply(scores.clone(), context)
+    return after
+
+
+@pytest.mark.parametrize(("ahead", "name"), [(False, "the request in slot 1"), (True, "request 'chat-1'")])
+def test_a_loop_is_logged_once_even_across_a_preemption(tokenizer, prompt, scores, log, ahead, name):
+    engine, reply = Engine(tokenizer), tokenizer.encode(LOOP)
+    engine.add(1, Params())
+    write(engine, prompt, tokenizer.encode(PROSE), scores, ahead=ahead)
+    assert not log.records
+    engine.add(1, Params())
+    write(engine, prompt, reply, scores, ahead=ahead)
+    engine.add(2, Params())
+    engine.apply(scores, (2, prompt, reply))
+    (message,) = log.messages
+    assert re.fullmatch(rf"safedecode: the loop guard acts on {name} after \d+0 tokens, in prose", message)
+
+
+def test_the_models_keys_cannot_break_the_line(tokenizer, prompt, scores, log):
+    engine, key = Engine(tokenizer, max_length=1024), "a\nERROR \x1b[31m %s \u2028" + "".join(map(str, range(150)))
+    engine.add(1, Params())
+    write(engine, prompt, tokenizer.encode(json.dumps({key: LOOP})[:-2]), scores)
+    (message,) = log.messages
+    assert r"in JSON at '/a\nERROR \x1b[31m %s \u2028" in message
+    assert message.isprintable()
+    assert len(message) < 300
+
+
+def test_only_one_rank_logs_but_all_push_alike(tokenizer, prompt, scores, log):
+    pushed = []
+    for rank in range(2):
+        engine = Engine(tokenizer, rank=rank)
+        engine.add(1, Params(extra_args={"presence_penalty": 0}))
+        pushed.append(write(engine, prompt, tokenizer.encode(LOOP), scores))
+    assert torch.equal(*pushed)
+    assert len(log.records) == 1

@@ -1,0 +1,164 @@
+"""Structured outputs, which vLLM's grammar masks and the plug-in only follows or closes."""
+
+import copy
+import json
+
+import jsonschema
+import numpy as np
+import pytest
+import torch
+
+from harness.vllm_engine import Engine, Params, StructuredOutputs
+from safedecode import SchemaError
+from safedecode._hosts.vllm.admission import admit
+from safedecode._hosts.vllm.patterns import is_unambiguous
+from tests.hosts.vllm.samples import PROSE, REVIEW, closing
+from tests.support import STRONG, token
+
+
+@pytest.mark.parametrize(
+    ("constraint", "reply"),
+    [
+        (StructuredOutputs(REVIEW), '{"review": "It is truly a long good film, all in all", "verdict": "a truly'),
+        (
+            StructuredOutputs(json.dumps(REVIEW)),
+            '{"review": "It is a good film, all in all", "verdict": "a truly bad film", "tag": "so',
+        ),
+        (StructuredOutputs(regex="(very )+good"), "very good very good film"),
+        (StructuredOutputs(choice=["very good, very good", "bad"]), "very good, very"),
+        (StructuredOutputs(grammar='root ::= "very good, very good" | "\\"bad\\""'), "very good, very"),
+    ],
+)
+def test_what_the_grammar_fixes_is_spared_and_nothing_is_masked(served, scores, constraint, reply):
+    assert not torch.equal(served(Params(**STRONG), reply), scores[0])
+    assert torch.equal(served(Params(**STRONG, structured_outputs=constraint, max_tokens=32), reply), scores[0])
+
+
+def test_free_text_under_a_schema_pays_as_in_the_transformers_host(served, expected, scores):
+    reply = '{"review": "' + PROSE
+    ours, theirs = (
+        served(Params(**STRONG, structured_outputs=StructuredOutputs(REVIEW)), reply),
+        expected(reply, **STRONG, schema=REVIEW),
+    )
+    legal = theirs.isfinite()
+    assert torch.equal(ours[legal], theirs[legal])
+    assert not torch.equal(ours[legal], scores[0, legal])
+
+
+@pytest.mark.parametrize("budget", [24, 31, 48])
+def test_closing_ends_a_document_and_the_reply_within_max_tokens(tokenizer, prompt, budget):
+    import llguidance.hf
+
+    grammar = llguidance.LLMatcher(
+        llguidance.hf.from_tokenizer(tokenizer), json.dumps({"grammars": [{"json_schema": REVIEW}]})
+    )
+    engine, reply, params = Engine(tokenizer), [], closing(REVIEW, max_tokens=budget)
+    params.structured_outputs._backend = "guidance"
+    engine.add(0, params)
+    torch.manual_seed(budget)
+    while tokenizer.eos_token_id not in reply:
+        legal = np.unpackbits(
+            np.frombuffer(grammar.compute_bitmask(), np.uint8), count=len(tokenizer), bitorder="little"
+        )
+        masked = torch.randn(1, len(tokenizer)).masked_fill(torch.from_numpy(legal == 0), -torch.inf)
+        reply.append(int(engine.apply(masked, (0, prompt, reply)).argmax()))
+        assert grammar.consume_token(reply[-1])
+        assert len(reply) <= budget
+    jsonschema.validate(json.loads(tokenizer.decode(reply[:-1])), REVIEW)
+
+
+@pytest.mark.parametrize(
+    ("params", "reply"),
+    [
+        (closing({"type": "string"}, max_tokens=5), '"one two three'),
+        (Params(extra_args={"logit_bias": '{" ha": -Infinity}'}), "So"),
+        (Params(extra_args={"no_repeat_ngram_size": 1}), "So ha so"),
+        (Params(), '{"a": [' + "1, 1, " * 90 + "1"),
+    ],
+    ids=["closing", "bias", "n-gram", "guard"],
+)
+def test_the_grammars_last_token_is_left_and_no_other_comes_back(served, tokenizer, scores, params, reply):
+    only = token(tokenizer, " ha")
+    assert served(copy.deepcopy(params), reply, max_length=1024)[only] == -torch.inf
+    masked = torch.full_like(scores, -torch.inf).index_fill(1, torch.tensor([only]), 1)
+    assert served(params, reply, scores=masked, max_length=1024).isfinite().nonzero().flatten().tolist() == [only]
+
+
+def test_the_schema_waits_for_reasoning_to_end(tokenizer, prompt):
+    thinker = copy.deepcopy(tokenizer)
+    thinker.add_tokens(["<think>", "</think>"])
+    engine, scores = Engine(thinker), torch.zeros(1, len(thinker))
+
+    def allowed(params, reply):
+        engine.add(0, params)
+        return engine.apply(scores, (0, prompt, thinker.encode(reply)))[0].isfinite()
+
+    assert allowed(closing({"type": "string"}, max_tokens=64), "<think>So").all()
+    late = '<think>So</think>"' + "one two three four five six seven eight nine ten " * 2 + "end"
+    closers = allowed(closing({"type": "string"}, max_tokens=len(thinker.encode(late)) + 2), late)
+    assert closers[token(thinker, '"')]
+    assert not closers[token(thinker, " of")]
+    hurried = allowed(Params(max_tokens=12, extra_args={"answer_tokens": 10}), "<think>So")
+    assert hurried.sum() == 1
+
+
+def test_a_budget_that_no_document_fits_is_logged_and_left_to_cut_the_reply(served, log):
+    assert served(closing(REVIEW, max_tokens=4), "{").isfinite().all()
+    assert "too small for this schema" in log.text
+
+
+@pytest.mark.parametrize("schema", [{"$schema": "http://json-schema.org/draft-03/schema#"}, {"title": "a" * 64_000}])
+def test_a_schema_that_only_vllm_can_read_costs_only_the_role(served, expected, log, schema):
+    params = Params(**STRONG, structured_outputs=StructuredOutputs(schema))
+    assert torch.equal(served(params), expected(**STRONG))
+    assert "without the schema role" in log.text
+
+
+def test_a_clients_pattern_is_never_run_unless_closing_needs_it(served, scores):
+    ruinous, bait = "^(a+)+$", "a" * 64 + "!"
+    schema = {"properties": {bait: {"enum": [bait], "pattern": ruinous}}, "patternProperties": {ruinous: {}}}
+    assert served(Params(structured_outputs=StructuredOutputs(schema)), "{").isfinite().all()
+
+
+@pytest.mark.parametrize(
+    "pattern", [r"^[a-z]+(-[a-z]+)*$", r"^\d{4}-\d{2}$", r"^(?:cat|dog)s?$", r"^\w+\s\w+$", "^[^,]*$"]
+)
+def test_unambiguous_patterns_are_accepted(pattern):
+    assert is_unambiguous(pattern, whole=False)
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "^(a+)+$",
+        "^(a|a)*$",
+        "^(a*)*b$",
+        "^a*a*b$",
+        "a+b$",
+        "^x|a+b$",
+        "^(a?){30}a{30}$",
+        "^[ab]*a[ab]{20}$",
+        r"^(\w+é)*$",
+        r"^(a)\1$",
+        "(?m)^a*$",
+        "^(?=a)a$",
+        "^(",
+    ],
+)
+def test_other_patterns_are_not(pattern):
+    assert not is_unambiguous(pattern, whole=False)
+
+
+@pytest.mark.parametrize(
+    ("params", "cause"),
+    [
+        (closing({"description": "a" * 64_000}), "at most 64,000 characters"),
+        (closing({"type": "string", "pattern": "^(a+)+$"}), "cannot use the pattern"),
+        (closing({"$ref": "#/x", "x": {"patternProperties": {"(a+)+$": {}}}}), "cannot use the pattern"),
+        (closing({"type": "string", "minLength": 5000}), "at most 2,000 bytes"),
+        (closing({"$ref": "other.json"}), "never fetched"),
+    ],
+)
+def test_schemas_past_the_limits_are_refused(params, cause):
+    with pytest.raises(SchemaError, match=cause):
+        admit(params)
