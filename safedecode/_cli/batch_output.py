@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
-from safedecode._cli.batch_input import Line
+from safedecode._cli.input_rows import Line
 from safedecode._cli.messages import json_line
 from safedecode._errors import SafeDecodeError
 from safedecode._text_files import describe
@@ -22,14 +22,15 @@ _SYNC_SECONDS = 1.0
 
 
 class Output:
-    """`rows` have been written. Of those, `errors` hold an error, and `invalid` a reply that fails its schema."""
+    """`rows` have been written. `errors`, `invalid`, `guarded` and `forced` count those that the user should see to."""
 
-    def __init__(self, path: Path, fingerprint: str, lines: Sequence[Line], *, overwrite: bool) -> None:
+    def __init__(self, path: Path, fingerprints: Sequence[str], lines: Sequence[Line], *, overwrite: bool) -> None:
         if path.exists() and not path.is_file():
             raise SafeDecodeError(f"cannot write {path}: the output must be a regular file, so that it can be resumed")
-        self.rows = self.errors = self.invalid = 0
+        self.rows = self.errors = self.invalid = self.guarded = self.forced = 0
         self.first_error = ""
-        self._path, self._fingerprint, self._is_new = path, fingerprint, not path.exists()
+        self.fingerprint = fingerprints[0]  # or whichever of them the rows in the file have
+        self._path, self._fingerprints, self._is_new = path, fingerprints, not path.exists()
         self._size = 0  # of the rows that are kept
         self._lacks_newline = self._has_begun = False
         self._synced = time.monotonic()
@@ -61,7 +62,7 @@ class Output:
                 self._file.truncate(self._size)
                 self._append(b"\n" * self._lacks_newline)
             for row in rows:
-                self._append(json_line({**row, "run": self._fingerprint}).encode() + b"\n")
+                self._append(json_line({**row, "run": self.fingerprint}).encode() + b"\n")
                 self._count(row)
             if time.monotonic() - self._synced > _SYNC_SECONDS:
                 os.fsync(self._file.fileno())
@@ -77,6 +78,8 @@ class Output:
     def _count(self, row: Mapping[str, Any]) -> None:
         self.rows += 1
         self.invalid += row.get("valid") is False
+        self.guarded += bool(row.get("loops"))
+        self.forced += bool(row.get("forced"))
         if "error" in row:
             self.errors += 1
             self.first_error = self.first_error or f"line {row['line']}: {row['error']}"
@@ -106,10 +109,11 @@ class Output:
     def _check(self, row: Any, number: int, lines: Sequence[Line]) -> None:
         if not isinstance(row, dict) or not isinstance(row.get("run"), str):
             self._refuse(f"its line {number} is not a row that this command wrote")
-        if row["run"].partition("-")[0] != self._fingerprint.partition("-")[0]:
+        if row["run"].partition("-")[0] != self.fingerprint.partition("-")[0]:
             self._refuse("it is the output of different input")
-        if row["run"] != self._fingerprint:
+        if row["run"] not in self._fingerprints:
             self._refuse("it was made with another model or other options")
+        self.fingerprint = row["run"]
         if self.rows == len(lines) or row.get("line") != lines[self.rows].number:
             self._refuse(f"its line {number} is out of step with the input: lines were added or removed in one of them")
         self._count(row)

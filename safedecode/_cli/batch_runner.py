@@ -1,90 +1,94 @@
-"""Answers the rows of `safedecode batch`, in as few calls of the model as their options allow."""
+"""Answers a file's rows, in as few calls of the model as their options allow."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from safedecode._cli.batch_input import Job, Line, read_job, read_row
-from safedecode._cli.model import Model, OutOfMemory, result_data
-from safedecode._cli.settings import Settings
-from safedecode._errors import SafeDecodeError
-from safedecode._hosts.transformers.processor import Step
-from safedecode._result import read_result
-from safedecode._rows import Rows
+from safedecode._cli.batch_input import Job
+from safedecode._cli.input_rows import Line, read_row
+from safedecode._cli.messages import error_text
+from safedecode._cli.model import DeviceError, Model, OutOfMemory
+from safedecode._result import Result
 
-Row = dict[str, Any]
 _BATCHES_AHEAD = 8  # how far to look for rows that can share a batch
+_SEEDS = 2**63
 
 
+@dataclass
+class Answer:
+    """What came of a line: a result, or an error."""
+
+    origin: dict[str, Any] = field(default_factory=dict)  # its `line`, and its `id` if it has one
+    job: Job | None = None
+    result: Result | None = None
+    error: str = ""
+
+
+@dataclass
 class Runner:
-    def __init__(self, settings: Settings, batch_size: int) -> None:
-        self._settings = settings
-        self._batch_size = batch_size
-        self._model = Model(settings)
+    model: Model
+    read_job: Callable[[Mapping[str, Any]], Job]
+    batch_size: int
+    seed: int | None
 
-    def run(self, lines: Sequence[Line], done: int) -> Iterator[list[Row]]:
-        """The output rows from number `done` on, in order, a few at a time.
+    def run(self, lines: Sequence[Line], done: int = 0) -> Iterator[list[Answer]]:
+        """The answers from number `done` on, in order, a few at a time.
 
         Batches and their seeds follow from the input alone, so a resumed run samples what an unbroken one would.
         """
-        size = self._batch_size * _BATCHES_AHEAD
+        size = self.batch_size * _BATCHES_AHEAD
         for first in range(done - done % size, len(lines), size):
             yield from self._run_window(lines[first : first + size], first, max(done - first, 0))
 
-    def _run_window(self, lines: Sequence[Line], first: int, done: int) -> Iterator[list[Row]]:
-        rows: list[Row] = [{"line": line.number} for line in lines]
-        waiting = {at: job for at, line in enumerate(lines) if (job := self._read(line, rows[at]))}
+    def _run_window(self, lines: Sequence[Line], first: int, done: int) -> Iterator[list[Answer]]:
+        answers = [self._read(line) for line in lines]
+        waiting = {at: answer.job for at, answer in enumerate(answers) if answer.job}
         for batch in self._batches(waiting):
             jobs = [waiting.pop(at) for at in batch]
             if batch[-1] >= done:
-                for at, answer in zip(batch, self._answer(jobs, first + batch[0]), strict=True):
-                    rows[at] |= answer
-            ready = max(min(waiting, default=len(rows)), done)
-            yield rows[done:ready]
+                self._answer(jobs, [answers[at] for at in batch], first + batch[0])
+            ready = max(min(waiting, default=len(answers)), done)
+            yield answers[done:ready]
             done = ready
-        yield rows[done:]
+        yield answers[done:]
 
-    def _read(self, line: Line, row: Row) -> Job | None:
-        """The line's job. Its id, or why it has no job, goes into `row`."""
+    def _read(self, line: Line) -> Answer:
+        answer = Answer({"line": line.number})
         try:
-            given = read_row(line)
-            row.update({"id": given["id"]} if "id" in given else {})
-            job = read_job(given, self._settings)
-            self._model.check_prompt(job.prompt)
-        except SafeDecodeError as error:
-            row["error"] = str(error)
-            return None
-        return job
+            row = read_row(line)
+            answer.origin |= {"id": row["id"]} if "id" in row else {}
+            job = self.read_job(row)
+            self.model.check_prompt(job.prompt)
+            answer.job = job
+        except Exception as error:  # a chat template is a program, and may raise anything at a row
+            answer.error = error_text(error)
+        return answer
 
     def _batches(self, jobs: dict[int, Job]) -> list[list[int]]:
         """A row with a seed of its own runs alone, since a batch draws from one generator."""
         groups: dict[object, list[int]] = {}
         for at, job in jobs.items():
             groups.setdefault(frozenset(job.decoding.items()) if job.seed is None else at, []).append(at)
-        size = self._batch_size
+        size = self.batch_size
         return sorted(group[at : at + size] for group in groups.values() for at in range(0, len(group), size))
 
-    def _answer(self, jobs: list[Job], position: int) -> list[Row]:
+    def _answer(self, jobs: list[Job], answers: list[Answer], position: int) -> None:
         """Where a batch fails, its halves are tried, until the row that is at fault stands alone."""
-        seed = self._settings.decoding.get("seed")
-        seed = jobs[0].seed if jobs[0].seed is not None or seed is None else seed + position
+        seed = jobs[0].seed if jobs[0].seed is not None or self.seed is None else (self.seed + position) % _SEEDS
+        prompts, own_options = [job.prompt for job in jobs], [job.options for job in jobs]
         try:
-            with self._model.running(seed):
-                return self._generate(jobs)
-        except SafeDecodeError as error:
-            if len(jobs) == 1 and isinstance(error, OutOfMemory):
+            results = self.model.answer(prompts, jobs[0].decoding | {"seed": seed}, own_options)
+        except Exception as error:
+            # A row that the machine failed must not be written off, or resuming would pass over it.
+            if isinstance(error, DeviceError) and (len(jobs) == 1 or not isinstance(error, OutOfMemory)):
                 raise
             if len(jobs) == 1:
-                return [{"error": str(error)}]
-        half = len(jobs) // 2
-        return self._answer(jobs[:half], position) + self._answer(jobs[half:], position + half)
-
-    def _generate(self, jobs: list[Job]) -> list[Row]:
-        call = self._model.prepare([job.prompt for job in jobs], jobs[0].options | jobs[0].decoding)
-        if any(job.options != jobs[0].options for job in jobs):
-            call.step = Step([self._follower(job) for job in jobs])
-        return [result_data(read_result(start, tokens)) for start, tokens in call.replies(call.run())]
-
-    def _follower(self, job: Job) -> Rows:
-        """What would follow the row if it ran alone. In a batch, it brings the row's own policy and schema."""
-        (rows,) = self._model.prepare([job.prompt], job.options | job.decoding).step.groups
-        return rows
+                answers[0].error = error_text(error)
+                return
+        else:
+            for answer, result in zip(answers, results, strict=True):
+                answer.result = result
+            return
+        half = len(jobs) // 2  # outside the handler, whose traceback holds the failed batch's memory
+        self._answer(jobs[:half], answers[:half], position)
+        self._answer(jobs[half:], answers[half:], position + half)

@@ -1,75 +1,176 @@
-"""`safedecode compare`: one prompt and seed under no penalty, transformers' penalty and ours."""
+"""`safedecode compare`: the same prompts and seed under no penalty, transformers' penalty and ours."""
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
-from safedecode._cli.flags import JsonFlag, PromptArgument, with_model_flags
-from safedecode._cli.messages import json_line, read_prompt
+import typer
+
+from safedecode._cli.batch_input import EXAMPLE_ROW, Job, read_job
+from safedecode._cli.flags import DEFAULT_BATCH_SIZE, BatchSizeFlag, JsonFlag, with_model_flags
+from safedecode._cli.input_rows import Line, plain_text, read_lines
+from safedecode._cli.messages import FAILED, input_path, json_line, read_prompt, result_data, say
+from safedecode._cli.policy_flags import PolicySource, merged
+from safedecode._cli.progress import progress_of
 from safedecode._cli.settings import Settings
+from safedecode._errors import SafeDecodeError
 from safedecode._policy import PENALTIES, Policy, merge, to_data
-from safedecode._report.comparison import Reply, comparison_view, json_verdict, parting
+from safedecode._report.comparison import Column, comparison_view, json_verdict, parting
 from safedecode._report.text import console
+from safedecode._text_files import name_of, read_text
 
 if TYPE_CHECKING:
-    from safedecode._cli.model import Model
+    from safedecode._cli.batch_runner import Answer
 
 USUAL_PENALTY = 1.2
 _UNTOUCHED = Policy(repetition_penalty=1.0, no_repeat_ngram_size=0, loop_guard=False)
 
+_Prompt = Annotated[str | None, typer.Argument(metavar="[PROMPT]", help="What to ask; - reads standard input.")]
+_Prompts = Annotated[
+    str | None,
+    typer.Option(
+        "--prompts",
+        metavar="FILE",
+        help="Rows as for batch, or a .txt file with a prompt on each line. Each --preset is then compared by itself.",
+    ),
+]
+
+
+class _Method(NamedTuple):
+    name: str
+    shown: dict[str, Any]  # its options
+    policy: Policy | None  # None for those that are not ours
+    processors: tuple[Any, ...] = ()
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        return {"logits_processor": self.processors} if self.processors else {}
+
 
 @with_model_flags
-def compare(prompt: PromptArgument, as_json: JsonFlag = False, **flags: Any) -> None:
-    """Show the replies under no penalty, transformers' penalty and safedecode, side by side."""
-    settings = Settings.read(flags)
-    conversation = settings.conversation(read_prompt(prompt))
-
-    from safedecode._cli.model import Model, result_data
-
-    model, replies = Model(settings, conversation), []
-    for name, described, options in _contestants(settings.policy):
-        with console(stderr=True).status(f"Answering with {name}"):
-            replies.append(Reply(name, described, *_answer(model, settings, conversation, options)))
-    if not as_json:
-        console().print(comparison_view(replies))
-        return
-    listed = [
-        {"name": reply.name, "options": reply.options, "json_parses": json_verdict(reply.result)[0]}
-        | result_data(reply.result)
-        for reply in replies
-    ]
-    partings = [
-        {"between": [one.name, other.name], "token": parting(one, other)}
-        for one, other in itertools.combinations(replies, 2)
-    ]
-    print(json_line({"replies": listed, "partings": partings}))
+def compare(
+    prompt: _Prompt = None,
+    prompts: _Prompts = None,
+    batch_size: BatchSizeFlag = DEFAULT_BATCH_SIZE,
+    as_json: JsonFlag = False,
+    **flags: Any,
+) -> int:
+    """Compare no penalty, transformers' penalty and safedecode: one reply side by side, or a file's in a table."""
+    settings = Settings.read(flags, gives_json=as_json)
+    if prompts is not None and prompt is None:
+        return _compare_file(prompts, settings, batch_size, as_json)
+    if prompt is None or prompts is not None:
+        raise SafeDecodeError("give either a prompt or --prompts FILE")
+    if os.path.isfile(prompt):
+        say(f"warning: {prompt!r} is taken as the prompt itself; for the prompts in that file, give --prompts")
+    _compare_one(settings.conversation(read_prompt(prompt)), settings, as_json)
+    return 0
 
 
-def _contestants(policy: Policy) -> Iterator[tuple[str, dict[str, Any], dict[str, Any]]]:
-    """Each one's name, its options as they are shown, and its keywords. A schema binds all three."""
+def _baselines(policy: Policy) -> Iterator[_Method]:
     from transformers import NoRepeatNGramLogitsProcessor, RepetitionPenaltyLogitsProcessor
 
-    if not policy.options.keys() & PENALTIES:
-        policy = merge(policy, Policy(repetition_penalty=USUAL_PENALTY))
-    yield "no penalty", {}, {"policy": _UNTOUCHED}
-
+    yield _Method("no penalty", {}, None)
     theirs: dict[str, Any] = {"repetition_penalty": policy.repetition_penalty or USUAL_PENALTY}
     processors: list[Any] = [RepetitionPenaltyLogitsProcessor(theirs["repetition_penalty"])]
     if policy.no_repeat_ngram_size:
         theirs["no_repeat_ngram_size"] = policy.no_repeat_ngram_size
         processors.append(NoRepeatNGramLogitsProcessor(policy.no_repeat_ngram_size))
-    yield "transformers", theirs, {"policy": _UNTOUCHED, "logits_processor": processors}
-
-    yield "safedecode", to_data(policy), {"policy": policy}
+    yield _Method("transformers", theirs, None, tuple(processors))
 
 
-def _answer(model: Model, settings: Settings, prompt: Any, options: dict[str, Any]) -> tuple[Any, list[int], list[str]]:
-    from safedecode._result import ReplyDecoder, own_tokens, read_result
+def _compare_one(conversation: Any, settings: Settings, as_json: bool) -> None:
+    from safedecode._cli.model import Model
+    from safedecode._vocabulary import Vocabulary
 
-    call = model.prepare([prompt], settings.options | options)
-    with model.running(settings.decoding.get("seed", 0)):
-        start, tokens = next(call.replies(call.run()))
-    written = own_tokens(start, tokens)[0]
-    return read_result(start, tokens), written, list(map(ReplyDecoder(start).decode, written))
+    model, policy, columns = Model(settings, conversation), settings.policy, []
+    if not policy.options.keys() & PENALTIES:
+        policy = merge(policy, Policy(repetition_penalty=USUAL_PENALTY))
+    for method in (*_baselines(policy), _Method("safedecode", to_data(policy), policy)):
+        options = {"policy": method.policy or _UNTOUCHED, "seed": settings.seed or 0, **method.keywords}
+        with console(stderr=True).status(f"Answering with {method.name}"):
+            (result,) = model.answer([conversation], settings.options | options)
+        columns.append(Column(method.name, method.shown, result, Vocabulary.of(model.tokenizer)))
+    if not as_json:
+        console().print(comparison_view(columns))
+        return
+    replies = [
+        {"name": column.name, "options": column.options, "json_parses": json_verdict(column.result)[0]}
+        | result_data(column.result)
+        for column in columns
+    ]
+    partings = [
+        {"between": [one.name, other.name], "token": parting(one, other)}
+        for one, other in itertools.combinations(columns, 2)
+    ]
+    print(json_line({"replies": replies, "partings": partings}))
+
+
+def _compare_file(source: str, settings: Settings, batch_size: int, as_json: bool) -> int:
+    lines = _read_prompts(source)
+
+    from safedecode._cli.batch_runner import Runner
+    from safedecode._cli.model import Model
+
+    *named, flagged = settings.sources
+    ours = {one.name: merged([one, flagged]) for one in named} or {"default": settings.policy}
+    methods = [*_baselines(merged([flagged])), *(_Method(name, to_data(ours[name]), ours[name]) for name in ours)]
+    model = Model(settings)
+    table: list[list[Answer]] = []
+    with progress_of(len(lines) * len(methods), "replies") as advance:
+        for method in methods:
+            own = replace(settings, sources=(PolicySource(method.name, None, method.policy),))
+            runner = Runner(model, functools.partial(_job, own, method), batch_size, settings.seed or 0)
+            table.append([])
+            for some in runner.run(lines):
+                table[-1] += some
+                advance(len(some))
+    return _tabulate(methods, table, as_json)
+
+
+def _tabulate(methods: list[_Method], table: list[list[Answer]], as_json: bool) -> int:
+    from safedecode._report.scoreboard import Score, scoreboard_view
+
+    scores, rows, errors = [Score(method.name, method.shown) for method in methods], [], []
+    for answers in zip(*table, strict=True):
+        results = [answer.result for answer in answers if answer.result]
+        if not answers[0].job or len(results) < len(answers):  # every method is judged on the same prompts
+            errors.append(next(answer.origin | {"error": answer.error} for answer in answers if answer.error))
+            continue
+        for score, result in zip(scores, results, strict=True):
+            score.add(plain_text(answers[0].job.prompt), result, results[0])
+        texts = {score.name: result.text for score, result in zip(scores, results, strict=True)}
+        rows.append(answers[0].origin | {"replies": texts})
+    if as_json:
+        print(json_line({"methods": [score.data() for score in scores], "prompts": rows, "errors": errors}))
+    elif rows:
+        console().print(scoreboard_view(scores))
+    if errors:
+        say(
+            f"error: {len(errors):,} prompts were left out; the first is line {errors[0]['line']}: {errors[0]['error']}"
+        )
+    return FAILED if errors else 0
+
+
+def _read_prompts(source: str) -> list[Line]:
+    path = input_path(source)
+    if source.lower().endswith(".txt"):
+        texts = enumerate(read_text(path).split("\n"), 1)
+        lines = [Line(number, json_line({"prompt": text.strip()})) for number, text in texts if text.strip()]
+    else:
+        lines = list(read_lines(path, EXAMPLE_ROW))
+    if not lines:
+        raise SafeDecodeError(f"{name_of(path)} holds no prompt")
+    return lines
+
+
+def _job(settings: Settings, method: _Method, row: Mapping[str, Any]) -> Job:
+    """A schema binds every method, but a row's own penalties are only for ours."""
+    job = read_job(row, settings)
+    options = job.options if method.policy else job.options | {"policy": _UNTOUCHED}
+    return replace(job, options=options, decoding=job.decoding | method.keywords)

@@ -1,7 +1,9 @@
 """The flags of every command that runs a model. Those of the policy are made from `Policy`'s own fields."""
 
+import contextlib
 import inspect
 import os
+import sys
 import typing
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -16,6 +18,10 @@ from safedecode._policy.presets import DEFAULT_MAX_NEW_TOKENS, PRESETS
 Command = TypeVar("Command", bound=Callable[..., Any])
 PromptArgument = Annotated[str, typer.Argument(metavar="PROMPT", help="What to ask; - reads standard input.")]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+BatchSizeFlag = Annotated[
+    int, typer.Option("--batch-size", metavar="N", min=1, max=4096, help="Rows that the model answers at once.")
+]
+DEFAULT_BATCH_SIZE = 8
 
 _TYPES = typing.get_type_hints(Policy)
 # How the options that hold several values are written. Each of these flags may be given many times.
@@ -46,14 +52,19 @@ def _flag(name: str, kind: Any, meaning: str, *aliases: str, **settings: Any) ->
     return parameter if name == "model" else parameter.replace(default=None, annotation=Annotated[kind | None, option])
 
 
-def _model_flags() -> Iterator[inspect.Parameter]:
-    yield _flag("model", str, "A model's name on the Hugging Face Hub, or its folder.", "-m", metavar="NAME")
+def _model_flag() -> inspect.Parameter:
+    return _flag("model", str, "A model's name on the Hugging Face Hub, or its folder.", "-m", metavar="NAME")
+
+
+def _running_flags() -> Iterator[inspect.Parameter]:
     yield _flag("max_new_tokens", int, f"The reply's budget (default {DEFAULT_MAX_NEW_TOKENS}).", metavar="N")
     yield _flag("device", str, "cpu, cuda, cuda:1, mps... (default: an accelerator if any).", metavar="DEVICE")
     dtypes = Literal["auto", "float32", "float16", "bfloat16"]
     meaning = "float32, float16, bfloat16, or auto for the checkpoint's (default: float32 on a CPU, else auto)."
     yield _flag("dtype", dtypes, meaning, metavar="DTYPE")
     yield _flag("system", str, "A system message to put before the prompt.", metavar="TEXT")
+    yield _flag("stop", list[str], "End the reply before this text. May be given many times.", metavar="TEXT")
+    yield _flag("logprobs", bool, "Add the model's own log-probability of each token to the JSON.")
 
 
 def _sampling_flags() -> Iterator[inspect.Parameter]:
@@ -75,7 +86,7 @@ def _policy_flags() -> Iterator[inspect.Parameter]:
         yield _flag(name, kind, f"{option['help']} {form}".strip(), metavar=None if kind is bool else metavar)
 
 
-def _schema_flags() -> Iterator[inspect.Parameter]:
+def _guide_flags() -> Iterator[inspect.Parameter]:
     yield _flag("schema", str, "A JSON Schema for the reply: a file, or its text.", metavar="FILE|JSON")
     meaning = "'reply' (the default), or 'block' for prose and then a JSON block."
     yield _flag("schema_scope", str, meaning, metavar="WORD")
@@ -83,23 +94,43 @@ def _schema_flags() -> Iterator[inspect.Parameter]:
     meaning = "When the document does not fit: 'close' (the default), 'cut' or 'raise'."
     yield _flag("on_budget", str, meaning, metavar="WORD")
     yield _flag("strict_schema", bool, "Refuse a schema that decoding cannot fully enforce.")
+    meaning = "Which keys keep the schema's order: 'required' ones (the default), all ('schema'), or none ('any')."
+    yield _flag("key_order", str, meaning, metavar="WORD")
+    yield _flag("schema_in_prompt", bool, "Show the model the schema and its descriptions.")
+    yield _flag("tools", str, "A JSON list of OpenAI-style tools: a file, or its text.", metavar="FILE|JSON")
+    yield _flag("tool_choice", str, "'auto' (the default), 'required', 'none', or a tool's name.", metavar="WORD")
+    yield _flag("parallel_tool_calls", bool, "Allow several calls in one reply (the default).")
 
 
 def with_model_flags(command: Command) -> Command:
-    """Give a command the shared flags, which arrive in its `**flags`, as None where they were not given."""
+    """Give a command that runs a model the shared flags."""
+    flags = [_model_flag(), *_running_flags(), *_sampling_flags(), *_policy_flags(), *_guide_flags()]
+    return _with_flags(command, flags)
+
+
+def with_tokenizer_flags(command: Command) -> Command:
+    return _with_flags(command, [_model_flag(), *_policy_flags()])
+
+
+def _with_flags(command: Command, flags: list[inspect.Parameter]) -> Command:
+    """They arrive in the command's `**flags`, as None where they were not given."""
     signature = inspect.signature(command)
     own = [parameter for parameter in signature.parameters.values() if parameter.kind is not parameter.VAR_KEYWORD]
-    parameters = [*own, *_model_flags(), *_sampling_flags(), *_policy_flags(), *_schema_flags()]
+    parameters = [*own, *flags]
     vars(command)["__signature__"] = signature.replace(parameters=parameters)
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return command
 
 
-def check_writable(path: Path) -> None:
-    """Fail now, rather than after the model has run."""
+def check_writable(path: Path, *inputs: Path | None) -> None:
+    """Fail now, rather than after the model has run. An input of None is standard input."""
     if path.is_dir():
         raise SafeDecodeError(f"cannot write {path}: it is a folder")
     if not path.parent.is_dir():
         raise SafeDecodeError(f"cannot write {path}: there is no folder {path.parent}")
     if not os.access(path if path.exists() else path.parent, os.W_OK):
         raise SafeDecodeError(f"cannot write {path}: permission denied")
+    for source in inputs:
+        with contextlib.suppress(OSError, AttributeError):  # one of them is not there, so they differ
+            if os.path.samestat(os.stat(source or sys.stdin.fileno()), path.stat()):
+                raise SafeDecodeError(f"{path} is the input: the output needs a file of its own")

@@ -1,22 +1,38 @@
-"""What the commands share in talking to the user: standard input, standard error and the exit statuses."""
+"""What the commands share in talking to the user: standard input, standard error, JSON and the exit statuses."""
+
+from __future__ import annotations
 
 import json
 import sys
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from safedecode._errors import SafeDecodeError
 from safedecode._report.text import visible
 from safedecode._text_files import read_text
 
+if TYPE_CHECKING:
+    from safedecode._result import Result
+
 FAILED = 1  # the command ran, but a reply or a row did not come out right
 MISUSED = 2
 INTERRUPTED = 130
 MAX_PROMPT_LENGTH = 4_000_000  # characters: about a million tokens
+_LONGEST_CAUSE = 300
 
 
 def say(message: str) -> None:
     print(f"safedecode: {visible(message, keep='')}", file=sys.stderr)
+
+
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:_LONGEST_CAUSE]
+
+
+def error_text(error: Exception) -> str:
+    """Our own errors explain themselves. Another library's needs its kind."""
+    return str(error) if isinstance(error, SafeDecodeError) else f"{type(error).__name__}: {first_line(error)}"
 
 
 def input_path(name: str) -> Path | None:
@@ -33,4 +49,29 @@ def read_prompt(prompt: str) -> str:
 
 def json_line(value: Any) -> str:
     """One line of JSON, in which no character can upset a terminal or a reader that splits lines."""
-    return visible(json.dumps(value, ensure_ascii=False, allow_nan=False))
+    try:
+        return visible(json.dumps(value, ensure_ascii=False, allow_nan=False))
+    except ValueError:
+        return json_line(json.loads(json.dumps(value), parse_constant=_spelt))
+
+
+def _spelt(constant: str) -> str:
+    """JSON has no number for what a banned token paid, or for a model's `1e999`."""
+    return str(float(constant))
+
+
+def result_data(result: Result) -> dict[str, Any]:
+    """A result as JSON. What only a schema, tools or `--logprobs` give is left out where there was none."""
+    checked = {"valid": result.valid, "data": result.data, "invalid_because": result.error}
+    return {
+        "text": result.text,
+        "finish_reason": result.finish_reason,
+        **(checked if result.valid is not None else {}),
+        "forced": result.forced,
+        "spans": [asdict(span) for span in result.spans],
+        "loops": [asdict(loop) for loop in result.loops],
+        "discarded": result.discarded,
+        "prompt_tokens": result.prompt_tokens,
+        "token_ids": result.token_ids,
+        **({"logprobs": result.logprobs} if result.logprobs is not None else {}),
+    }

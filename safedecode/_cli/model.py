@@ -5,57 +5,90 @@ import logging
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
 from typing import Any
 
-import jinja2
 import torch
 import transformers
 
+from safedecode._cli.input_rows import plain_text
+from safedecode._cli.messages import first_line
 from safedecode._cli.settings import Settings
 from safedecode._errors import SafeDecodeError
-from safedecode._hosts.transformers.call import Call
-from safedecode._hosts.transformers.generate import encode, prepare
+from safedecode._hosts.transformers.generate import answer
 from safedecode._hosts.transformers.processor import SafeLogitsProcessor
+from safedecode._hosts.transformers.prompts import encode
 from safedecode._result import Result
+from safedecode._vocabulary import Vocabulary
+
+_TOKEN_LENGTH = 8  # characters; about twice the usual
+_STRETCHED_ROPE = ("yarn", "dynamic", "linear")  # under these the context is longer than the config says
+
+
+class DeviceError(SafeDecodeError):
+    """No fault of the prompt's: the same one may be answered another time."""
+
+
+class OutOfMemory(DeviceError):
+    """A smaller batch may fit."""
+
+
+def load_tokenizer(name: str) -> Any:
+    _quieten_libraries()
+    with _loading(name):
+        return transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
 
 
 class Model:
     def __init__(self, settings: Settings, prompt: Any = None) -> None:
         """`prompt`, if there is only one, is checked before the weights load."""
         _quieten_libraries()
-        device, self._name = _device(settings.device), settings.model
-        with self._loading():
-            self._config = transformers.AutoConfig.from_pretrained(self._name, trust_remote_code=False)
-            self.tokenizer = transformers.AutoTokenizer.from_pretrained(self._name, trust_remote_code=False)
-        options = {**settings.schema_options, "max_new_tokens": settings.options["max_new_tokens"]}
+        device, name = _device(settings.device), settings.model
+        with _loading(name):
+            self._config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        self.tokenizer = load_tokenizer(name)
+        options = {**settings.guide, "max_new_tokens": settings.options["max_new_tokens"]}
+        options.pop("schema_in_prompt", None)  # a processor builds no prompt
         SafeLogitsProcessor(self.tokenizer, settings.policy, **options)
         if prompt is not None:
             self.check_prompt(prompt)
         dtype = settings.dtype or ("float32" if device.type == "cpu" else "auto")
-        with self._loading():
-            self.network = self._kind().from_pretrained(self._name, dtype=dtype, trust_remote_code=False).to(device)
+        with _loading(name):
+            self.network = self._kind().from_pretrained(name, dtype=dtype, trust_remote_code=False).to(device)
 
     def check_prompt(self, prompt: Any) -> None:
-        try:
-            length = len(encode(self.tokenizer, prompt))
-        except (jinja2.TemplateError, TypeError) as error:
-            raise SafeDecodeError(f"the model's chat template refused the messages: {error}") from None
-        if (most := self._context_length()) and length >= most:
+        most, text = self._context_length(), plain_text(prompt)
+        # A huge prompt takes seconds and gigabytes to tokenise, and its start is enough to show that it is too long.
+        is_huge = most and len(text) > most * _TOKEN_LENGTH
+        if most and is_huge and len(Vocabulary.of(self.tokenizer).encode(text[: most * _TOKEN_LENGTH])) > most:
+            raise SafeDecodeError(
+                f"the prompt has {len(text):,} characters, but the model's context holds {most:,} tokens"
+            )
+        length = len(encode(self.tokenizer, prompt))
+        if most and length >= most:
             raise SafeDecodeError(f"the prompt has {length:,} tokens, but the model's context holds {most:,}")
 
-    def prepare(self, prompts: Sequence[Any], options: Mapping[str, Any]) -> Call:
-        return prepare(self.network, self.tokenizer, prompts, options)
+    def answer(
+        self, prompts: Sequence[Any], options: Mapping[str, Any], row_options: Sequence[Mapping[str, Any]] | None = None
+    ) -> list[Result]:
+        with self.running():
+            return answer(self.network, self.tokenizer, prompts, options, row_options)
 
     @contextlib.contextmanager
-    def running(self, seed: int | None) -> Iterator[None]:
-        """Seeds sampling, and turns the failures that the user can mend into messages."""
-        if seed is not None:
-            torch.manual_seed(seed)
+    def running(self) -> Iterator[None]:
+        """Turns the failures that the user can mend into messages."""
         try:
             yield
-        except torch.OutOfMemoryError:
-            raise OutOfMemory("out of memory: try a shorter prompt, a smaller batch, or --dtype bfloat16") from None
+        except (MemoryError, RuntimeError) as error:
+            text = str(error).lower()  # only CUDA has a class for it
+            if (
+                isinstance(error, MemoryError | torch.OutOfMemoryError)
+                or "out of memory" in text
+                or "allocate memory" in text
+            ):
+                raise OutOfMemory("out of memory: try a shorter prompt, a smaller batch, or --dtype bfloat16") from None
+            if f"{self.network.device.type} error" in text:
+                raise DeviceError(f"the device failed: {first_line(error)}") from None
+            raise
         except IndexError as error:
             if "index out of range in self" not in str(error) or not (most := self._context_length()):
                 raise
@@ -63,11 +96,7 @@ class Model:
 
     def _context_length(self) -> int | None:
         config = self._config.get_text_config()
-        is_stretched = (getattr(config, "rope_parameters", None) or {}).get("rope_type") in (
-            "yarn",
-            "dynamic",
-            "linear",
-        )
+        is_stretched = (getattr(config, "rope_parameters", None) or {}).get("rope_type") in _STRETCHED_ROPE
         return None if is_stretched else getattr(config, "max_position_embeddings", None)
 
     def _kind(self) -> Any:
@@ -77,24 +106,13 @@ class Model:
             return transformers.AutoModelForImageTextToText
         return transformers.AutoModelForCausalLM
 
-    @contextlib.contextmanager
-    def _loading(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # the Hub, the file formats and each architecture raise kinds of their own
-            raise SafeDecodeError(f"cannot load the model {self._name!r}: {_cause(error)}") from None
 
-
-class OutOfMemory(SafeDecodeError):
-    """No fault of the prompt's: the same one may fit another time."""
-
-
-def result_data(result: Result) -> dict[str, Any]:
-    """A result as JSON. What only a schema gives is left out where there was none."""
-    data = {"text": result.text, "finish_reason": result.finish_reason}
-    checked = {"valid": result.valid, "data": result.data, "forced": result.forced, "invalid_because": result.error}
-    places = {"spans": [asdict(span) for span in result.spans], "loops": [asdict(loop) for loop in result.loops]}
-    return {**data, **(checked if result.valid is not None else {}), **places}
+@contextlib.contextmanager
+def _loading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the Hub, the file formats and each architecture raise kinds of their own
+        raise SafeDecodeError(f"cannot load the model {name!r}: {_cause(error)}") from None
 
 
 def _cause(error: Exception) -> str:
@@ -103,7 +121,7 @@ def _cause(error: Exception) -> str:
         return "there is no such folder, and no such model on the Hub (if it is private, log in with `hf auth login`)"
     if "couldn't connect" in text or "offline" in text.lower():
         return "it is not in the local cache, and the Hub cannot be reached"
-    return text.strip().partition("\n")[0][:300] or type(error).__name__
+    return first_line(error) or type(error).__name__
 
 
 def _device(name: str | None) -> torch.device:

@@ -1,28 +1,46 @@
 """From the policy's flags to a `Policy`, by way of the data that a file would hold."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from safedecode._cli.flags import option_type
 from safedecode._errors import PolicyError
 from safedecode._policy import ENTRY_OPTIONS, OPTIONS, Policy, from_data, merge
+from safedecode._policy.checks import require_known
 from safedecode._policy.file_entries import read_words
 from safedecode._policy.file_formats import JSON, TOKEN_ID, TOML, ParseError
+from safedecode._policy.policy import load_layers
+from safedecode._policy.presets import PRESETS
 
 _TABLE = re.compile(r"""\{\s*(?:(?P<json>"\w+"\s*:)|[\w.]+\s*=)""")
 _TRUTHS = {"true": True, "false": False}
 
 
-def read_policy(flags: Mapping[str, Any]) -> Policy:
-    layers = [_read_layer(name) for name in flags["policy"] or ()]
+class PolicySource(NamedTuple):
+    """What one `--policy` names."""
+
+    name: str
+    preset: Policy | str | None
+    on_top: Policy | None
+
+
+def read_sources(flags: Mapping[str, Any]) -> tuple[PolicySource, ...]:
+    """Each `--policy`, and last the flags of single options."""
     data = {name: _read_flag(name, flags[name]) for name in OPTIONS if flags[name] not in (None, [])}
-    return merge(*layers, from_data(data, folder=Path()))
+    return (*map(_read_source, flags["policy"] or ()), PolicySource("flags", None, from_data(data, folder=Path())))
 
 
-def _read_layer(name: str) -> Policy:
-    return Policy.preset(name) if name.isalnum() and not Path(name).exists() else Policy.load(name)
+def merged(sources: Iterable[PolicySource]) -> Policy:
+    return merge(*(layer for source in sources for layer in (source.preset, source.on_top)))
+
+
+def _read_source(name: str) -> PolicySource:
+    if name.isalnum() and not Path(name).is_file():
+        require_known("preset", [name], PRESETS)
+        return PolicySource(name, name, None)
+    return PolicySource(name, *load_layers(Path(name)))
 
 
 def _read_flag(name: str, value: Any) -> Any:

@@ -1,20 +1,24 @@
 """The shared flags, checked as far as they can be without a model, and before torch is imported."""
 
+import functools
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self, TypedDict
 
-from safedecode._cli.policy_flags import read_policy
+from safedecode._cli.policy_flags import PolicySource, merged, read_sources
 from safedecode._errors import PolicyError, SafeDecodeError, SchemaError
+from safedecode._keywords import GuideKeywords
 from safedecode._policy import Policy
-from safedecode._policy.checks import check_keywords, number, whole_number
+from safedecode._policy.checks import check_keywords, number, refuse, wanted, whole_number
 from safedecode._policy.file_formats import JSON, MAX_FILE_LENGTH, faults_in
 from safedecode._policy.presets import DEFAULT_MAX_NEW_TOKENS
+from safedecode._policy.values import Word
 from safedecode._text_files import read_text
 
-SCHEMA_OPTIONS = ("schema", "schema_scope", "answer_tokens", "on_budget", "strict_schema")
+GUIDE_OPTIONS = ("schema", "tools", "tool_choice", *GuideKeywords.__annotations__)
+_COLDEST = 1e-30  # divided by a lower temperature, a score overflows
 _SAMPLING = ("temperature", "top_p", "top_k", "min_p")
 
 
@@ -27,6 +31,8 @@ class _Decoding(TypedDict, total=False):
     min_p: Annotated[float, number(0, 1)]
     num_beams: Annotated[int, whole_number(1, 256)]
     seed: Annotated[int, whole_number(0)]
+    stop: Annotated[Word | list[Word], wanted("some text, or a list of texts")]
+    logprobs: bool
 
 
 DECODING_OPTIONS = tuple(_Decoding.__annotations__)
@@ -38,23 +44,30 @@ class Settings:
     device: str | None
     dtype: str | None
     system: str | None
-    policy: Policy
-    schema_options: dict[str, Any]
-    decoding: dict[str, Any]  # those of `DECODING_OPTIONS` that were given
+    sources: tuple[PolicySource, ...]
+    guide: dict[str, Any]  # those of `GUIDE_OPTIONS` that were given
+    decoding: dict[str, Any]  # and of `DECODING_OPTIONS`
 
     @classmethod
-    def read(cls, flags: Mapping[str, Any]) -> Self:
-        policy, decoding = read_policy(flags), read_decoding(flags)
-        schema_options = {name: flags[name] for name in SCHEMA_OPTIONS if flags[name] is not None}
-        if schema_options:
-            _read_schema_options(schema_options)
-        model = _model_name(flags["model"])
-        return cls(model, flags["device"], flags["dtype"], flags["system"], policy, schema_options, decoding)
+    def read(cls, flags: Mapping[str, Any], *, gives_json: bool) -> Self:
+        if flags["logprobs"] and not gives_json:
+            raise PolicyError("--logprobs would have no effect without --json")
+        sources, decoding, guide = read_sources(flags), read_decoding(flags), _read_guide(flags)
+        model = model_name(flags["model"], "config.json", "adapter_config.json")
+        return cls(model, flags["device"], flags["dtype"], flags["system"], sources, guide, decoding)
+
+    @functools.cached_property
+    def policy(self) -> Policy:
+        return merged(self.sources)
+
+    @property
+    def seed(self) -> int | None:
+        return self.decoding.get("seed")
 
     @property
     def options(self) -> dict[str, Any]:
         """The keywords for `safedecode.generate`."""
-        return {"policy": self.policy, **self.schema_options, **decoding_keywords(self.decoding)}
+        return {"policy": self.policy, **self.guide, **decoding_keywords(self.decoding), "seed": self.seed}
 
     def conversation(self, prompt: Any) -> Any:
         """The prompt, with the system message before it unless it has its own."""
@@ -67,6 +80,10 @@ class Settings:
 def read_decoding(values: Mapping[str, Any]) -> dict[str, Any]:
     """The decoding settings among `values`, checked, with `do_sample` set where they imply it."""
     given = check_keywords(_Decoding, values)
+    if "stop" in given:  # rows are grouped by their settings, which must be hashable
+        given["stop"] = (given["stop"],) if isinstance(given["stop"], str) else tuple(given["stop"])
+    if 0 < given.get("temperature", 0) < _COLDEST:
+        refuse("temperature", f"0, or at least {_COLDEST:g}", given["temperature"])
     if given.get("temperature") == 0:
         if given.get("do_sample"):
             raise PolicyError("temperature 0 is greedy, but do_sample asks for sampling: give one of them")
@@ -79,7 +96,7 @@ def read_decoding(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def decoding_keywords(decoding: Mapping[str, Any]) -> dict[str, Any]:
-    """The same settings, as transformers takes them."""
+    """The same settings, as `generate` takes them, less the seed."""
     unused = ("seed", *(() if decoding.get("do_sample") else _SAMPLING))
     keywords = {name: value for name, value in decoding.items() if name not in unused}
     if keywords.get("temperature") == 0:  # a row asks to sample, where the flags say greedy
@@ -87,28 +104,43 @@ def decoding_keywords(decoding: Mapping[str, Any]) -> dict[str, Any]:
     return {"max_new_tokens": DEFAULT_MAX_NEW_TOKENS} | keywords
 
 
-def _read_schema_options(options: dict[str, Any]) -> None:
+def _read_guide(flags: Mapping[str, Any]) -> dict[str, Any]:
+    guide = {name: flags[name] for name in GUIDE_OPTIONS if flags[name] is not None}
+    if not guide:
+        return guide
+
     from safedecode._request import request_of  # loads the schema engine
 
-    source = options.get("schema", "")
-    is_text = source.lstrip().startswith("{") or source in ("true", "false")
-    name = "--schema" if is_text else source
+    names = {}
+    for option in guide.keys() & {"schema", "tools"}:
+        source = guide[option]
+        is_text = source.lstrip().startswith(("{", "[")) or source in ("true", "false")
+        names[option] = f"--{option}" if is_text else source
+        text = source if is_text else read_text(Path(source), limit=MAX_FILE_LENGTH)
+        with faults_in(names[option], text):
+            value = JSON.parse(text)
+        guide[option] = text if option == "schema" else value
     try:
-        if "schema" in options:
-            options["schema"] = source if is_text else read_text(Path(source), limit=MAX_FILE_LENGTH)
-            with faults_in(name, options["schema"]):
-                JSON.parse(options["schema"])
-        request_of(options)
+        request_of(guide)
     except SchemaError as error:
-        raise SchemaError(f"{name}: {error}") from None
+        raise SchemaError(f"{' or '.join(sorted(names.values()))}: {error}") from None
+    return guide
 
 
-def _model_name(name: str) -> str:
+def model_name(name: str, *wanted: str) -> str:
+    """A name on the Hub, or a folder that holds one of the `wanted` files."""
     path = os.path.expanduser(name)
     if os.path.isdir(path):
-        if not any(os.path.isfile(os.path.join(path, config)) for config in ("config.json", "adapter_config.json")):
-            raise SafeDecodeError(f"{name} holds no model: it has no config.json")
+        if not any(os.path.isfile(os.path.join(path, file)) for file in wanted):
+            raise SafeDecodeError(f"{name} holds no model: it has no {wanted[0]}")
         return path
-    if not name or name.startswith((".", "/", "~")) or name.count("/") > 1 or "\\" in name or os.path.exists(path):
+    name_on_hub = name.rstrip("/")
+    if (
+        not name
+        or name.startswith((".", "/", "~"))
+        or name_on_hub.count("/") > 1
+        or "\\" in name
+        or os.path.exists(path)
+    ):
         raise SafeDecodeError(f"--model {name!r} is neither a folder nor a name such as openai-community/gpt2")
-    return name
+    return name_on_hub

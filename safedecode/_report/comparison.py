@@ -19,24 +19,27 @@ from safedecode._report.text import quoted, visible
 
 if TYPE_CHECKING:
     from safedecode._result import Result
+    from safedecode._vocabulary import Vocabulary
 
 # What may stand around a document inside its span: fence lines, and the markers of a tool call.
 _FRAME = re.compile(r"(?:\s+|[`~]{3,}.*|<[^<>\n]*>|\[[A-Z_]{2,}\])*")
-_EXCERPT = 24
+_EXCERPT_CHARACTERS, _EXCERPT_TOKENS = 24, 4  # before and after the place where two replies part
 
 
 @dataclass(frozen=True)
-class Reply:
+class Column:
     name: str
     options: dict[str, Any]
     result: Result
-    tokens: list[int]
-    pieces: list[str]  # the text of each token
+    vocabulary: Vocabulary
+
+    def text_of(self, start: int, end: int) -> str:
+        return self.vocabulary.join(self.result.token_ids[start:end]).decode(errors="ignore")
 
 
-def parting(one: Reply, other: Reply) -> int | None:
+def parting(one: Column, other: Column) -> int | None:
     """The index of the first token in which two replies differ; None if they are the same."""
-    pairs = itertools.zip_longest(one.tokens, other.tokens)
+    pairs = itertools.zip_longest(one.result.token_ids, other.result.token_ids)
     return next((at for at, (token, rival) in enumerate(pairs) if token != rival), None)
 
 
@@ -72,42 +75,45 @@ def _parse_documents(block: str) -> None:
         pass
 
 
-def comparison_view(replies: Sequence[Reply]) -> Group:
+def comparison_view(columns: Sequence[Column]) -> Group:
     """The first reply is the baseline, from which the others are marked as parting."""
     table = Table(box=box.SQUARE, expand=True)
-    for reply in replies:
-        options = "".join(f"\n{name}={visible(str(value)):.60}" for name, value in reply.options.items())
-        table.add_column(Text.assemble(reply.name, (options, "not bold")), ratio=1, overflow="fold")
-    table.add_row(*(_marked(reply, parting(reply, replies[0])) for reply in replies), end_section=True)
-    table.add_row(*map(_verdict, replies))
-    return Group(table, *(Text(line) for line in _partings(replies)))
+    for column in columns:
+        options = "".join(f"\n{name}={visible(str(value)):.60}" for name, value in column.options.items())
+        table.add_column(Text.assemble(column.name, (options, "not bold")), ratio=1, overflow="fold")
+    table.add_row(*(_marked(column, columns[0]) for column in columns), end_section=True)
+    table.add_row(*map(_verdict, columns))
+    return Group(table, *(Text(line) for line in _partings(columns)))
 
 
-def _marked(reply: Reply, parts_at: int | None) -> Text:
-    if parts_at is None:
-        return Text(visible(reply.result.text))
-    shared = len("".join(reply.pieces[:parts_at]))
-    head, tail = visible(reply.result.text[:shared]), visible(reply.result.text[shared:])
+def _marked(column: Column, baseline: Column) -> Text:
+    if parting(column, baseline) is None:
+        return Text(visible(column.result.text))
+    pairs = zip(column.result.text, baseline.result.text, strict=False)
+    shared = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
+    head, tail = visible(column.result.text[:shared]), visible(column.result.text[shared:])
     return Text.assemble((head, "dim"), ("▶", "bold yellow"), tail)
 
 
-def _verdict(reply: Reply) -> Text:
-    parses, words = json_verdict(reply.result)
-    style = "dim" if parses is None else "green" if parses and reply.result.valid is not False else "red"
-    return Text.assemble(f"{len(reply.tokens)} tokens, {ENDINGS[reply.result.finish_reason]}\n", (words, style))
+def _verdict(column: Column) -> Text:
+    parses, words = json_verdict(column.result)
+    style = "dim" if parses is None else "green" if parses and column.result.valid is not False else "red"
+    return Text.assemble(
+        f"{len(column.result.token_ids)} tokens, {ENDINGS[column.result.finish_reason]}\n", (words, style)
+    )
 
 
-def _partings(replies: Sequence[Reply]) -> Iterator[str]:
-    for one, other in itertools.combinations(replies, 2):
+def _partings(columns: Sequence[Column]) -> Iterator[str]:
+    for one, other in itertools.combinations(columns, 2):
         at = parting(one, other)
         if at is None:
             yield f"{other.name} is the same as {one.name}."
         else:
-            context = "".join(one.pieces[:at])[-_EXCERPT:]
+            context = one.text_of(0, at)[-_EXCERPT_CHARACTERS:]
             place = f"token {at}, after {quoted(context)}" if at else "the first token"
             yield f"{other.name} parts from {one.name} at {place}: {_next(other, at)} for {_next(one, at)}."
 
 
-def _next(reply: Reply, at: int) -> str:
-    text = "".join(reply.pieces[at : at + 4])
+def _next(column: Column, at: int) -> str:
+    text = column.text_of(at, at + _EXCERPT_TOKENS)
     return quoted(text) if text else "the end"

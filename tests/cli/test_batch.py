@@ -1,4 +1,6 @@
+import dataclasses
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -6,10 +8,12 @@ import time
 from pathlib import Path
 
 import pytest
+import torch
 
 import safedecode
+from safedecode._cli import main
 from safedecode._cli.batch_output import Output
-from safedecode._cli.model import Model
+from safedecode._cli.model import Model, answer
 
 INPUT, OUTPUT = Path("in.jsonl"), Path("out.jsonl")
 
@@ -22,10 +26,10 @@ def command(tiny):
 @pytest.fixture
 def batch_sizes(monkeypatch):
     """The number of rows in each call of the model."""
-    from safedecode._hosts.transformers.call import Call
-
-    sizes, run = [], Call.run
-    monkeypatch.setattr(Call, "run", lambda call: sizes.append(len(call.step.groups)) or run(call))
+    sizes, unpatched = [], Model.answer
+    monkeypatch.setattr(
+        Model, "answer", lambda model, rows, *rest: sizes.append(len(rows)) or unpatched(model, rows, *rest)
+    )
     return sizes
 
 
@@ -59,12 +63,55 @@ def test_schemas_that_python_finds_equal_stay_apart(run, command):
     assert [row["text"].strip() for row in written()] == ["1", "true"]
 
 
-def test_indented_json_is_refused_whole(run, command):
-    INPUT.write_text(json.dumps(prompts(2), indent=2))
-    assert "put one object on each line" in run(*command).err
-    assert not OUTPUT.exists()
+def test_a_row_has_the_fields_of_its_result(run, command, loaded):
+    write({"prompt": "Hi", "logprobs": True}, {"prompt": "Hi", "logit_bias": [{"id": 67, "bias": 99}], "stop": "aa"})
+    run(*command)
+    (row, stopped), alone = written(), safedecode.generate(*loaded, "Hi", max_new_tokens=6, logprobs=True)
+    for field in {field.name for field in dataclasses.fields(alone)} - {"spans", "valid", "data", "error"}:
+        assert row[field] == getattr(alone, field)
+    assert (stopped["text"], stopped["finish_reason"], "logprobs" in stopped) == ("", "stop", False)
 
 
+def test_a_loop_is_taken_back_and_reported(run, command):
+    write({"prompt": "Hi", "logit_bias": [{"id": 67, "bias": 20}], "max_new_tokens": 500})
+    assert "the loop guard acted on 1 of them" in run(*command).err
+    (row,) = written()
+    assert row["loops"]
+    assert "a" * 20 in row["discarded"]
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_json_array_works_as_json_lines_does(run, command, indent):
+    rows = [*prompts(2), {"promt": "Hi"}]
+    write(*rows)
+    run(*command)
+    expected = written()
+    INPUT.write_text(json.dumps(rows, indent=indent))
+    assert (run(*command, "--overwrite").status, written()) == (1, expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('id,prompt\n1,"Say {""a"": 1}"\n', "begins with 'id,prompt', but it must be JSON Lines"),
+        ("Describe Lisbon.\n{name} is here.\n", "must be JSON Lines"),
+        ("[Task] Describe Lisbon.\n", "must be JSON Lines"),
+        ("{'prompt': 'Hi'}\n", "must be JSON Lines"),
+        ('["Hi", "Why?"]', "a JSON array of such objects"),
+        ('{\n  "prompt": "Hi"\n}', "is indented JSON"),
+        ('\n[\n\n{"prompt": "Hi"}\n{"prompt": "Hi"}]', "in.jsonl, line 5: not valid JSON"),
+    ],
+)
+@pytest.mark.usefixtures("no_weights")
+def test_another_format_gets_one_message(run, command, text, message):
+    INPUT.write_text(text)
+    done = run(*command)
+    assert (done.status, done.err.count("\n"), OUTPUT.exists()) == (2, 1, False)
+    assert message in done.err
+
+
+DEEP = "[" * 900 + "]" * 900
+CALL = {"role": "assistant", "content": None, "tool_calls": [{"function": {"name": "f", "arguments": {}}}]}
 BAD_LINES = {
     '{"prompt": "cut': "not valid JSON",
     '["Hi"]': "a row must be an object",
@@ -81,6 +128,12 @@ BAD_LINES = {
     '{"prompt": "Hi", "schema": {"const": "far too long"}}': "too small",
     json.dumps({"prompt": "a" * 3000}): "context holds",
     "[" * 100_000: "nested too deeply",
+    **{f'{{"prompt": "Hi", "{key}": {DEEP}}}': "nested too deeply" for key in ("id", "schema", "exempt")},
+    f'{{"messages": [{{"role": "user", "content": {DEEP}}}]}}': "nested too deeply",
+    json.dumps({"messages": [{"role": "user", "content": "Hi"}, CALL]}): "cannot be continued",
+    '{"prompt": "Hi", "temperature": 1e-38}': "temperature must be",
+    '{"prompt": "Hi", "key_order": "free"}': "key_order must be",
+    json.dumps({"prompt": "word " * 900_000}): "at most 4,000,000 characters",
 }
 
 
@@ -90,12 +143,45 @@ def test_a_bad_line_gives_a_row_and_the_rest_go_on(run, command):
     INPUT.write_bytes(INPUT.read_bytes() + b'{"prompt": "Caf\xe9"}')
     done, rows = run(*command), written()
     assert done.status == 1
-    assert "16 of them failed; the first is line 1: not valid JSON" in done.err
+    assert f"{len(BAD_LINES) + 1} of them failed; the first is line 1: not valid JSON" in done.err
     assert [row["line"] for row in rows] == [n for n in range(1, 3 * len(BAD_LINES) + 2) if n % 3 != 2]
     for row, message in zip(rows[::2], [*BAD_LINES.values(), "byte 0xE9"], strict=True):
         assert message in row["error"]
     assert len({row["text"] for row in rows[1::2]}) == 1
     assert run(*command).status == 1
+
+
+@pytest.mark.parametrize(
+    ("failure", "status", "errors"),
+    [(KeyError("x"), 1, [None, None, "KeyError: 'x'", None]), (torch.OutOfMemoryError(), 2, [])],
+)
+def test_a_failure_costs_its_row_unless_it_is_the_machines(run, command, monkeypatch, failure, status, errors):
+    def failing(network, tokenizer, rows, *options):
+        if "Item 2" in rows:
+            raise failure
+        return answer(network, tokenizer, rows, *options)
+
+    monkeypatch.setattr("safedecode._cli.model.answer", failing)
+    write(*prompts(4))
+    assert run(*command).status == status
+    assert [row.get("error") for row in (written() if OUTPUT.exists() else [])] == errors
+
+
+def test_standard_input_is_never_overwritten(command, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    write(*prompts(2))
+    before = INPUT.read_bytes()
+    with INPUT.open() as file:
+        monkeypatch.setattr("sys.stdin", file)
+        assert main(["batch", "-", "-o", str(INPUT), "--overwrite", *command[4:]]) == 2
+    assert (INPUT.read_bytes(), "is the input" in capsys.readouterr().err) == (before, True)
+
+
+def test_any_spelling_of_the_models_folder_resumes(run, command, tiny):
+    write(*prompts(2))
+    run(*command)
+    for spelling in (f"{tiny}/", os.path.relpath(tiny), f"{tiny}/."):
+        assert run(*command, "-m", spelling).status == 0
 
 
 def test_input_reads_the_same_however_it_was_saved(run, command):
@@ -151,20 +237,20 @@ def test_other_output_is_never_resumed_or_harmed(run, command):
 @pytest.mark.skipif(sys.platform == "win32", reason="no file locks")
 def test_two_runs_cannot_write_one_file(run, command):
     write(*prompts(1))
-    with Output(OUTPUT, "a-b", [], overwrite=False):
+    with Output(OUTPUT, ["a-b"], [], overwrite=False):
         assert "another run is writing" in run(*command).err
 
 
 def test_ctrl_c_keeps_the_finished_rows(run, command, monkeypatch):
-    def prepare(model, rows, options):
+    def interrupted(model, rows, *options):
         if "Item 8" in rows:
             raise KeyboardInterrupt
-        return unpatched(model, rows, options)
+        return unpatched(model, rows, *options)
 
     write(*prompts(10))
-    unpatched = Model.prepare
+    unpatched = Model.answer
     with monkeypatch.context() as patch:
-        patch.setattr(Model, "prepare", prepare)
+        patch.setattr(Model, "answer", interrupted)
         assert (run(*command).status, len(written())) == (130, 8)
     assert (run(*command).status, [row["id"] for row in written()]) == (0, list(range(10)))
 

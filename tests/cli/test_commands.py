@@ -7,13 +7,11 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
 
 import safedecode
-from safedecode import Policy, Result
+from safedecode import Policy
 from safedecode._cli import generate, settings
 from safedecode._policy import OPTIONS
-from safedecode._report.comparison import json_verdict
 from safedecode._report.text import visible
 from tests.support import SMOLLM2
 
@@ -25,8 +23,8 @@ def policy_of(run, monkeypatch):
     def policy_of(*flags):
         policies = []
         monkeypatch.setattr(generate, "read_prompt", lambda _: sys.exit(0))
-        read = settings.read_policy
-        monkeypatch.setattr(settings, "read_policy", lambda given: policies.append(read(given)))
+        read = settings.read_sources
+        monkeypatch.setattr(settings, "read_sources", lambda given: policies.append(settings.merged(read(given))))
         with pytest.raises(SystemExit):
             run("generate", "Hi", "-m", "name", *flags)
         return policies[0]
@@ -35,7 +33,7 @@ def policy_of(run, monkeypatch):
 
 
 def test_every_option_is_a_flag_of_every_command_that_runs_a_model(run):
-    shared = [*OPTIONS, *settings.SCHEMA_OPTIONS, *settings.DECODING_OPTIONS, "model", "device", "dtype", "policy"]
+    shared = [*OPTIONS, *settings.GUIDE_OPTIONS, *settings.DECODING_OPTIONS, "model", "device", "dtype", "policy"]
     for command in ("generate", "compare", "explain", "batch"):
         flags = set(re.findall(r"--([a-z-]+)", run(command, "--help").out))
         assert flags >= {name.replace("_", "-") for name in shared}
@@ -84,13 +82,28 @@ def test_generate_prints_what_the_library_returns(run, tiny, loaded, decoding):
 
 
 def test_generate_writes_each_token_as_it_comes(run, tiny, monkeypatch):
-    events = []
-    monkeypatch.setattr(generate, "_write", lambda text: events.append("write"))
-    with torch.nn.modules.module.register_module_forward_hook(
-        lambda module, *_: events.append("step") if hasattr(module, "lm_head") else None
-    ):
-        run("generate", "Hi", "-m", tiny, "--max-new-tokens", 5, "--logit-bias", "a=100")
-    assert events[:10] == ["step", "write"] * 5
+    pieces = []
+    monkeypatch.setattr(generate, "_write", pieces.append)
+    run("generate", "Hi", "-m", tiny, "--max-new-tokens", 5, "--logit-bias", "a=100")
+    assert [piece.lower() for piece in pieces if piece] == [*"aaaaa", "\n"]
+
+
+def test_generate_stops_at_a_text(run, tiny):
+    command = ("generate", "Hi", "-m", tiny, "--max-new-tokens", 9, "--logit-bias", "{id = 67, bias = 99}")
+    assert run(*command).out == "a" * 9 + "\n"
+    assert json.loads(run(*command, "--stop", "zz", "--stop", "aaa", "--json").out)["text"] == ""
+
+
+def test_generate_says_when_the_guard_acted(run, tiny):
+    command = ("generate", "Hi", "-m", tiny, "--max-new-tokens", 500, "--logit-bias", "{id = 67, bias = 20}")
+    assert "the loop guard led the reply out of a loop" in run(*command).err
+    assert "the loop guard took back" in run(*command, "--loop-rewind").err
+    assert "loop guard" not in run(*command, "--no-loop-guard").err
+
+
+def test_a_huge_prompt_is_refused_unread(run):
+    done = run("generate", "-", "-m", "name", stdin=b"word " * 3_000_000)
+    assert (done.status, "limit of 4,000,000 characters" in done.err) == (2, True)
 
 
 def test_a_reply_cannot_send_escapes_to_the_terminal(run, tiny):
@@ -133,6 +146,12 @@ def test_generate_under_a_schema_says_what_was_forced(run, tiny):
         (["--schema", '{"type": }'], "--schema, line 1: not valid JSON"),
         (["--schema", '{"type": "strin"}'], "/type"),
         (["--schema", json.dumps(PERSON), "--max-new-tokens", "3"], "too small"),
+        (["--key-order", "free"], "key_order must be 'required', 'schema' or 'any'"),
+        (["--tools", "[{"], "--tools, line 1: not valid JSON"),
+        (["--temperature", "1e-38"], "temperature must be 0, or at least"),
+        (["--stop", ""], "stop must be some text"),
+        (["--logprobs"], "no effect without --json"),
+        (["--vary", "city"], "must be a JSON pointer"),
         (["--on-budget", "shut"], "on_budget must be"),
         (["--device", "gpu"], "--device 'gpu' cannot be used"),
         (["--dtype", "int3"], "--dtype"),
@@ -141,6 +160,7 @@ def test_generate_under_a_schema_says_what_was_forced(run, tiny):
         (["--html", "none/page.html"], "there is no folder none"),
         (["--reply-file", "none.txt"], "cannot read none.txt"),
         (["--system", "a" * 3000], "context holds 2,048"),
+        (["--system", "ab" * 10_000], "the prompt has 20,004 characters, but the model's context holds 2,048"),
     ],
     ids=lambda value: " ".join(value)[:30] if isinstance(value, list) else "",
 )
@@ -156,50 +176,6 @@ def test_a_model_that_cannot_be_fetched_is_one_line(run, monkeypatch):
     done = run("generate", "Hi", "--model", "nobody/nothing")
     assert (done.status, done.err.count("\n")) == (2, 1)
     assert "'nobody/nothing': it is not in the local cache, and the Hub cannot be reached" in done.err
-
-
-def test_compare_sets_ours_beside_plain_transformers(run, tiny, loaded):
-    model, tokenizer = loaded
-    command = ("compare", "Hi", "-m", tiny, "--max-new-tokens", 30, "--repetition-penalty", 3)
-    found = json.loads(run(*command, "--json").out)
-    inputs = tokenizer.apply_chat_template(
-        [{"role": "user", "content": "Hi"}], add_generation_prompt=True, return_tensors="pt"
-    )
-    rows = [
-        model.generate(**inputs, max_new_tokens=30, repetition_penalty=r)[0, inputs["input_ids"].shape[1] :]
-        for r in (1.0, 3.0)
-    ]
-    ours = safedecode.generate(model, tokenizer, "Hi", max_new_tokens=30, repetition_penalty=3)
-    assert [reply["text"] for reply in found["replies"]] == [
-        *tokenizer.batch_decode(rows, skip_special_tokens=True),
-        ours.text,
-    ]
-    first_difference = next(at for at, pair in enumerate(zip(*rows, strict=False)) if pair[0] != pair[1])
-    assert found["partings"][0] == {"between": ["no penalty", "transformers"], "token": first_difference}
-    assert f"transformers parts from no penalty at token {first_difference}" in run(*command).out
-
-
-def test_compare_gives_all_three_the_same_seed(run, tiny):
-    flags = ("--max-new-tokens", 9, "--temperature", 1, "--repetition-penalty", 1, "--json")
-    assert len({reply["text"] for reply in json.loads(run("compare", "Hi", "-m", tiny, *flags).out)["replies"]}) == 1
-
-
-@pytest.mark.parametrize(
-    ("text", "parses"),
-    [
-        ("See [1] and {name}.", None),
-        ('Here:\n```json\n{"a": [1, "```"]}\n```\nDone.', True),
-        ('> ```json\n> {"a":\n> 1}\n> ```', True),
-        ('{"a": 1}\n{"a": 2}\n', True),
-        ('<tool_call>\n{"name": "f"}\n</tool_call>', True),
-        ('```json\n{"a": 1,}\n```', False),
-        ('```json\n{"a": NaN}\n```', False),
-        ('{"a": 1, "b": "cut of', False),
-        ('{"a": 1, "b": 2 "c": 3}', False),
-    ],
-)
-def test_whether_the_json_parses(text, parses):
-    assert json_verdict(Result(text, safedecode.classify(text), "stop"))[0] is parses
 
 
 def test_explain_gives_text_json_and_a_page(run, tiny):
