@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import typer
 
-from safedecode._cli import batch, classify, compare, explain, generate
+from safedecode._cli import audit, batch, classify, compare, explain, generate
 from safedecode._cli.messages import INTERRUPTED, MISUSED, say
 from safedecode._errors import SafeDecodeError
 from safedecode._text_files import describe
@@ -52,6 +52,6 @@ def _application() -> typer.Typer:
         rich_markup_mode=None,  # the rich help cuts long flags short at 80 columns
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     )
-    for command in (generate.generate, compare.compare, explain.explain, classify.classify, batch.batch):
+    for command in (generate.generate, compare.compare, explain.explain, classify.classify, batch.batch, audit.audit):
         application.command()(command)
     return application

@@ -1,0 +1,111 @@
+"""Replays a logged reply through the core, with no model, and notes what a policy would have done to it."""
+
+import bisect
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from safedecode._adjustment import Adjustment
+from safedecode._chat import Prompt
+from safedecode._loops import find_loops
+from safedecode._reading import Mode, Span
+from safedecode._reading.atoms import is_unspaced
+from safedecode._reply import ReplyDecoder
+from safedecode._rules import Rules
+from safedecode._sequence import Sequence, Task
+
+# `repetition_penalty` scales a score, and a log has none. These are typical of a token that a model chooses.
+ASSUMED_LOGIT, ASSUMED_LOGPROB = 20.0, -1.0
+_WORD_TAIL = re.compile(r"\w{,40}")
+
+
+class Tax(NamedTuple):
+    start: int  # in characters of the reply
+    end: int
+    loss: float  # in logits; a ban counts as the whole assumed score
+
+
+@dataclass
+class Finding:
+    """One reply, as the model wrote it. Past `guard_token` it would have gone otherwise."""
+
+    text: str = ""
+    tokens: int = 0
+    loops: list[Span] = field(default_factory=list)
+    wasted_tokens: int = 0  # those in `loops`
+    guard_token: int | None = None  # the first that the guard would have pushed against or stopped at
+    guard_offset: int | None = None  # the same in characters
+    taxes: list[Tax] = field(default_factory=list)
+    # Tokens of each kind: all, those that the policy lowers, and those that transformers' penalty does.
+    kinds: Counter[str] = field(default_factory=Counter)
+    taxed_kinds: Counter[str] = field(default_factory=Counter)
+    repeated_kinds: Counter[str] = field(default_factory=Counter)
+
+    def taxed_words(self) -> Iterator[tuple[str, float]]:
+        """A word pays at its first token. Loops are left out, or their words would be all that shows."""
+        for start, end, loss in self.taxes:
+            if not any(loop.start <= start < loop.end for loop in self.loops):
+                yield self.text[start:end].lower(), loss
+
+
+def replay(rules: Rules, prompt: list[int], prompt_text: str, reply: str) -> Finding:
+    vocabulary = rules.vocabulary
+    task = Task(eos_ids=frozenset(() if vocabulary.eos_id is None else [vocabulary.eos_id]))
+    sequence = Sequence(rules, Prompt(vocabulary, prompt), task)
+    tokens, decoder = vocabulary.encode(reply), ReplyDecoder(sequence)
+    parts = [decoder.decode(token) for token in tokens]
+    offsets = [0, *itertools.accumulate(map(len, parts))]
+    found, seen = Finding("".join(parts), len(tokens)), set(prompt)
+    for at, token in enumerate(tokens):
+        if found.guard_token is None and _would_act(sequence):
+            found.guard_token, found.guard_offset = at, offsets[at]
+        kind = _kind(sequence.role(token), sequence.reader.mode)
+        found.kinds[kind] += 1
+        if token in seen:
+            found.repeated_kinds[kind] += 1
+        if (loss := _loss(sequence, token)) > 0:
+            found.taxed_kinds[kind] += 1
+            found.taxes.append(Tax(*_word_at(found.text, offsets[at], parts[at]), loss))
+        seen.add(token)
+        sequence.accept(token)
+    found.loops = find_loops(found.text, prompt_text)
+    found.wasted_tokens = sum(
+        bisect.bisect_left(offsets, loop.end) - bisect.bisect_left(offsets, loop.start) for loop in found.loops
+    )
+    return found
+
+
+def _would_act(sequence: Sequence) -> bool:
+    return sequence.is_pushed or sequence.rewind_point(out_of_budget=False) is not None
+
+
+def _kind(role: str, mode: Mode) -> str:
+    """A token's role, but the syntax of JSON and of code goes with the rest of their structure."""
+    return mode if mode != "prose" and role in ("syntax", "key") else role
+
+
+def _loss(sequence: Sequence, token: int) -> float:
+    adjustment, loss = Adjustment(), 0.0
+    sequence.penalties.charge(adjustment, sequence.reader)
+    if (penalty := adjustment.penalty) and len(found := (penalty.tokens == token).nonzero()[0]):
+        scale, slot = penalty.repetition, found[0]
+        scaled = (1 - scale) * ASSUMED_LOGPROB if penalty.logprob else ASSUMED_LOGIT * (1 - 1 / scale)
+        loss = min(scaled + penalty.losses.item(slot), penalty.max_loss)
+        loss *= 1 if penalty.shares is None else penalty.shares.item(slot)
+    for tokens, amounts in adjustment.shifts:
+        loss -= float(amounts[tokens == token].sum())
+    return ASSUMED_LOGIT if any(token in tokens for tokens in adjustment.bans) else min(loss, ASSUMED_LOGIT)
+
+
+def _word_at(text: str, offset: int, part: str) -> tuple[int, int]:
+    """Where the word lies that a token begins. `part`, the token's text, is empty if it only begins a character."""
+    start = offset + (len(part) - len(part.lstrip()) if part.strip() else 0)
+    end = offset + len(part)
+    if start == end or not part.strip():
+        end = min(start + 1, len(text))
+    last = text[end - 1 : end]
+    tail = _WORD_TAIL.match(text, end) if last.isalpha() and not is_unspaced(last) else None
+    return start, tail.end() if tail else end

@@ -1,0 +1,99 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support import SMOLLM2
+
+pytestmark = pytest.mark.usefixtures("no_weights")
+
+LOG = Path("log.jsonl")
+OPENING, SENTENCE = "The nurse came in. ", "She had a seizure. "
+LOOP = {"id": "loop", "prompt": "Tell a story.", "reply": OPENING + SENTENCE * 80}
+GARDEN = {"prompt": "Describe it.", "reply": "The garden is a quiet garden, and a bird sings in that garden all day."}
+RECORDS = {"prompt": "List them.", "reply": json.dumps([{"name": "Ann", "age": 30}, {"name": "Bob", "age": 30}])}
+
+
+@pytest.fixture
+def audit(run):
+    def audit(*rows, flags=()):
+        LOG.write_text("".join((row if isinstance(row, str) else json.dumps(row)) + "\n" for row in rows))
+        done = run("audit", LOG, "-m", SMOLLM2, "--json", *flags)
+        assert done.status == 0, done.err
+        return json.loads(done.out)
+
+    return audit
+
+
+def test_loops_are_counted_with_what_they_wasted(audit, tokenizer):
+    report = audit(GARDEN, LOOP, RECORDS)
+    sizes = [len(tokenizer(row["reply"]).input_ids) for row in (GARDEN, LOOP, RECORDS)]
+    assert (report["replies"], report["tokens"], report["looping_replies"]) == (3, sum(sizes), 1)
+    (loop,) = report["looping"]
+    needed = len(tokenizer(OPENING + SENTENCE).input_ids)
+    assert (loop["line"], loop["id"]) == (2, "loop")
+    assert report["wasted_tokens"] == pytest.approx(sizes[1] - needed, abs=6)
+    assert needed < loop["guard_token"] < sizes[1]
+    assert report["guard"] == {"replies": 1, "tokens_after": sizes[1] - loop["guard_token"]}
+    unguarded = audit(LOOP, flags=["--no-loop-guard"])
+    assert (unguarded["guard"], unguarded["looping_replies"]) == (None, 1)
+
+
+def test_the_policy_taxes_words_and_transformers_taxes_structure_too(audit):
+    report = audit(GARDEN, LOOP, RECORDS, flags=["--frequency-penalty", 1])
+    assert report["words"][0] == {"word": "garden", "times": 2, "replies": 1, "loss": 1 + 2}
+    assert report["kinds"]["json"]["policy"] == 0 < report["kinds"]["json"]["transformers"]
+    assert audit(GARDEN, flags=["--frequency-penalty", 1, "--exempt", "garden"])["words"] == []
+    assert audit(GARDEN, flags=["--repetition-penalty", 2])["words"][0]["loss"] == 2 * 10
+
+
+def test_a_reply_may_be_the_last_message(audit):
+    asked = {"role": "user", "content": [{"type": "text", "text": LOOP["prompt"]}]}
+    answered = {"role": "assistant", "content": LOOP["reply"]}
+    expected = audit({"prompt": LOOP["prompt"], "reply": LOOP["reply"]})
+    assert audit({"messages": [asked, answered]}) == audit({"messages": [asked], "reply": LOOP["reply"]}) == expected
+
+
+def test_a_bad_line_costs_only_that_line(audit):
+    report = audit('{"prompt": "cut', GARDEN, {"prompt": "Hi"}, {"reply": "Hi"}, "[" * 9000, LOOP | {"reply": ""}, LOOP)
+    assert (report["replies"], report["looping_replies"], report["bad_lines"]) == (3, 1, 4)
+    assert [error["line"] for error in report["errors"]] == [1, 3, 4, 5]
+
+
+def test_the_output_of_batch_is_read_with_its_input(run, tiny):
+    shutil.copytree(Path(__file__).parent / "released", ".", dirs_exist_ok=True)
+    command = ("audit", "plain.out.jsonl", "-m", tiny, "--json")
+    report = json.loads(run(*command, "--input", "in.jsonl").out)
+    assert (report["replies"], report["bad_lines"]) == (2, 2)
+    assert "give --input" in run(*command).err
+    Path("in.jsonl").write_text('{"prompt": "Another"}')
+    assert "is not what batch wrote for in.jsonl" in run(*command, "--input", "in.jsonl").err
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "message"),
+    [
+        ("prompt,reply\na,b\n", [], '{"prompt": "...", "reply": "..."}'),
+        ("\n", [], "is empty"),
+        ('{"prompt": "a", "answer": "b"}', [], "no reply could be read from log.jsonl; line 1: reply must be text"),
+        ('{"prompt": "a", "reply": "b"}', ["--html", LOG], "is the input"),
+    ],
+)
+def test_a_log_that_cannot_be_used_gets_one_message(run, tiny, text, flags, message):
+    LOG.write_text(text)
+    done = run("audit", LOG, "-m", tiny, *flags)
+    assert (done.status, done.out, done.err.count("\n"), LOG.read_text()) == (2, "", 1, text)
+    assert message in done.err
+
+
+def test_a_log_stays_text_on_the_terminal_and_the_page(run, tiny):
+    markup = "<script>alert(1)</script>\x1b[2J[bold]"
+    row = {"id": markup, "prompt": markup, "reply": f"{markup} {SENTENCE * 40}"}
+    done = run("audit", "-", "-m", tiny, "--html", "page.html", stdin=f"{json.dumps(row)}\n{markup}".encode())
+    page = Path("page.html").read_text(encoding="utf-8")
+    assert "Replies that loop: 1 of 1" in done.out
+    assert "\x1b" not in done.out + page
+    assert "<script" not in page
+    assert page.count("&lt;script&gt;") >= 3
+    assert SENTENCE * 2 in page.partition("<article>")[2].partition("<mark>")[2]
