@@ -6,7 +6,7 @@ import numbers
 import re
 import reprlib
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Annotated, Any, NoReturn, TypeVar, get_type_hints
 
 from pydantic import BeforeValidator, ConfigDict, Field, GetPydanticSchema, TypeAdapter, ValidationError
@@ -145,16 +145,3 @@ def require_known(kind: str, names: Iterable[object], known: Collection[str], pa
         if not isinstance(name, str) or name not in known:
             error = unknown_name(kind, name, known)
             raise PolicyError(f"{path}: {error}") if path else error
-
-
-Check = Callable[[str, Any], Any]
-
-
-def Choice(*choices: Any) -> Check:
-    from typing import Literal
-
-    return functools.partial(check, bool if choices == (True, False) else Literal[choices])
-
-
-def Integer(*bounds: int) -> Check:
-    return functools.partial(check, Annotated[int, whole_number(*bounds)])

@@ -165,6 +165,3 @@ def _tagged(entry: Entry) -> dict[str, Any]:
         return {"id" if isinstance(entry, int) else "text": entry}
     letters = "".join(letter for letter, flag in _PATTERN_FLAGS.items() if entry.flags & flag)
     return {"pattern": entry.pattern} | ({"flags": letters} if letters else {})
-
-
-TAGS = ENTRY_OPTIONS

@@ -19,6 +19,7 @@ from safedecode._policy.checks import quote
 # In characters: room for the longest list, with a weight for each entry. YAML spells it shorter, and is slow to read.
 MAX_FILE_LENGTH = 8_000_000
 _MAX_YAML_LENGTH = 4_000_000
+_MAX_SEPARATORS = 400_000  # the parsers of TOML and YAML take seconds over this many values
 _LONGEST_CAUSE = 200  # a parser's message may quote the file
 
 TOKEN_ID = re.compile("0|[1-9][0-9]{0,9}")  # text that could as well be one
@@ -56,7 +57,12 @@ class Format(NamedTuple):
     write: Callable[[dict[str, Any]], str]
     limit: int = MAX_FILE_LENGTH
 
+    def check_size(self, text: str) -> None:
+        if self is not JSON and text.count("\n") + text.count(",") > _MAX_SEPARATORS:
+            raise PolicyError(f"{self.name} may have {_MAX_SEPARATORS:,} lines and commas in all; use JSON")
+
     def parse(self, text: str) -> Any:
+        self.check_size(text)
         try:
             return self.read(text)
         except ParseError as error:

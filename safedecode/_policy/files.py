@@ -33,6 +33,8 @@ def write(path: Path, data: Mapping[str, Any]) -> None:
     text = file_format.write({"version": VERSION, **data})
     if len(text) > file_format.limit:
         raise PolicyError(f"{path} would be longer than the {file_format.limit:,} characters that can be loaded")
+    with faults_in(path):
+        file_format.check_size(text)
     write_text(path, text)
 
 
@@ -73,9 +75,3 @@ def write_value(name: str, value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: list(taken) for key, taken in value.items()}
     return list(value) if isinstance(value, tuple) else value
-
-
-def from_data(data: Mapping[str, Any], *, folder: Path | None) -> Any:
-    from safedecode._policy import policy
-
-    return policy.from_data(data, folder=folder)

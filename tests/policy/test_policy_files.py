@@ -213,6 +213,14 @@ def test_a_missing_or_huge_file_is_refused(tmp_path):
         Policy.load(tmp_path / "none.toml")
     with pytest.raises(PolicyError, match="limit of 4,000,000 characters"):
         load(tmp_path, "p.yaml", b"exempt:\n" + b"- word\n" * 2_000_000)
+    with pytest.raises(PolicyError, match="400,000 lines and commas"):
+        load(tmp_path, "p.yaml", b"exempt:\n" + b"- a\n" * 500_000)
+
+
+def test_no_file_is_saved_that_could_not_be_loaded(tmp_path):
+    with pytest.raises(PolicyError, match="characters that can be loaded"):
+        Policy(exempt=["a" * 1000] * 9000).save(tmp_path / "p.json")
+    assert not list(tmp_path.iterdir())
 
 
 LAUGHS = "\n".join(f"k{n + 1}: &a{n + 1} {{<<: [{', '.join([f'*a{n}'] * 9)}]}}" for n in range(30))
