@@ -4,9 +4,18 @@ import bisect
 import itertools
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
-from safedecode._reading.formats import Turn, split_turns
+from safedecode._chat.chat_format import ChatFormat
+from safedecode._chat.turns import Role, TurnSpan
+from safedecode._reading import Mode, Reader, split_reply
+from safedecode._reading.markers import CONTROL
 from safedecode._vocabulary import Vocabulary
+
+
+class Turn(NamedTuple):
+    role: Role
+    text: str
 
 
 class Prompt:
@@ -15,42 +24,68 @@ class Prompt:
     def __init__(
         self, vocabulary: Vocabulary, tokens: Sequence[int], decoder_tokens: Sequence[int] | None = None
     ) -> None:
-        self._vocabulary = vocabulary
+        self.format = ChatFormat.of(vocabulary)
         self._tokens = [*tokens, *(decoder_tokens or ())]
-        # With this error handler, text and bytes can be cut at the same places.
-        self._text = vocabulary.join(tokens).decode(errors="surrogateescape")
-        self._turns = split_turns(self._text)
+        self._text = self._decode(tokens)
+        self._turns = self.format.split(self._text)
         if decoder_tokens is not None:
-            begun = vocabulary.join(itertools.dropwhile(vocabulary.special.__contains__, decoder_tokens))
-            self._text += vocabulary.join(decoder_tokens).decode(errors="surrogateescape")
-            self._turns.append(
-                Turn(True, len(self._text) - len(begun.decode(errors="surrogateescape")), len(self._text))
-            )
+            begun = self._decode(list(itertools.dropwhile(vocabulary.special.__contains__, decoder_tokens)))
+            self._text += self._decode(decoder_tokens)
+            self._turns.append(TurnSpan("assistant", len(self._text) - len(begun), len(self._text)))
         self.open_end = self._text_of(self._turns[-1])
-        self.is_prefilled = self._turns[-1].own
+        self.is_prefilled = self._turns[-1].role == "assistant"
 
-    def _text_of(self, turn: Turn) -> str:
-        return self._text[turn.start : turn.end].encode(errors="surrogateescape").decode(errors="replace")
+    def _decode(self, tokens: Sequence[int]) -> str:
+        # With this error handler, text and bytes can be cut at the same places.
+        return b"".join(self.format.marked_pieces(tokens)).decode(errors="surrogateescape")
+
+    def _text_of(self, turn: TurnSpan) -> str:
+        text = self._text[turn.start : turn.end].replace(CONTROL, "")
+        return text.encode(errors="surrogateescape").decode(errors="replace")
+
+    def reader(self, fixed: Mode | None = None) -> Reader:
+        """A reader that stands where the reply begins."""
+        reader = Reader(fixed, self.format.reply)
+        reader.feed_open_end(self.open_end, begins_turn=self.is_prefilled)
+        return reader
+
+    @cached_property
+    def messages(self) -> list[Turn]:
+        """Each turn less its header and its end. The last is the open end, and only that may be blank."""
+        return [Turn(turn.role, self._text_of(turn)) for turn in self._turns]
+
+    @cached_property
+    def turns(self) -> list[tuple[bool, str]]:
+        """For each of `messages`: whether it is the model's own, and its text."""
+        return [(role == "assistant", text) for role, text in self.messages]
 
     @cached_property
     def request(self) -> str:
-        """The last thing that the model was told."""
-        told = (self._text_of(turn) for turn in reversed(self._turns) if not turn.own)
-        return next((text for text in told if text.strip()), "")
+        """The last thing that the user said, or else that the model was told."""
+        told = [turn for turn in reversed(self.messages) if turn.role != "assistant" and turn.text.strip()]
+        return min(told, key=lambda turn: turn.role != "user").text if told else ""
 
     @cached_property
     def given(self) -> str:
         """Everything that the model did not write itself."""
-        return "\n".join(self._text_of(turn) for turn in self._turns if not turn.own)
+        return "\n".join(text for role, text in self.messages if role != "assistant")
 
-    @cached_property
-    def turns(self) -> list[tuple[bool, str]]:
-        """For each turn: whether it is the model's own, and its text. The last is the open end."""
-        return [(turn.own, self._text_of(turn)) for turn in self._turns]
+    def earlier_calls(self) -> list[tuple[str, str]]:
+        """For each turn since the user last spoke: the text of its tool calls, and that of their results."""
+        calls, results = [], list[str]()
+        for role, text in itertools.takewhile(lambda turn: turn.role != "user", reversed(self.messages[:-1])):
+            if role == "assistant" and results:
+                start = Reader(None, self.format.reply)
+                start.feed_open_end("", begins_turn=True)
+                reply = split_reply(start, [(None, text)])
+                # Some families write a call as bare JSON, which only its result tells from an answer.
+                calls.append(("\n".join(reply.calls) or reply.content, "\n".join(results)))
+            results = [text, *results] if role == "tool" else []
+        return calls[::-1]
 
     def turn_tokens(self) -> Iterator[tuple[bool, list[int], list[int]]]:
         """For each turn: whether it is the model's own, the tokens of its header, and those of its text."""
-        ends = list(itertools.accumulate(len(self._vocabulary.piece(token)) for token in self._tokens))
+        ends = list(itertools.accumulate(map(len, self.format.marked_pieces(self._tokens))))
         characters = size = done = 0
         for turn in self._turns:
             borders = []
@@ -58,7 +93,7 @@ class Prompt:
                 size += len(self._text[characters:border].encode(errors="surrogateescape"))
                 characters = border
                 borders.append(bisect.bisect_right(ends, size))
-            yield turn.own, self._tokens[done : borders[0]], self._tokens[borders[0] : borders[1]]
+            yield turn.role == "assistant", self._tokens[done : borders[0]], self._tokens[borders[0] : borders[1]]
             done = borders[1]
 
 

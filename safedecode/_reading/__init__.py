@@ -1,8 +1,10 @@
 """Bytes to mode, place and JSON path: a streaming reader of Markdown, JSON, code and chat markers."""
 
+from safedecode._reading.finished import Reply, classify, split_reply
 from safedecode._reading.json_cursor import JsonCursor, JsonPath, Scalar, to_pointer
 from safedecode._reading.json_values import PartialJson, ValueSpan, value_spans
-from safedecode._reading.reader import Reader, classify
+from safedecode._reading.markers import Part, ReplyFormat
+from safedecode._reading.reader import Reader
 from safedecode._reading.spans import MODES, Mode, Span, Zone
 
 __all__ = [
@@ -10,13 +12,17 @@ __all__ = [
     "JsonCursor",
     "JsonPath",
     "Mode",
+    "Part",
     "PartialJson",
     "Reader",
+    "Reply",
+    "ReplyFormat",
     "Scalar",
     "Span",
     "ValueSpan",
     "Zone",
     "classify",
+    "split_reply",
     "to_pointer",
     "value_spans",
 ]

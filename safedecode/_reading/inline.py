@@ -4,7 +4,7 @@ import re
 
 from safedecode._forking import Forkable
 from safedecode._reading.document import Document
-from safedecode._reading.spans import Marks, Zone
+from safedecode._reading.spans import Track, Zone
 
 SPAN_LENGTH = 2000  # a code span or formula still open after this many characters is prose
 
@@ -61,24 +61,24 @@ class Inline(Forkable):
             return Zone.TEXT if self._ticks == len(self._opener) else Zone.CODE
         return Zone.TEXT if self._markup in ("", "]") else Zone.SYNTAX
 
-    def feed(self, atom: str, at: int, marks: Marks) -> None:
+    def feed(self, atom: str, at: int, track: Track) -> None:
         if self._alone:
-            self._settle_alone(atom, marks)
+            self._settle_alone(atom, track)
         taken = (
-            (self.document and self._read_document(self.document, atom, at, marks))
-            or (self._opener and self._read_held(atom, at, marks))
+            (self.document and self._read_document(self.document, atom, at, track))
+            or (self._opener and self._read_held(atom, at, track))
             or (self._markup and self._read_markup(atom, at))
         )
         if not taken and atom in "<\\`${[]":
             self._open(atom, at)
         self._line_is_blank = atom == "\n" or (self._line_is_blank and atom == " ")
 
-    def close(self, marks: Marks) -> None:
+    def close(self, track: Track) -> None:
         """The paragraph has ended."""
         while self._opener:
-            self._release(marks)
+            self._release(track)
         if self.document:
-            self._leave_document(self.document, marks)
+            self._leave_document(self.document, track)
 
     def _open(self, char: str, at: int) -> None:
         if char in "<\\]":
@@ -102,44 +102,44 @@ class Inline(Forkable):
             return True
         return markup == "\\" + atom  # an escaped character opens nothing
 
-    def _read_document(self, document: Document, atom: str, at: int, marks: Marks) -> bool:
+    def _read_document(self, document: Document, atom: str, at: int, track: Track) -> bool:
         was_settled = document.settled
         is_json = document.feed(atom, at)
         if document.settled and not was_settled:
-            marks.begin(document.start, "json", "json")
+            track.begin(document.start, "json", "json")
         if document.done and is_json:
             document.end = at + 1
             self._alone = document if document.expected and not document.settled else None
         if document.done or not is_json:
-            self._leave_document(document, marks)
+            self._leave_document(document, track)
         return is_json
 
-    def _leave_document(self, document: Document, marks: Marks) -> None:
+    def _leave_document(self, document: Document, track: Track) -> None:
         self.document = None
         if document.settled:
-            marks.begin(document.end, "prose")
+            track.begin(document.end, "prose")
 
-    def _settle_alone(self, atom: str, marks: Marks) -> None:
+    def _settle_alone(self, atom: str, track: Track) -> None:
         if self._alone and atom in "\r\n":
-            marks.begin(self._alone.start, "json", "json")
-            marks.begin(self._alone.end, "prose")
+            track.begin(self._alone.start, "json", "json")
+            track.begin(self._alone.end, "prose")
         self._alone = None
 
     def _hold(self, opener: str, at: int) -> None:
         self._opener, self._text, self._held, self._ticks = opener, opener, [(opener, at)], 0
 
-    def _read_held(self, atom: str, at: int, marks: Marks) -> bool:
+    def _read_held(self, atom: str, at: int, track: Track) -> bool:
         if self._text == self._opener and self._opener[0] == atom and self._opener not in ("$$", "\\(", "\\["):
             self._hold(self._opener + atom, self._held[0][1])
             return True
         if atom != "`" and self._ticks == len(self._opener):
-            self._release(marks)
+            self._release(track)
             return False
         self._held.append((atom, at))
         self._text += atom
         self._ticks = self._ticks + 1 if atom == "`" and self.in_code_span else 0
         if len(self._text) > SPAN_LENGTH or (not self.in_code_span and self._ends_maths(atom)):
-            self._release(marks)
+            self._release(track)
         return True
 
     def _ends_maths(self, atom: str) -> bool:
@@ -157,7 +157,7 @@ class Inline(Forkable):
             return body.endswith(closer + "{" + body.partition("}")[0] + "}")
         return body.endswith(closer) and not body.endswith("\\$")
 
-    def _release(self, marks: Marks) -> None:
+    def _release(self, track: Track) -> None:
         """Mark the held text if its end has come; otherwise read it again as prose, less its opener."""
         held, text = self._held, self._text
         if self.in_code_span:
@@ -166,9 +166,9 @@ class Inline(Forkable):
             is_whole, language = self._maths_is_closed() and bool(_FORMULA.fullmatch(text)), "math"
         self._opener, self._text, self._held, self._ticks = "", "", [], 0
         if is_whole and len(text) <= SPAN_LENGTH:
-            marks.begin(held[0][1], "code", language)
-            marks.begin(held[-1][1] + 1, "prose")
+            track.begin(held[0][1], "code", language)
+            track.begin(held[-1][1] + 1, "prose")
             return
         self._line_is_blank = False
         for atom, at in held[1:]:
-            self.feed(atom, at, marks)
+            self.feed(atom, at, track)

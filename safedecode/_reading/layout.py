@@ -1,39 +1,66 @@
-"""The modes of a text: chat markers on the outside, Markdown between them."""
+"""The parts and modes of a text: chat markers on the outside, Markdown between them."""
 
 import re
+from typing import NamedTuple
 
 from safedecode._forking import Forkable
-from safedecode._reading import formats
+from safedecode._reading.atoms import split_atoms
 from safedecode._reading.document import Document
+from safedecode._reading.header import Header
 from safedecode._reading.inline import Inline
-from safedecode._reading.listing import Listing
+from safedecode._reading.listing import TOOL_CALL, Listing
 from safedecode._reading.markdown import Markdown
-from safedecode._reading.spans import Marks, Mode, Zone
+from safedecode._reading.markers import CONTROL, THINK, Marker, Markers, Part, ReplyFormat, trimmed
+from safedecode._reading.spans import Mode, Track, Zone
 
-split_after_markers = re.compile(r"[^>\]]*[>\]]|.+", re.DOTALL).findall
+_TAIL_LENGTH = 160  # more than any marker, or an HTML tag with its attributes
+_RAW_HTML = re.compile(r"(?:^|(?<=[\n>])) *<(script|style|pre\b)[^<>]*>\Z").search
+_RAW_HTML_LANGUAGES = {"script": "javascript", "style": "css", "pre": "text"}
+# What follows an opener tells a call from a sentence about one: perhaps a name, then a bracket or another marker.
+_CALL_GOES_ON = re.compile(rf"\s*(?:[\[{{<{CONTROL}]|\w[\w.:-]*\"?\n?[\[{{(<>{CONTROL}])").match
+_UNDECIDED = re.compile(r"\s{0,8}(?:\w[\w.:-]{0,99}\"?\n?)?").fullmatch
+_SENTENCE_GOES_ON = re.compile(r" [a-z(]|[,.;:)'\"`*]").match
+
+Scanner = Markdown | Listing | Inline
+
+
+class _Doubt(NamedTuple):
+    """An opener that has been obeyed, and what is needed to take that back if it was only mentioned."""
+
+    marker: Marker
+    start: int
+    in_sentence: bool
+    scanner: Scanner
+    text: str = ""  # since the opener
 
 
 class Layout(Forkable):
-    _owned = ("marks", "scanner")
+    """`feed` it each atom of a stretch from `split_after_markers`, then `follow_markers` with that stretch."""
 
-    def __init__(self, fixed: Mode | None = None) -> None:
-        self.marks = Marks()
+    _owned = ("track", "scanner")
+
+    def __init__(self, reply_format: ReplyFormat, fixed: Mode | None = None) -> None:
+        self.format = reply_format
+        self.track = Track()
         self.offset = 0  # characters read
-        self.reasoning = ""  # the text that would end the open reasoning block
+        self.tail = ""  # the last of them, with `CONTROL` before each control token
+        self.part: Part = "content"
+        self.reasoning: Markers | None = None  # of the open reasoning block
+        self.header: Header | None = None
         self.answers = 0  # how often reasoning has ended
         self._fixed = fixed
-        self._closer = ""  # of the listing that a marker opened
-        self._in_header = False
-        self._tail = ""
-        self.scanner: Markdown | Listing | Inline = Markdown()
+        self._part_start = 0
+        self._closer: str | None = None  # of the listing that a marker opened; "" if only the turn's end closes it
+        self._doubt: _Doubt | None = None
+        self.scanner: Scanner = Markdown()
         if fixed == "prose":
             self.scanner = Inline(plain=True)
         elif fixed:
-            self.scanner = Listing(0, "json" if fixed == "json" else "code", self.marks)
+            self.scanner = Listing(0, "json" if fixed == "json" else "code", self.track)
 
     @property
     def zone(self) -> Zone:
-        return Zone.SYNTAX if self._in_header else self.scanner.zone
+        return Zone.SYNTAX if self.header else self.scanner.zone
 
     @property
     def document(self) -> Document | None:
@@ -47,69 +74,186 @@ class Layout(Forkable):
     @property
     def closer(self) -> str:
         fence = self.scanner.fence if isinstance(self.scanner, Markdown) else None
-        return "\n" + fence.marker if fence else self._closer
+        return "\n" + fence.marker if fence else self._closer or ""
 
     @property
     def is_idle(self) -> bool:
         """Whether spaces and letters would leave the place as it is, so that they may be passed over."""
-        return self.scanner.is_idle
+        return not (self.header or self._doubt) and self.scanner.is_idle
+
+    def begin_turn(self) -> None:
+        """The turn's own header has just ended."""
+        if self.format.content_opener:
+            self._open_header(Header(self.format.first, self.offset))
+
+    def begin_reply(self) -> None:
+        """What came before was no part of the reply."""
+        self._part_start = self.offset
 
     def pass_over(self, text: str) -> None:
         if document := self.scanner.document:
             document.pass_over(text, self.offset)
         self.offset += len(text)
-        self._tail = (self._tail + text)[-formats.MARKER_LENGTH :]
+        self.tail = (self.tail + text)[-_TAIL_LENGTH:]
 
     def feed(self, atom: str) -> None:
-        self.scanner.feed(atom, self.offset, self.marks)
+        self.scanner.feed(atom, self.offset, self.track)
         self.offset += len(atom)
 
-    def follow_markers(self, text: str) -> None:
-        """Call with each part of `split_after_markers`, once its atoms have been fed."""
-        tail = self._tail = (self._tail + text)[-formats.MARKER_LENGTH :]
-        if tail[-1] not in ">]":
-            return
-        if self._closer and tail.endswith(self._closer) and not self._in_string():
-            self._restart(self.offset)
-        elif found := formats.marker_at_end(tail):
-            self._obey(*found)
+    def follow_markers(self, text: str, *, is_control: bool = False) -> None:
+        marked = CONTROL + text if is_control else text
+        tail = self.tail = (self.tail + marked)[-_TAIL_LENGTH:]
+        if self._doubt:
+            self._weigh(self._doubt._replace(text=self._doubt.text + marked))
+        if self.header:
+            self.header = self.header.plus(text)
+        if tail[-1] in self.format.last_characters:
+            if self._closer and tail.endswith(self.format.marked(self._closer)) and (is_control or not self._in_string):
+                self._restart()
+            elif marker := self.format.marker_at_end(tail):
+                self._meet(marker)
+            elif tail[-1] == ">" and (tag := _RAW_HTML(tail)) and not self._is_quoted:
+                self._open_listing(self.offset - len(tag[0]), _RAW_HTML_LANGUAGES[tag[1]], f"</{tag[1]}>")
+        if self.header:
+            self._follow_header(self.header)
 
     def break_line(self) -> None:
         """Act as if a line had ended here, if that cannot cut anything short."""
         scanner = self.scanner
         if isinstance(scanner, Markdown) and scanner.lead is None and not (scanner.listing or scanner.inline.is_busy):
-            scanner.feed("\n", self.offset, self.marks)
+            scanner.feed("\n", self.offset, self.track)
 
     def close(self) -> None:
+        """The text has ended."""
+        if self._doubt and self._doubt.in_sentence:
+            self._take_back(self._doubt)
         if isinstance(self.scanner, Markdown):
-            self.scanner.close(self.offset, self.marks)
+            self.scanner.close(self.offset, self.track)
 
+    @property
     def _in_string(self) -> bool:
         return self.document is not None and self.document.state.in_string and not self.document.flawed
 
+    @property
+    def _in_code_span(self) -> bool:
+        return isinstance(self.scanner, Markdown) and self.scanner.inline.in_code_span
+
+    @property
     def _is_quoted(self) -> bool:
         """Whether a marker here is only being shown: in a fence, a code span, a string or a tool call."""
-        scanner = self.scanner
-        if isinstance(scanner, Markdown):
-            return bool(scanner.fence) or scanner.inline.in_code_span or self._in_string()
-        return not self._fixed or self._in_string()
+        is_fenced = isinstance(self.scanner, Markdown) and self.scanner.fence is not None
+        return is_fenced or self._closer is not None or self._in_code_span or self._in_string
 
-    def _obey(self, marker: formats.Marker, length: int) -> None:
-        ends_something = marker.kind == "turn" or (marker.kind == "answer" and self.reasoning)
-        if self._is_quoted() and not ends_something:
+    def _meet(self, marker: Marker) -> None:
+        """Obey a marker, unless its place shows that it is only mentioned."""
+        start, is_control = max(self.offset - marker.length, 0), CONTROL in marker.text
+        before = self.tail[: -len(marker.text)][-(start - self._part_start) :] if start > self._part_start else ""
+        begins_part = not before.strip() or self.header is not None
+        begins_line = begins_part or before.rstrip(" \t").endswith("\n")
+        in_sentence = not begins_line and (before[-1] in " \t\"'(*" or not marker.is_own)
+        if marker.kind == "turn end":
+            if is_control or not (self._is_quoted or in_sentence):
+                self.header = None
+                self._skip(start)
+        elif marker.kind == "reasoning end" and self.reasoning:
+            is_its_own = marker.text == self.format.marked(trimmed(self.reasoning.reasoning_closer))
+            if is_its_own and (is_control or not self._in_code_span):
+                self._end_reasoning(marker, start)
+        elif self._is_quoted:
             return
-        self._in_header = marker.kind == "header"
-        if marker.kind == "reasoning":
-            self.reasoning = marker.closer
-        elif marker.kind == "answer":
-            self.reasoning, self.answers = "", self.answers + 1
-        start = max(self.offset - length, 0) if marker.kind == "listing" else self.offset
-        self._restart(start)
-        if marker.kind == "listing" and not self._fixed:
-            self.scanner, self._closer = Listing(start, marker.language, self.marks), marker.closer
+        elif marker.kind == "reasoning end":
+            if begins_part or (marker.family.content_opener and not before.endswith(" ")):
+                self._end_reasoning(marker, start)
+        elif marker.kind == "header":
+            if begins_line and not self.header:
+                self._open_header(Header(marker.family, start, marker.text.replace(CONTROL, "")))
+        elif marker.kind == "call":
+            self._doubt = _Doubt(marker, start, in_sentence, self.scanner.fork())
+            self._open_call(start, marker.family)
+        elif not self.reasoning and (begins_part or (begins_line and marker.is_own)):
+            if not (self.header or (begins_part and (marker.is_own or marker.family == THINK))):
+                self._doubt = _Doubt(marker, start, False, self.scanner.fork())
+            start = self.header.start if self.header else start
+            self.reasoning, self.header = marker.family, None
+            self._skip(start)
 
-    def _restart(self, at: int) -> None:
+    def _weigh(self, doubt: _Doubt) -> None:
+        is_call, text = doubt.marker.kind == "call", doubt.text
+        self._doubt = None
+        if is_call and _CALL_GOES_ON(text):
+            return
+        if _UNDECIDED(text) if is_call else text == " ":
+            self._doubt = doubt
+        elif doubt.in_sentence or _SENTENCE_GOES_ON(text):
+            self._take_back(doubt)
+
+    def _take_back(self, doubt: _Doubt) -> None:
+        self._doubt = self._closer = None
+        if doubt.marker.kind == "reasoning":
+            self.reasoning = None
+        self._enter(doubt.start)
         if not self._fixed:
-            self.close()
-            self.marks.begin(at, "prose")
-            self.scanner, self._closer = Markdown(), ""
+            text = doubt.text.replace(CONTROL, "")
+            listing = doubt.scanner.listing if isinstance(doubt.scanner, Markdown) else None
+            self.track.begin(doubt.start, "code" if listing else "prose", listing and listing.language)
+            self.scanner, self.offset = doubt.scanner.fork(), self.offset - len(text)
+            for atom in split_atoms(text):
+                self.feed(atom)
+
+    def _end_reasoning(self, marker: Marker, start: int) -> None:
+        family = marker.family
+        self.reasoning, self.header, self.answers = None, None, self.answers + 1
+        self._skip(start)
+        if family.content_opener:
+            lead = family.reasoning_closer.partition(trimmed(family.reasoning_closer))[2]
+            self._open_header(Header(family, self.offset, lead=lead, may_reason=False))
+
+    def _open_header(self, header: Header) -> None:
+        self.header, self.part = header, "header"
+        self.track.enter(header.start, "header")
+
+    def _follow_header(self, header: Header) -> None:
+        announced = header.announced
+        if announced == "call":
+            self._open_call(header.start + len(header.lead), header.family)
+        elif announced:
+            self.header = None
+            self._restart()
+        elif not header.is_plausible:
+            self.header = None
+            self._enter(header.start)
+
+    def _open_call(self, start: int, family: Markers) -> None:
+        self.header = None
+        self._open_listing(start, TOOL_CALL, trimmed(family.call_closer))
+        if not self.reasoning:  # where it would be a draft
+            self.part = "call"
+            self.track.enter(start, "call")
+
+    def _open_listing(self, start: int, language: str, closer: str) -> None:
+        if not self._fixed:
+            self._end_scanner(start)
+            self.scanner = Listing(start, language, self.track)
+        self._closer = closer
+
+    def _skip(self, start: int) -> None:
+        """The text from `start` up to here is a marker, and belongs to no part."""
+        self.track.enter(start, "header")
+        self._restart()
+
+    def _restart(self) -> None:
+        at = self.offset
+        if not self._fixed:
+            self._end_scanner(at)
+            self.scanner = Markdown()
+        self._closer, self._part_start = None, at
+        self._enter(at)
+
+    def _end_scanner(self, at: int) -> None:
+        if isinstance(self.scanner, Markdown):
+            self.scanner.close(self.offset, self.track)
+        self.track.begin(at, "prose")
+
+    def _enter(self, at: int) -> None:
+        self.part = "reasoning" if self.reasoning else "content"
+        self.track.enter(at, self.part)

@@ -3,7 +3,7 @@
 from safedecode._forking import Forkable
 from safedecode._reading.code import Code
 from safedecode._reading.document import Document
-from safedecode._reading.spans import Marks, Zone
+from safedecode._reading.spans import Track, Zone
 
 TOOL_CALL = "tool_call"
 _JSON_LANGUAGES = frozenset(["json", "jsonl", "jsonc", "ndjson", "geojson", "jsonld", "json-ld"])
@@ -14,7 +14,7 @@ class Listing(Forkable):
 
     _owned = ("code", "document")
 
-    def __init__(self, start: int, language: str | None, marks: Marks) -> None:
+    def __init__(self, start: int, language: str | None, track: Track) -> None:
         self.start = start
         self.language = language
         self.code = Code(language)
@@ -24,9 +24,9 @@ class Listing(Forkable):
         self._has_document = False
         self._tag = ""
         if self._is_json:
-            marks.begin(start, "json", "json")
+            track.begin(start, "json", "json")
         else:
-            marks.begin(start, "code", language)
+            track.begin(start, "code", language)
 
     @property
     def awaits_json(self) -> bool:
@@ -45,13 +45,13 @@ class Listing(Forkable):
             return self.document.zone
         return Zone.SYNTAX if self._is_json else self.code.zone
 
-    def feed(self, atom: str, at: int, marks: Marks) -> None:
+    def feed(self, atom: str, at: int, track: Track) -> None:
         if not self._is_json:
             self.code.feed(atom)
         if self._may_be_json:
-            self._read_json(atom, at, marks)
+            self._read_json(atom, at, track)
 
-    def _read_json(self, atom: str, at: int, marks: Marks) -> None:
+    def _read_json(self, atom: str, at: int, track: Track) -> None:
         if self.document is None and (atom in ("{", "[") or (atom == '"' and self.awaits_json and self._is_json)):
             self.document = Document(at, expected=True)
         document = self.document
@@ -59,11 +59,11 @@ class Listing(Forkable):
             self.document = None
             if not self._is_json and self._rules_out_json(atom):
                 self._may_be_json = False
-                marks.begin(self.start, "code", self.language)
+                track.begin(self.start, "code", self.language)
             return
         if (document.settled or document.done) and not self._has_document:
             self._has_document = True
-            marks.begin(self.start, "json", "json")
+            track.begin(self.start, "json", "json")
         if document.done:
             self.document = None
 

@@ -8,7 +8,7 @@ from safedecode._reading.atoms import split_atoms
 from safedecode._reading.document import Document
 from safedecode._reading.inline import Inline
 from safedecode._reading.listing import Listing
-from safedecode._reading.spans import Marks, Zone
+from safedecode._reading.spans import Track, Zone
 
 _LEAD_LENGTH = 512
 _CODE_INDENT = 4
@@ -57,10 +57,10 @@ class Markdown(Forkable):
     def is_idle(self) -> bool:
         return self.lead is None and self._head is None and (self.listing or self.inline).is_idle
 
-    def feed(self, atom: str, at: int, marks: Marks) -> None:
+    def feed(self, atom: str, at: int, track: Track) -> None:
         lead = self.lead
         if lead is None:
-            self._read(atom, at, marks)
+            self._read(atom, at, track)
             return
         if not lead:
             self._line_start = at
@@ -70,52 +70,52 @@ class Markdown(Forkable):
                 self.lead = (lead + atom)[:_LEAD_LENGTH]
             else:
                 self.lead = None
-                self._read(atom, at, marks)
+                self._read(atom, at, track)
         elif len(lead) + len(atom) <= _LEAD_LENGTH and lines.is_undecided(lead + atom, in_fence=self._in_fence(lead)):
             self.lead = lead + atom
         else:
-            self._begin_line(lead, atom, at, marks)
+            self._begin_line(lead, atom, at, track)
 
-    def close(self, at: int, marks: Marks) -> None:
+    def close(self, at: int, track: Track) -> None:
         """The text has ended, or a chat marker at `at` cuts it short."""
         if self.lead != "":
-            self.feed("\n", at, marks)
-        self.inline.close(marks)
+            self.feed("\n", at, track)
+        self.inline.close(track)
 
     def _in_fence(self, lead: str) -> bool:
         """A fence ends with the quote or list item that holds it."""
         containers = self._containers
         return self.fence is not None and lines.continue_containers(containers, lead)[0] == len(containers)
 
-    def _read(self, atom: str, at: int, marks: Marks) -> None:
+    def _read(self, atom: str, at: int, track: Track) -> None:
         if self.listing:
-            self.listing.feed(atom, at, marks)
+            self.listing.feed(atom, at, track)
         else:
-            self.inline.feed(atom, at, marks)
+            self.inline.feed(atom, at, track)
         if atom == "\n":
             self.lead = ""
         if self._head is not None:
-            self._watch_head(self._head + atom, atom, marks)
+            self._watch_head(self._head + atom, atom, track)
         if self._in_heading and atom == "\n":
-            self._end_block(at + 1, marks)
+            self._end_block(at + 1, track)
 
-    def _begin_line(self, lead: str, atom: str, at: int, marks: Marks) -> None:
+    def _begin_line(self, lead: str, atom: str, at: int, track: Track) -> None:
         # "x" stands for the atom, so that the line's kind does not depend on how much of a word has come.
         whole = lead.expandtabs(4).removesuffix("\r") + ("\n" if atom == "\n" else "`" if atom == "`" else "x")
         depth, line = lines.continue_containers(self._containers, whole)
         self.lead = self._head = None
-        if not (self.listing and depth == len(self._containers) and self._continue_listing(line, at, marks)):
-            line = self._begin_block(depth, line, at, lead.endswith("\r"), marks)
+        if not (self.listing and depth == len(self._containers) and self._continue_listing(line, at, track)):
+            line = self._begin_block(depth, line, at, lead.endswith("\r"), track)
         if line or atom != "\n":
             rest = line[:-1]
             self._head_start = max(at - len(rest.lstrip()), self._line_start)
             for offset, held in _with_offsets(rest, max(at - len(rest), self._line_start)):
-                self.feed(held, min(offset, at), marks)
-            self.feed(atom, at, marks)
+                self.feed(held, min(offset, at), track)
+            self.feed(atom, at, track)
         else:
             self.lead = ""
 
-    def _continue_listing(self, line: str, at: int, marks: Marks) -> bool:
+    def _continue_listing(self, line: str, at: int, track: Track) -> bool:
         """Whether the line is still the listing's, at least until its head says otherwise."""
         assert self.listing is not None
         if self.fence:
@@ -129,52 +129,52 @@ class Markdown(Forkable):
             self._head = ""
         return lines.open_fence(line) is None
 
-    def _begin_block(self, depth: int, line: str, at: int, has_return: bool, marks: Marks) -> str:
+    def _begin_block(self, depth: int, line: str, at: int, has_return: bool, track: Track) -> str:
         """Open what the line opens. Returns what is left of it to read: nothing for a fence line or a rule."""
         is_inside = depth == len(self._containers)
         if self.fence and is_inside:
-            self._end_block(at, marks)
+            self._end_block(at, track)
             return ""
         in_paragraph = self._in_paragraph and is_inside
         if in_paragraph and lines.is_rule(line, in_paragraph=True):
-            self._end_block(at, marks)
+            self._end_block(at, track)
             return ""
         opened, line = lines.open_containers(line, in_paragraph=in_paragraph)
         fence, heading = lines.open_fence(line), lines.is_heading(line)
         is_empty = lines.is_blank(line) or lines.is_rule(line, in_paragraph=False)
         if not self._in_paragraph or opened or fence or heading or is_empty:
-            self._end_block(self._line_start, marks)
+            self._end_block(self._line_start, track)
             self._containers = (self._containers[:depth] + opened)[: lines.MAX_CONTAINERS]
         start = max(at + 1 - has_return - len(line.lstrip(" ")), self._line_start)
         if is_empty:
             self._in_html = False
             return ""
         if fence:
-            self.fence, self.listing = fence, Listing(start, fence.language, self._marks_for_fence(marks))
+            self.fence, self.listing = fence, Listing(start, fence.language, self._track_for_fence(track))
             return ""
         if not self._in_paragraph and lines.indent_of(line) >= _CODE_INDENT and not self._in_html:
             self._margin = _CODE_INDENT
-            self.listing = Listing(max(at + 1 - len(line), self._line_start), None, marks)
+            self.listing = Listing(max(at + 1 - len(line), self._line_start), None, track)
             return line
         self._in_paragraph, self._in_heading = True, heading
         self._margin = min(lines.indent_of(line), _CODE_INDENT - 1)
         self._head = None if heading or self.inline.is_busy else ""
         return line.lstrip(" ")
 
-    def _marks_for_fence(self, marks: Marks) -> Marks:
+    def _track_for_fence(self, track: Track) -> Track:
         """CommonMark sees no fence in raw HTML. Its text is spared all the same, but makes no span."""
-        return Marks() if self._in_html else marks
+        return Track() if self._in_html else track
 
-    def _end_block(self, end: int, marks: Marks) -> None:
+    def _end_block(self, end: int, track: Track) -> None:
         if self.listing:
-            marks.begin(end, "prose")
+            track.begin(end, "prose")
         elif self._in_paragraph:
-            self.inline.close(marks)
+            self.inline.close(track)
             self.inline = Inline()
         self.listing = self.fence = self._head = None
         self._in_paragraph = self._in_heading = False
 
-    def _watch_head(self, head: str, atom: str, marks: Marks) -> None:
+    def _watch_head(self, head: str, atom: str, track: Track) -> None:
         head = head.lstrip(" ")
         is_over = atom == "\n" or len(head) > unfenced.HEAD_LENGTH or (self.document and self.document.settled)
         self._head = None if is_over else head
@@ -182,26 +182,26 @@ class Markdown(Forkable):
             return
         if self.listing:
             if unfenced.resumes_prose(head, self.listing.language):
-                self._end_block(self._line_start, marks)
-                self._reread(head, marks)
+                self._end_block(self._line_start, track)
+                self._reread(head, track)
             return
         if head[0] == "<" and _HTML_BLOCK.match(head):
             self._in_html, self._head = True, None
         is_code, language = unfenced.opens_code(head)
         if is_code:
             self.inline, self._head, self._in_paragraph = Inline(), None, False
-            self.listing = Listing(self._head_start, language, marks)
+            self.listing = Listing(self._head_start, language, track)
             for at, held in _with_offsets(head, self._head_start):
-                self.listing.feed(held, at, marks)
+                self.listing.feed(held, at, track)
         elif unfenced.is_prose(head):
             self._head = None
 
-    def _reread(self, head: str, marks: Marks) -> None:
+    def _reread(self, head: str, track: Track) -> None:
         """Read a line again as prose, having first read it as code."""
         line_start, containers = self._line_start, self._containers
         self._containers, self.lead = (), ""  # their prefixes are not part of the head
         for at, atom in _with_offsets(head, self._head_start):
-            self.feed(atom, at, marks)
+            self.feed(atom, at, track)
         self._line_start, self._containers = line_start, (containers + self._containers)[: lines.MAX_CONTAINERS]
 
 

@@ -2,16 +2,19 @@
 
 import codecs
 import re
-from collections.abc import Iterable
+from typing import Any
 
 from safedecode._forking import Forkable
 from safedecode._reading.atoms import split_atoms
 from safedecode._reading.document import Document
 from safedecode._reading.json_cursor import Scalar
 from safedecode._reading.json_grammar import STRING
-from safedecode._reading.layout import Layout, split_after_markers
-from safedecode._reading.spans import Mode, Span, Zone
+from safedecode._reading.layout import Layout
+from safedecode._reading.markers import Part, ReplyFormat, trimmed
+from safedecode._reading.spans import Mode, Zone
 from safedecode._reading.words import Words
+
+ANY_FORMAT = ReplyFormat()
 
 _OPEN_END_LENGTH = 4000
 _is_plain_word = re.compile(rb" ?[A-Za-z]+").fullmatch
@@ -23,10 +26,10 @@ class Reader(Forkable):
 
     _owned = ("layout", "words")
 
-    def __init__(self, fixed: Mode | None = None) -> None:
-        self.layout = Layout(fixed)
+    def __init__(self, fixed: Mode | None = None, reply_format: ReplyFormat = ANY_FORMAT) -> None:
+        self.layout = Layout(reply_format, fixed)
         self.words = Words()
-        self.mode: Mode = self.layout.marks.mode
+        self.mode: Mode = self.layout.track.mode
         self.zone: Zone = self.layout.zone
         self.partial = b""  # the first bytes of a character
         self.at_line_start = True
@@ -54,13 +57,37 @@ class Reader(Forkable):
 
     @property
     def reasoning(self) -> str:
-        return self.layout.reasoning
+        return self.to_content.strip()
+
+    @property
+    def part(self) -> Part:
+        return self.layout.part
+
+    @property
+    def answers(self) -> int:
+        """How often reasoning has ended."""
+        return self.layout.answers
+
+    @property
+    def to_content(self) -> str:
+        """The text that leads from reasoning or a header to where the answer may begin."""
+        header, family = self.layout.header, self.layout.reasoning
+        if header or not family:
+            return header.to_content if header else ""
+        closer = family.reasoning_closer
+        return (closer.removeprefix("\n") if self.at_line_start else closer) + family.content_opener
+
+    @property
+    def header_endings(self) -> tuple[str, ...]:
+        """In a header, the texts that may complete it."""
+        return self.layout.header.endings if self.layout.header else ()
 
     @property
     def closer(self) -> str:
         return self.layout.closer
 
-    def feed(self, data: bytes) -> None:
+    def feed(self, data: bytes, token: int | None = None) -> None:
+        """Read a token. Without its id, the name of a control token counts as that token."""
         if self._in_running_text and _is_plain_word(data):
             # The commonest token of all, and one that no scanner would act on.
             text = data.decode()
@@ -71,31 +98,42 @@ class Reader(Forkable):
         data = self.partial + data
         text, used = codecs.utf_8_decode(data, "replace", False)
         self.partial = data[used:]
-        self.feed_text(text)
+        self._read(text, token)
 
-    def feed_text(self, text: str) -> None:
+    def _read(self, text: str, token: int | None = None) -> None:
         layout = self.layout
         self.words.forget_ended()
         before = layout.document
-        for part in split_after_markers(text):
-            for atom in split_atoms(part):
+        for stretch, is_control in layout.format.stretches(text, token):
+            for atom in split_atoms(stretch):
                 layout.feed(atom)
                 self._follow_words(atom)
-            layout.follow_markers(part)
-            self.at_line_start = part[-1] == "\n"
-        self.mode, self.zone = layout.marks.mode, layout.zone
+            layout.follow_markers(stretch, is_control=is_control)
+            self.at_line_start = stretch[-1] == "\n"
+        self.mode, self.zone = layout.track.mode, layout.zone
         self.ended_scalars = ()
         for document in (before, layout.document):
             if document and document.ended:
                 self.ended_scalars, document.ended = self.ended_scalars + document.ended, ()
         self._in_running_text = not (self.partial or self.words.after_comma) and layout.is_idle
 
-    def feed_open_end(self, text: str) -> None:
-        """Read the turn that a prompt leaves open, so that the reply begins in its mode."""
-        self.feed_text(_relevant_end(text))
+    def feed_open_end(self, text: str, *, begins_turn: bool = False) -> None:
+        """Read the text that a prompt leaves open, so that the reply begins in its mode.
+
+        With `begins_turn` it follows the header of the model's turn, and so is part of the reply.
+        """
+        layout = self.layout
+        if begins_turn:
+            layout.begin_turn()
+        text = _relevant_end(text, layout.format)
+        # Any other text is no part of the reply, unless it ends in an opener such as `<think>`.
+        cut = 0 if begins_turn else len(text) - layout.format.opened_reasoning(text)
+        self._read(text[:cut])
+        layout.begin_reply()
+        self._read(text[cut:])
         if text.rstrip(" ").endswith((".", ":", "?", "!", "。")):
             # With no chat template, a reply may begin with a block right after the question.
-            self.layout.break_line()
+            layout.break_line()
             self._in_running_text = False
         self.words.ended_words = []
 
@@ -111,11 +149,11 @@ class Reader(Forkable):
                 self._in_value_string = inside
                 (words.open_value if inside else words.close_value)()
         words.feed(atom)
-        if (atom != " " or words.after_comma) and not atom.isalnum() and self.layout.marks.mode == "prose":
+        if (atom != " " or words.after_comma) and not atom.isalnum() and self.layout.track.mode == "prose":
             words.separate(atom)
 
 
-def _relevant_end(text: str) -> str:
+def _relevant_end(text: str, reply_format: ReplyFormat) -> str:
     """Of a long turn, what decides its last mode: an open fence or document, and the last few paragraphs."""
     if len(text) <= 2 * _OPEN_END_LENGTH:
         return text
@@ -132,25 +170,14 @@ def _relevant_end(text: str) -> str:
             fence = line
         elif line[1].startswith(fence[1]) and not line[2].strip():
             fence = None
-    thinking = "<think>\n" if text.rfind("<think>", 0, cut) > text.rfind("</think>", 0, cut) else ""
-    return thinking + (fence[0].lstrip() if fence else "") + text[cut:]
+    opener, closer = reply_format.reasoning_opener or "<think>\n", reply_format.reasoning_closer or "</think>"
+    is_reasoning = text.rfind(trimmed(opener), 0, cut) > text.rfind(trimmed(closer), 0, cut)
+    return (opener if is_reasoning else reply_format.content_opener) + (fence[0].lstrip() if fence else "") + text[cut:]
 
 
-def read_spans(layout: Layout, chunks: Iterable[str]) -> list[Span]:
-    """The spans of the text that `chunks` make up, read on from where `layout` stands."""
-    origin, text = layout.offset, []
-    for chunk in chunks:
-        text.append(chunk)
-        for part in split_after_markers(chunk):
-            for atom in split_atoms(part):
-                layout.feed(atom)
-            layout.follow_markers(part)
-    layout.close()
-    return layout.marks.spans("".join(text), origin)
+def read_spans(layout: Layout, chunks: list[str]) -> list[Any]:
+    from safedecode._reading.finished import split_reply
 
-
-def classify(text: str) -> list[Span]:
-    """Split a finished text into spans of prose, code and JSON, with offsets in characters."""
-    if not isinstance(text, str):
-        raise TypeError(f"classify takes a str, got {type(text).__name__}")
-    return read_spans(Layout(), [text])
+    start = Reader()
+    start.layout = layout
+    return split_reply(start, [(None, chunk) for chunk in chunks]).spans

@@ -1,10 +1,12 @@
 """Modes, and the record of where each begins."""
 
+import itertools
 from dataclasses import dataclass
 from enum import Enum
 from typing import Literal
 
 from safedecode._forking import Forkable
+from safedecode._reading.markers import Part
 
 Mode = Literal["prose", "code", "json"]
 MODES: tuple[Mode, ...] = ("prose", "code", "json")
@@ -29,25 +31,52 @@ class Span:
     language: str | None = None
 
 
-class Marks(Forkable):
-    """Where each mode begins. A scanner may reach back, once it knows what it has been reading."""
+class Track(Forkable):
+    """Is told where each mode and each part of a reply begins, and keeps only the latest mode.
 
-    _owned = ("_starts",)
+    A scanner may reach back, once it knows what it has been reading.
+    """
 
     def __init__(self) -> None:
-        self._starts: list[tuple[int, Mode, str | None]] = [(0, "prose", None)]
         self.mode: Mode = "prose"
+        self.language: str | None = None
 
     def begin(self, start: int, mode: Mode, language: str | None = None) -> None:
         """Everything from `start` on is in `mode`."""
+        self.mode, self.language = mode, language
+
+    def enter(self, start: int, part: Part) -> None:
+        """Everything from `start` on belongs to `part`."""
+
+
+class History(Track):
+    """A track that remembers, from where another stands."""
+
+    def __init__(self, track: Track, part: Part) -> None:
+        self.mode, self.language = track.mode, track.language
+        self._starts: list[tuple[int, Mode, str | None]] = [(0, track.mode, track.language)]
+        self._parts: list[tuple[int, Part]] = [(0, part)]
+
+    def begin(self, start: int, mode: Mode, language: str | None = None) -> None:
+        super().begin(start, mode, language)
         starts = self._starts
         while starts and starts[-1][0] >= start:
             starts.pop()
         if not starts or starts[-1][1:] != (mode, language):
             starts.append((start, mode, language))
-        self.mode = mode
 
-    def spans(self, text: str, origin: int = 0) -> list[Span]:
+    def enter(self, start: int, part: Part) -> None:
+        while self._parts and self._parts[-1][0] >= start:
+            self._parts.pop()
+        self._parts.append((start, part))
+
+    def parts(self, text: str, origin: int) -> list[tuple[Part, str]]:
+        """The parts of `text`, which the reader began to read at offset `origin`."""
+        borders = [max(start - origin, 0) for start, _ in self._parts] + [len(text)]
+        stretches = zip(self._parts, itertools.pairwise(borders), strict=True)
+        return [(part, text[start:end]) for (_, part), (start, end) in stretches if start < end]
+
+    def spans(self, text: str, origin: int) -> list[Span]:
         """The spans of `text`, which the reader began to read at offset `origin`."""
         borders = [min(max(start - origin, 0), len(text)) for start, _, _ in self._starts]
         found = [

@@ -9,10 +9,8 @@ from hypothesis import strategies as st
 
 from benchmarks.structure import mode_share
 from safedecode import Span, classify
-from safedecode._reading import Reader
+from safedecode._reading import Reader, split_reply
 from safedecode._reading.json_grammar import JsonState, advance
-from safedecode._reading.layout import Layout
-from safedecode._reading.reader import read_spans
 from tests.strategies import json_values, replies
 from tests.support import read_rows, shared_path
 
@@ -109,9 +107,9 @@ def test_tool_calls_of_each_chat_format_are_spared_whole(call, mode):
 def test_reasoning_of_each_chat_format_is_prose_and_ends(opener, closer):
     reader = Reader()
     reader.feed(f"{opener}Let me see".encode())
-    assert (reader.mode, reader.zone.name, reader.reasoning) == ("prose", "TEXT", closer)
+    assert (reader.mode, reader.zone.name, reader.to_content.strip()) == ("prose", "TEXT", closer)
     reader.feed(f"\n```py\nunclosed{closer}So".encode())
-    assert (reader.mode, reader.zone.name, reader.reasoning) == ("prose", "TEXT", "")
+    assert (reader.mode, reader.zone.name, reader.to_content) == ("prose", "TEXT", "")
 
 
 def test_offsets_are_in_characters_and_the_language_is_named():
@@ -145,7 +143,9 @@ def test_spans_tile_the_text_however_it_is_split(text, data):
     cuts = sorted(data.draw(st.lists(st.integers(0, len(text)))))
     chunks = [text[start:end] for start, end in zip([0, *cuts], [*cuts, len(text)], strict=True)]
     spans = classify(text)
-    assert read_spans(Layout(), chunks) == read_spans(Layout(), text) == spans
+    replies = [split_reply(Reader(), [(None, piece) for piece in pieces]) for pieces in (chunks, text)]
+    assert replies[0] == replies[1]
+    assert replies[0].spans == spans
     assert "".join(text[span.start : span.end] for span in spans) == text
 
 

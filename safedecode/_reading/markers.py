@@ -1,0 +1,158 @@
+"""The markers that divide a reply into reasoning, content and tool calls."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Literal, NamedTuple
+
+from safedecode._forking import Shared
+
+Part = Literal["content", "reasoning", "call", "header"]
+_Kind = Literal["reasoning", "reasoning end", "header", "call", "turn end"]
+
+# In the text that markers are sought in, this noncharacter stands before a control token's name. So a marker that is
+# a control token is matched by its id, and never by ordinary tokens that spell it.
+CONTROL = "\uffff"
+TAG = re.compile(r"<[^<>\[\]\s]+>|\[/?[A-Z_]+\]")
+
+
+class Markers(NamedTuple):
+    """One family's, as its template writes them, whitespace and all; "" where it has none."""
+
+    reasoning_opener: str = ""
+    reasoning_closer: str = ""
+    content_opener: str = ""  # a family that has one begins each part of a reply with a header
+    call_opener: str = ""
+    call_closer: str = ""
+    turn_end: str = ""
+
+
+THINK = Markers("<think>\n", "\n</think>\n\n")  # Qwen's and DeepSeek's, which fine-tunes of every family are taught
+KNOWN_REASONING = [
+    THINK,
+    Markers("<thinking>\n", "\n</thinking>\n\n"),
+    Markers("<seed:think>", "</seed:think>\n"),
+    Markers("[THINK]", "[/THINK]"),  # Mistral
+    Markers("<|channel>thought\n", "\n<channel|>"),  # Gemma
+    Markers("<|inner_prefix|>", "<|inner_suffix|>"),  # Apertus
+    Markers(  # gpt-oss
+        "<|channel|>analysis<|message|>",
+        "<|end|><|start|>assistant",
+        "<|channel|>final<|message|>",
+        " to=functions.",
+        "<|call|>",
+    ),
+]
+KNOWN_CALLS = [
+    Markers(call_opener=opener, call_closer=closer)
+    for opener, closer in {
+        "<tool_call>": "</tool_call>",  # Qwen, Hermes
+        "<tool_calls>": "</tool_calls>",
+        "<function_calls>": "</function_calls>",
+        "<function_call>": "</function_call>",
+        "<function=": "</function>",  # Llama 3
+        "<|python_tag|>": "",
+        "<|python_start|>": "<|python_end|>",  # Llama 4
+        "[TOOL_CALLS]": "",  # Mistral
+        "<｜tool▁calls▁begin｜>": "<｜tool▁calls▁end｜>",  # DeepSeek
+        "<｜tool▁call▁begin｜>": "<｜tool▁call▁end｜>",
+        "<｜DSML｜function_calls>": "</｜DSML｜function_calls>",
+        "<start_function_call>": "<end_function_call>",  # Gemma
+        "<|tool_call>": "<tool_call|>",
+        "<|tool_call|>": "",  # Granite 3, Phi
+        "<|tool_call_start|>": "<|tool_call_end|>",  # LFM
+    }.items()
+]
+KNOWN_ENDS = [
+    Markers(turn_end=end)
+    for end in "<|im_end|> <|eot_id|> <|eom_id|> <|endoftext|> <|end_of_text|> <end_of_turn> <turn|>".split()
+] + [Markers(turn_end="<｜end▁of▁sentence｜>")]
+KNOWN = [*KNOWN_REASONING, *KNOWN_CALLS, *KNOWN_ENDS]
+
+
+class Marker(NamedTuple):
+    kind: _Kind
+    text: str  # with `CONTROL` before each control token
+    family: Markers
+    is_own: bool  # the model's, rather than another family's that it may be imitating or only mentioning
+
+    @property
+    def length(self) -> int:
+        return len(self.text) - self.text.count(CONTROL)
+
+
+class ReplyFormat(Shared):
+    """The markers that count in one model's replies. `controls` names the control tokens among them."""
+
+    def __init__(
+        self, own: Iterable[Markers] = (), foreign: Iterable[Markers] = KNOWN, controls: Mapping[int, str] | None = None
+    ) -> None:
+        own = list(own)
+        self.controls = dict(controls or {})
+        names = sorted(self.controls.values(), key=len, reverse=True)
+        self._split_at_controls = re.compile(f"({'|'.join(map(re.escape, names)) or '(?!)'})").split
+        thinking = next((family for family in own if family.reasoning_closer), Markers())
+        calling = next((family for family in own if family.call_opener), Markers())
+        self.reasoning_opener, self.reasoning_closer = thinking.reasoning_opener, thinking.reasoning_closer
+        self.call_opener, self.call_closer = calling.call_opener, calling.call_closer
+        self.first = own[0] if own else Markers()
+        self.content_opener = self.first.content_opener
+        markers = [
+            Marker(kind, self.marked(text), family, family in own)
+            for family in [*own, *foreign]
+            for kind, text in _sought(family)
+            if text
+        ]
+        self._markers = sorted(markers, key=lambda marker: (not marker.is_own, -marker.length))
+        self._texts = tuple(marker.text for marker in markers)
+        closers = [trimmed(text) for family in [*own, *foreign] for text in (family.call_closer, family.content_opener)]
+        self.last_characters = frozenset(text[-1] for text in (*self._texts, *closers, ">") if text)
+        last = re.escape("".join(sorted(self.last_characters)))
+        self._split_after_markers = re.compile(rf"[^{last}]*[{last}]|.+", re.DOTALL).findall
+
+    def marked(self, text: str) -> str:
+        """A text as it would be sought, were it encoded by the tokenizer."""
+        return "".join(CONTROL * (at % 2) + piece for at, piece in enumerate(self._split_at_controls(text)))
+
+    def stretches(self, text: str, token: int | None) -> list[tuple[str, bool]]:
+        """A token's text, cut wherever a marker may end, and whether each stretch is a control token.
+
+        With no `token`, the name of a control token counts as that token.
+        """
+        if token is None:
+            pieces = enumerate(self._split_at_controls(text))
+            return [each for at, piece in pieces for each in ([(piece, True)] if at % 2 else self.stretches(piece, -1))]
+        if text and token in self.controls:
+            return [(text, True)]
+        return [(stretch, False) for stretch in self._split_after_markers(text)]
+
+    def opened_reasoning(self, text: str) -> int:
+        """The length of the reasoning opener that a text ends in, with the whitespace after it."""
+        core = text.rstrip()
+        marker = self.marker_at_end(self.marked(core))
+        return marker.length + len(text) - len(core) if marker and marker.kind == "reasoning" else 0
+
+    def marker_at_end(self, text: str) -> Marker | None:
+        if not text.endswith(self._texts):
+            return None
+        return next(marker for marker in self._markers if text.endswith(marker.text))
+
+
+def trimmed(marker: str) -> str:
+    """A marker less the whitespace that a model may vary. It never ends in a letter, which a token might continue."""
+    core = marker.strip()
+    if core[-1:].isalnum() and not marker.endswith(core):
+        return marker.lstrip()[: len(core) + 1]
+    return re.sub(r"\w+\.?\Z", "", core)
+
+
+def _sought(family: Markers) -> list[tuple[_Kind, str]]:
+    call = trimmed(family.call_opener)
+    header = TAG.match(family.content_opener)
+    is_call_a_header = bool(family.content_opener) and not call.endswith(">")
+    return [
+        ("reasoning", trimmed(family.reasoning_opener)),
+        ("reasoning end", trimmed(family.reasoning_closer)),
+        ("header", header[0] if header else ""),
+        ("header" if is_call_a_header else "call", call),
+        ("turn end", trimmed(family.turn_end)),
+    ]
