@@ -34,7 +34,7 @@ _DIALECTS = {
         "html xml svg vue": _Dialect(block_comments=(("<!--", "-->"),), quotes=""),
         "latex tex matlab erlang prolog": _Dialect(r"(?<=\s)%", quotes=""),
         "lisp clojure scheme elisp asm nasm": _Dialect(r"(?<=\s);", quotes='"'),
-        "diff patch csv tsv markdown md text txt plaintext tool_call": _Dialect(quotes=""),
+        "diff patch csv tsv markdown md text txt plaintext tool_call edit": _Dialect(quotes=""),
     }.items()
     for name in names.split()
 }

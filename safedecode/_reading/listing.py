@@ -1,11 +1,18 @@
 """The inside of a fence, a tool call or a block of unfenced code: code, or JSON documents."""
 
+import re
+
 from safedecode._forking import Forkable
 from safedecode._reading.code import Code
 from safedecode._reading.document import Document
 from safedecode._reading.spans import Track, Zone
 
 TOOL_CALL = "tool_call"
+EDIT = "edit"
+# The first and the last line of a search-and-replace block, or of a merge conflict.
+_OPENS_EDIT = re.compile(r"<{5,9} |-{5,9} SEARCH\s").match
+_CLOSES_EDIT = re.compile(r">{5,9}\s|\+{5,9} REPLACE\s").match
+_EDIT_LINE_LENGTH = 20
 _JSON_LANGUAGES = frozenset(["json", "jsonl", "jsonc", "ndjson", "geojson", "jsonld", "json-ld"])
 
 
@@ -23,6 +30,8 @@ class Listing(Forkable):
         self._may_be_json = self._is_json or language in (None, TOOL_CALL)
         self._has_document = False
         self._tag = ""
+        self.in_edit = False  # where every word, in a comment too, must match the file's
+        self._line: str | None = ""  # so far, while it may open or close an edit
         if self._is_json:
             track.begin(start, "json", "json")
         else:
@@ -35,21 +44,30 @@ class Listing(Forkable):
 
     @property
     def is_idle(self) -> bool:
-        return self._is_json and self.document is not None and self.document.in_plain_string
+        return self._line is None and self._is_json and self.document is not None and self.document.in_plain_string
 
     @property
     def zone(self) -> Zone:
-        if self.language == TOOL_CALL:
+        if self.language == TOOL_CALL or self.in_edit:
             return Zone.CODE
         if self.document:
             return self.document.zone
         return Zone.SYNTAX if self._is_json else self.code.zone
 
     def feed(self, atom: str, at: int, track: Track) -> None:
+        if self._line is not None or atom == "\n":
+            self._follow_edits(atom)
         if not self._is_json:
             self.code.feed(atom)
         if self._may_be_json:
             self._read_json(atom, at, track)
+
+    def _follow_edits(self, atom: str) -> None:
+        line = (self._line or "") + atom
+        if (_CLOSES_EDIT if self.in_edit else _OPENS_EDIT)(line):
+            self.in_edit = not self.in_edit
+            self.code = Code(self.language)  # the block may have cut a string or comment short
+        self._line = "" if atom == "\n" else line if line[0] in "<>-+" and len(line) < _EDIT_LINE_LENGTH else None
 
     def _read_json(self, atom: str, at: int, track: Track) -> None:
         if self.document is None and (atom in ("{", "[") or (atom == '"' and self.awaits_json and self._is_json)):

@@ -7,7 +7,7 @@ from safedecode._reading import lines, unfenced
 from safedecode._reading.atoms import split_atoms
 from safedecode._reading.document import Document
 from safedecode._reading.inline import Inline
-from safedecode._reading.listing import Listing
+from safedecode._reading.listing import EDIT, Listing
 from safedecode._reading.spans import Track, Zone
 
 _LEAD_LENGTH = 512
@@ -46,7 +46,7 @@ class Markdown(Forkable):
         if self.listing:
             return self.listing.zone
         if lead := self.lead:
-            if "`" in lead or "~~~" in lead:
+            if "`" in lead or "~~~" in lead or "-----" in lead:  # `------- SEARCH`
                 return Zone.SYNTAX
             # The next token may bring the last space of the indent with it.
             if not self._in_paragraph and lead.isspace() and len(lead) - sum(self._containers) >= _CODE_INDENT - 1:
@@ -120,6 +120,8 @@ class Markdown(Forkable):
         assert self.listing is not None
         if self.fence:
             return not self.fence.is_closed_by(line)
+        if self.listing.language == EDIT:
+            return self.listing.in_edit
         if lines.is_blank(line) or self.listing.code.closer:
             return True
         indent = lines.indent_of(line)
@@ -127,7 +129,7 @@ class Markdown(Forkable):
             return indent >= _CODE_INDENT
         if indent <= (0 if self.listing.language == "diff" else self._margin) and not self.listing.document:
             self._head = ""
-        return lines.open_fence(line) is None
+        return lines.open_fence(line) is None or (indent > 0 and self.listing.language == "diff")
 
     def _begin_block(self, depth: int, line: str, at: int, has_return: bool, track: Track) -> str:
         """Open what the line opens. Returns what is left of it to read: nothing for a fence line or a rule."""
@@ -187,7 +189,7 @@ class Markdown(Forkable):
             return
         if head[0] == "<" and _HTML_BLOCK.match(head):
             self._in_html, self._head = True, None
-        is_code, language = unfenced.opens_code(head)
+        is_code, language = unfenced.opens_code(head, in_list=bool(self._containers))
         if is_code:
             self.inline, self._head, self._in_paragraph = Inline(), None, False
             self.listing = Listing(self._head_start, language, track)

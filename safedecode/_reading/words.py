@@ -10,6 +10,7 @@ Phrase = tuple[str, ...]
 
 # After these the next letters go on with a URL, path or identifier.
 _CONNECTORS = frozenset("/\\_@#-.:=&?%+~")
+_DASHES = frozenset("-–—")
 _APOSTROPHES = frozenset("'’")
 
 
@@ -26,12 +27,14 @@ class Words(Forkable):
         self.ended_words: list[str] = []
         self.ended_labels: list[Phrase] = []
         self.ended_keys: list[Phrase] = []
-        self._in_word = False
+        self.in_word = False  # the last of `recent` has not ended yet
         self.field_size = 0
         self._field_words = 0
+        self._after_word = False  # no space stands before the last sign
         self._escape = ""
         self._line_is_table = False
         self._line_is_lower = False
+        self._line_is_item = False
         self._line_has_key = False
         self._line_cells = 0  # short fields on this line; -1 after a long one
         self.in_table = False
@@ -55,11 +58,12 @@ class Words(Forkable):
         if is_word(atom):
             self._read_letters(atom, unspaced=is_unspaced(atom))
         else:
-            self.joined = atom in _CONNECTORS or (self._in_word and atom in _APOSTROPHES)
+            self._after_word = self.joined
+            self.joined = atom in _CONNECTORS or (self.in_word and atom in _APOSTROPHES)
             self._end_word()
 
     def _read_letters(self, atom: str, *, unspaced: bool) -> None:
-        if self._in_word and not unspaced:
+        if self.in_word and not unspaced:
             self.recent = (*self.recent[:-1], (self.recent[-1] + atom.lower())[:WORD_LENGTH])
             return
         self._end_word()
@@ -71,7 +75,7 @@ class Words(Forkable):
         self.recent = (*self.recent[1 - _SHORT_PARTS :], atom.lower()[:WORD_LENGTH])
         self._field_words = self._field_words + (not self.joined) if self.field_size else 1
         self.field_size += 1
-        self._in_word = self.joined = True
+        self.in_word = self.joined = True
         if unspaced:
             self._end_word()
 
@@ -112,7 +116,10 @@ class Words(Forkable):
             self._end_line()
         elif self.in_line_head and self._is_line_marker(char):
             self.field_size = 0
+            self._line_is_item |= char not in ">\t"
             self._line_has_key = self.expects_key and char == "-"
+        elif self._line_is_item and self.field_size and (char == "→" or (char in _DASHES and not self._after_word)):
+            self.open_value()
         elif char == ":" and self.in_line_head and (key := self.field):
             self.ended_keys.append(key)
             self._line_has_key = self._line_is_lower
@@ -133,8 +140,8 @@ class Words(Forkable):
         return self.field_size == 1 and char in ".)" and self.recent[-1].isdigit()
 
     def _end_word(self) -> None:
-        if self._in_word:
-            self._in_word = False
+        if self.in_word:
+            self.in_word = False
             self.ended_words.append(self.recent[-1])
 
     def _end_field(self) -> None:
@@ -152,10 +159,12 @@ class Words(Forkable):
     def _end_line(self) -> None:
         if self._line_cells > 0:
             self._end_cell()
+        self.in_value |= self.in_line_head  # a short line may be a label by itself
         self._end_field()
         self.in_table = self.in_value = self._line_cells > 1 or self._line_is_table
         self.expects_key, self.in_line_head = self._line_has_key, True
-        self._line_cells, self._line_has_key, self._line_is_table = 0, False, False
+        self._line_cells = 0
+        self._line_has_key = self._line_is_table = self._line_is_item = False
 
 
 def _unescape(escape: str) -> str:
