@@ -16,7 +16,8 @@ KEYWORDS = frozenset(
 _END = r"[ \t\r]*\n"
 # A column as no sentence has one: `*`, `u.name`, `user_id` or `count(`.
 _COLUMN = r"(?:\*|\w+[._][\w*]|\w+\()"
-_TABLE_GOES_ON = rf"[\w.]+(?:\ (?:as\ )?\w{{1,3}})?(?:;|\ (?:where|join|left|inner|group|order|limit)\ |{_END})"
+_NAME = r"\w+(?:\.\w+)*"
+_TABLE_GOES_ON = rf"{_NAME}(?:\ (?:as\ )?\w{{1,3}})?(?:;|\ (?:where|join|left|inner|group|order|limit)\ |{_END})"
 _OPENINGS = {
     "edit": r"<{5,9}\ | -{5,9}\ SEARCH\s",
     "python": rf"""
@@ -29,9 +30,9 @@ _OPENINGS = {
         | (?:CREATE|ALTER|DROP)\ (?:OR\ REPLACE\ |UNIQUE\ )?(?:TABLE|VIEW|INDEX|DATABASE|SCHEMA|FUNCTION|TRIGGER)\s
         | select(?:\ distinct)?(?:{_END}|\ (?:\w+(?:\ as\ \w+)?,\ ?)*(?:{_COLUMN}.*\W|\*|\w+(?:\ as\ \w+)?,?{_END}))
         | select\ (?:distinct\ )?\w+(?:\ as\ \w+)?(?:(?:,\ ?\w+(?:\ as\ \w+)?)+\ from\s|\ from\ {_TABLE_GOES_ON})
-        | delete\ from\ {_TABLE_GOES_ON} | update\ [\w.]+(?:\ set\ [\w.]+\ ?=|{_END})
-        | insert\ into\ [\w.]+(?:\ ?\(|\ values\W|\ select\s|{_END}) | with\ (?:recursive\ )?\w+\ as\ ?\(
-        | (?:create|alter|drop)\ (?:or\ replace\ |unique\ )?(?:table|view|index)\ (?:if\ (?:not\ )?exists\ )?[\w.]+
+        | delete\ from\ {_TABLE_GOES_ON} | update\ {_NAME}(?:\ set\ {_NAME}\ ?=|{_END})
+        | insert\ into\ {_NAME}(?:\ ?\(|\ values\W|\ select\s|{_END}) | with\ (?:recursive\ )?\w+\ as\ ?\(
+        | (?:create|alter|drop)\ (?:or\ replace\ |unique\ )?(?:table|view|index)\ (?:if\ (?:not\ )?exists\ )?{_NAME}
           (?:\ ?[(;]|\ (?:as|on|add|drop|rename|alter)\s|{_END})""",
     "dockerfile": rf"""
         FROM\ (?:--platform=|[a-z$][\w./${{}}-]*(?:[:@]\S+)?(?:\ (?i:as)\ |{_END})) | \#\ syntax= | WORKDIR\ [/$]
