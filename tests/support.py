@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,10 @@ ROOT = Path(__file__).parent.parent
 SHARED = Path(os.environ.get("SAFEDECODE_SHARED", ROOT.parent / "shared"))
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _HUB_TOKENIZERS = {"smollm2": SMOLLM2, "gpt2": "openai-community/gpt2", "t5": "google/flan-t5-small"}
+
+
+def python_blocks(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
 
 
 def shared_path(name):

@@ -8,13 +8,11 @@ import pytest
 
 from safedecode._policy import OPTIONS, ROLES
 from safedecode._policy.presets import DEFAULT_PENALTY, PRESETS
-from tests.support import ROOT, real_model
+from tests.support import ROOT, python_blocks, real_model
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def python_blocks(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+# test_recipes.py runs the recipes, and looks at what they give.
+PAGES_WITH_CODE = [page for page in PAGES if python_blocks(page) and page.name != "with-your-tools.md"]
 
 
 @pytest.fixture
@@ -26,7 +24,7 @@ def workspace(tmp_path, monkeypatch):
 
 @pytest.mark.real_model
 @pytest.mark.usefixtures("workspace")
-@pytest.mark.parametrize("page", [page for page in PAGES if python_blocks(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES_WITH_CODE, ids=lambda page: page.name)
 def test_a_pages_code_runs(page, tokenizer):
     names = {} if page.name == "README.md" else {"model": real_model(), "tokenizer": tokenizer}
     names["__name__"] = "__main__"

@@ -6,8 +6,7 @@ import sys
 
 import pytest
 
-from tests.support import ROOT, SMOLLM2
-from tests.test_docs import python_blocks
+from tests.support import ROOT, SMOLLM2, python_blocks
 
 PIP = [sys.executable, "-m", "pip", "--quiet"]
 
