@@ -39,7 +39,7 @@ test-lowest: $(READY)
 		tests/hosts/transformers tests/test_vocabulary.py
 
 test-vllm:
-	tests_vllm/run
+	tests/hosts/vllm/engine/run
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks.quality --shared $(SHARED)

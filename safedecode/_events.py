@@ -67,7 +67,7 @@ class EventReader:
         """Whether all the text from here on is a schema's document, which may be a lone string or number."""
         task = self._sequence.task
         is_whole_reply = task.schema is not None and not task.schema.bare and task.schema_scope == "reply"
-        return is_whole_reply and not self._sequence.reader.reasoning
+        return is_whole_reply and self._sequence.reader.part == "content"
 
     def _current_mode(self) -> Mode:
         reader = self._sequence.reader
@@ -76,7 +76,7 @@ class EventReader:
 
     def _follow_json(self, text: str, *, was_bound: bool = True) -> None:
         reader = self._sequence.reader
-        document = None if reader.reasoning else reader.document
+        document = reader.document if reader.part == "content" else None
         if self._is_bound:
             self._json = self._json or PartialJson()
             text = text if was_bound else ""

@@ -4,10 +4,9 @@ import codecs
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, Self
 
-from safedecode._reading.formats import is_in_reply
+from safedecode._chat import ChatFormat
 from safedecode._schema import Verdict
 from safedecode._sequence import Sequence
-from safedecode._vocabulary import Vocabulary
 
 
 class Reply(NamedTuple):
@@ -70,18 +69,12 @@ class Reply(NamedTuple):
         )
 
 
-def _silent_tokens(vocabulary: Vocabulary) -> frozenset[int]:
-    return frozenset(
-        token for token in vocabulary.special if not is_in_reply(vocabulary.piece(token).decode(errors="replace"))
-    )
-
-
 class ReplyDecoder:
     """A reply's text, token by token. Markers that switch modes, such as `<think>`, stay; other controls go."""
 
     def __init__(self, start: Sequence) -> None:
         self._vocabulary = start.rules.vocabulary
-        self._silent = start.task.eos_ids | self._vocabulary.table(_silent_tokens)
+        self._silent = start.task.eos_ids | ChatFormat.of(self._vocabulary).silent
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         # SentencePiece puts a space before the first word of a text, which is no part of it.
         self._drops_space = start.begins_text and self._vocabulary.prefixes_space

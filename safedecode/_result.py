@@ -7,9 +7,9 @@ from typing import Any, Generic, Literal
 
 from typing_extensions import TypeVar
 
+from safedecode._chat import ChatFormat
 from safedecode._errors import BudgetWarning, LoopWarning, SchemaError, SchemaWarning
-from safedecode._reading import Span
-from safedecode._reading.reader import read_spans
+from safedecode._reading import Span, split_reply
 from safedecode._reply import Reply, ReplyDecoder
 from safedecode._schema import GuideOutcome
 from safedecode._sequence import Sequence
@@ -43,19 +43,26 @@ class Result(Generic[Data]):
     prompt_tokens: int = 0
     logprobs: list[float] | None = None
     """With `logprobs=True`, one for each of `token_ids`: the model's own, before penalties, masks and temperature."""
+    reasoning: str = ""
+    """The text of the reasoning, less its markers."""
+    message: dict[str, Any] = field(default_factory=dict)
+    """The assistant's turn, ready to append to the messages."""
 
 
 def read_result(reply: Reply) -> Result:
     decoder = ReplyDecoder(reply.start)
-    parts = [decoder.decode(token) for token in reply.tokens]
-    text = "".join(parts) + decoder.finish()
-    offsets = [0, *itertools.accumulate(map(len, parts))]
+    pieces = [decoder.decode(token) for token in reply.tokens]
+    text = "".join(pieces) + decoder.finish()
+    offsets = [0, *itertools.accumulate(map(len, pieces))]
     stop = min((text.index(stop) for stop in reply.stop if stop in text), default=None)
     if stop is not None:
         text, count = text[:stop], sum(offset < stop for offset in offsets[:-1])
         eos = min(reply.start.task.eos_ids, default=None)
         reply = reply._replace(tokens=reply.tokens[:count], eos=eos).with_logprobs(reply.logprobs)
-    sequence, loops = _replay(reply, [min(offset, len(text)) for offset in offsets])
+    offsets = [*(min(offset, len(text)) for offset in offsets[: len(reply.tokens)]), len(text)]
+    texts = (text[start:end] for start, end in itertools.pairwise(offsets))
+    split = split_reply(reply.start.reader, zip(reply.tokens, texts, strict=True))
+    sequence, loops = _replay(reply, offsets)
     is_open = sequence.is_in_structure
     if reply.eos is not None:
         sequence.accept(reply.eos)
@@ -66,7 +73,7 @@ def read_result(reply: Reply) -> Result:
     is_cut = not has_stopped and (is_open or (is_out and not (outcome.valid or forced)))
     return Result(
         text=text,
-        spans=read_spans(reply.start.reader.layout.fork(), [text]),
+        spans=split.spans,
         finish_reason="closed" if outcome.closed or (forced and not is_cut) else "length" if is_cut else "stop",
         valid=outcome.valid,
         data=outcome.data,
@@ -77,7 +84,14 @@ def read_result(reply: Reply) -> Result:
         token_ids=reply.tokens,
         prompt_tokens=reply.prompt_tokens,
         logprobs=reply.logprobs,
+        reasoning=split.reasoning,
+        message=_message(sequence, "\n".join(filter(None, [split.content, *split.calls])), split.reasoning),
     )
+
+
+def _message(sequence: Sequence, content: str, reasoning: str) -> dict[str, Any]:
+    key = ChatFormat.of(sequence.rules.vocabulary).reasoning_key
+    return {"role": "assistant", "content": content, **({key: reasoning} if reasoning and key else {})}
 
 
 def _replay(reply: Reply, offsets: list[int]) -> tuple[Sequence, list[Span]]:

@@ -8,7 +8,6 @@ from safedecode._chat import Prompt
 from safedecode._forking import Forkable, Shared
 from safedecode._loops import Guard
 from safedecode._penalties import PenaltyState
-from safedecode._reading import Reader
 from safedecode._rules import Rules
 from safedecode._schema import Guide, Schema, start_guide
 
@@ -44,8 +43,7 @@ class Sequence(Forkable):
         self.begins_text = not prompt.open_end
         # Some callers pad with an ordinary token, which the model may also mean.
         self._pad_id = task.pad_id if task.pad_id in rules.vocabulary.special else None
-        self.reader = Reader(rules.penalties.fixed_mode)
-        self.reader.feed_open_end(prompt.open_end)
+        self.reader = prompt.reader(rules.penalties.fixed_mode)
         self.begun_document = prompt.open_end[-begun:] if (begun := self.reader.document_length) else ""
         self.guide = self._start_guide()
         self.guard = Guard(rules.guard, prompt, task.eos_ids, self.reader) if rules.guard.guards else None
@@ -83,7 +81,7 @@ class Sequence(Forkable):
                 guide.accept(token, reader)
         else:
             piece = self.rules.vocabulary.piece(token)
-            reader.feed(piece)
+            reader.feed(piece, token)
             if guide:
                 guide.accept(token, reader)
             if self.guard:
@@ -121,12 +119,12 @@ class Sequence(Forkable):
     @property
     def is_in_structure(self) -> bool:
         """Whether an end here would cut a JSON document or a tool call."""
-        return self.reader.document_settled
+        return self.reader.document_settled or self.reader.part == "call"
 
     @property
     def would_only_end(self) -> bool:
         """Whether the way out of a loop is to end the reply, with nothing to close first."""
-        is_plain = self.reader.mode == "prose" and not self.reader.reasoning and self.guide is None
+        is_plain = self.reader.mode == "prose" and self.reader.part == "content" and self.guide is None
         return is_plain and self.rules.ends_loops and bool(self.task.eos_ids)
 
     def rewind_point(self, *, out_of_budget: bool) -> int | None:

@@ -13,12 +13,12 @@ BLOCKS = python_blocks(ROOT / "docs" / "with-your-tools.md")
 
 @pytest.fixture
 def run(tokenizer):
-    """Runs the recipe that imports a package, after the first, whose names the others use."""
+    """Runs the recipes that import these packages. The first has names that some others use."""
 
-    def run(package):
+    def run(*packages):
         names = {"model": real_model(), "tokenizer": tokenizer, "__name__": "recipe"}
-        for block in dict.fromkeys([BLOCKS[0], next(block for block in BLOCKS if package in block)]):
-            exec(block, names)
+        for package in packages:
+            exec(next(block for block in BLOCKS if package in block), names)
         return names
 
     return run
@@ -33,12 +33,12 @@ def test_fastapi(run):
 
 
 def test_langchain(run):
-    names = run("langchain")
+    names = run("fastapi", "langchain")
     assert isinstance(names["capital"], names["City"])
 
 
 def test_whisper(run):
-    names = run("Whisper")
+    names = run("fastapi", "Whisper")
     processor, features = names["processor"], names["features"]
     german = names["whisper"].generate(features, language="de", return_dict_in_generate=True, max_new_tokens=2)
     assert "<|de|>" in processor.tokenizer.convert_ids_to_tokens(german.sequences[0].tolist())

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, Unpack, overload
 from safedecode._errors import PolicyError
 from safedecode._hosts.transformers.call import Call
 from safedecode._hosts.transformers.prepare import one_by_one, prepare
-from safedecode._hosts.transformers.prompts import Messages, encode, is_batch  # noqa: F401
+from safedecode._hosts.transformers.prompts import Messages, is_batch
 from safedecode._hosts.transformers.rewinding import run_rewinding
 from safedecode._hosts.transformers.step import Dictation
 from safedecode._keywords import GenerateKeywords

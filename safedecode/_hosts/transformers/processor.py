@@ -8,12 +8,11 @@ from typing import Annotated, Any, Unpack
 
 import torch
 
-from safedecode._chat import Prompt, unpadded
+from safedecode._chat import ChatFormat, Prompt, unpadded
 from safedecode._errors import PolicyError, SafeDecodeError
 from safedecode._hosts.transformers.step import OTHER_TOKENIZER, Step
 from safedecode._keywords import PolicySource, RequestKeywords, TokenCount
 from safedecode._policy import checks
-from safedecode._reading.formats import split_turns
 from safedecode._request import Request, request_of, token_ids
 from safedecode._result import warn_of_document, warn_of_loop
 from safedecode._rows import Rows
@@ -126,5 +125,4 @@ def _start(rules: Rules, task: Task, tokens: list[int]) -> Sequence:
 def _ends_turn(vocabulary: Vocabulary, task: Task, jump: list[int]) -> bool:
     while jump and jump[-1] == task.pad_id:  # a finished row is filled with pads
         jump.pop()
-    text = vocabulary.join(jump).decode(errors="replace")
-    return not task.eos_ids.isdisjoint(jump) or len(split_turns(text, plain=False)) > 1
+    return not task.eos_ids.isdisjoint(jump) or ChatFormat.of(vocabulary).has_header(jump)

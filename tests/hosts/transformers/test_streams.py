@@ -37,7 +37,7 @@ def test_events_carry_whole_characters_their_mode_and_the_document(model, tokeni
     assert (modes["🦜"], modes["x"], modes["true"], modes["done"]) == ("prose", "code", "json", "prose")
     partials = [event.partial for event in events]
     assert partials[0] is None
-    assert {"tags": ["a"]} in partials
+    assert {"tags": ["añ"]} in partials
     assert {"tags": ["añb", 1]} not in partials
     assert partials[-1] == {"tags": ["añb", 12], "ok": True}
 
