@@ -1,9 +1,12 @@
 """`safedecode audit`: loops and taxes in a log of replies. It loads only the tokenizer."""
 
+from __future__ import annotations
+
 import itertools
+import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -21,7 +24,11 @@ from safedecode._policy.checks import refuse
 from safedecode._report.text import console
 from safedecode._text_files import name_of, write_text
 
+if TYPE_CHECKING:
+    from safedecode._report.audit_replay import Exchange
+
 _EXAMPLE_ROW = '{"prompt": "...", "reply": "..."}'
+_MOST_WORKERS = 8  # by default; each holds the tokenizer's tables
 
 _Log = Annotated[
     str, typer.Argument(metavar="LOG.jsonl", help="Rows of prompt or messages, and reply; - is standard input.")
@@ -32,10 +39,21 @@ _Input = Annotated[
 _Html = Annotated[
     Path | None, typer.Option("--html", metavar="FILE", help="Also write a page, with the worst replies marked.")
 ]
+_Workers = Annotated[
+    int | None,
+    typer.Option("--workers", metavar="N", min=1, help=f"Processes (default: one a core, up to {_MOST_WORKERS})."),
+]
 
 
 @with_tokenizer_flags
-def audit(log: _Log, batch_input: _Input = None, html: _Html = None, as_json: JsonFlag = False, **flags: Any) -> None:
+def audit(
+    log: _Log,
+    batch_input: _Input = None,
+    html: _Html = None,
+    workers: _Workers = None,
+    as_json: JsonFlag = False,
+    **flags: Any,
+) -> None:
     """Find the loops in a log of replies, and what a policy would do to them. Loads only the tokenizer."""
     policy, path = merged(read_sources(flags)), input_path(log)
     name = model_name(flags["model"], "tokenizer_config.json", "tokenizer.json", "config.json")
@@ -46,8 +64,8 @@ def audit(log: _Log, batch_input: _Input = None, html: _Html = None, as_json: Js
 
     from safedecode._cli.model import load_tokenizer
     from safedecode._report.audit import Audit
-    from safedecode._report.audit_replay import replay
     from safedecode._report.audit_views import audit_page, audit_view
+    from safedecode._report.audit_workers import replay_all
     from safedecode._rules import Rules
     from safedecode._vocabulary import Vocabulary
 
@@ -55,15 +73,20 @@ def audit(log: _Log, batch_input: _Input = None, html: _Html = None, as_json: Js
     rules = Rules.of(policy, Vocabulary.of(tokenizer))
     report = Audit(name, to_data(policy), has_guard=rules.guard.guards)
     with progress_of(total, "replies") as advance:
-        for line in lines:
-            try:
-                row = read_row(line)
-                prompt, reply = _exchange(row if asked is None else _joined(row, asked))
-                finding = replay(rules, _prompt_tokens(tokenizer, prompt), text := plain_text(prompt), reply)
-            except Exception as error:  # a chat template is a program, and may raise anything at a row
-                report.add_error(line.number, error_text(error))
+
+        def exchanges() -> Iterator[Exchange]:
+            for line in lines:
+                try:
+                    yield _read_exchange(line, asked, tokenizer)
+                except Exception as error:  # a chat template is a program, and may raise anything at a row
+                    report.add_error(line.number, error_text(error))
+                    advance(1)
+
+        for exchange, finding in replay_all(rules, exchanges(), workers or min(os.cpu_count() or 1, _MOST_WORKERS)):
+            if isinstance(finding, Exception):
+                report.add_error(exchange.origin["line"], error_text(finding))
             else:
-                report.add({"line": line.number} | ({"id": row["id"]} if "id" in row else {}), text, finding)
+                report.add(exchange, finding)
             advance(1)
     first_error = "".join(f"line {error['line']}: {error['error']}" for error in report.errors[:1])
     if not report.replies:
@@ -96,6 +119,15 @@ def _opened(path: Path | None, batch_input: Path | None) -> tuple[Iterator[Line]
     return itertools.chain([first], lines), asked
 
 
+def _read_exchange(line: Line, asked: Mapping[int, Line] | None, tokenizer: Any) -> Exchange:
+    from safedecode._report.audit_replay import Exchange
+
+    row = read_row(line)
+    prompt, reply = _prompt_and_reply(row if asked is None else _joined(row, asked))
+    origin = {"line": line.number} | ({"id": row["id"]} if "id" in row else {})
+    return Exchange(origin, plain_text(prompt), _prompt_tokens(tokenizer, prompt), reply)
+
+
 def _joined(row: Mapping[str, Any], asked: Mapping[int, Line]) -> Mapping[str, Any]:
     if "error" in row:
         raise SafeDecodeError(f"batch gave it no reply: {row['error']}")
@@ -104,8 +136,8 @@ def _joined(row: Mapping[str, Any], asked: Mapping[int, Line]) -> Mapping[str, A
     return {**read_row(asked[row["line"]]), **row}
 
 
-def _exchange(row: Mapping[str, Any]) -> tuple[Any, str]:
-    """The prompt and the reply, which is `reply`, batch's `text`, or the last of the messages."""
+def _prompt_and_reply(row: Mapping[str, Any]) -> tuple[Any, str]:
+    """The reply is `reply`, batch's `text`, or the last of the messages."""
     prompt = read_conversation(row)
     reply = row.get("reply", row.get("text"))
     if reply is None and isinstance(prompt, list) and len(prompt) > 1 and prompt[-1]["role"] == "assistant":

@@ -68,6 +68,8 @@ def result_data(result: Result) -> dict[str, Any]:
         "finish_reason": result.finish_reason,
         **(checked if result.valid is not None else {}),
         "forced": result.forced,
+        "reasoning": result.reasoning,
+        "message": result.message,
         "spans": [asdict(span) for span in result.spans],
         "loops": [asdict(loop) for loop in result.loops],
         "discarded": result.discarded,

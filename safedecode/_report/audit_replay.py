@@ -6,12 +6,13 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from safedecode._adjustment import Adjustment
 from safedecode._chat import Prompt
 from safedecode._loops import find_loops
-from safedecode._reading import Mode, Span
+from safedecode._policy import settle
+from safedecode._reading import MODES, Mode, Span
 from safedecode._reading.atoms import is_unspaced
 from safedecode._reply import ReplyDecoder
 from safedecode._rules import Rules
@@ -20,6 +21,13 @@ from safedecode._sequence import Sequence, Task
 # `repetition_penalty` scales a score, and a log has none. These are typical of a token that a model chooses.
 ASSUMED_LOGIT, ASSUMED_LOGPROB = 20.0, -1.0
 _WORD_TAIL = re.compile(r"\w{,40}")
+
+
+class Exchange(NamedTuple):
+    origin: dict[str, Any]  # its `line`, and its `id` if it has one
+    prompt: str
+    prompt_tokens: list[int]
+    reply: str
 
 
 class Tax(NamedTuple):
@@ -51,14 +59,15 @@ class Finding:
                 yield self.text[start:end].lower(), loss
 
 
-def replay(rules: Rules, prompt: list[int], prompt_text: str, reply: str) -> Finding:
+def replay(rules: Rules, exchange: Exchange) -> Finding:
     vocabulary = rules.vocabulary
     task = Task(eos_ids=frozenset(() if vocabulary.eos_id is None else [vocabulary.eos_id]))
-    sequence = Sequence(rules, Prompt(vocabulary, prompt), task)
-    tokens, decoder = vocabulary.encode(reply), ReplyDecoder(sequence)
+    sequence = Sequence(rules, Prompt(vocabulary, exchange.prompt_tokens), task)
+    tokens, decoder = vocabulary.encode(exchange.reply), ReplyDecoder(sequence)
     parts = [decoder.decode(token) for token in tokens]
     offsets = [0, *itertools.accumulate(map(len, parts))]
-    found, seen = Finding("".join(parts), len(tokens)), set(prompt)
+    found, seen = Finding("".join(parts), len(tokens)), set(exchange.prompt_tokens)
+    taxes_new_tokens = any(settle(rules.policy, mode)[name] for mode in MODES for name in ("logit_bias", "vary"))
     for at, token in enumerate(tokens):
         if found.guard_token is None and _would_act(sequence):
             found.guard_token, found.guard_offset = at, offsets[at]
@@ -66,12 +75,13 @@ def replay(rules: Rules, prompt: list[int], prompt_text: str, reply: str) -> Fin
         found.kinds[kind] += 1
         if token in seen:
             found.repeated_kinds[kind] += 1
-        if (loss := _loss(sequence, token)) > 0:
+        may_pay = taxes_new_tokens or (token in seen and sequence.penalties.share(token))  # far quicker than the loss
+        if may_pay and (loss := _loss(sequence, token)) > 0:
             found.taxed_kinds[kind] += 1
             found.taxes.append(Tax(*_word_at(found.text, offsets[at], parts[at]), loss))
         seen.add(token)
         sequence.accept(token)
-    found.loops = find_loops(found.text, prompt_text)
+    found.loops = find_loops(found.text, exchange.prompt)
     found.wasted_tokens = sum(
         bisect.bisect_left(offsets, loop.end) - bisect.bisect_left(offsets, loop.start) for loop in found.loops
     )

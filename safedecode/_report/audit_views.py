@@ -136,7 +136,7 @@ def audit_page(audit: Audit) -> str:
 
 
 def _case(case: Case) -> dict[str, Any]:
-    finding = case.finding
+    finding, prompt = case.finding, case.exchange.prompt
     facts = [f"{finding.tokens:,} tokens"]
     facts += [f"{finding.wasted_tokens:,} wasted"] if finding.loops else []
     facts += [] if finding.guard_token is None else [f"the guard acts at token {finding.guard_token:,}"]
@@ -145,9 +145,9 @@ def _case(case: Case) -> dict[str, Any]:
     start = max((longest.start if longest else finding.guard_offset or heaviest) - _LEAD_IN, 0)
     is_partial = start > 0 or len(finding.text) > _EXCERPT
     return {
-        "label": _label(case.origin),
+        "label": _label(case.exchange.origin),
         "facts": [*facts, f"{len(finding.taxes):,} taxed"],
-        "prompt": visible(("…" if len(case.prompt) > _LEAD_IN else "") + case.prompt[-_LEAD_IN:]),
+        "prompt": visible(("…" if len(prompt) > _LEAD_IN else "") + prompt[-_LEAD_IN:]),
         "excerpt": list(_runs(finding, start, start + _EXCERPT)),
         "whole": list(_runs(finding, 0, _LONGEST_TEXT)) if is_partial else [],
     }

@@ -61,6 +61,13 @@ def test_a_bad_line_costs_only_that_line(audit):
     assert [error["line"] for error in report["errors"]] == [1, 3, 4, 5]
 
 
+def test_workers_find_what_one_process_does(audit, monkeypatch):
+    monkeypatch.setattr("safedecode._report.audit_workers._BEFORE_WORKERS", 1)
+    monkeypatch.setattr("safedecode._report.audit_workers._WAITING_PER_WORKER", 1)
+    rows = [GARDEN, LOOP, "bad", RECORDS] * 2
+    assert audit(*rows, flags=["--workers", 2]) == audit(*rows, flags=["--workers", 1])
+
+
 def test_the_output_of_batch_is_read_with_its_input(run, tiny):
     shutil.copytree(Path(__file__).parent / "released", ".", dirs_exist_ok=True)
     command = ("audit", "plain.out.jsonl", "-m", tiny, "--json")

@@ -1,0 +1,67 @@
+"""Replays a stream of logged replies on several processors. The workers need neither torch nor transformers."""
+
+import collections
+import itertools
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
+
+from safedecode._policy import Policy
+from safedecode._report.audit_replay import Exchange, Finding, replay
+from safedecode._rules import Rules
+from safedecode._vocabulary import Vocabulary
+
+_BEFORE_WORKERS = 100  # replies, which take about as long as workers do to start
+_WAITING_PER_WORKER = 16  # enough that one long reply does not idle the others
+
+_rules: Rules  # in a worker
+
+
+def replay_all(
+    rules: Rules, exchanges: Iterable[Exchange], workers: int
+) -> Iterator[tuple[Exchange, Finding | Exception]]:
+    """In order, and reading only a little ahead."""
+    exchanges = iter(exchanges)
+    for exchange in itertools.islice(exchanges, _BEFORE_WORKERS if workers > 1 else None):
+        yield exchange, _tried(rules, exchange)
+    waiting: collections.deque[tuple[Exchange, Future[Finding | Exception]]] = collections.deque()
+    # A fork would copy the locks of the tokenizer's threads. No process starts before the first `submit`.
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start, (rules.policy, rules.vocabulary))
+    try:
+        for exchange in exchanges:
+            waiting.append((exchange, pool.submit(_replay, exchange)))
+            if len(waiting) > workers * _WAITING_PER_WORKER:
+                first, finding = waiting.popleft()
+                yield first, finding.result()
+        yield from ((exchange, finding.result()) for exchange, finding in waiting)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _start(policy: Policy, vocabulary: Vocabulary) -> None:
+    global _rules
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to answer
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    _rules = Rules.of(policy, vocabulary)
+
+
+def _end_with_parent() -> None:
+    """A parent that is killed cannot end its workers."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _replay(exchange: Exchange) -> Finding | Exception:
+    return _tried(_rules, exchange)
+
+
+def _tried(rules: Rules, exchange: Exchange) -> Finding | Exception:
+    """One reply must not cost a long run its report."""
+    try:
+        return replay(rules, exchange)
+    except Exception as error:
+        return error
