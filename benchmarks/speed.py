@@ -1,10 +1,13 @@
 """The cost of a step and of starting up, each as a ratio to a peer timed in the same run, on one thread.
 
-Run as `python -m benchmarks.speed [--shared DIR] [--only steps|beams|startup|model]`.
+Run as `python -m benchmarks.speed [--shared DIR] [--model NAME] [--only steps|beams|startup|model|stream]`.
 """
 
 import argparse
+import functools
 import itertools
+import json
+import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -12,10 +15,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, RepetitionPenaltyLogitsProcessor
+from transformers import AutoModelForCausalLM, AutoTokenizer, RepetitionPenaltyLogitsProcessor, TextIteratorStreamer
 
 import safedecode
 from harness.replay import STRONG, chat_text, read_rows
+from safedecode._chat import Prompt
+from safedecode._events import EventReader
+from safedecode._rules import Rules
+from safedecode._sequence import Sequence, Task
+from safedecode._vocabulary import Vocabulary
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 STEPS = 256
@@ -135,22 +143,67 @@ def time_model(model: Any, tokenizer: Any) -> None:
     print(f"paired ratio {middle:.3f}, quartiles {low:.3f} and {high:.3f}")
 
 
+def time_first_event(model: Any, tokenizer: Any) -> None:
+    prompt = "Write a long story about a harbour."
+
+    def ours() -> float:
+        began, events = time.perf_counter(), safedecode.stream(model, tokenizer, prompt, max_new_tokens=3)
+        next(events)
+        waited = time.perf_counter() - began
+        list(events)
+        return waited
+
+    def theirs() -> float:
+        began, streamer = time.perf_counter(), TextIteratorStreamer(tokenizer, skip_prompt=True)
+        inputs = tokenizer(chat_text(tokenizer, prompt), return_tensors="pt").to(DEVICE)
+        thread = threading.Thread(target=model.generate, kwargs={**inputs, "max_new_tokens": 3, "streamer": streamer})
+        thread.start()
+        next(streamer)  # though it is still empty, since that streamer holds a word back
+        waited = time.perf_counter() - began
+        thread.join()
+        return waited
+
+    first, peer = np.median([(ours(), theirs()) for _ in range(16)][1:], axis=0) * 1e3
+    print(f"first event {first:.0f} ms / TextIteratorStreamer's first item {peer:.0f} ms = {first / peer:.2f}")
+
+
+def time_long_stream(tokenizer: Any) -> None:
+    """What events add to a token, early and late in one document of 2,000 records."""
+    vocabulary = Vocabulary.of(tokenizer)
+    records = [{"id": number, "name": f"Parcel {number * 7919}", "tags": ["a", "b"]} for number in range(2000)]
+    prompt = Prompt(vocabulary, vocabulary.encode(chat_text(tokenizer, "List the 2000 parcels.")))
+    start = Sequence(Rules.of(safedecode.Policy(), vocabulary), prompt, Task(eos_ids=frozenset()))
+    reader = EventReader(start, ())
+    times = [seconds(reader.read, token, None) for token in vocabulary.encode(json.dumps(records))]
+    early, late = (np.median(part) * 1e6 for part in (times[:1000], times[-1000:]))
+    print(
+        f"an event after {len(times):,} tokens {late:.0f} µs / in the first 1,000 {early:.0f} µs = {late / early:.2f}"
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shared", type=Path, default=Path("../shared"))
-    parser.add_argument("--only", choices=["steps", "beams", "startup", "model"])
+    parser.add_argument("--only", choices=["steps", "beams", "startup", "model", "stream"], nargs="+")
+    parser.add_argument("--model", default=SMOLLM2, help="its tokenizer is the small one")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     shared = arguments.shared
-    small, large = AutoTokenizer.from_pretrained(SMOLLM2), AutoTokenizer.from_pretrained(shared / "tokenizers/qwen")
-    model = AutoModelForCausalLM.from_pretrained(SMOLLM2, dtype=torch.float32).to(DEVICE)
-    parts: dict[str, Callable[[], None]] = {
+    small, large = (
+        AutoTokenizer.from_pretrained(arguments.model),
+        AutoTokenizer.from_pretrained(shared / "tokenizers/qwen"),
+    )
+    model = functools.cache(
+        lambda: AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.float32).to(DEVICE)
+    )
+    parts: dict[str, Callable[[], object]] = {
         "steps": lambda: time_steps(small, large, shared),
         "beams": lambda: time_beams(large, shared),
-        "startup": lambda: time_startup(model, shared),
-        "model": lambda: time_model(model, small),
+        "startup": lambda: time_startup(model(), shared),
+        "model": lambda: time_model(model(), small),
+        "stream": lambda: (time_first_event(model(), small), time_long_stream(small)),
     }
-    for name in [arguments.only] if arguments.only else parts:
+    for name in arguments.only or parts:
         parts[name]()
 
 

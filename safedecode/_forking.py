@@ -1,7 +1,7 @@
 """Cheap copies of state, for beams and drafts."""
 
 import copy
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 
 class Forkable:
@@ -10,10 +10,11 @@ class Forkable:
     _owned: ClassVar[tuple[str, ...]] = ()
 
     def fork(self) -> Self:
-        twin = object.__new__(type(self))
-        # `setattr` keeps CPython's compact instances, whose attributes are the fastest to read.
-        for name, value in vars(self).items():
-            setattr(twin, name, _duplicate(value) if name in self._owned else value)
+        twin, state = object.__new__(type(self)), self.__dict__.copy()
+        for name in self._owned:
+            if (part := state[name]) is not None:
+                state[name] = part.fork() if hasattr(part, "fork") else copy.copy(part)
+        twin.__dict__ = state
         return twin
 
 
@@ -22,7 +23,3 @@ class Shared:
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
-
-
-def _duplicate(value: Any) -> Any:
-    return value.fork() if hasattr(value, "fork") else copy.copy(value)
