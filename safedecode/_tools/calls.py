@@ -1,0 +1,136 @@
+"""Finished calls: their arguments checked, and the values that were not the model's own."""
+
+import hashlib
+import json
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from safedecode._chat import Prompt
+from safedecode._forking import Forkable
+from safedecode._reading import to_pointer
+from safedecode._schema import GuideOutcome, Overruled, Verdict, forced_pointers
+from safedecode._tools.messages import MessageShape, assistant_message, named_id
+from safedecode._tools.syntax import CallSyntax, shared_length
+from safedecode._tools.threads import Argument, Draft
+
+_ID_LENGTH = 9  # as Mistral's templates demand
+_ENDS_NUMBER = (b",", b"]", b"}", b" ", b"\n")
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """One call of a tool."""
+
+    name: str
+    arguments: dict[str, Any]
+    """They fit the tool's schema. For a function they have its annotated types, ready for `function(**arguments)`."""
+    forced: list[str] = field(default_factory=list)
+    """JSON pointers into `arguments`, to the values that the budget or the loop guard cut short, filled in or
+    altered. `""` is the call itself: the model may have meant another tool, or more arguments."""
+    id: str = field(default="", compare=False, repr=False)
+    """Its id in `Result.message`, for the `tool_call_id` of the tool's answer."""
+
+
+class _Touch(NamedTuple):
+    """A token of a call that we had a hand in. `is_refusal`: the model wanted another."""
+
+    place: Overruled
+    is_refusal: bool
+
+
+class CallLog(Forkable):
+    """The calls of one reply."""
+
+    def __init__(self, syntax: CallSyntax, prompt: Prompt) -> None:
+        self._syntax, self._seed = syntax, zlib.crc32(repr(prompt.turns).encode(errors="replace"))
+        self.calls: tuple[ToolCall, ...] = ()
+        self.made = 0  # with those that were not valid
+        self.error: str | None = None
+        self.has_faults = False
+        self._texts: tuple[str, ...] = ()  # each call's arguments, as JSON
+        self._touches: tuple[_Touch, ...] = ()  # in the open call
+        self._was_closed = self._lost_call = False
+
+    def touch(self, at: int, piece: bytes, verdict: Verdict | None) -> None:
+        """The budget has narrowed a choice in the open call, or with no verdict a guard has pushed it."""
+        if verdict is None or verdict.overruled or (self._was_closed and self._touches):
+            wanted = verdict.wanted if verdict and not self._touches else None
+            own = min(shared_length(piece, wanted or b""), max(len(piece) - 1, 0))
+            extends = wanted is None or wanted[own : own + 1] not in _ENDS_NUMBER
+            self._touches += (_Touch(Overruled(at + own, at + len(piece), extends), not verdict or verdict.overruled),)
+            self._was_closed |= verdict is not None
+
+    def lose_call(self) -> None:
+        """The model wanted a call that had no room."""
+        self._was_closed = self._lost_call = self.has_faults = True
+
+    def abandon(self) -> None:
+        self._fail("a tool call took a token that was masked, and could not be completed")
+        self.made, self._touches = self.made + 1, ()
+
+    def add(self, draft: Draft) -> None:
+        assert draft.tool
+        tool, members = draft.tool, [(argument.key, _json(argument)) for argument in draft.arguments]
+        if self._syntax.parameter:
+            text = "{" + ",".join(f"{json.dumps(key)}:{value}" for key, value in members) + "}"
+        else:
+            text = members[0][1]
+        forced = list(dict.fromkeys(_forced(draft.arguments, self._touches)))
+        self.made, self._touches, self.has_faults = self.made + 1, (), self.has_faults or bool(forced)
+        try:
+            value = tool.schema.read(text)
+        except ValueError as error:
+            self._fail(f"the call of {tool.name!r} is not valid: {error}")
+            return
+        arguments = value if tool.is_function and isinstance(value, dict) else json.loads(text)
+        id_ = hashlib.sha256(f"{self._seed} {self.made} {text}".encode()).hexdigest()[:_ID_LENGTH]
+        if self._syntax.shape and self._syntax.shape.id_holds_name:
+            id_ = named_id(tool.name, len(self.calls))
+        self.calls, self._texts = (*self.calls, ToolCall(tool.name, arguments, forced, id_)), (*self._texts, text)
+
+    def outcome(self, error: str | None, answer: GuideOutcome) -> GuideOutcome:
+        """`error` is the reply's as a whole. Pointers lead into the list of calls."""
+        forced = [f"/{at}/arguments{pointer}" for at, call in enumerate(self.calls) for pointer in call.forced]
+        forced = list(dict.fromkeys([*answer.forced, *forced, *[""] * self._lost_call]))
+        error = self.error or error or answer.error
+        valid = False if error else True if self.calls else answer.valid
+        return GuideOutcome(valid, answer.data, forced, answer.closed or (self._was_closed and bool(forced)), error)
+
+    def message(self, content: str) -> dict[str, Any]:
+        calls = [(call.name, json.loads(text), call.id) for call, text in zip(self.calls, self._texts, strict=True)]
+        if self._syntax.shape:
+            return assistant_message(content, calls, self._syntax.shape)
+        written = self._syntax.write([call[:2] for call in calls]) if calls else ""
+        return assistant_message("\n".join(filter(None, [content, written])), calls, MessageShape())
+
+    def _fail(self, error: str) -> None:
+        self.error, self.has_faults = self.error or error, True
+
+
+def _text(argument: Argument) -> bytes:
+    return argument.value if isinstance(argument.value, bytes) else argument.value.text
+
+
+def _json(argument: Argument) -> str:
+    text = _text(argument).decode()
+    return json.dumps(text) if argument.is_raw else text
+
+
+def _forced(arguments: Sequence[Argument], touches: Sequence[_Touch]) -> Iterator[str]:
+    outside = {touch for touch in touches if touch.is_refusal}
+    for argument in arguments:
+        start, end = argument.start, argument.end
+        inside = [touch for touch in touches if touch.place.start <= end and touch.place.end > start]
+        outside.difference_update(inside)
+        if inside:
+            places = [
+                place._replace(start=max(place.start - start, 0), end=min(place.end, end) - start)
+                for place, _ in inside
+            ]
+            pointers = [] if argument.is_raw else forced_pointers(_text(argument), places)
+            prefix = "" if argument.key is None else to_pointer([argument.key])
+            yield from (prefix + pointer for pointer in pointers or [""])
+    if outside:
+        yield ""

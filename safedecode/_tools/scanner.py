@@ -1,0 +1,78 @@
+"""Tells a reply's calls from its talk."""
+
+import re
+
+from safedecode._forking import Forkable
+from safedecode._tools.grammar import Grammar
+from safedecode._tools.parts import End, Parts
+from safedecode._tools.threads import Draft, Thread, read, settle
+
+_RECENT = 8  # bytes, which the patterns below look back over
+_HEAD = 256  # bytes of an answer, enough to see that it is a call
+_IN_A_SENTENCE = re.compile(rb"(?:[\w,] |(?:^|[\s(])(?:[`\"']|\*\*))\Z")
+_AT_LINE_START = re.compile(rb"(?:^|[\n\xff])[ \t]*\Z")
+
+
+class Scanner(Forkable):
+    """While the model `is_talking`, its `threads` are only what might become a call."""
+
+    def __init__(self, grammar: Grammar) -> None:
+        self.grammar = grammar
+        self.threads: list[Thread] = []
+        self.is_talking = True
+        self.is_quoting = False  # in a block of code, where a call is only an example until it proves real
+        self.offset = 0
+        self._recent = self._head = b""
+
+    @property
+    def unknown_name(self) -> str | None:
+        """Bare JSON cannot be told from an answer until its name is past, so a wrong one can only be reported."""
+        syntax = self.grammar.syntax
+        opener, middle = (re.escape("".join(text.split())) for text in (syntax.opener, syntax.middle))
+        head = re.sub(rb"\xff[^\xff]+\xff|\s", b"", self._head).decode(errors="replace")
+        return found[1] if not syntax.marker and (found := re.match(f'{opener}([^"]+){middle}{{', head)) else None
+
+    def expect(self, parts: Parts, *, is_due: bool) -> None:
+        """The answer may begin with these parts, or if they are due it must."""
+        leading = settle(self.grammar, Thread(parts, is_committed=is_due, is_leading=True), self.offset)
+        self.threads = [*leading, *self.threads]
+        self.is_talking &= not is_due
+
+    def pass_over(self, piece: bytes) -> None:
+        self.threads, self.offset, self._recent = [], self.offset + len(piece), b""
+
+    def read(self, piece: bytes) -> tuple[Draft, ...]:
+        """The calls that the piece ends. If it fits no thread of an open call, there are no threads and no talk."""
+        threads = read(self.grammar, self.threads, piece, self.offset) if self.threads else []
+        ended: tuple[Draft, ...] = ()
+        if last := next((thread for thread in threads if isinstance(thread.parts[0], End)), None):
+            threads, ended, self.is_talking = [], last.ended, True
+        if self.is_talking:
+            threads += self.opened_by(piece)
+            self.is_talking = not any(thread.is_committed for thread in threads)
+        if threads and all(thread.ended for thread in threads):
+            ended, threads = threads[0].ended, [thread._replace(ended=()) for thread in threads]
+        # A value that can take no more has a thread after it, which also takes any whitespace.
+        self.threads = [thread for thread in threads if not (thread.value and thread.value.done)]
+        self.offset, self._recent = self.offset + len(piece), (self._recent + piece)[-_RECENT:]
+        if len(self._head) < _HEAD:
+            self._head += piece
+        return ended
+
+    def opened_by(self, piece: bytes) -> list[Thread]:
+        """The threads that would begin in the piece."""
+        grammar, threads, first = self.grammar, [], self.grammar.first_text
+        at = piece.find(first[:1])
+        while at >= 0:
+            rest = piece[at:]
+            if first.startswith(rest[: len(first)]) and (parts := self.opening(piece[:at])):
+                threads += read(grammar, settle(grammar, Thread(parts)), rest, self.offset + at)
+            at = piece.find(first[:1], at + 1)
+        return threads
+
+    def opening(self, head: bytes = b"") -> Parts:
+        """How a call may begin after `head`. A marker in mid-sentence or in quotes may be a mere mention of it."""
+        grammar, before = self.grammar, self._recent + head
+        if not grammar.syntax.marker:
+            return grammar.mentioned if _AT_LINE_START.search(before) and not self.is_quoting else ()
+        return grammar.mentioned if self.is_quoting or _IN_A_SENTENCE.search(before) else grammar.opened

@@ -1,0 +1,96 @@
+"""Small chat templates, one for each kind of call format."""
+
+import functools
+
+from harness.calling import with_template
+from safedecode._vocabulary import Vocabulary
+from tests.support import load_tokenizer
+
+
+def _template(calls, *, shows_tools=True, check=""):
+    """`calls` renders `m.tool_calls`."""
+    return (
+        ("{% if tools %}<|go|>system\n{{ tools | tojson }}<|stop|>{% endif %}" if shows_tools else "")
+        + "{% for m in messages %}<|go|>{{ m.role + '\\n' }}"
+        + "{% if m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}{{ m.content or '' }}"
+        + f"{{% if m.tool_calls %}}{check}{calls}{{% endif %}}"
+        + "<|stop|>{% endfor %}{% if add_generation_prompt %}<|go|>{{ 'assistant\\n' }}{% endif %}"
+    )
+
+
+def _each(call, separator=""):
+    joint = f"{{% if not loop.last %}}{{{{ {separator!r} }}}}{{% endif %}}"
+    return "{% for c in m.tool_calls %}{% set f = c.function %}" + call + joint + "{% endfor %}"
+
+
+_JSON = "{{ f.arguments | tojson }}"
+_PAIRS = "{% for k, v in f.arguments.items() %}"
+_VALUE = "{{ v if v is string else v | tojson }}"
+_PYTHON_VALUE = "{{ v | tojson if v is mapping or v is sequence and v is not string else v }}"
+_ONE_CALL = "{% if m.tool_calls | length > 1 %}{{ raise_exception('one call') }}{% endif %}"
+_NINE = "{% if c.id | length != 9 or not c.id.isalnum() %}{{ raise_exception('bad id') }}{% endif %}"
+
+BOUND = {
+    "hermes": _template(_each('<tool_call>\n{"name": "{{ f.name }}", "arguments": ' + _JSON + "}\n</tool_call>", "\n")),
+    "bare": _template(_each('{"name": "{{ f.name }}", "parameters": ' + _JSON + "}"), check=_ONE_CALL),
+    "array": _template(
+        "[TOOL_CALLS]["
+        + _each(_NINE + '{"name": "{{ f.name }}", "arguments": ' + _JSON + ', "id": "{{ c.id }}"}', ", ")
+        + "]"
+    ),
+    "named": _template(_each(_NINE + "[TOOL_CALLS]{{ f.name }}[CALL_ID]{{ c.id }}[ARGS]" + _JSON)),
+    "section": _template(
+        "<|calls|>" + _each("<|call|>{{ f.name }}\n```json\n{{ f.arguments + '' }}\n```<|done|>", "\n") + "<|all_done|>"
+    ),
+    "numbered": _template("<|calls|>" + _each("<|call|>{{ c.id }}<|with|>" + _JSON + "<|done|>") + "<|all_done|>"),
+    "xml": _template(
+        _each(
+            "<tool_call>\n<function={{ f.name }}>\n"
+            + (_PAIRS + "<parameter={{ k }}>\n" + _PYTHON_VALUE + "\n</parameter>\n{% endfor %}")
+            + "</function>\n</tool_call>",
+            "\n",
+        )
+    ),
+    "pairs": _template(
+        _each(
+            "<tool_call>{{ f.name }}"
+            + (_PAIRS + "<arg_key>{{ k }}</arg_key><arg_value>" + _VALUE + "</arg_value>{% endfor %}")
+            + "</tool_call>"
+        )
+    ),
+    "typed": _template(
+        "<tool_calls>\n"
+        + _each(
+            '<invoke name="{{ f.name }}">\n'
+            + (_PAIRS + '<p name="{{ k }}" string="{{ (v is string) | tojson }}">' + _VALUE + "</p>\n{% endfor %}")
+            + "</invoke>\n"
+        )
+        + "</tool_calls>"
+    ),
+    "channels": (
+        "{% if tools %}<|start|>developer<|message|>{{ tools | tojson }}<|end|>{% endif %}{% for m in messages %}"
+        "{% if m.role != 'assistant' %}<|start|>{{ m.role }}<|message|>{{ m.content }}<|end|>{% else %}"
+        "{% if m.thinking %}<|start|>assistant<|channel|>analysis<|message|>{{ m.thinking }}<|end|>{% endif %}"
+        "{% if m.tool_calls %}{% set f = m.tool_calls[0].function %}<|start|>assistant to=functions.{{ f.name }}"
+        "<|channel|>commentary json<|message|>" + _JSON + "<|call|>"
+        "{% else %}<|start|>assistant<|channel|>final<|message|>{{ m.content }}<|return|>{% endif %}{% endif %}"
+        "{% endfor %}{% if add_generation_prompt %}<|start|>assistant{% endif %}"
+    ),
+}
+TEMPLATES = {
+    **BOUND,
+    "no tools": _template("", shows_tools=False),
+    "unexplained": _template(""),
+    "hidden tools": _template(_each("<|call|>{{ f.name }}<|with|>" + _JSON + "<|done|>"), shows_tools=False),
+    "instructed": _template("").replace(
+        "tojson }}", 'tojson }} Reply <tool_call>\n{"name": <name>, "arguments": <object>}\n</tool_call>', 1
+    ),
+    "pythonic": _template(
+        "<|call|>[" + _each("{{ f.name }}(" + _PAIRS + "{{ k }}={{ v | tojson }},{% endfor %})", ", ") + "]"
+    ),
+}
+
+
+@functools.cache
+def vocabulary(name, controls=True, tokenizer="smollm2"):
+    return with_template(Vocabulary.of(load_tokenizer(tokenizer)), TEMPLATES[name], controls=controls)
