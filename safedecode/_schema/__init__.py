@@ -9,14 +9,15 @@
 """
 
 from safedecode._schema.compile.shapes import KeyOrder
+from safedecode._schema.compile.work import TooMuchWorkError, WorkLimit
 from safedecode._schema.follow.binding import Binding
 from safedecode._schema.follow.forced import Overruled, forced_pointers
-from safedecode._schema.follow.guide import Guide, start_guide
-from safedecode._schema.follow.tokens import Speller, TokenTables, build_schema_tables
+from safedecode._schema.follow.guide import Guide
+from safedecode._schema.follow.speller import Speller
+from safedecode._schema.follow.start import start_guide
+from safedecode._schema.follow.tokens import TokenTables, build_schema_tables
 from safedecode._schema.follow.value import BoundValue, GuideOutcome, Verdict
 from safedecode._schema.schema import Schema
-
-Outcome = GuideOutcome
 
 __all__ = [
     "Binding",
@@ -24,12 +25,13 @@ __all__ = [
     "Guide",
     "GuideOutcome",
     "KeyOrder",
-    "Outcome",
     "Overruled",
     "Schema",
     "Speller",
     "TokenTables",
+    "TooMuchWorkError",
     "Verdict",
+    "WorkLimit",
     "build_schema_tables",
     "forced_pointers",
     "start_guide",

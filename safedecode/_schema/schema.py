@@ -1,25 +1,24 @@
-"""A caller's schema: read once, compiled once for each tokenizer, and the judge of the finished reply."""
+"""A caller's schema: read and compiled once, and the judge of the finished reply."""
 
 from __future__ import annotations
 
 import functools
-import json
-import math
 import re
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from safedecode._errors import SchemaError, SchemaWarning
+from safedecode._forking import Shared
+from safedecode._schema.check import Checker, load_json, with_plain_integers
 from safedecode._schema.compile.automaton import START
-from safedecode._schema.compile.grammar import json_grammar, pattern_grammar
-from safedecode._schema.compile.graph import build_graph
-from safedecode._schema.compile.patterns import Series, read_pattern, to_python
-from safedecode._schema.compile.shapes import Gap, Graph, KeyOrder, Node, Text
-from safedecode._schema.compile.source import Source
-from safedecode._schema.follow.states import start_cursor
-from safedecode._schema.types.specs import read_spec
+from safedecode._schema.compile.grammar import json_grammar, text_grammar
+from safedecode._schema.compile.graph import build_graph, graph_of
+from safedecode._schema.compile.patterns import Pattern, Series, read_pattern, to_python
+from safedecode._schema.compile.shapes import EnumShape, Gap, Graph, KeyOrder, ObjectShape, Shape, StringShape
+from safedecode._schema.compile.written import WrittenSchema
+from safedecode._schema.types.specs import SchemaSpec, read_spec
 
 KEPT_SCHEMAS = 64
 _NAMED_GAPS = 20
@@ -29,121 +28,169 @@ _NAMED_GAPS = 20
 class CompiledSchema:
     """What follows from a schema's text alone."""
 
-    text: str
     graph: Graph
-    grammar: str
-    read: Callable[[str], object]  # the value of a valid reply; raises ValueError for any other
-    bare: bool = False  # the reply is plain text that matches the pattern `text`, rather than JSON
+    read: Callable[[str], tuple[str, object]]  # a valid reply's plainest text, and its value; else raises ValueError
+    bare: bool = False  # the reply is a string's characters, with no quotes or escapes, rather than JSON
+    doubt: str = ""  # why decoding may let an invalid reply through
+
+    @functools.cached_property
+    def grammar(self) -> str:
+        return text_grammar(self.graph) if self.bare else json_grammar(self.graph)
+
+
+class Members(NamedTuple):
+    """An object's values, each as a schema of its own. `other` is for unlisted keys."""
+
+    listed: dict[str, Schema]
+    required: tuple[str, ...]
+    other: Schema | None
 
 
 @dataclass(frozen=True)
-class Schema:
+class Schema(Shared):
     compiled: CompiledSchema
-    _build: Callable[[str], object] | None
+    _spec: SchemaSpec
+    # The function and arguments that make it again: what is compiled cannot be pickled.
+    _recipe: tuple[Callable[..., Any], tuple[Any, ...]] = field(compare=False, repr=False)
 
-    @classmethod
-    def parse(cls, spec: object, *, strict: bool = False, key_order: KeyOrder | None = None) -> Schema:
-        """Reads any kind of schema, and warns once (or if `strict`, raises) of what it cannot enforce."""
+    @staticmethod
+    def parse(spec: object, *, strict: bool = False, key_order: KeyOrder | None = None) -> Schema:
+        """Reads any kind of schema, and warns once (or if `strict`, raises) of what it cannot enforce.
+
+        With no `key_order` it is "required", or for a `Schema` the one that it has.
+        """
         if isinstance(spec, Schema):
-            schema = spec
+            schema = _compile(spec._spec, key_order) if key_order else spec
         else:
-            text, bare, build = read_spec(spec)
-            try:
-                schema = cls(_pattern_rules(text) if bare else _json_rules(text, build is not None), build)
-            except RecursionError:
-                raise SchemaError("the schema is too complex: its references or groups nest too deeply") from None
-        if gaps := schema.compiled.graph.gaps:
+            schema = _compile(read_spec(spec), key_order or "required")
+        if doubt := schema.compiled.doubt:
             if strict:
-                raise SchemaError(f"{_describe(gaps)}, and strict_schema is set")
-            if schema is not spec:
-                warnings.warn(f"{_describe(gaps)}; the final check decides", SchemaWarning, stacklevel=2)
+                raise SchemaError(f"{doubt}, and strict_schema is set")
+            if not isinstance(spec, Schema):
+                warnings.warn(doubt, SchemaWarning, stacklevel=2)
         return schema
 
-    @property
-    def start(self) -> Any:
-        return start_cursor(self.compiled.graph.nodes[0], bare=self.bare)
-
-    @property
-    def shortest(self) -> bytes:
-        """The shortest valid reply."""
-        return self.start.ending() or b""
-
-    @property
-    def json_schema(self) -> str:
-        """The JSON Schema as text, with its descriptions; for a `bare` schema, the pattern."""
-        return self.compiled.text
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._recipe
 
     @property
     def bare(self) -> bool:
         return self.compiled.bare
 
-    def spaced(self) -> Schema:
-        """For SentencePiece, whose words begin with a space that is no part of the reply."""
-        return Schema(_pattern_rules(self.compiled.text, spaced=True), self._build) if self.bare else self
+    @property
+    def json_schema(self) -> str:
+        """The JSON Schema as text, with its descriptions; for a `bare` schema, the pattern."""
+        return self._spec.text
+
+    @property
+    def shortest(self) -> bytes:
+        """The shortest valid value, as JSON."""
+        return self.compiled.graph.root.shortest or b""
 
     def read(self, text: str) -> object:
         """The data of a valid reply. Raises ValueError, with the reason, for any other."""
         try:
-            value = self.compiled.read(text)
+            text, value = self.compiled.read(text)
         except RecursionError:
             raise ValueError("the document is nested too deeply to be checked") from None
         try:
-            return self._build(str(value) if self.bare else text) if self._build else value
+            return self._spec.build(text) if self._spec.build else value
         except Exception as error:  # the caller's own validators run here, and may raise anything
             raise ValueError(f"the type refused the document: {error}") from None
 
+    def spaced(self) -> Schema:
+        """For SentencePiece, whose words begin with a space that is no part of the reply."""
+        if not self._spec.bare:
+            return self
+        return Schema(_compile_pattern(self._spec.text, spaced=True), self._spec, (Schema.spaced, (self,)))
 
-def _describe(gaps: list[Gap]) -> str:
-    named = [f"{gap.keyword} at {gap.pointer!r}" for gap in gaps[:_NAMED_GAPS]]
-    more = f" and {len(gaps) - _NAMED_GAPS} more" if len(gaps) > _NAMED_GAPS else ""
-    return f"decoding cannot fully enforce {', '.join(named)}{more}"
+    # The parts below are for formats that write each argument of a call apart. They bind; only the whole can `read`.
+
+    def members(self) -> Members | None:
+        """None unless the schema is one kind of object."""
+        shape, *others = self.compiled.graph.root.shapes
+        if others or not isinstance(shape, ObjectShape):
+            return None
+        listed = {key: self._member(key) for key, node in shape.listed if node.shortest}
+        return Members(listed, shape.required, self._member(None) if shape.other.shortest else None)
+
+    def unquoted(self) -> Schema | None:
+        """The strings that the schema admits, as bare text; None if it admits none."""
+        shapes = self._kinds(strings=True)
+        return self._part(shapes, (Schema.unquoted, (self,)), bare=True) if shapes else None
+
+    def without_strings(self) -> Schema | None:
+        shapes = self._kinds(strings=False)
+        return self._part(shapes, (Schema.without_strings, (self,))) if shapes else None
+
+    def _member(self, key: str | None) -> Schema:
+        shape: Any = self.compiled.graph.root.shapes[0]
+        return self._part((shape.other if key is None else shape.value_of(key)).shapes, (Schema._member, (self, key)))
+
+    def _kinds(self, *, strings: bool) -> tuple[Shape, ...]:
+        kept: list[Shape] = []
+        for shape in self.compiled.graph.root.shapes:
+            if not isinstance(shape, EnumShape):
+                kept += [shape] * (isinstance(shape, StringShape) == strings)
+            elif values := tuple(value for value in shape.values if isinstance(value, str) == strings):
+                kept.append(EnumShape(values))
+        return tuple(kept)
+
+    def _part(self, shapes: tuple[Shape, ...], recipe: Any, *, bare: bool = False) -> Schema:
+        graph = graph_of(shapes, self.compiled.graph.has_zero_fractions)
+        return Schema(CompiledSchema(graph, lambda text: (text, text), bare), SchemaSpec(self._spec.text), recipe)
+
+
+def _compile(spec: SchemaSpec, order: KeyOrder) -> Schema:
+    try:
+        compiled = _compile_pattern(spec.text) if spec.bare else _compile_json(spec.text, bool(spec.build), order)
+    except RecursionError:
+        raise SchemaError("the schema is too complex: its references or groups nest too deeply") from None
+    return Schema(compiled, spec, (_compile, (spec, order)))
 
 
 @functools.lru_cache(maxsize=KEPT_SCHEMAS)
-def _json_rules(text: str, closed: bool) -> CompiledSchema:
-    source = Source(text)
-    graph = build_graph(source, closed=closed)
+def _compile_json(text: str, closed: bool, order: KeyOrder) -> CompiledSchema:
+    written = WrittenSchema(text)
+    checker = Checker(written)
+    graph = build_graph(written, checker.accepts, closed=closed, order=order)
 
-    def read(reply: str) -> object:
-        value = json.loads(reply, object_pairs_hook=_unique_keys, parse_float=_finite, parse_constant=_finite)
-        if complaint := source.complaint(value):
-            raise ValueError(f"the document fails the schema {complaint}")
-        return value
+    def read(reply: str) -> tuple[str, object]:
+        checker.check(value := load_json(reply))
+        plain = with_plain_integers(reply, graph.root)
+        return plain, value if plain is reply else load_json(plain)
 
-    return CompiledSchema(text, graph, json_grammar(graph), read)
+    if strangers := written.strangers():
+        doubt = f"the schema allows any JSON: {strangers!r:.200} are not keywords of JSON Schema"
+        return CompiledSchema(graph, read, doubt=doubt)
+    return CompiledSchema(graph, read, doubt=_describe(graph.gaps))
 
 
 @functools.lru_cache(maxsize=KEPT_SCHEMAS)
-def _pattern_rules(text: str, *, spaced: bool = False) -> CompiledSchema:
+def _compile_pattern(text: str, *, spaced: bool = False) -> CompiledSchema:
     try:
         pattern = read_pattern(to_python(text), whole=True)
     except re.error as error:
         raise SchemaError(f"{text!r:.200} is not a usable pattern: {error}") from None
-    match = Text(patterns=(pattern,))
+    match = StringShape(patterns=(pattern,))
     if match.finish(START, 0) is None:
         raise SchemaError(f"unsatisfiable pattern: no text matches {text!r:.200}")
 
-    def read(reply: str) -> object:
+    def read(reply: str) -> tuple[str, object]:
         for meant in (reply.removeprefix(" " * spaced), reply):
-            if match.admits(meant) and (pattern.exact or pattern.compiled.fullmatch(meant)):
-                return meant
+            if match.admits(meant) and (pattern.exact or pattern.matches(meant, whole=True)):
+                return meant, meant
         raise ValueError("the reply does not match the pattern")
 
-    written = replace(pattern, tree=Series((read_pattern(" ?", whole=True).tree, pattern.tree))) if spaced else pattern
-    root = Node()
-    root.shapes = (Text(patterns=(written,)),)
-    graph = Graph([root], Node(), [] if pattern.exact else [Gap("", "pattern")])
-    return CompiledSchema(text, graph, pattern_grammar(written), read, bare=True)
+    graph = graph_of((StringShape(patterns=(_after_a_space(pattern),)) if spaced else match,))
+    return CompiledSchema(graph, read, bare=True, doubt=_describe([] if pattern.exact else [Gap("", "pattern")]))
 
 
-def _unique_keys(pairs: list[tuple[str, object]]) -> dict[str, object]:
-    members = dict(pairs)
-    if len(members) < len(pairs):
-        raise ValueError("an object in the document repeats a key")
-    return members
+def _after_a_space(pattern: Pattern) -> Pattern:
+    return replace(pattern, tree=Series((read_pattern(" ?", whole=True).tree, pattern.tree)))
 
 
-def _finite(text: str) -> float:
-    if not math.isfinite(float(text)):
-        raise ValueError(f"{text:.40} is not a finite number")
-    return float(text)
+def _describe(gaps: list[Gap]) -> str:
+    named = ", ".join(f"{gap.keyword} at {gap.pointer!r}" for gap in gaps[:_NAMED_GAPS])
+    more = f" and {len(gaps) - _NAMED_GAPS} more" if len(gaps) > _NAMED_GAPS else ""
+    return named and f"decoding cannot fully enforce {named}{more}, so the final check decides"

@@ -9,7 +9,6 @@ import numpy as np
 from safedecode._errors import SchemaWarning
 from safedecode._reading import Reader
 from safedecode._schema import Guide, GuideOutcome, Schema, start_guide
-from safedecode._schema.compile.grammar import knows_unicode_escapes
 from safedecode._vocabulary import Vocabulary
 
 
@@ -21,18 +20,18 @@ class Run:
     narrowed: bool
 
 
-def parse_quietly(spec):
+def parse_quietly(spec, key_order=None):
     """The schema, and whether it came with a warning."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", SchemaWarning)
-        return Schema.parse(spec), bool(caught)
+        return Schema.parse(spec, key_order=key_order), bool(caught)
 
 
-def begin(spec, tokenizer, budget, *, prompt="", prefill="", **options) -> tuple[Guide, Reader]:
+def begin(spec, tokenizer, budget, *, prompt="", prefill="", key_order=None, **options) -> tuple[Guide, Reader]:
     reader = Reader()
     reader.feed((prompt + prefill).encode())
     options.setdefault("eos_ids", frozenset([tokenizer.eos_token_id]))
-    schema = None if spec is None else Schema.parse(spec)
+    schema = None if spec is None else Schema.parse(spec, key_order=key_order)
     vocabulary = Vocabulary.of(tokenizer)
     return start_guide(schema, vocabulary, reader=reader, prefill=prefill.encode(), budget=budget, **options), reader
 
@@ -43,26 +42,29 @@ def run(spec, tokenizer, budget, scores_for, *, steps=None, weigh=True, **option
     start, start_reader = begin(spec, tokenizer, budget, **options)
     eos_ids = options.get("eos_ids", {tokenizer.eos_token_id})
     guide, reader, tokens, text, narrowed = start.fork(), start_reader.fork(), [], b"", False
+    verdicts = {}
     for _ in range(steps or budget):
         scores, mask = scores_for(text), guide.allowed()
         assert mask is None or mask.any()
         narrowed |= guide.closing
         if guide.closing and weigh:
-            guide.weigh(scores)
+            verdicts[len(tokens)] = guide.weigh(scores)
         token = int(np.argmax(scores if mask is None else np.where(mask, scores, -np.inf)))
         tokens.append(token)
-        reader.feed(vocabulary.piece(token))
+        reader.feed(vocabulary.piece(token), token)
         guide.accept(token, reader)
         if token in eos_ids:
             break
         text += vocabulary.piece(token)
-    outcome = replay(start.fork(), start_reader, vocabulary, tokens).outcome()
+    outcome = replay(start.fork(), start_reader, vocabulary, tokens, verdicts).outcome()
     return Run(tokens, text.decode(errors="replace"), outcome, narrowed)
 
 
-def replay(guide, reader, vocabulary, tokens):
-    for token in tokens:
-        reader.feed(vocabulary.piece(token))
+def replay(guide, reader, vocabulary, tokens, verdicts=()):
+    for at, token in enumerate(tokens):
+        if at in verdicts:
+            guide.recall(verdicts[at])
+        reader.feed(vocabulary.piece(token), token)
         guide.accept(token, reader)
     return guide
 
@@ -101,12 +103,12 @@ def _tie_breaks(vocabulary):
     return np.linspace(0, 1, len(vocabulary), dtype=np.float32)
 
 
-def can_write(spec, tokenizer, value, budget=None, *, text=None):
+def can_write(spec, tokenizer, value, budget=None, *, text=None, key_order=None):
     """Whether the guide lets every token of the value through, and then EOS."""
     vocabulary = Vocabulary.of(tokenizer)
-    guide, reader = begin(spec, tokenizer, budget)
+    guide, reader = begin(spec, tokenizer, budget, key_order=key_order)
     for token in [
-        *vocabulary.spell(json.dumps(value, ensure_ascii=knows_unicode_escapes()) if text is None else text),
+        *vocabulary.spell(json.dumps(value, ensure_ascii=False) if text is None else text),
         tokenizer.eos_token_id,
     ]:
         if not guide.allowed()[token]:

@@ -59,7 +59,7 @@ CASES = [
         [{"a": 1}],
         [{}, {"a": 1, "b": 2, "c": 3}],
     ),
-    ("keys in order", record(a=WHOLE, b=WHOLE), [{"a": 1, "b": 2, "c": 3}, {"b": 2}], [{"b": 2, "a": 1}]),
+    ("keys in order", record("a", "b", a=WHOLE, b=WHOLE), [{"a": 1, "b": 2, "c": 3}], [{"b": 2, "a": 1}]),
     ("required but unlisted", record("z", a=WHOLE), [{"a": 1, "z": []}], [{"a": 1}]),
     ("key names", {"propertyNames": {"enum": ["x", "y"]}}, [{"x": 1, "y": 2}], [{"z": 1}]),
     (

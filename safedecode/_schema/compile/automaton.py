@@ -9,24 +9,25 @@ import itertools
 import string
 import sys
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
+from safedecode._schema.compile.characters import Ranges
 from safedecode._schema.compile.patterns import (
     ANYTHING,
     Chars,
     Either,
     Pattern,
-    Ranges,
     Repeat,
     Series,
     Tree,
-    complement,
 )
+from safedecode._schema.compile.work import spend
 
 START = 0
 # Letters first: a run of them takes fewer tokens than a run of digits.
 FILLERS = string.ascii_lowercase + string.digits + string.ascii_uppercase + "-_.:/@+ !#$%&'()*,;<=>?[]^`{|}~"
 _SEARCH_LIMIT = 20_000
+_MOVE_WORK = 3
 
 # What is left to match, first item first, each with the number of times it has been repeated so far.
 _Rest = tuple[tuple[Tree, int], ...]
@@ -45,6 +46,7 @@ class Automaton:
         self.borders = sorted((edges | {0, 0xD800, 0xE000}) - {sys.maxunicode + 1})
         samples = [*FILLERS, *(chr(code) for code in reversed(self.borders) if not 0xD800 <= code < 0xE000)]
         samples[len(FILLERS) :] = sorted(samples[len(FILLERS) :], key=lambda c: (not c.isprintable(), c))
+        spend(len(samples) * (len(sets) + 1))
         kinds: dict[tuple[bool, ...], str] = {}
         for char in samples:
             kinds.setdefault(tuple(_holds(ranges, ord(char)) for ranges in sets), char)
@@ -91,6 +93,7 @@ class Automaton:
             if len(text) >= at_least and self.accepts(state):
                 return text
             size = len(text) + 1
+            spend(len(self._samples) * sum(map(len, self._states[state]), _MOVE_WORK))
             for char in self._samples:
                 after = self.run(state, char)
                 if (after, min(size, at_least)) not in seen and (far := self._distance(after)) is not None:
@@ -119,31 +122,8 @@ def automaton_for(wanted: tuple[Pattern, ...], barred: tuple[Pattern, ...]) -> A
     return Automaton(wanted, barred)
 
 
-def excluding(tree: Tree, words: Collection[str]) -> Tree:
-    """Matches what `tree` does, except the words."""
-    return _excluding(_unfold([((tree, 0),)]), words)
-
-
-def _excluding(rests: frozenset[_Rest], words: Collection[str]) -> Tree:
-    initials = sorted({ord(word[0]) for word in words if word})
-    ways: list[Tree] = [Series(())] if () in rests and "" not in words else []
-    for rest in rests:
-        if rest and isinstance(first := rest[0][0], Chars):
-            others = Chars(complement([*complement(first.ranges), *((code, code) for code in initials)]))
-            ways.append(Series((others, *itertools.starmap(_remainder, rest[1:]))))
-    for code in initials:
-        tails = [word[1:] for word in words if word[:1] == chr(code)]
-        ways.append(Series((Chars(((code, code),)), _excluding(_advance(rests, code), tails))))
-    return Either(tuple(ways)) if ways else Chars(())
-
-
-def _remainder(tree: Tree, count: int) -> Tree:
-    if not (count and isinstance(tree, Repeat)):
-        return tree
-    return Repeat(tree.item, max(tree.least - count, 0), None if tree.most is None else tree.most - count)
-
-
 def _advance(rests: frozenset[_Rest], code: int) -> frozenset[_Rest]:
+    spend(len(rests))
     return _unfold([rest[1:] for rest in rests if rest and _starts_with(rest, code)])
 
 
@@ -156,6 +136,7 @@ def _unfold(pending: list[_Rest]) -> frozenset[_Rest]:
     seen: set[_Rest] = set()
     while pending:
         rest = pending.pop()
+        spend(_MOVE_WORK + len(rest))
         if rest == _FOREVER:
             return _MATCHED
         if rest not in seen and not _idles(rest, seen):

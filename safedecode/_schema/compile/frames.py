@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 import functools
 import itertools
 import json
@@ -12,17 +11,19 @@ from safedecode._schema.compile.automaton import START
 from safedecode._schema.compile.numbers import finish_number, read_number
 from safedecode._schema.compile.shapes import (
     MAX_SHORTEST,
-    Array,
-    Choice,
+    ArrayShape,
+    EnumShape,
     Node,
-    Number,
-    Object,
+    NumberShape,
+    ObjectShape,
     Shape,
+    StringShape,
     Taken,
-    Text,
     spell,
 )
+from safedecode._schema.compile.work import spend
 
+_FRAME_WORK = 10
 _NONE_SEEN: frozenset[str | bytes] = frozenset()
 # Finding each further distinct key or item takes longer than the last.
 _MAX_FRESH = 500
@@ -38,45 +39,70 @@ class Frame:
 
     def __init__(
         self,
-        shape: Array | Object | None,
+        shape: ArrayShape | ObjectShape | None,
         parents: tuple[Frame, ...] = (),
         tail: bytes = b"",
         count: int = 0,
-        position: int = 0,
+        written: int = 0,
         seen: frozenset[str | bytes] = _NONE_SEEN,
     ) -> None:
         self.shape, self.parents, self.tail = shape, parents, tail
         self.count = count
-        self.position = position  # listed keys before this one have been written or skipped
-        self.seen = seen  # unlisted keys, or the scalars of a unique array
+        self.written = written  # a bit for each listed key so far, as `ObjectShape.next_keys` takes them
+        self.seen = seen  # the keys that the grammar does not track, or the scalars of a unique array
         self.depth: int = parents[0].depth + 1 if parents else 0
-        self.unique = isinstance(shape, Array) and shape.unique is not None
+        self.unique = isinstance(shape, ArrayShape) and shape.unique is not None
 
     @property
     def has_room(self) -> bool:
         return self.shape is not None and (self.shape.most is None or self.count < self.shape.most)
 
     @property
+    def can_close(self) -> bool:
+        shape = self.shape
+        lacks_a_key = isinstance(shape, ObjectShape) and shape.needed_bits & ~self.written
+        return shape is not None and self.count >= shape.least and not lacks_a_key
+
+    @property
     def taken(self) -> Taken:
         """What the next value must differ from."""
         return self.seen if self.unique else ()
 
+    @functools.cached_property
+    def is_tight(self) -> bool:
+        """Whether a limit on the number of keys rules out some that the grammar would take next."""
+        shape = self.shape
+        if not (isinstance(shape, ObjectShape) and shape.counted):
+            return False
+        missing = (shape.needed_bits & ~self.written).bit_count()
+        is_full = bool(missing) and shape.most is not None and self.count + missing >= shape.most
+        return is_full or (shape.order == "schema" and self.count + missing < shape.least)
+
+    @functools.cached_property
+    def takes_any_string(self) -> bool:
+        """As its next key or item, whatever the string begins with."""
+        if isinstance(self.shape, ArrayShape):
+            shapes = self.shape.item(self.count).shapes + self.shape.item(max(self.count - 1, 0)).shapes
+            return all(shape.endless for shape in shapes if isinstance(shape, StringShape)) and not any(
+                isinstance(shape, EnumShape) and shape.strings for shape in shapes
+            )
+        return any(keys.endless for keys in self.unlisted_keys)
+
     def item(self) -> Slot | None:
-        if not (isinstance(self.shape, Array) and self.has_room):
+        if not (isinstance(self.shape, ArrayShape) and self.has_room):
             return None
-        return self.shape.item(self.count), self._next(0, self.seen)
+        return self.shape.item(self.count), Frame(self.shape, self.parents, self.tail, self.count + 1, 0, self.seen)
 
     def member(self, key: str) -> Slot | None:
-        shape = self.shape
-        if not (isinstance(shape, Object) and self.has_room):
+        shape, seen = self.shape, self.seen
+        if not (isinstance(shape, ObjectShape) and self.has_room) or key in seen:
             return None
-        position = shape.positions.get(key, len(shape.listed))
-        if not self.position <= position <= self._last_position(shape) or key in self.seen:
+        bit = 1 << shape.positions.get(key, len(shape.listed))
+        node = shape.value_of(key) if shape.next_keys(self.written) & bit else None
+        if node is None or node.shortest is None:
             return None
-        if position < len(shape.listed):
-            return shape.listed[position][1], self._next(position + 1, self.seen)
-        node = next((node for keys, node in shape.unlisted if keys.admits(key)), None)
-        return (node, self._next(position, self.seen | {key})) if node else None
+        seen = seen if key in shape.positions and not shape.is_wide else seen | {key}
+        return node, Frame(shape, self.parents, self.tail, self.count + 1, self.written | bit, seen)
 
     def holding(self, value: str | bytes) -> Frame | None:
         """This frame once its latest value has turned out to be a scalar; None if that is a repeat."""
@@ -90,42 +116,36 @@ class Frame:
     def ending(self) -> bytes | None:
         if self.shape is None:
             return b""
-        is_array = isinstance(self.shape, Array)
-        parts = self._items(self.shape) if isinstance(self.shape, Array) else self._members(self.shape)
+        is_array = isinstance(self.shape, ArrayShape)
+        parts = self._items(self.shape) if isinstance(self.shape, ArrayShape) else self._members(self.shape)
+        spend(_FRAME_WORK + (len(parts) if parts else min(self.shape.least, MAX_SHORTEST)))
         if parts is None:
             return None
         return b"," * bool(parts and self.count) + b",".join(parts) + (b"]" if is_array else b"}") + self.tail
 
     @functools.cached_property
-    def listed_keys(self) -> list[tuple[str, bytes]]:
-        """Each listed key that may come next with the ending that follows it, shortest first."""
-        if not isinstance(self.shape, Object):
+    def listed_keys(self) -> list[str]:
+        """The listed keys that may come next, in the order of what they add to the ending."""
+        shape = self.shape
+        if not isinstance(shape, ObjectShape):
             return []
-        names = (name for name, _ in self.shape.listed[self.position : self._last_position(self.shape) + 1])
-        keys = [(name, rest) for name in names if (rest := fill(self.member(name))) is not None]
-        return sorted(keys, key=lambda key: len(key[0]) + len(key[1]))
+        sizes = _member_sizes(shape, shape.next_keys(self.written))
+        order = sorted(sizes, key=lambda position: (not shape.needed_bits >> position & 1, sizes[position]))
+        return [shape.listed[position][0] for position in order]
 
     @functools.cached_property
-    def unlisted_keys(self) -> list[Text]:
+    def unlisted_keys(self) -> list[StringShape]:
         shape = self.shape
-        if not isinstance(shape, Object) or self._last_position(shape) < len(shape.listed):
+        if not (isinstance(shape, ObjectShape) and shape.next_keys(self.written) >> len(shape.listed)):
             return []
         return [keys for keys, node in shape.unlisted if node.shortest is not None]
 
     @functools.cached_property
     def used_keys(self) -> Taken:
         """What an unlisted key must differ from."""
-        return self.seen.union(self.shape.positions) if isinstance(self.shape, Object) else ()
+        return self.seen.union(self.shape.positions) if isinstance(self.shape, ObjectShape) else ()
 
-    def _next(self, position: int, seen: frozenset[str | bytes]) -> Frame:
-        return Frame(self.shape, self.parents, self.tail, self.count + 1, position, seen)
-
-    def _last_position(self, shape: Object) -> int:
-        """No key may pass over a required one."""
-        index = bisect.bisect_left(shape.needed, self.position)
-        return shape.needed[index] if index < len(shape.needed) else len(shape.listed)
-
-    def _items(self, shape: Array) -> list[bytes] | None:
+    def _items(self, shape: ArrayShape) -> list[bytes] | None:
         most = _MAX_FRESH if self.unique else MAX_SHORTEST
         if shape.least > (most if shape.most is None else min(most, shape.most)):
             return None
@@ -145,18 +165,20 @@ class Frame:
         written = list(filter(None, items))
         return written if len(written) == len(items) and sum(map(len, written)) <= MAX_SHORTEST else None
 
-    def _members(self, shape: Object) -> list[bytes] | None:
-        positions = shape.needed[bisect.bisect_left(shape.needed, self.position) :]
+    def _members(self, shape: ObjectShape) -> list[bytes] | None:
+        positions = [position for position in shape.needed if not self.written >> position & 1]
         missing = shape.least - self.count - len(positions)
         if missing > 0:
-            spare = set(range(self.position, len(shape.listed))).difference(positions)
-            sizes = {n: len(text) for n in sorted(spare) if (text := _member(*shape.listed[n]))}
+            passed = (1 << self.written.bit_length()) - 1 if shape.order == "schema" else self.written
+            sizes = _member_sizes(shape, ~(passed | shape.needed_bits))
             positions = sorted(positions + sorted(sizes, key=sizes.__getitem__)[:missing])
             missing -= len(sizes)
-        members = [_member(*shape.listed[position]) for position in positions]
+        members = [then(shape.key_texts[position], shape.listed[position][1].shortest) for position in positions]
         if missing > 0:
             pairs = ((key, node) for keys, node in shape.unlisted for key in _distinct_keys(shape, keys))
-            fresh = filter(None, (_member(key, node) for key, node in pairs if key not in self.seen))
+            fresh = filter(
+                None, (then(spell(key) + b":", node.shortest) for key, node in pairs if key not in self.seen)
+            )
             members += [*sorted(fresh, key=len), None][:missing]
         if None in members or (shape.most is not None and self.count + len(members) > shape.most):
             return None
@@ -191,28 +213,31 @@ def fill(slot: Slot | None) -> bytes | None:
 
 def fresh_value(node: Node, taken: Taken, *, named: bool) -> tuple[bytes | None, str | bytes | None]:
     """The shortest text that is not `taken`, and what it would be taken as (None for a container)."""
-    scalars = (shortest_of(shape, taken) for shape in node.shapes if not isinstance(shape, Array | Object))
+    scalars = (shortest_of(shape, taken) for shape in node.shapes if not isinstance(shape, ArrayShape | ObjectShape))
     text = shortest([*scalars, node.container]) if taken else node.shortest
     if text is None or not named or text[:1] in b"[{":
         return text, None
-    return text, json.loads(text) if text[:1] == b'"' else read_number(Number(), text) or text
+    return text, json.loads(text) if text[:1] == b'"' else read_number(NumberShape(), text) or text
 
 
 def shortest_of(shape: Shape, taken: Taken = ()) -> bytes | None:
-    if isinstance(shape, Choice):
-        string = next((spell(value) for value in shape.strings if value not in taken), None)
+    if isinstance(shape, EnumShape):
+        string = None if (value := shape.finish("", taken)) is None else spell(value)
         return shortest([next((word for word in shape.words if word not in taken), None), string])
-    if isinstance(shape, Number):
+    if isinstance(shape, NumberShape):
         return finish_number(shape, b"", taken)
-    if isinstance(shape, Text):
+    if isinstance(shape, StringShape):
         value = shape.finish(START, 0, "", taken)
         return None if value is None else spell(value)
-    text = then(b"[" if isinstance(shape, Array) else b"{", Frame(shape).ending)
+    text = then(b"[" if isinstance(shape, ArrayShape) else b"{", Frame(shape).ending)
     return text if text and len(text) <= MAX_SHORTEST else None
 
 
-def _member(name: str, node: Node) -> bytes | None:
-    return then(spell(name) + b":", node.shortest)
+def _member_sizes(shape: ObjectShape, bits: int) -> dict[int, int]:
+    """Of the listed keys among `bits` that can have a value: the length of each with its shortest."""
+    spend(len(shape.listed))
+    members = enumerate(zip(shape.key_texts, shape.listed, strict=True))
+    return {at: len(key + node.shortest) for at, (key, (_, node)) in members if bits >> at & 1 and node.shortest}
 
 
 @functools.lru_cache(maxsize=256)
@@ -228,7 +253,7 @@ def _distinct_values(node: Node, _container: bytes | None, count: int) -> list[t
 
 
 @functools.lru_cache(maxsize=256)
-def _distinct_keys(shape: Object, keys: Text) -> list[str]:
+def _distinct_keys(shape: ObjectShape, keys: StringShape) -> list[str]:
     """Enough unlisted keys of one kind to reach `minProperties`, if there are so many."""
     found: list[str] = []
     taken: set[str | bytes] = set(shape.positions)

@@ -1,23 +1,53 @@
-"""A settled schema, written in the subset of JSON Schema that llguidance enforces exactly."""
+"""A settled schema as a Lark grammar for llguidance, whose own JSON compiler knows only one order of keys.
+
+Punctuation takes in the whitespace around it, so that the parser has fewer lexemes to step over. An object's rules
+carry a parameter that says which keys it has so far; see `_KeyRules`.
+"""
 
 from __future__ import annotations
 
-import functools
 import json
 from typing import Any
 
 import llguidance
 
 from safedecode._errors import SchemaError
-from safedecode._schema.compile.automaton import excluding
+from safedecode._schema.compile.lexemes import (
+    ZERO_FRACTION,
+    bare_lexeme,
+    integer_regex,
+    literals,
+    repeats,
+    string_lexeme,
+)
 from safedecode._schema.compile.numbers import grammar_can_hold, grammar_step
-from safedecode._schema.compile.patterns import Pattern, Tree, to_rust
-from safedecode._schema.compile.shapes import Array, Choice, Graph, Node, Number, Object, Scalar, Shape, Text
+from safedecode._schema.compile.patterns import Pattern, to_rust
+from safedecode._schema.compile.shapes import (
+    KEY_BITS,
+    ArrayShape,
+    EnumShape,
+    Graph,
+    Node,
+    NumberShape,
+    ObjectShape,
+    Shape,
+    StringShape,
+    spell,
+)
 
 # Without `no_forcing`, fixed text could be written only in the tokens that llguidance itself would choose.
 _OPTIONS = '%llguidance {"no_forcing": true}\n'
-_JSON = "start: BLANK? document BLANK?\nBLANK: /[ \\t\\r\\n]+/\ndocument: %json "
-_ESCAPES = {"json_allow_general_unicode_escapes": True}
+_FRAME = r"""
+start: BLANK? n0 BLANK?
+BLANK: /[ \t\r\n]+/
+COMMA: BLANK? "," BLANK?
+COLON: BLANK? ":" BLANK?
+BEGIN_ARRAY: "[" BLANK?
+END_ARRAY: BLANK? "]"
+BEGIN_OBJECT: "{" BLANK?
+END_OBJECT: BLANK? "}"
+"""
+_ALWAYS = "ge(_, 0)"
 _LIMITS = llguidance.LLParserLimits(
     max_items_in_row=20_000,
     initial_lexer_fuel=20_000_000,
@@ -28,32 +58,19 @@ _LIMITS = llguidance.LLParserLimits(
 
 
 def json_grammar(graph: Graph) -> str:
-    names = {node: f"n{number}" for number, node in enumerate(graph.nodes)}
-    writer = _Writer(names, graph.anything)
-    schema = {
-        "$ref": "#/$defs/n0",
-        "$defs": {name: writer.node(node) for node, name in names.items()},
-        "x-guidance": _ESCAPES if knows_unicode_escapes() else {},
-    }
-    return _OPTIONS + _JSON + json.dumps(schema)
+    return _OPTIONS + _FRAME + "\n".join(_Writer(graph).lines)
 
 
-@functools.cache
-def knows_unicode_escapes() -> bool:
-    """llguidance 1.7, which vLLM pins, refuses the option; there a model writes é rather than \\u00e9."""
-    return not llguidance.LLMatcher.validate_grammar(_OPTIONS + _JSON + json.dumps({"x-guidance": _ESCAPES}))
-
-
-def pattern_grammar(pattern: Pattern) -> str:
-    return f"{_OPTIONS}start: /(?:{to_rust(pattern.tree)})/"
+def text_grammar(graph: Graph) -> str:
+    """For the root's strings as they are, with no quotes or escapes."""
+    return f"{_OPTIONS}start: TEXT\nTEXT: {' | '.join(map(bare_lexeme, graph.root.shapes))}"
 
 
 def can_tell_apart(patterns: list[Pattern]) -> bool:
-    """llguidance takes `patternProperties` only if it can prove that no key matches two of them."""
-    schema = {"type": "object", "patternProperties": {_anchored(pattern.tree): True for pattern in patterns}}
-    grammar = _OPTIONS + _JSON + json.dumps(schema)
-    distinct = len(schema["patternProperties"]) == len(patterns)
-    return distinct and not llguidance.LLMatcher.validate_grammar(grammar, limits=_LIMITS)
+    """Whether no key matches two of the patterns. llguidance proves that before it takes `patternProperties`."""
+    keys = {f"^(?:{to_rust(pattern.tree)})$": True for pattern in patterns}
+    grammar = f"start: %json {json.dumps({'type': 'object', 'patternProperties': keys})}"
+    return len(keys) == len(patterns) and not llguidance.LLMatcher.validate_grammar(grammar, limits=_LIMITS)
 
 
 def start_matcher(grammar: str, engine: Any) -> Any:
@@ -64,79 +81,130 @@ def start_matcher(grammar: str, engine: Any) -> Any:
     return matcher
 
 
+class _KeyRules:
+    """For each listed key, when it may come and what it does to the parameter, which depends on the order.
+
+    - "schema": it is the position after the last key.
+    - "required": its low bits count the required keys, and each optional key has a bit above those.
+    - "any": each key has a bit, the required ones first.
+    """
+
+    def __init__(self, shape: ObjectShape) -> None:
+        self.keys: dict[int, tuple[str, str]] = {}
+        needed = shape.needed
+        usable = [position for position, (_, node) in enumerate(shape.listed) if node.shortest]
+        optional = sorted(set(usable).difference(needed))
+        if shape.order == "schema":
+            since = 0
+            for position in usable:
+                self.keys[position] = (f"and(ge(_, {since}), le(_, {position}))", str(position + 1))
+                since = position + 1 if shape.needed_bits >> position & 1 else since
+            self.may_end = self.may_add = f"ge(_, {since})"
+            self.any_left = f"le(_, {max(usable, default=0)})"
+        elif shape.order == "required":
+            width = max(len(needed).bit_length(), 1)
+            self.keys = {position: (f"eq([0:{width}], {n})", f"incr([0:{width}])") for n, position in enumerate(needed)}
+            self.may_end = self.may_add = f"eq([0:{width}], {len(needed)})"
+            self.any_left = f"not(and({self.may_end}, {self._give_bits(optional, width)}))"
+        else:
+            self.any_left = f"not({self._give_bits(needed + optional, 0)})"
+            self.may_end, self.may_add = _all_set(0, min(len(needed), KEY_BITS)), _ALWAYS
+
+    def _give_bits(self, positions: list[int], first: int) -> str:
+        """Returns the condition that all these keys have been written."""
+        for bit, position in enumerate(positions, first):
+            self.keys[position] = (f"bit_clear({bit})", f"set_bit({bit})") if bit < KEY_BITS else (_ALWAYS, "_")
+        end = first + len(positions)
+        return f"not({_ALWAYS})" if end > KEY_BITS else _all_set(first, end)
+
+
+def _all_set(first: int, end: int) -> str:
+    return f"is_ones([{first}:{end}])" if end > first else _ALWAYS
+
+
 class _Writer:
-    def __init__(self, names: dict[Node, str], anything: Node) -> None:
-        self._names, self._anything = names, anything
+    def __init__(self, graph: Graph) -> None:
+        self.lines: list[str] = []
+        self._fraction = f"(?:{ZERO_FRACTION})?" if graph.has_zero_fractions else ""
+        self._nodes = {node: f"n{number}" for number, node in enumerate(graph.nodes)}
+        self._names: dict[str, str] = {}
+        self._shapes: dict[Shape, str] = {}
+        for node, name in self._nodes.items():
+            for shape in node.shapes:
+                self._shapes[shape] = self._shapes.get(shape) or self._shape(shape)
+            self.lines.append(f"{name}: {' | '.join(self._shapes[shape] for shape in node.shapes)}")
 
-    def node(self, node: Node) -> Any:
-        shapes = [self._shape(shape) for shape in node.shapes]
-        return shapes[0] if len(shapes) == 1 else {"anyOf": shapes}
+    def _named(self, kind: str, body: str) -> str:
+        """Lark takes a name in capitals for one lexeme, and any other for a rule."""
+        if body not in self._names:
+            self._names[body] = f"{kind}{len(self._names)}"
+            self.lines.append(f"{self._names[body]}: {body}")
+        return self._names[body]
 
-    def _refer(self, node: Node) -> Any:
-        if node.shortest is None or node is self._anything:
-            return node is self._anything
-        return {"$ref": f"#/$defs/{self._names[node]}"}
+    def _shape(self, shape: Shape) -> str:
+        if isinstance(shape, EnumShape):
+            whole = "|".join(word.decode() for word in shape.words if word.lstrip(b"-").isdigit())
+            ways = [literals(map(spell, shape.values))] + [f"/(?:{whole}){self._fraction}/"] * bool(whole)
+            return self._named("ENUM", " | ".join(ways))
+        if isinstance(shape, NumberShape):
+            return self._number(shape)
+        if isinstance(shape, StringShape):
+            return self._named("STRING", string_lexeme(shape))
+        return self._array(shape) if isinstance(shape, ArrayShape) else self._object(shape)
 
-    def _shape(self, shape: Shape) -> dict[str, Any]:
-        if isinstance(shape, Choice):
-            held = [value for value in shape.values if _is_held(value)]
-            loose = [{"type": "number"}] * (len(held) < len(shape.values))
-            return {"anyOf": [{"enum": held}] * bool(held) + loose} if loose else {"enum": held}
-        if isinstance(shape, Number):
-            return _number(shape)
-        if isinstance(shape, Text):
-            patterns = [{"pattern": _anchored(pattern.tree)} for pattern in shape.patterns]
-            return _given(
-                type="string", minLength=shape.least, maxLength=_reachable(shape.most), allOf=patterns or None
-            )
-        return self._array(shape) if isinstance(shape, Array) else self._object(shape)
+    def _number(self, shape: NumberShape) -> str:
+        """What is left out here, the cursor enforces."""
+        step = grammar_step(shape)
+        if shape.integer and not step:
+            return self._named("INTEGER", f"/{integer_regex(shape)}{self._fraction}/")
+        schema: dict[str, Any] = {"type": "integer" if shape.integer else "number"}
+        schema |= {"multipleOf": step} if step else {}
+        for bound, side in ((shape.low, "Minimum"), (shape.high, "Maximum")):
+            if bound and grammar_can_hold(bound[0]):
+                schema[f"exclusive{side}" if bound[1] else side.lower()] = float(bound[0])
+        number = self._named("number", "%json " + json.dumps({**schema, "x-guidance": {"whitespace_flexible": False}}))
+        return f"{number} /{ZERO_FRACTION}/?" if step and self._fraction else number
 
-    def _array(self, shape: Array) -> dict[str, Any]:
-        prefix = [self._refer(node) for node in shape.prefix] or None
-        items = self._refer(shape.rest)
-        return _given(
-            type="array", prefixItems=prefix, items=items, minItems=shape.least, maxItems=_reachable(shape.most)
-        )
+    def _array(self, shape: ArrayShape) -> str:
+        """Written from the last item backwards. `items` is what may stand from one index on."""
+        nodes = [*shape.prefix, shape.rest][: shape.most]
+        count = next((index for index, node in enumerate(nodes) if not node.shortest), len(nodes))
+        items = ""
+        for index in reversed(range(count)):
+            item = self._nodes[nodes[index]]
+            if index < len(shape.prefix):
+                more = items and f" (COMMA {items}){'?' * (index + 1 >= shape.least)}"
+            else:
+                most = None if shape.most is None else shape.most - index - 1
+                more = f" (COMMA {item}){repeats(max(shape.least - index - 1, 0), most)}" * (most != 0)
+            items = self._named("items", item + more)
+        return f"BEGIN_ARRAY {items}{'?' * bool(items and not shape.least)} END_ARRAY"
 
-    def _object(self, shape: Object) -> dict[str, Any]:
-        if shape.most == 0:
-            return {"type": "object", "additionalProperties": False}
-        return _given(
-            type="object",
-            properties={name: self._refer(node) for name, node in shape.listed},
-            patternProperties={_unlisted(key, shape): self._refer(node) for key, node in shape.patterns} or None,
-            additionalProperties=self._refer(shape.other),
-            required=list(shape.required),
-        )
+    def _object(self, shape: ObjectShape) -> str:
+        """`_listed` and `_member` begin at a key, and `_next` after a value. All run to the closing brace."""
+        name, rules = f"object{len(self._shapes)}", _KeyRules(shape)
+        listed, after = [], [f"END_OBJECT %if {rules.may_end}"]
+        for position, (condition, update) in rules.keys.items():
+            key, node = shape.listed[position]
+            listed.append(f"{self._member(literals([spell(key)]), node)} {name}_next::{update} %if {condition}")
+        members = [f"{name}_listed::_"] * bool(listed)
+        if unlisted := self._unlisted(shape):
+            # A run of unlisted keys is a loop, as it may be long, and the parser pays for the depth of a recursion.
+            run = self._named("run", f"{unlisted} (COMMA {unlisted})*")
+            members.append(f"{run} END_OBJECT %if {rules.may_end}")
+            if listed and shape.order != "schema":
+                members.append(f"{run} COMMA {name}_listed::_ %if and({rules.may_add}, {rules.any_left})")
+        if not members or shape.most == 0:
+            return "BEGIN_OBJECT END_OBJECT"
+        after.append(f"COMMA {name}_member::_ %if {_ALWAYS if unlisted else rules.any_left}")
+        for rule, ways in (("listed", listed), ("member", members), ("next", after)):
+            self.lines += [f"{name}_{rule}::_: " + "\n | ".join(ways)] * bool(ways)
+        return f"BEGIN_OBJECT {name}_member::0" + " | BEGIN_OBJECT END_OBJECT" * (not shape.required)
 
+    def _unlisted(self, shape: ObjectShape) -> str:
+        listed = f" & ~({literals(map(spell, shape.positions))})" if shape.listed else ""
+        members = [self._member(string_lexeme(keys) + listed, node) for keys, node in shape.unlisted if node.shortest]
+        return self._named("unlisted", " | ".join(members)) if members else ""
 
-def _reachable(most: int | None) -> int | None:
-    """Generated schemas say "unlimited" with the largest integer, which is too large for llguidance."""
-    return most if most is not None and most < 2**31 else None
-
-
-def _is_held(value: Scalar) -> bool:
-    return not isinstance(value, int | float) or grammar_can_hold(value)
-
-
-def _number(shape: Number) -> dict[str, Any]:
-    """What is left out here, the cursor enforces."""
-    written = _given(type="integer" if shape.integer else "number", multipleOf=grammar_step(shape))
-    for bound, side in ((shape.low, "Minimum"), (shape.high, "Maximum")):
-        if bound and grammar_can_hold(bound[0]):
-            written[f"exclusive{side}" if bound[1] else side.lower()] = float(bound[0])
-    return written
-
-
-def _anchored(tree: Tree) -> str:
-    return f"^(?:{to_rust(tree)})$"
-
-
-def _unlisted(pattern: Pattern, shape: Object) -> str:
-    """llguidance would apply a pattern's schema to the listed keys too, which has been done where it is due."""
-    listed = [name for name in shape.positions if Text(patterns=(pattern,)).admits(name)]
-    return _anchored(excluding(pattern.tree, listed) if listed else pattern.tree)
-
-
-def _given(**keywords: Any) -> dict[str, Any]:
-    return {keyword: value for keyword, value in keywords.items() if value is not None}
+    def _member(self, key: str, node: Node) -> str:
+        return f"{self._named('KEY', key)} COLON {self._nodes[node]}"

@@ -10,22 +10,36 @@ from safedecode._schema.compile.frames import shortest_of
 from safedecode._schema.compile.grammar import can_tell_apart
 from safedecode._schema.compile.intersect import has_value, member, with_gaps
 from safedecode._schema.compile.patterns import Pattern, read_pattern
-from safedecode._schema.compile.rewrite import Rewriter
-from safedecode._schema.compile.shapes import MAX_SHORTEST, Array, Choice, Gap, Graph, Node, Object, Shape, Text
-from safedecode._schema.compile.source import Source
+from safedecode._schema.compile.rewrite import Accepts, Rewriter
+from safedecode._schema.compile.shapes import (
+    MAX_SHORTEST,
+    ArrayShape,
+    EnumShape,
+    Gap,
+    Graph,
+    KeyOrder,
+    Node,
+    ObjectShape,
+    Shape,
+    StringShape,
+    children,
+)
+from safedecode._schema.compile.work import spend
+from safedecode._schema.compile.written import WrittenSchema
 
 MAX_CHAIN = 300
 MAX_KEYS = 2000
+_PROOF_WORK = 200  # that two patterns share no key
 
 
-def build_graph(source: Source, *, closed: bool) -> Graph:
+def build_graph(schema: WrittenSchema, accepts: Accepts, *, closed: bool, order: KeyOrder) -> Graph:
     """With `closed`, an object that lists its properties takes no others unless it says so."""
-    rewriter = Rewriter(source, closed=closed)
-    root = rewriter.node_of(source.root)
+    rewriter = Rewriter(schema, accepts, closed=closed)
+    root = rewriter.node_of(schema.root)
     nodes, met = [root], {root}
     for node in nodes:
         shapes = rewriter.open(node)
-        node.shapes = tuple(_with_keys_settled(s, rewriter) if isinstance(s, Object) else s for s in shapes)
+        node.shapes = tuple(_with_keys_settled(s, rewriter, order) if isinstance(s, ObjectShape) else s for s in shapes)
         nodes += _unmet(node, met)
     _find_shortest(nodes[::-1])
     if root.shortest is None:
@@ -33,21 +47,28 @@ def build_graph(source: Source, *, closed: bool) -> Graph:
             f"unsatisfiable schema at {_culprit(root, rewriter)!r}: no value fits it"
             f" (or none in under {MAX_SHORTEST:,} bytes)"
         )
-    nodes, met = [root], {root}
     for node in nodes:
         node.shapes = tuple(shape for shape in node.shapes if shortest_of(shape) is not None)
-        nodes += (child for child in _unmet(node, met) if child.shortest is not None)
     _check_chain(root)
+    nodes = _reachable(root)
     gaps = {gap for node in nodes for shape in node.shapes for gap in _gaps(shape)}
-    return Graph(nodes, rewriter.anything, sorted(gaps))
+    return Graph(nodes, sorted(gaps), schema.draft.TYPE_CHECKER.is_type(1.0, "integer"))
 
 
-def children(shape: Shape) -> list[Node]:
-    if isinstance(shape, Array):
-        return [*shape.prefix, shape.rest]
-    if isinstance(shape, Object):
-        return [*(node for _, node in shape.listed + shape.patterns), shape.other]
-    return []
+def graph_of(shapes: tuple[Shape, ...], has_zero_fractions: bool = True) -> Graph:
+    """The graph of some shapes that are settled already."""
+    root = Node()
+    root.shapes = shapes
+    _find_shortest([root])
+    return Graph(_reachable(root), [], has_zero_fractions)
+
+
+def _reachable(root: Node) -> list[Node]:
+    """The root, and the nodes below it that some value fits."""
+    nodes, met = [root], {root}
+    for node in nodes:
+        nodes += (child for child in _unmet(node, met) if child.shortest is not None)
+    return nodes
 
 
 def _unmet(node: Node, met: set[Node]) -> Iterator[Node]:
@@ -85,9 +106,9 @@ def _find_shortest(nodes: list[Node]) -> None:
 
 def _gaps(shape: Shape) -> Iterator[Gap]:
     yield from shape.gaps
-    if isinstance(shape, Array) and shape.unique and (shape.most is None or shape.most > 1):
+    if isinstance(shape, ArrayShape) and shape.unique and (shape.most is None or shape.most > 1):
         items = (item for node in children(shape) if node.shortest for item in node.shapes)
-        if any(isinstance(item, Array | Object) for item in items):
+        if any(isinstance(item, ArrayShape | ObjectShape) for item in items):
             yield shape.unique
 
 
@@ -97,21 +118,21 @@ def _culprit(root: Node, rewriter: Rewriter) -> str:
     for node in trail:
         needed: list[Node] = []
         for shape in node.shapes:
-            if isinstance(shape, Object):
+            if isinstance(shape, ObjectShape):
                 needed += (shape.listed[position][1] for position in shape.needed)
-            elif isinstance(shape, Array):
+            elif isinstance(shape, ArrayShape):
                 needed += children(shape)[: shape.least]
         trail += [child for child in needed if child.shortest is None and child not in trail][:1]
     return next(filter(None, map(rewriter.pointer, reversed(trail))), "")
 
 
-def _with_keys_settled(shape: Object, rewriter: Rewriter) -> Shape:
+def _with_keys_settled(shape: ObjectShape, rewriter: Rewriter, order: KeyOrder) -> Shape:
     """Lists every required key, and turns `propertyNames` into listed keys or a pattern."""
     if len(shape.listed) > MAX_KEYS:
         raise SchemaError(f"the schema is too large: an object may list at most {MAX_KEYS:,} properties")
     rule = rewriter.open(rewriter.join(*shape.names))
-    named = [name for part in rule if isinstance(part, Choice) for name in part.strings]
-    texts = [part for part in rule if isinstance(part, Text)]
+    named = [name for part in rule if isinstance(part, EnumShape) for name in part.strings]
+    texts = [part for part in rule if isinstance(part, StringShape)]
     listed = tuple(
         (
             name,
@@ -125,22 +146,23 @@ def _with_keys_settled(shape: Object, rewriter: Rewriter) -> Shape:
         patterns, other = (), rewriter.nothing
     elif len(texts) == 1 and not patterns and (pattern := _as_pattern(texts[0])):
         patterns, other = ((pattern, other),), rewriter.nothing
-    elif not any(text.endless and not text.least for text in texts):
+    elif all(text.patterns or text.least or text.most is not None for text in texts):
         unenforced.add("propertyNames")
     gaps = [gap for gap in shape.origins if gap.keyword in unenforced] + [g for t in texts for g in t.gaps]
-    return with_gaps(dataclasses.replace(shape, listed=listed, patterns=patterns, other=other), gaps)
+    return with_gaps(dataclasses.replace(shape, listed=listed, patterns=patterns, other=other, order=order), gaps)
 
 
 def _separate(patterns: tuple[tuple[Pattern, Node], ...]) -> tuple[tuple[Pattern, Node], ...]:
     """The patterns that overlap no earlier one: the grammar can give a key only one kind of value."""
     kept: list[tuple[Pattern, Node]] = []
     for pattern, node in patterns:
+        spend(len(kept) ** 2 * _PROOF_WORK)
         if not kept or can_tell_apart([*dict(kept), pattern]):
             kept.append((pattern, node))
     return tuple(kept)
 
 
-def _as_pattern(text: Text) -> Pattern | None:
+def _as_pattern(text: StringShape) -> Pattern | None:
     if not text.least and text.most is None:
         return text.patterns[0] if len(text.patterns) == 1 else None
     most = "" if text.most is None else text.most

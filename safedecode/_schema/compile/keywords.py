@@ -8,7 +8,17 @@ from typing import Any
 
 from safedecode._schema.compile.formats import FORMATS, format_pattern
 from safedecode._schema.compile.patterns import read_pattern
-from safedecode._schema.compile.shapes import Array, Choice, Gap, Node, Number, Object, Shape, Text, exactly
+from safedecode._schema.compile.shapes import (
+    ArrayShape,
+    EnumShape,
+    Gap,
+    Node,
+    NumberShape,
+    ObjectShape,
+    Shape,
+    StringShape,
+    exactly,
+)
 
 TYPES = ("null", "boolean", "number", "string", "array", "object")
 
@@ -20,7 +30,7 @@ def own_shapes(schema: dict[str, Any], pointer: str, node_of: NodeOf) -> Iterato
     named = types_of(schema)
     words = (None,) * ("null" in named) + (True, False) * ("boolean" in named)
     if words:
-        yield Choice(words)
+        yield EnumShape(words)
     if "number" in named or "integer" in named:
         yield _number(schema, pointer, integer="number" not in named)
     if "string" in named:
@@ -38,14 +48,14 @@ def types_of(schema: dict[str, Any]) -> list[str]:
 
 def constant_shapes(values: list[Any], node_of: NodeOf) -> Iterator[Shape]:
     if scalars := tuple(value for value in values if not isinstance(value, list | dict)):
-        yield Choice(scalars)
+        yield EnumShape(scalars)
     for value in values:
         if isinstance(value, list):
             items = tuple(node_of({"const": item}) for item in value)
-            yield Array(node_of(False), items, least=len(items))
+            yield ArrayShape(node_of(False), items, least=len(items))
         elif isinstance(value, dict):
             members = tuple((name, node_of({"const": item})) for name, item in value.items())
-            yield Object(node_of(False), members, required=tuple(value))
+            yield ObjectShape(node_of(False), members, required=tuple(value))
 
 
 def gap(pointer: str, keyword: str) -> Gap:
@@ -72,29 +82,29 @@ def tightest_high(bounds: list[tuple[Fraction, bool]]) -> tuple[Fraction, bool] 
     return min(bounds, key=lambda bound: (bound[0], not bound[1]), default=None)
 
 
-def _number(schema: dict[str, Any], pointer: str, integer: bool) -> Number:
+def _number(schema: dict[str, Any], pointer: str, integer: bool) -> NumberShape:
     step = exactly(schema["multipleOf"]) if "multipleOf" in schema else None
     low = max(_bounds(schema, "minimum", "exclusiveMinimum"), default=None)
     high = tightest_high(list(_bounds(schema, "maximum", "exclusiveMaximum")))
     # A step such as 0.01 is kept in decimal, where validators that divide in binary will disagree.
     inexact = step is not None and step != Fraction(schema["multipleOf"])
-    return Number(integer, low, high, step, gaps=_gaps(pointer, multipleOf=inexact))
+    return NumberShape(integer, low, high, step, gaps=_gaps(pointer, multipleOf=inexact))
 
 
-def _text(schema: dict[str, Any], pointer: str) -> Text:
+def _text(schema: dict[str, Any], pointer: str) -> StringShape:
     patterns = [read_pattern(schema["pattern"])] if "pattern" in schema else []
     if schema.get("format") in FORMATS:
         patterns.append(format_pattern(schema["format"]))
     gaps = _gaps(pointer, pattern=not all(pattern.exact for pattern in patterns))
-    return Text(_size(schema, "minLength") or 0, _size(schema, "maxLength"), tuple(patterns), gaps=gaps)
+    return StringShape(_size(schema, "minLength") or 0, _size(schema, "maxLength"), tuple(patterns), gaps=gaps)
 
 
-def _array(schema: dict[str, Any], pointer: str, node_of: NodeOf) -> Array:
+def _array(schema: dict[str, Any], pointer: str, node_of: NodeOf) -> ArrayShape:
     prefix, rest = schema.get("prefixItems", []), schema.get("items", True)
     if isinstance(rest, list):
         prefix, rest = rest, schema.get("additionalItems", True)
     contained = int(schema.get("minContains", 1)) if "contains" in schema else 0
-    return Array(
+    return ArrayShape(
         node_of(rest),
         tuple(map(node_of, prefix)),
         max(_size(schema, "minItems") or 0, contained),
@@ -104,15 +114,15 @@ def _array(schema: dict[str, Any], pointer: str, node_of: NodeOf) -> Array:
     )
 
 
-def _object(schema: dict[str, Any], pointer: str, node_of: NodeOf) -> Object:
+def _object(schema: dict[str, Any], pointer: str, node_of: NodeOf) -> ObjectShape:
     # A key that misses a pattern falls to `additionalProperties`, so these must match just as `re` does.
     sources = schema.get("patternProperties", {})
     patterns = [(read_pattern(source, unicode=True), value) for source, value in sources.items()]
     listed = [
-        (name, node_of(own, *(value for pattern, value in patterns if pattern.compiled.search(name))))
+        (name, node_of(own, *(value for pattern, value in patterns if pattern.matches(name))))
         for name, own in schema.get("properties", {}).items()
     ]
-    return Object(
+    return ObjectShape(
         node_of(schema.get("additionalProperties", True)),
         tuple(listed),
         tuple((pattern, node_of(value)) for pattern, value in patterns),

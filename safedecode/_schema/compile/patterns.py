@@ -1,6 +1,6 @@
 """Regular expressions, read once so that the grammar, the closing search and the final check agree.
 
-Python's own parser reads a pattern, because `re` has the last word in the final check. The tree that it
+Python's own parser reads a pattern, because its meaning has the last word in the final check. The tree that it
 yields is printed for llguidance, and walked by `automaton`.
 """
 
@@ -8,22 +8,24 @@ from __future__ import annotations
 
 import functools
 import importlib
-import itertools
 import re
 import sys
-import unicodedata
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-Ranges = tuple[tuple[int, int], ...]
+from safedecode._schema.compile.characters import Ranges, class_ranges, complement, listed, property_ranges, rust_class
+from safedecode._schema.compile.search import search
+from safedecode._schema.compile.work import spend
 
 MAX_REPEAT = 10_000
+_RANGE_WORK = 20
+_LAST_CASED = 0x24FF  # the alphabets in common use lie below it
 
 _parser: Any = importlib.import_module("re._parser")
 _EVERYTHING: Ranges = ((0, 0xD7FF), (0xE000, sys.maxunicode))
-_ESCAPE = re.compile(r"\\([pP])\{(\w+)\}|\\u\{([0-9a-fA-F]+)\}|\\.|\(\?<(?=\w)|\[\^\]|[\[\]]", re.DOTALL)
+_ESCAPE = re.compile(r"\\([pP])\{([\w=]+)\}|\\u\{([0-9a-fA-F]+)\}|\\.|\(\?<(?=\w)|\[\^\]|[\[\]]", re.DOTALL)
 _CLASSES = {"DIGIT": r"\d", "SPACE": r"\s", "WORD": r"\w"}
 
 
@@ -62,6 +64,9 @@ class Pattern:
     exact: bool
     compiled: re.Pattern[str]
 
+    def matches(self, text: str, *, whole: bool = False) -> bool:
+        return search(self.compiled, text, whole=whole)
+
 
 @functools.lru_cache(maxsize=1024)
 def read_pattern(source: str, *, whole: bool = False, unicode: bool = False) -> Pattern:
@@ -83,18 +88,17 @@ def to_python(source: str) -> str:
 
     def respell(found: re.Match[str]) -> str:
         nonlocal in_class
-        if found[1] and (ranges := _category(found[2])):
-            listed = _list(ranges if found[1] == "p" else complement(ranges), "\\U{:08x}")
-            return listed if in_class else f"[{listed}]"
+        if found[1]:
+            ranges = property_ranges(found[2])
+            spend(len(ranges) * _RANGE_WORK)
+            members = listed(ranges if found[1] == "p" else complement(ranges), "\\U{:08x}")
+            return members if in_class else f"[{members}]"
         if found[3]:
             return f"\\U{int(found[3], 16):08x}"
         if found[0] in "[]":
             in_class = found[0] == "["
         return found[0] if in_class else {"(?<": "(?P<", "[^]": r"[\s\S]"}.get(found[0], found[0])
 
-    # jsonschema joins patterns with `|`, where flags are allowed only if they have a scope.
-    if flags := re.match(r"\(\?([aimsx]+)\)", source):
-        source = f"(?{flags[1]}:{source[flags.end() :]}" + ("\n)" if "x" in flags[1] else ")")
     return _ESCAPE.sub(respell, source)
 
 
@@ -164,12 +168,14 @@ class _Reader:
         ranges = [(value, value) for kind, value in members if kind.name == "LITERAL"]
         ranges += [value for kind, value in members if kind.name == "RANGE"]
         if flags & re.IGNORECASE:
+            spend(sum(min(high, _LAST_CASED) - min(low, _LAST_CASED) for low, high in ranges))
             ranges += _other_case(ranges)
         for name in classes:
             inverse = name.startswith("NOT_")
             wide = self.unicode or negated != inverse or f"NOT_{name}" in classes
-            found = _class_ranges(_CLASSES[name.removeprefix("NOT_")], wide and not flags & re.ASCII)
+            found = class_ranges(_CLASSES[name.removeprefix("NOT_")], wide and not flags & re.ASCII)
             ranges += complement(found) if inverse else found
+        spend(len(ranges) + _RANGE_WORK)
         return complement(ranges) if negated else complement(complement(ranges))
 
 
@@ -178,51 +184,15 @@ def _is_anchor(item: Any, name: str) -> bool:
 
 
 def _other_case(ranges: list[tuple[int, int]]) -> list[tuple[int, int]]:
-    swapped = (chr(code).swapcase() for low, high in ranges for code in range(low, min(high, 0x24FF) + 1))
+    swapped = (chr(code).swapcase() for low, high in ranges for code in range(low, min(high, _LAST_CASED) + 1))
     return [(ord(char), ord(char)) for char in swapped if len(char) == 1]
 
 
-def complement(ranges: Iterable[tuple[int, int]]) -> Ranges:
-    """Every character outside `ranges`, surrogates aside."""
-    gaps, start = [], 0
-    for low, high in sorted([*ranges, (0xD800, 0xDFFF), (sys.maxunicode + 1,) * 2]):
-        if low > start:
-            gaps.append((start, low - 1))
-        start = max(start, high + 1)
-    return tuple(gaps)
-
-
-@functools.cache
-def _class_ranges(escape: str, wide: bool) -> Ranges:
-    characters = "".join(map(chr, range(sys.maxunicode + 1 if wide else 128)))
-    runs = re.finditer(escape + "+", characters, 0 if wide else re.ASCII)
-    return tuple((run.start(), run.end() - 1) for run in runs)
-
-
-@functools.lru_cache(maxsize=64)
-def _category(name: str) -> Ranges:
-    return complement(complement(span for category, span in _category_runs() if category.startswith(name)))
-
-
-@functools.cache
-def _category_runs() -> list[tuple[str, tuple[int, int]]]:
-    runs, start = [], 0
-    for category, run in itertools.groupby(map(unicodedata.category, map(chr, range(sys.maxunicode + 1)))):
-        size = len(list(run))
-        runs.append((category, (start, start + size - 1)))
-        start += size
-    return runs
-
-
-def _list(ranges: Ranges, form: str) -> str:
-    return "".join("-".join(map(form.format, sorted({low, high}))) for low, high in ranges)
-
-
-def to_rust(tree: Tree) -> str:
+def to_rust(tree: Tree, write: Callable[[Ranges], str] = rust_class) -> str:
+    """`write` gives the expression for one character of a set."""
     if isinstance(tree, Chars):
-        listed = _list(tree.ranges, "\\x{{{:x}}}")
-        return f"[{listed}]" if listed else r"[^\x{0}-\x{10ffff}]"
+        return write(tree.ranges)
     if isinstance(tree, Repeat):
-        return f"(?:{to_rust(tree.item)}){{{tree.least},{'' if tree.most is None else tree.most}}}"
-    parts = [to_rust(item) for item in tree.items]
+        return f"(?:{to_rust(tree.item, write)}){{{tree.least},{'' if tree.most is None else tree.most}}}"
+    parts = [to_rust(item, write) for item in tree.items]
     return "".join(parts) if isinstance(tree, Series) else f"(?:{'|'.join(parts)})"

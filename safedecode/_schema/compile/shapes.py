@@ -6,9 +6,11 @@ closing search see only these five shapes.
 
 from __future__ import annotations
 
+import bisect
 import heapq
 import json
-from collections.abc import Collection
+import sys
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from decimal import Decimal
 from fractions import Fraction
@@ -17,14 +19,18 @@ from typing import Literal, NamedTuple
 
 from safedecode._schema.compile.automaton import START, Automaton, automaton_for
 from safedecode._schema.compile.patterns import Pattern, longest_way_out
+from safedecode._schema.compile.work import spend
 
-Scalar = str | int | float | bool | None
+Constant = str | int | float | bool | None
 # What a container already holds: a string as itself, any other scalar as its spelling.
 Taken = Collection[str | bytes]
 
 KeyOrder = Literal["required", "schema", "any"]
 
 MAX_SHORTEST = 100_000
+KEY_BITS = 64  # of the parameter of one of llguidance's rules
+_TRY_WORK = 3
+_LONG_STRING = 40
 
 
 class Gap(NamedTuple):
@@ -42,15 +48,40 @@ class Node:
         self.shortest: bytes | None = None
         self.container: bytes | None = None  # the shortest array or object
 
+    @cached_property
+    def is_free(self) -> bool:
+        return any(shape.is_free for shape in self.shapes)
+
+
+class Evaluated(NamedTuple):
+    """What `unevaluatedProperties` and `unevaluatedItems` leave alone. It is noted only within their reach."""
+
+    keys: frozenset[str] = frozenset()
+    prefix: int = 0
+    contained: tuple[Node, ...] = ()  # and any item that fits one of these
+    everything: bool = False
+
+    def plus(self, other: Evaluated) -> Evaluated:
+        if self.everything or other.everything:
+            return Evaluated(everything=True)
+        contained = tuple(dict.fromkeys(self.contained + other.contained))
+        return Evaluated(self.keys | other.keys, max(self.prefix, other.prefix), contained)
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _Shape:
     gaps: frozenset[Gap] = frozenset()
+    evaluated: Evaluated = Evaluated()  # noqa: RUF009
+
+    @cached_property
+    def is_free(self) -> bool:
+        """Whether such a value is the model's to word, and so counts as content."""
+        return isinstance(self, NumberShape) or (isinstance(self, StringShape) and not self.patterns)
 
 
 @dataclass(frozen=True, eq=False)
-class Choice(_Shape):
-    values: tuple[Scalar, ...]
+class EnumShape(_Shape):
+    values: tuple[Constant, ...]
 
     @cached_property
     def strings(self) -> dict[str, None]:
@@ -63,18 +94,21 @@ class Choice(_Shape):
         return dict.fromkeys(sorted((spell(v) for v in self.values if not isinstance(v, str)), key=len))
 
     @cached_property
-    def by_initial(self) -> dict[str, list[str]]:
-        groups: dict[str, list[str]] = {"": list(self.strings)}
-        for value in filter(None, self.strings):
-            groups.setdefault(value[0], []).append(value)
-        return groups
+    def _sorted(self) -> list[str]:
+        return sorted(self.strings)
 
     def starting_with(self, text: str) -> list[str]:
-        return [value for value in self.by_initial.get(text[:1], ()) if value.startswith(text)]
+        first = bisect.bisect_left(self._sorted, text)
+        return self._sorted[first : bisect.bisect(self._sorted, text + chr(sys.maxunicode) * 2, first)]
+
+    def finish(self, text: str, taken: Taken = ()) -> str | None:
+        """The fewest characters that complete `text` to a string that is not `taken`."""
+        values = sorted(self.starting_with(text), key=len) if text else self.strings
+        return next((value[len(text) :] for value in values if value not in taken), None)
 
 
 @dataclass(frozen=True, eq=False)
-class Text(_Shape):
+class StringShape(_Shape):
     least: int = 0
     most: int | None = None
     patterns: tuple[Pattern, ...] = ()
@@ -85,26 +119,35 @@ class Text(_Shape):
         return automaton_for(self.patterns, self.barred)
 
     @cached_property
-    def endless(self) -> bool:
-        """Any beginning can go on in countless ways, so avoiding a repeat never leads to a dead end."""
-        return self.most is None and not self.patterns and not self.barred
+    def is_scarce(self) -> bool:
+        """Whether one container could use up all such strings. Patterns that match a long one match many."""
+        return self.most == 0 or self.automaton.ending(START, _LONG_STRING) is None
 
     @cached_property
     def way_out(self) -> int:
         """A bound on the characters that its patterns can demand."""
         return sum(longest_way_out(pattern.tree) for pattern in self.patterns)
 
+    @cached_property
+    def endless(self) -> bool:
+        """Any beginning can go on in countless ways, so avoiding a repeat never leads to a dead end."""
+        return self.most is None and not self.patterns and not self.barred
+
     def holds(self, length: int) -> bool:
         return self.least <= length and (self.most is None or length <= self.most)
 
+    def ends_at(self, state: int, length: int) -> bool:
+        return self.holds(length) and ((self.is_free and not self.barred) or self.automaton.accepts(state))
+
     def admits(self, text: str) -> bool:
-        return self.holds(len(text)) and self.automaton.accepts(self.automaton.run(START, text))
+        return self.ends_at(self.automaton.run(START, text), len(text))
 
     def finish(self, state: int, length: int, text: str = "", taken: Taken = ()) -> str | None:
         """The fewest characters that complete `text` to a string that is not `taken`."""
         frontier: list[tuple[int, int, str, str, int]] = []
         steps, order = [("", state)], 0
         while self.least <= MAX_SHORTEST:
+            spend(len(steps) * _TRY_WORK)
             for head, after in steps:
                 tail = self.automaton.ending(after, max(self.least - length - len(head), 0))
                 if tail is not None and self.holds(length + len(head + tail)):
@@ -120,7 +163,7 @@ class Text(_Shape):
 
 
 @dataclass(frozen=True, eq=False)
-class Number(_Shape):
+class NumberShape(_Shape):
     """A bound is a value and whether that value itself is excluded."""
 
     integer: bool = False
@@ -141,7 +184,7 @@ class Number(_Shape):
 
 
 @dataclass(frozen=True, eq=False)
-class Array(_Shape):
+class ArrayShape(_Shape):
     rest: Node
     prefix: tuple[Node, ...] = ()
     least: int = 0
@@ -153,7 +196,7 @@ class Array(_Shape):
 
 
 @dataclass(frozen=True, eq=False)
-class Object(_Shape):
+class ObjectShape(_Shape):
     """`other` is for keys that are neither listed nor match a pattern; `names` is what keys must fit."""
 
     other: Node
@@ -165,6 +208,7 @@ class Object(_Shape):
     names: tuple[Node, ...] = ()
     # Where `patternProperties` and `propertyNames` stand, in case they turn out not to be enforceable.
     origins: frozenset[Gap] = field(default=frozenset(), compare=False)
+    order: KeyOrder = "schema"
 
     @cached_property
     def positions(self) -> dict[str, int]:
@@ -176,18 +220,51 @@ class Object(_Shape):
         return sorted(self.positions[name] for name in self.required)
 
     @cached_property
-    def unlisted(self) -> tuple[tuple[Text, Node], ...]:
-        """The kinds of key that may follow the listed ones, each with its value."""
+    def unlisted(self) -> tuple[tuple[StringShape, Node], ...]:
+        """The kinds of key that are not listed, each with its value."""
         patterns = tuple(pattern for pattern, _ in self.patterns)
-        kinds = [(Text(patterns=(pattern,)), node) for pattern, node in self.patterns]
-        return (*kinds, (Text(barred=patterns), self.other))
+        kinds = [(StringShape(patterns=(pattern,)), node) for pattern, node in self.patterns]
+        return (*kinds, (StringShape(barred=patterns), self.other))
+
+    @cached_property
+    def needed_bits(self) -> int:
+        return sum(1 << position for position in self.needed)
+
+    @cached_property
+    def keys(self) -> EnumShape:
+        return EnumShape(tuple(self.positions))
+
+    @cached_property
+    def is_wide(self) -> bool:
+        """Whether it has more keys than the grammar can keep track of. The cursor sees to the rest."""
+        counter = max(len(self.needed).bit_length(), 1) - len(self.needed) if self.order == "required" else 0
+        return self.order != "schema" and counter + len(self.listed) > KEY_BITS
+
+    @cached_property
+    def key_texts(self) -> list[bytes]:
+        return [spell(name) + b":" for name, _ in self.listed]
 
     @cached_property
     def counted(self) -> bool:
         return self.most is not None or self.least > len(self.required)
 
+    def value_of(self, key: str) -> Node | None:
+        if key in self.positions:
+            return self.listed[self.positions[key]][1]
+        return next((node for keys, node in self.unlisted if keys.admits(key)), None)
 
-Shape = Choice | Text | Number | Array | Object
+    def next_keys(self, written: int) -> int:
+        """The keys that may come next. Both are sets of bits, by position; the last bit stands for unlisted keys."""
+        unlisted = 1 << len(self.listed)
+        missing = self.needed_bits & ~written
+        due = missing & -missing or unlisted
+        if self.order == "schema":
+            return (2 * due - 1) & -(1 << written.bit_length()) | due
+        free = (unlisted - 1) & ~written
+        return free | unlisted if self.order == "any" else free & ~missing | due
+
+
+Shape = EnumShape | StringShape | NumberShape | ArrayShape | ObjectShape
 
 
 @dataclass(frozen=True)
@@ -195,8 +272,34 @@ class Graph:
     """`nodes` begins with the root, and holds only nodes that some value fits."""
 
     nodes: list[Node]
-    anything: Node
     gaps: list[Gap]
+    has_zero_fractions: bool  # 1.0 is an integer, except in draft 4
+
+    @property
+    def root(self) -> Node:
+        return self.nodes[0]
+
+
+def children(shape: Shape) -> list[Node]:
+    if isinstance(shape, ArrayShape):
+        return [*shape.prefix, shape.rest]
+    if isinstance(shape, ObjectShape):
+        return [*(node for _, node in shape.listed + shape.patterns), shape.other]
+    return []
+
+
+def is_integer_place(root: Node, path: Iterable[str | int], value: int) -> bool:
+    """Whether a whole number at this path can only be meant as an integer."""
+    shapes = set(root.shapes)
+    for step in path:
+        if isinstance(step, int):
+            nodes = [shape.item(step) for shape in shapes if isinstance(shape, ArrayShape)]
+        else:
+            nodes = [node for shape in shapes if isinstance(shape, ObjectShape) and (node := shape.value_of(step))]
+        shapes = {shape for node in nodes for shape in node.shapes}
+    constants = (known for shape in shapes if isinstance(shape, EnumShape) for known in shape.values if known == value)
+    is_float = any(isinstance(shape, NumberShape) and not shape.integer for shape in shapes)
+    return not (is_float or any(isinstance(known, float) for known in constants))
 
 
 def exactly(number: float) -> Fraction:
@@ -208,8 +311,8 @@ def escape(text: str) -> bytes:
     return json.dumps(text, ensure_ascii=False)[1:-1].replace("\x7f", "\\u007f").encode(errors="replace")
 
 
-def spell(value: Scalar) -> bytes:
-    """The one spelling of a scalar that the grammar takes in an `enum`. Equal values are spelt alike."""
+def spell(value: Constant) -> bytes:
+    """The shortest spelling of a scalar. Equal values are spelt alike."""
     if isinstance(value, str):
         return b'"%s"' % escape(value)
     if isinstance(value, float):

@@ -8,62 +8,62 @@ that the grammar took, and leaves syntax to the grammar; `None` means that no va
 from __future__ import annotations
 
 import abc
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from safedecode._reading.json_grammar import WHITESPACE
 from safedecode._schema.compile.automaton import Automaton
 from safedecode._schema.compile.frames import Frame, shortest, then
+from safedecode._schema.compile.shapes import Shape, escape
 from safedecode._schema.follow.escapes import completions
 
 BLANKS = WHITESPACE.encode()
 
-Step = tuple["Cursor | None", bytes]
+Move = tuple["SchemaCursor | None", bytes]
+Option = tuple[Shape, Frame]
 
 
-class Cursor(abc.ABC):
+class SchemaCursor(abc.ABC):
     __slots__ = ()
 
-    def feed(self, data: bytes) -> Cursor | None:
-        cursor: Cursor | None = self
+    if TYPE_CHECKING:
+
+        @property
+        def frames(self) -> Sequence[Frame]:
+            """The readings of the innermost open container."""
+
+        @property
+        def fixed(self) -> bool:
+            """Whether the schema decides what comes next."""
+
+    def feed(self, data: bytes) -> SchemaCursor | None:
+        cursor: SchemaCursor | None = self
         try:
             while cursor and data:
-                cursor, data = cursor._step(data)
+                cursor, data = cursor.step(data)
         except ValueError:
             return None
         return cursor
 
     @abc.abstractmethod
-    def _step(self, data: bytes) -> Step:
+    def step(self, data: bytes) -> Move:
         """Reads as far as the next change of state; returns the bytes that are left."""
 
     @abc.abstractmethod
     def ending(self) -> bytes | None:
         """The shortest text that completes the document."""
 
-    @abc.abstractmethod
-    def containers(self) -> Sequence[Frame]:
-        """The readings of the innermost open container."""
-
-    @property
-    def fixed(self) -> bool:
-        return True
+    def options(self) -> list[Option]:
+        """What the value that is open, or that may come next, can be."""
+        return []
 
     @property
     def done(self) -> bool:
         return False
 
-    @property
-    def delicate(self) -> bool:
-        """Whether any token here might pass the grammar and still lead nowhere."""
-        return False
 
-    def likeness(self) -> Hashable:
-        """Equal for cursors from which each token leads to the same ending."""
-        return self
-
-
-class Quoted(Cursor):
-    """In a string. Most of the vocabulary is legal here, so closing sorts it into groups that end alike."""
+class InQuotes(SchemaCursor):
+    """In a string or a key. `pending` is the beginning of a character or an escape."""
 
     __slots__ = ()
     text: str | None
@@ -74,29 +74,24 @@ class Quoted(Cursor):
         """Each automaton that reads this string, with its state."""
 
     @abc.abstractmethod
-    def landmarks(self) -> list[str]:
+    def targets(self) -> list[str]:
         """What is missing from each particular string that this one may, or must not, become."""
 
     @abc.abstractmethod
-    def _whole_ending(self) -> bytes | None:
+    def may_go_on_with(self, more: str) -> bool:
+        """Whether any string that the container still takes begins so."""
+
+    @abc.abstractmethod
+    def whole_ending(self) -> bytes | None:
         """The ending when no character is unfinished."""
 
-    @property
-    def measured(self) -> bool:
-        """Whether the string's length bears on its ending."""
-        return False
-
-    def repeats(self, frame: Frame, ends: Collection[str | bytes]) -> list[str]:
-        """The `ends` that would make this string one that the frame already holds."""
-        text = self.text or ""
-        if len(frame.seen) < len(ends):
-            return missing_from(text, frame.seen)
-        return [end for end in ends if isinstance(end, str) and text + end in frame.seen]
+    def may_end_with(self, more: str) -> bool:
+        return self.feed(escape(more) + b'"') is not None
 
     def ending(self) -> bytes | None:
         if not self.pending:
-            return self._whole_ending()
-        wanted = (rest[0] for rest in self.landmarks() if rest)
+            return self.whole_ending()
+        wanted = (rest[0] for rest in self.targets() if rest)
         ways = completions(self.pending, wanted, (automaton.borders for automaton, _ in self.automata()))
         return shortest(then(way, after.ending()) for way in ways if (after := self.feed(way)))
 

@@ -16,7 +16,8 @@ _HIGH = rb"[dD][89abAB]"
 _WHOLE = re.compile(
     rb'(?:[^"\\]++|\\["\\/bfnrt]|\\u%s\w\w\\u\w{4}|\\u(?!%s)\w{4})*+' % (_HIGH, _HIGH),
 )
-_TRIES = 12
+_TRIES = 12  # classes of characters to try, for each automaton
+_plain = re.compile(rb'[^"\\\x80-\xff]*').fullmatch
 
 
 def read_string(data: bytes) -> tuple[str, bytes]:
@@ -24,9 +25,16 @@ def read_string(data: bytes) -> tuple[str, bytes]:
 
     Raises ValueError on what no JSON string can hold.
     """
+    if _plain(data):
+        return data.decode(), b""
     found = _WHOLE.match(data)
     text, size = codecs.utf_8_decode(found[0] if found else b"", "strict", False)
     return json.loads(f'"{text}"') if "\\" in text else text, data[size:]
+
+
+def is_plain(char: str) -> bool:
+    """Whether it is written as one byte, so that no token can stop halfway through it."""
+    return " " <= char <= "~" and char not in '"\\'
 
 
 def read_plain(data: bytes) -> tuple[str, bytes]:
@@ -43,11 +51,12 @@ def completions(pending: bytes, wanted: Iterable[str], borders: Iterable[list[in
         start = bisect.bisect(edges, low)
         codes += edges[start : start + _TRIES]
     reachable = (code for code in dict.fromkeys(codes) if low <= code <= high)
-    return filter(None, (_rest_of(code, pending) for code in reachable))
+    return filter(None, (rest_of(code, pending) for code in reachable))
 
 
 @functools.lru_cache(maxsize=4096)
-def _rest_of(code: int, pending: bytes) -> bytes | None:
+def rest_of(code: int, pending: bytes) -> bytes | None:
+    """The bytes that make `pending` into this character, if any do."""
     if 0xD800 <= code < 0xE000:
         return None
     if pending[:1] != b"\\":

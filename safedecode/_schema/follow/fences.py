@@ -2,34 +2,34 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+import itertools
+from typing import NamedTuple
 
+from safedecode._adjustment import Mask
+from safedecode._reading import Reader
 from safedecode._schema.follow.cursor import BLANKS
-from safedecode._schema.follow.tokens import Mask, TokenTables
+from safedecode._schema.follow.tokens import TokenTables
 from safedecode._vocabulary import Vocabulary
-
-if TYPE_CHECKING:
-    from safedecode._reading import Reader
 
 _OPEN, _CLOSE = "\n```json\n", "\n```"
 _MOST_BLANKS = 16
 
 
-class Owed(NamedTuple):
+class MissingCloser(NamedTuple):
     """What is missing from the text that closes a block. Whitespace may come first, up to `blanks` bytes."""
 
     text: bytes = b""
     blanks: int = _MOST_BLANKS
 
-    def after(self, piece: bytes) -> Owed | None:
+    def after(self, piece: bytes) -> MissingCloser | None:
         """None if the token does not belong here."""
         text, marks = self.text, piece.lstrip(BLANKS)
         blanks = piece[: len(piece) - len(marks)]
         text = text.removeprefix(b"\n") if b"\n" in blanks else text
         if not marks:
-            return Owed(text, self.blanks - len(blanks))
+            return MissingCloser(text, self.blanks - len(blanks))
         if text.startswith(marks) or marks.rstrip(BLANKS) == text:
-            return Owed(text[len(marks) :], 0)
+            return MissingCloser(text[len(marks) :], 0)
         return None
 
 
@@ -46,29 +46,34 @@ class Fences:
 
     def opener(self, reader: Reader, *, block: bool) -> tuple[int, ...]:
         """Closes what is open, ends the reasoning and, for a `block`, opens a JSON fence."""
-        if not (block or reader.reasoning):
+        if not (block or reader.to_content):
             return ()
-        parts = [reader.closer]
-        if reader.reasoning:
-            # A format whose marker ends in a message header takes its answer with no blank line.
-            parts += ["" if reader.at_line_start else "\n", reader.reasoning]
-            parts += [] if reader.reasoning.endswith("|>") else ["\n" if block else "\n\n"]
-        parts += [_OPEN] * block
+        parts = [reader.closer, reader.to_content]
+        parts += [_OPEN.removeprefix("\n") if reader.to_content.endswith("\n") else _OPEN] * block
         return self.spell("".join(parts)) or sum(map(self.spell, parts), ())
+
+    def beginnings(self, texts: tuple[str, ...]) -> Mask | None:
+        """The tokens that begin one of the texts. A control token cannot be spelt out in ordinary ones."""
+        vocabulary, tokens = self._vocabulary, []
+        for text in texts:
+            own = self.spell(text)
+            plain = vocabulary.join(itertools.takewhile(lambda token: token not in vocabulary.special, own))
+            tokens += [*own[:1], *(vocabulary.ids.get(plain[:size], -1) for size in range(1, len(plain) + 1))]
+        return vocabulary.table(TokenTables).mask_of(tokens) if tokens else None
 
     def overhead(self, reader: Reader, *, block: bool) -> int:
         """The tokens needed around the document, if it had to begin now."""
         return len(self.opener(reader, block=block)) + block * len(self.spell(_CLOSE))
 
-    def closers(self, owed: Owed, room: int) -> Mask | None:
+    def closers(self, closer: MissingCloser, room: int) -> Mask | None:
         """The tokens that go on to close a block within `room` tokens."""
         tokens, pieces = self._vocabulary.table(TokenTables), self._vocabulary.pieces
-        own = self.spell(owed.text.decode(errors="ignore"))
+        own = self.spell(closer.text.decode(errors="ignore"))
         fitting = list(own[:1])
-        marked = tokens.by_first_mark.get(owed.text.lstrip(BLANKS)[:1], [])
+        marked = tokens.by_first_mark.get(closer.text.lstrip(BLANKS)[:1], [])
         for token in marked + tokens.by_first_mark[b""]:
             piece = pieces[token]
-            rest = owed.after(piece) if len(piece) - len(piece.lstrip(BLANKS)) <= max(owed.blanks, 0) else None
+            rest = closer.after(piece) if len(piece) - len(piece.lstrip(BLANKS)) <= max(closer.blanks, 0) else None
             if rest and len(self.spell(rest.text.decode(errors="ignore"))) < room:
                 fitting.append(token)
         return tokens.mask_of(fitting) if fitting else None

@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-import json
-import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from safedecode._schema.compile.source import to_pointer
-
-_LEXEME = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[\[\]{},:]|[^\s"\[\]{},:]+', re.DOTALL)
+from safedecode._reading import JsonPath, to_pointer, value_spans
 
 
 class Overruled(NamedTuple):
@@ -20,14 +15,12 @@ class Overruled(NamedTuple):
     end: int
     extends: bool
 
-
-@dataclass
-class _Container:
-    path: tuple[str | int, ...]
-    is_array: bool
-    listed_before: int
-    count: int = 0
-    key: str | None = None
+    @staticmethod
+    def of(start: int, piece: bytes, wanted: bytes | None) -> Overruled:
+        """What a token shares with the one that the model `wanted` is the model's own, but for its last byte."""
+        own = max(size for size in range(len(piece) or 1) if (wanted or b"").startswith(piece[:size]))
+        extends = wanted is None or wanted[own : own + 1] not in (b",", b"]", b"}", b" ", b"\n")
+        return Overruled(start + own, start + len(piece), extends)
 
 
 def forced_pointers(document: bytes, overruled: Sequence[Overruled]) -> list[str]:
@@ -40,31 +33,16 @@ def forced_pointers(document: bytes, overruled: Sequence[Overruled]) -> list[str
     for start, end, _ in overruled:
         foreign[start:end] = b"\1" * (end - start)
     extended = {start for start, _, extends in overruled if extends}
-    return list(dict.fromkeys(map(to_pointer, _paths(document, bytes(foreign), extended))))
-
-
-def _paths(document: bytes, foreign: bytes, extended: set[int]) -> Iterator[tuple[str | int, ...]]:
-    stack: list[_Container] = []
-    listed = since = 0  # `since`: the end of the last value or bracket
-    for lexeme in _LEXEME.finditer(document):
-        text, top = lexeme[0], stack[-1] if stack else None
-        if text in b",:":
-            continue
-        if top and not top.is_array and top.key is None and text != b"}":
-            top.key = json.loads(text)
-            continue
-        touched = b"\1" in foreign[since : lexeme.end()]
-        if top and text in b"]}":
-            path = stack.pop().path
-            touched = touched and (top.is_array or listed == top.listed_before)
-        else:
-            path = (*top.path, top.count if top.key is None else top.key) if top else ()
-            if top:
-                top.count, top.key = top.count + 1, None
-            if text in b"[{":
-                stack.append(_Container(path, text == b"[", listed))
-            touched = touched or (text[-1:].isdigit() and lexeme.end() in extended)
-        since = lexeme.end()
-        if touched:
-            listed += 1
-            yield path
+    # As ASCII with its other bytes escaped, the text has a character for each byte.
+    text = document.decode("ascii", "surrogateescape")
+    spans = value_spans(text)
+    openings = [(start + 1, start, path) for path, start, _ in spans if text[start] in "[{"]
+    listed: list[tuple[int, JsonPath]] = []
+    since = 0  # the end of the last value or bracket
+    for end, start, path in sorted([*openings, *((end, start, path) for path, start, end in spans)]):
+        touched = b"\1" in foreign[since:end] or (text[end - 1].isdigit() and end in extended)
+        if touched and not (text[end - 1] == "}" and listed and listed[-1][0] > start + 1):
+            listed.append((end, path))
+        since = end
+    pointers = (to_pointer(path).encode(errors="surrogateescape").decode() for _, path in listed)
+    return list(dict.fromkeys(pointers))

@@ -4,59 +4,53 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from safedecode._schema.compile.automaton import START, Automaton
 from safedecode._schema.compile.frames import Frame, Slot, after_scalar, fill, shortest, then
-from safedecode._schema.compile.numbers import finish_number, is_negative_zero, needs_watching, read_number
-from safedecode._schema.compile.shapes import Array, Choice, Node, Number, Object, Shape, Text, escape
-from safedecode._schema.follow.cursor import BLANKS, Cursor, Quoted, Step, missing_from
+from safedecode._schema.compile.numbers import finish_word, read_word
+from safedecode._schema.compile.shapes import ArrayShape, EnumShape, Node, NumberShape, ObjectShape, StringShape, escape
+from safedecode._schema.follow.cursor import BLANKS, InQuotes, Move, Option, SchemaCursor, missing_from
 from safedecode._schema.follow.escapes import read_plain, read_string
 
 MAX_NESTING = 1000
-# Up to this length a number survives being read as a double, even after one more token.
-_SAFE_DIGITS = 12
-_LONGEST_TOKEN = 128
-_WORD = re.compile(rb"[\w.+-]*")
+_word = re.compile(rb"([\w.+-]*)(.*)", re.DOTALL).findall
 
 
-def start_cursor(root: Node, *, bare: bool) -> Cursor:
-    if bare:
-        return Bare(tuple(Reading(shape, Frame(None), START) for shape in root.shapes if isinstance(shape, Text)), None)
-    return Before(((root, Frame(None)),))
+def start_cursor(root: Node, *, bare: bool) -> SchemaCursor:
+    before = BeforeValue(((root, Frame(None)),))
+    return (bare and _begin_string(BareString, before.options())) or before
 
 
-@dataclass(frozen=True, slots=True)
-class Before(Cursor):
+@dataclass(slots=True, unsafe_hash=True)
+class BeforeValue(SchemaCursor):
     """Before a value, and perhaps before its colon."""
 
     slots: tuple[Slot, ...]
     colon: bytes = b""
 
-    def _step(self, data: bytes) -> Step:
+    def step(self, data: bytes) -> Move:
         data = data.lstrip(BLANKS)
         first = data[:1]
         if not first:
             return self, b""
         if self.colon:
-            return Before(self.slots), data[1:]
+            return BeforeValue(self.slots), data[1:]
         if first == b'"':
-            strings = [(s, frame) for s, frame in self._options() if _writes_strings(s)]
-            readings = tuple(Reading(s, frame, START) for s, frame in strings if isinstance(s, Choice | Text))
-            keep = any(isinstance(shape, Choice) or frame.unique for shape, frame in strings)
-            return InString(readings, "" if keep else None) if readings else None, data[1:]
+            return _begin_string(InString, self.options()), data[1:]
         if first in b"[{":
-            return self._open(Array if first == b"[" else Object), data[1:]
-        return InWord(tuple((s, f) for s, f in self._options() if isinstance(s, Choice | Number))), data
+            return self._open(ArrayShape if first == b"[" else ObjectShape), data[1:]
+        words = tuple((s, frame) for s, frame in self.options() if isinstance(s, EnumShape | NumberShape))
+        return InWord(words) if words else None, data
 
-    def _options(self) -> Iterator[tuple[Shape, Frame]]:
-        return ((shape, frame) for node, frame in self.slots for shape in node.shapes)
+    def options(self) -> list[Option]:
+        return [(shape, frame) for node, frame in self.slots for shape in node.shapes]
 
-    def _open(self, kind: type[Array] | type[Object]) -> Cursor | None:
-        parents: dict[Array | Object, list[Frame]] = {}
-        for shape, frame in self._options():
+    def _open(self, kind: type[ArrayShape] | type[ObjectShape]) -> SchemaCursor | None:
+        parents: dict[ArrayShape | ObjectShape, list[Frame]] = {}
+        for shape, frame in self.options():
             if isinstance(shape, kind) and frame.ending is not None and frame.depth < MAX_NESTING:
                 parents.setdefault(shape, []).append(frame)
         frames = (Frame(s, tuple(fs), shortest(f.ending for f in fs) or b"") for s, fs in parents.items())
@@ -65,50 +59,46 @@ class Before(Cursor):
     def ending(self) -> bytes | None:
         return then(self.colon, shortest(map(fill, self.slots)))
 
-    def containers(self) -> Sequence[Frame]:
+    @property
+    def frames(self) -> list[Frame]:
         return [frame for _, frame in self.slots]
 
     @property
     def fixed(self) -> bool:
-        return bool(self.colon) or not any(_is_free(shape) for shape, _ in self._options())
-
-    @property
-    def delicate(self) -> bool:
-        return any(_is_delicate(shape, frame) for shape, frame in self._options())
+        return bool(self.colon) or not any(node.is_free for node, _ in self.slots)
 
 
-@dataclass(frozen=True, slots=True)
-class Inside(Cursor):
+@dataclass(slots=True, unsafe_hash=True)
+class InContainer(SchemaCursor):
     """In a container, or outside the finished document, just after `last`."""
 
     frames: tuple[Frame, ...]
     last: Literal["open", "comma", "value"]
 
-    def _step(self, data: bytes) -> Step:
+    def step(self, data: bytes) -> Move:
         data = data.lstrip(BLANKS)
         first = data[:1]
         if not first:
             return self, b""
         if first in b"]}":
-            closable = (frame for frame in self.frames if _can_close(frame))
-            return _inside(dict.fromkeys(p for frame in closable for p in frame.parents), "value"), data[1:]
-        if isinstance(self.frames[0].shape, Array):
+            return _inside([p for frame in self.frames if frame.can_close for p in frame.parents], "value"), data[1:]
+        if isinstance(self.frames[0].shape, ArrayShape):
             return self._next_item(), data[1:] if self.last == "value" else data
         if self.last == "value":
-            return _inside((frame for frame in self.frames if frame.has_room), "comma"), data[1:]
+            return _inside([frame for frame in self.frames if frame.has_room], "comma"), data[1:]
         return InKey(self.frames), data[1:]
 
-    def _next_item(self) -> Cursor | None:
-        slots = tuple(filter(None, (frame.item() for frame in self.frames)))
-        return Before(slots) if slots else None
+    def _next_item(self) -> SchemaCursor | None:
+        slots = tuple(filter(None, map(Frame.item, self.frames)))
+        return BeforeValue(slots) if slots else None
+
+    def options(self) -> list[Option]:
+        return item.options() if (item := self._next_item()) else []
 
     def ending(self) -> bytes | None:
         if self.last == "comma":
             return then(b'"', InKey(self.frames).ending())
         return shortest(frame.ending for frame in self.frames)
-
-    def containers(self) -> Sequence[Frame]:
-        return self.frames
 
     @property
     def fixed(self) -> bool:
@@ -119,245 +109,190 @@ class Inside(Cursor):
     def done(self) -> bool:
         return self.frames[0].shape is None
 
-    @property
-    def delicate(self) -> bool:
-        item = self._next_item() if isinstance(self.frames[0].shape, Array) else None
-        return item is not None and item.delicate
 
-
-@dataclass(frozen=True, slots=True)
-class InWord(Cursor):
+@dataclass(slots=True, unsafe_hash=True)
+class InWord(SchemaCursor):
     """In a number, `true`, `false` or `null`."""
 
-    options: tuple[tuple[Choice | Number, Frame], ...]
+    words: tuple[tuple[EnumShape | NumberShape, Frame], ...]
     text: bytes = b""
 
-    def _step(self, data: bytes) -> Step:
-        rest = _WORD.sub(b"", data, count=1)
-        text = self.text + data[: len(data) - len(rest)]
+    def step(self, data: bytes) -> Move:
+        more, rest = _word(data)[0]
+        text = self.text + more
         if not rest and text not in (b"true", b"false", b"null"):
-            return InWord(self.options, text), b""
-        values = ((_read_word(shape, text), frame) for shape, frame in self.options)
-        return _inside(dict.fromkeys(frame.holding(value) for value, frame in values if value), "value"), rest
+            return InWord(self.words, text), b""
+        values = ((read_word(shape, text), frame) for shape, frame in self.words)
+        return _inside([frame.holding(value) for value, frame in values if value], "value"), rest
+
+    def options(self) -> list[Option]:
+        return list(self.words)
 
     def ending(self) -> bytes | None:
-        return shortest(self._ending(shape, frame) for shape, frame in self.options)
+        return shortest(itertools.starmap(self._ending, self.words))
 
-    def _ending(self, shape: Choice | Number, frame: Frame) -> bytes | None:
-        if isinstance(shape, Number):
-            rest = finish_number(shape, self.text, frame.taken)
-        else:
-            words = (word for word in shape.words if word.startswith(self.text) and word not in frame.taken)
-            rest = next((word[len(self.text) :] for word in words), None)
-        if rest is None:
-            return None
-        return then(rest, after_scalar(frame, _read_word(shape, self.text + rest) or b""))
+    def _ending(self, shape: EnumShape | NumberShape, frame: Frame) -> bytes | None:
+        rest = finish_word(shape, self.text, frame.taken)
+        return None if rest is None else then(rest, after_scalar(frame, read_word(shape, self.text + rest) or b""))
 
-    def containers(self) -> Sequence[Frame]:
-        return [frame for _, frame in self.options]
+    @property
+    def frames(self) -> list[Frame]:
+        return [frame for _, frame in self.words]
 
     @property
     def fixed(self) -> bool:
-        return not any(_is_free(shape) for shape, _ in self.options)
-
-    @property
-    def delicate(self) -> bool:
-        extreme = len(self.text) >= _SAFE_DIGITS or (b"e" in self.text.lower() and not self.text.isalpha())
-        return (
-            extreme or is_negative_zero(self.text) or any(_is_delicate(shape, frame) for shape, frame in self.options)
-        )
+        return not any(shape.is_free for shape, _ in self.words)
 
 
 class Reading(NamedTuple):
-    shape: Choice | Text
+    """One thing that the string may be, with the state of its automaton."""
+
+    shape: EnumShape | StringShape
     frame: Frame
     state: int
 
+    def after(self, more: str, text: str | None) -> Reading | None:
+        """`text` is the whole string, `more` included."""
+        shape, frame, state = self
+        if isinstance(shape, EnumShape):
+            return self if shape.starting_with(text or "") else None
+        return Reading(shape, frame, shape.automaton.run(state, more))
 
-@dataclass(frozen=True, slots=True)
-class InString(Quoted):
-    """In a string value. Its `text` is kept only while something depends on it."""
+    def is_whole(self, text: str | None, length: int) -> bool:
+        shape, _, state = self
+        return text in shape.strings if isinstance(shape, EnumShape) else shape.ends_at(state, length)
+
+    def missing(self, text: str, length: int) -> str | None:
+        shape, frame, state = self
+        if isinstance(shape, EnumShape):
+            return shape.finish(text, frame.taken)
+        return shape.finish(state, length, text, frame.taken)
+
+
+@dataclass(slots=True, unsafe_hash=True)
+class InString(InQuotes):
+    """In a string value. Its `text` is kept only if something depends on it."""
 
     readings: tuple[Reading, ...]
+    fixed: bool
     text: str | None
     length: int = 0
     pending: bytes = b""
 
-    def _step(self, data: bytes) -> Step:
+    def step(self, data: bytes) -> Move:
         more, rest = read_string(self.pending + data)
-        if not rest and self.text is None and not self.fixed:  # most tokens of most documents
-            return InString(self.readings, None, self.length + len(more)), b""
-        after = self._extend(more, b"" if rest[:1] == b'"' else rest)
+        after = self.extended(more, b"" if rest[:1] == b'"' else rest)
         if after is None or rest[:1] != b'"':
             return after, b""
-        frames = (r.frame.holding(after.text or "") for r in after.readings if after._is_whole(r))
-        return _inside(dict.fromkeys(frames), "value"), rest[1:]
+        whole = (reading for reading in after.readings if reading.is_whole(after.text, after.length))
+        return _inside([reading.frame.holding(after.text or "") for reading in whole], "value"), rest[1:]
 
-    def _extend(self, more: str, pending: bytes) -> InString | None:
-        text = None if self.text is None else self.text + more
-        readings = tuple(
-            Reading(shape, frame, shape.automaton.run(state, more) if isinstance(shape, Text) else START)
-            for shape, frame, state in self.readings
-            if isinstance(shape, Text) or shape.starting_with(text or "")
+    def extended(self, more: str, pending: bytes = b"") -> InString | None:
+        readings, fixed, text = self.readings, self.fixed, None if self.text is None else self.text + more
+        if fixed and more:  # free text, which is most of most documents, changes no reading
+            readings = tuple(filter(None, [reading.after(more, text) for reading in readings]))
+            fixed = not all(reading.shape.is_free for reading in readings)
+        return type(self)(readings, fixed, text, self.length + len(more), pending) if readings else None
+
+    def may_go_on_with(self, more: str) -> bool:
+        after = self.extended(more)
+        return after is not None and any(r.missing(after.text or "", after.length) is not None for r in after.readings)
+
+    def whole_ending(self) -> bytes | None:
+        text = self.text or ""
+        rests = ((reading.missing(text, self.length), reading.frame) for reading in self.readings)
+        return shortest(
+            then(self._closed(rest), after_scalar(frame, text + rest)) for rest, frame in rests if rest is not None
         )
-        if text and not any(isinstance(shape, Choice) or frame.unique for shape, frame, _ in readings):
-            text = None
-        return type(self)(readings, text, self.length + len(more), pending) if readings else None
 
-    def _is_whole(self, reading: Reading) -> bool:
-        shape = reading.shape
-        if isinstance(shape, Choice):
-            return self.text in shape.strings
-        return shape.holds(self.length) and shape.automaton.accepts(reading.state)
-
-    def _whole_ending(self) -> bytes | None:
-        text, endings = self.text or "", []
-        for reading in self.readings:
-            if (rest := self._missing(reading)) is not None:
-                endings.append(then(escape(rest) + b'"', after_scalar(reading.frame, text + rest)))
-        return shortest(endings)
-
-    def _missing(self, reading: Reading) -> str | None:
-        shape, taken, text = reading.shape, reading.frame.taken, self.text or ""
-        if isinstance(shape, Text):
-            return shape.finish(reading.state, self.length, text, taken)
-        return next((value[len(text) :] for value in shape.starting_with(text) if value not in taken), None)
+    def _closed(self, rest: str) -> bytes:
+        return escape(rest) + b'"'
 
     def automata(self) -> list[tuple[Automaton, int]]:
-        return [(s.automaton, state) for s, _, state in self.readings if isinstance(s, Text) and s.patterns]
+        return [(s.automaton, state) for s, _, state in self.readings if isinstance(s, StringShape) and s.patterns]
 
-    def landmarks(self) -> list[str]:
+    def targets(self) -> list[str]:
         if self.text is None:
             return []
-        choices = (shape.starting_with(self.text) for shape, *_ in self.readings if isinstance(shape, Choice))
-        return missing_from(self.text, *choices, *(frame.taken for frame in self.containers()))
+        choices = (shape.starting_with(self.text) for shape, *_ in self.readings if isinstance(shape, EnumShape))
+        return missing_from(self.text, *choices, *(frame.taken for frame in self.frames))
 
-    def containers(self) -> Sequence[Frame]:
+    def options(self) -> list[Option]:
+        return [(shape, frame) for shape, frame, _ in self.readings]
+
+    @property
+    def frames(self) -> list[Frame]:
         return [reading.frame for reading in self.readings]
 
-    @property
-    def fixed(self) -> bool:
-        return not all(_is_free(reading.shape) for reading in self.readings)
 
-    @property
-    def delicate(self) -> bool:
-        if self.text is None:
-            return False
-        frames = [frame for shape, frame, _ in self.readings if _is_delicate(shape, frame)]
-        return bool(frames and (self.fixed or missing_from(self.text, *(f.taken for f in frames))))
-
-    @property
-    def measured(self) -> bool:
-        texts = [reading.shape for reading in self.readings if isinstance(reading.shape, Text)]
-        # With one reading and no pattern, the grammar alone sees to `maxLength`.
-        capped = len(self.readings) > 1 or self.fixed
-        rooms = (text.most - self.length - text.way_out for text in texts if capped and text.most is not None)
-        return any(self.length < text.least for text in texts) or any(room < _LONGEST_TOKEN for room in rooms)
-
-    def likeness(self) -> Hashable:
-        text = self.text if self.text is not None and (len(self.text) < 4 or self.landmarks()) else None
-        return self.readings, text, self.length if self.measured else None, self.pending
-
-
-class Bare(InString):
-    """In a reply that is one pattern's match, with no quotes and no escapes."""
+class BareString(InString):
+    """In a reply that is one string's characters, with no quotes and no escapes."""
 
     __slots__ = ()
 
-    def _step(self, data: bytes) -> Step:
-        return self._extend(*read_plain(self.pending + data)), b""
+    def step(self, data: bytes) -> Move:
+        return self.extended(*read_plain(self.pending + data)), b""
 
-    def _whole_ending(self) -> bytes | None:
-        rest = self._missing(self.readings[0])
-        return None if rest is None else rest.encode()
+    def _closed(self, rest: str) -> bytes:
+        return rest.encode()
 
 
-@dataclass(frozen=True, slots=True)
-class InKey(Quoted):
+@dataclass(slots=True, unsafe_hash=True)
+class InKey(InQuotes):
     frames: tuple[Frame, ...]
     text: str = ""
     pending: bytes = b""
-    # The grammar takes "\u0061" for a new key even where "a" is listed.
-    escaped: bool = False
+    disguised: bool = False  # to the grammar "\u0061" is an unlisted key, even where "a" is listed
 
-    def _step(self, data: bytes) -> Step:
-        more, rest = read_string(self.pending + data)
+    def step(self, data: bytes) -> Move:
+        data = self.pending + data
+        more, rest = read_string(data)
+        text, disguised = self.text + more, self.disguised or (b"\\u" in data and not data.startswith(escape(more)))
         if rest[:1] != b'"':
-            return InKey(self.frames, self.text + more, rest, self.escaped or b"\\" in data), b""
-        slots = (frame.member(self.text + more) for frame in self.frames)
-        usable = tuple(slot for slot in slots if slot and slot[0].shortest is not None)
-        return Before(usable, b":") if usable else None, rest[1:]
+            return InKey(self.frames, text, rest, disguised), b""
+        frames = [frame for frame in self.frames if text not in frame.used_keys] if disguised else self.frames
+        slots = tuple(filter(None, [frame.member(text) for frame in frames]))
+        return BeforeValue(slots, b":") if slots else None, rest[1:]
 
-    def _whole_ending(self) -> bytes | None:
-        return shortest(then(escape(rest) + b'":', ending) for rest, ending in self._keys())
+    def may_go_on_with(self, more: str) -> bool:
+        return any(True for _ in self._keys(self.text + more))
 
-    def _keys(self) -> Iterator[tuple[str, bytes | None]]:
-        text = self.text
+    def whole_ending(self) -> bytes | None:
+        endings = ((key[len(self.text) :], fill(frame.member(key))) for key, frame in self._keys(self.text))
+        return shortest(then(escape(rest) + b'":', ending) for rest, ending in endings)
+
+    def _keys(self, text: str) -> Iterator[tuple[str, Frame]]:
+        """Of each kind of key that begins with the text, the one that makes the shortest ending."""
         for frame in self.frames:
-            listed = ((key[len(text) :], ending) for key, ending in frame.listed_keys if key.startswith(text))
-            yield from itertools.islice(listed, 1)
+            listed = (key for key in frame.listed_keys if key.startswith(text) and not self.disguised)
+            yield from ((key, frame) for key in itertools.islice(listed, 1))
             for keys in frame.unlisted_keys:
-                rest = keys.finish(keys.automaton.run(START, text), len(text), text, frame.used_keys)
-                if rest is not None:
-                    yield rest, fill(frame.member(text + rest))
+                if (rest := keys.finish(keys.automaton.run(START, text), len(text), text, frame.used_keys)) is not None:
+                    yield text + rest, frame
 
     def automata(self) -> list[tuple[Automaton, int]]:
         kinds = (keys for frame in self.frames for keys in frame.unlisted_keys if not keys.endless)
         return [(keys.automaton, keys.automaton.run(START, self.text)) for keys in kinds]
 
-    def landmarks(self) -> list[str]:
+    def targets(self) -> list[str]:
         return missing_from(self.text, *(frame.used_keys for frame in self.frames))
-
-    def containers(self) -> Sequence[Frame]:
-        return self.frames
 
     @property
     def fixed(self) -> bool:
-        shapes = (frame.shape for frame in self.frames if isinstance(frame.shape, Object))
-        return any(name.startswith(self.text) for shape in shapes for name in shape.positions)
-
-    @property
-    def delicate(self) -> bool:
-        for frame in self.frames:
-            shape = frame.shape
-            if isinstance(shape, Object) and shape.counted and frame.position < len(shape.listed):
-                return True
-            if frame.seen and not any(keys.endless for keys in frame.unlisted_keys):
-                return bool(missing_from(self.text, frame.seen))
-        return False
-
-    def likeness(self) -> Hashable:
-        if len(self.text) < 4 or self.landmarks():
-            return self
-        return self.frames, tuple(self.automata()), self.pending
+        return any(isinstance(f.shape, ObjectShape) and f.shape.keys.starting_with(self.text) for f in self.frames)
 
 
-def _inside(frames: Iterable[Frame | None], last: Literal["open", "comma", "value"]) -> Cursor | None:
-    alive = tuple(filter(None, frames))
-    return Inside(alive, last) if alive else None
+def _begin_string(kind: type[InString], options: list[Option]) -> InString | None:
+    readings = tuple(
+        Reading(shape, frame, START)
+        for shape, frame in options
+        if isinstance(shape, StringShape) or (isinstance(shape, EnumShape) and shape.strings)
+    )
+    fixed = not all(shape.is_free for shape, *_ in readings)
+    keeps_text = any(isinstance(shape, EnumShape) or frame.unique for shape, frame, _ in readings)
+    return kind(readings, fixed, "" if keeps_text else None) if readings else None
 
 
-def _can_close(frame: Frame) -> bool:
-    return frame.ending is not None and len(frame.ending) == len(frame.tail) + 1
-
-
-def _read_word(shape: Choice | Number, text: bytes) -> bytes | None:
-    if isinstance(shape, Number):
-        return read_number(shape, text)
-    return text if text in shape.words else None
-
-
-def _writes_strings(shape: Shape) -> bool:
-    return isinstance(shape, Text) or (isinstance(shape, Choice) and bool(shape.strings))
-
-
-def _is_free(shape: Shape) -> bool:
-    return isinstance(shape, Number) or (isinstance(shape, Text) and not shape.patterns)
-
-
-def _is_delicate(shape: Shape, frame: Frame) -> bool:
-    if frame.unique:
-        return not isinstance(shape, Array | Object) and not (isinstance(shape, Text) and shape.endless)
-    if isinstance(shape, Choice):
-        return len(next(reversed(shape.words), b"")) > _SAFE_DIGITS
-    return isinstance(shape, Number) and needs_watching(shape)
+def _inside(frames: Iterable[Frame | None], last: Literal["open", "comma", "value"]) -> SchemaCursor | None:
+    alive = tuple(filter(None, dict.fromkeys(frames)))
+    return InContainer(alive, last) if alive else None

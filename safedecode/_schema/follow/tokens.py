@@ -4,25 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
 import llguidance
 import numpy as np
-from numpy.typing import NDArray
 
+from safedecode._adjustment import Ids, Mask
 from safedecode._schema.compile.automaton import Automaton
+from safedecode._schema.compile.work import spend
 from safedecode._schema.follow.cursor import BLANKS
 from safedecode._schema.follow.escapes import read_string
 from safedecode._vocabulary import Vocabulary
 
-Mask = NDArray[np.bool_]
-Ids = NDArray[np.intp]
-
-_LONGEST_FILLER = 24
-_CROSSING = re.compile(rb"[,}]|[:\[]\s*[-\d]")
+_CROSSING = re.compile(rb"[,}]|[:\[]\s*[-\d]|\{\s*\x22")
 _PLAIN_HEAD = re.compile(r'[^"\\\x00-\x1f\x7f\udc80-\udcff]*')
 
 
@@ -32,7 +29,6 @@ class TokenTables:
         self.pieces = [b"" if token in special else piece for token, piece in enumerate(vocabulary.pieces)]
         self.ids = vocabulary.ids
         self.size = len(self.pieces)
-        self._within: dict[int, Mask] = {}
 
     @cached_property
     def engine(self) -> Any:
@@ -51,15 +47,15 @@ class TokenTables:
         return mask
 
     @cached_property
-    def _leading_blanks(self) -> Ids:
-        return np.array([len(piece) - len(piece.lstrip(BLANKS)) for piece in self.pieces])
+    def _by_leading_blanks(self) -> list[Ids]:
+        counts = np.array([len(piece) - len(piece.lstrip(BLANKS)) for piece in self.pieces])
+        spaced = np.flatnonzero(counts > 1)
+        return [np.flatnonzero(counts), *(spaced[counts[spaced] > most] for most in range(1, counts.max() + 1))]
 
-    def within_blanks(self, most: int) -> Mask:
-        """The tokens that begin with at most that much whitespace."""
-        most = min(max(most, 0), 128)
-        if most not in self._within:
-            self._within[most] = self._leading_blanks <= most
-        return self._within[most]
+    def with_more_blanks(self, most: int) -> Ids:
+        """The tokens that begin with more than that much whitespace."""
+        table = self._by_leading_blanks
+        return table[min(max(most, 0), len(table) - 1)]
 
     @cached_property
     def by_first_mark(self) -> dict[bytes, list[int]]:
@@ -75,19 +71,46 @@ class TokenTables:
         return self.mask_of(self.ids[blank] for blank in (b" ", b"\n") if blank in self.ids)
 
     @cached_property
-    def quoting(self) -> list[int]:
+    def non_digits(self) -> Mask:
+        return np.array([not piece.isdigit() for piece in self.pieces])
+
+    @cached_property
+    def kinds_outside_strings(self) -> Ids:
+        """Equal for tokens that differ only in the length of their whitespace."""
+        firsts: dict[bytes, int] = {}
+        kinds = (piece if b'"' in piece else b" ".join((b"x%sx" % piece).split()) for piece in self.pieces)
+        return np.array([firsts.setdefault(kind, token) for token, kind in enumerate(kinds)])
+
+    @cached_property
+    def _quoting(self) -> list[int]:
         return [token for token, piece in enumerate(self.pieces) if b'"' in piece]
 
     @cached_property
-    def by_string_end(self) -> dict[str | bytes, list[int]]:
-        """Tokens by any text that they may hold just before a closing quote."""
+    def by_last_text(self) -> dict[str | bytes, list[int]]:
+        """The tokens that end an open string, by what they add to it first."""
+        return self._by_string(first=True, closed=True)
+
+    @cached_property
+    def by_inner_string(self) -> dict[str | bytes, list[int]]:
+        return self._by_string(first=False, closed=True)
+
+    @cached_property
+    def by_opened_string(self) -> dict[str | bytes, list[int]]:
+        return self._by_string(first=False, closed=False)
+
+    @cached_property
+    def longest_opened_string(self) -> int:
+        return max(map(len, self.by_opened_string), default=0)
+
+    def _by_string(self, *, first: bool, closed: bool) -> dict[str | bytes, list[int]]:
+        """Tokens by the text from their `first` byte, or else from any quote, up to a quote or else to their end."""
         groups: dict[str | bytes, list[int]] = {}
-        for token in self.quoting:
+        for token in self._quoting:
             piece = self.pieces[token]
-            for start in (0, *(quote.end() for quote in re.finditer(b'"', piece))):
+            for start in [0] if first else [quote.end() for quote in re.finditer(b'"', piece)]:
                 with contextlib.suppress(ValueError):
                     text, rest = read_string(piece[start:])
-                    if rest[:1] == b'"':
+                    if rest.startswith(b'"') == closed:
                         groups.setdefault(text, []).append(token)
         return groups
 
@@ -98,14 +121,11 @@ class TokenTables:
 
     @cached_property
     def crossing_after_string(self) -> Ids:
-        return np.intersect1d(self.crossing, np.array(self.quoting, np.intp))
+        return np.intersect1d(self.crossing, np.array(self._quoting, np.intp))
 
     @cached_property
     def split(self) -> SplitTokens:
         return SplitTokens(self.pieces)
-
-
-Tokens = TokenTables
 
 
 def build_schema_tables(vocabulary: Vocabulary) -> None:
@@ -134,15 +154,22 @@ class SplitTokens:
         self.lengths = np.array([len(head) for head in heads])
         self._starts = np.cumsum(self.lengths) - self.lengths
         self._codes = np.frombuffer("".join(heads).encode("utf-32-le"), np.uint32)
-        self._by_head: dict[str, list[int]] = {}
+        self._longest = int(self.lengths.max())
+        self.by_head: dict[str, list[int]] = {}  # a token with escapes also stands under all the text that it holds
+        self.unfinished: dict[str, list[int]] = {}  # those that stop in a character, by the text before it
         for token, head in enumerate(heads):
-            self._by_head.setdefault(head, []).append(token)
+            self.by_head.setdefault(head, []).append(token)
+            if len(head) < len(texts[token]):
+                with contextlib.suppress(ValueError):
+                    text, rest = read_string(pieces[token])
+                    self.by_head.setdefault(text, []).extend([token] * (text != head))
+                    self.unfinished.setdefault(text, []).extend([token] * (rest[:1] not in b'"'))
 
     def on_the_way_to(self, texts: Iterable[str]) -> list[int]:
         """The tokens whose head is a beginning of one of the texts."""
-        longest = int(self.lengths.max())
-        heads = {text[:size] for text in texts for size in range(min(len(text), longest) + 1)}
-        return [token for head in heads for token in self._by_head.get(head, ())]
+        heads = {text[:size] for text in texts for size in range(min(len(text), self._longest) + 1)}
+        spend(len(heads))
+        return [token for head in heads for token in self.by_head.get(head, ())]
 
     def states_after(self, automaton: Automaton, state: int, tokens: Ids) -> Ids:
         """Walks the heads of all the tokens through the automaton together, a character at a time."""
@@ -155,48 +182,6 @@ class SplitTokens:
             distinct, inverse = np.unique(moves, return_inverse=True)
             states[active] = np.array([automaton.move(*divmod(m, width)) for m in distinct.tolist()])[inverse]
             offset += 1
+            spend(len(distinct))
             active = active[self.lengths[tokens[active]] > offset]
         return states
-
-
-class Speller:
-    """Spells a text in the fewest tokens. What is left after the first of them then takes one fewer.
-
-    Endings differ at the front, so the table is built from the back and kept from one text to the next.
-    """
-
-    def __init__(self, tokens: TokenTables, banned: frozenset[int] = frozenset()) -> None:
-        self._ids, self._banned = tokens.ids, banned
-        self._text = b""
-        # For the text's last n bytes: the fewest tokens, the first of those, and its size.
-        self._best: list[tuple[int, int, int] | None] = [(0, 0, 0)]
-
-    def count(self, text: bytes) -> int | None:
-        """None if the vocabulary cannot write the text."""
-        self._extend(text)
-        best = self._best[len(text)]
-        return best[0] if best else None
-
-    def spell(self, text: bytes) -> Iterator[int]:
-        self._extend(text)
-        left = len(text)
-        while left and (best := self._best[left]):
-            yield best[1]
-            left -= best[2]
-
-    def _extend(self, text: bytes) -> None:
-        if self._text.endswith(text):
-            return
-        shared, beyond = 0, min(len(text), len(self._text)) + 1
-        while beyond - shared > 1:
-            middle = (shared + beyond) // 2
-            shared, beyond = (middle, beyond) if self._text.endswith(text[-middle:]) else (shared, middle)
-        self._text = text
-        del self._best[shared + 1 :]
-        for left in range(shared + 1, len(text) + 1):
-            start, best = len(text) - left, None
-            for size in range(min(left, _LONGEST_FILLER), 0, -1):
-                token = self._ids.get(text[start : start + size])
-                if token is not None and token not in self._banned and (rest := self._best[left - size]):
-                    best = best if best and best[0] <= rest[0] + 1 else (rest[0] + 1, token, size)
-            self._best.append(best)

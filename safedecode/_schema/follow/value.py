@@ -1,29 +1,29 @@
-"""One document as it is written: the grammar's mask, narrowed so that a valid ending always fits.
+"""One JSON value as it is written: the grammar's mask, narrowed so that a valid ending always fits.
 
 The invariant: `_plan` is a verified ending of at most `room` tokens, or the budget is so far off that no single
-token can endanger one. TokenTables are priced only in the first case, so an ample budget costs next to nothing.
+token can endanger one. Tokens are priced only in the first case, so an ample budget costs next to nothing.
 """
 
 from __future__ import annotations
 
-import copy
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from safedecode._adjustment import Mask
+from safedecode._forking import Forkable
+from safedecode._schema.compile.work import spend
 from safedecode._schema.follow.binding import Binding
 from safedecode._schema.follow.closing import NEVER
-from safedecode._schema.follow.cursor import BLANKS, Cursor, Quoted
+from safedecode._schema.follow.cursor import BLANKS, InQuotes, SchemaCursor
 from safedecode._schema.follow.forced import Overruled, forced_pointers
-from safedecode._schema.follow.tokens import Mask
 
+# A run of whitespace has room for a line break and an indentation of four, but is no place to loop in.
 _BLANKS_AT_TOP = 16
 _BLANKS_PER_LEVEL = 4
-
-# Newest first, so that forks share what they have in common.
-_History = tuple[bytes, "_History"] | None
+_READING_WORK = 5
 
 
 class Verdict(NamedTuple):
@@ -45,60 +45,57 @@ class GuideOutcome:
     error: str | None = None
 
 
-class BoundValue:
+class BoundValue(Forkable):
+    """`closing`: the budget narrowed the last mask. `done`: nothing but whitespace can follow."""
+
     def __init__(self, binding: Binding) -> None:
         self._binding = binding
-        self._matcher: Any = binding.new_matcher()
-        self.cursor: Cursor | None = binding.start
-        self.room: int | None = None  # tokens left for the document; None if it is not to be closed
+        self._matcher: Any = binding.new_matcher() if binding.uses_grammar else None
+        self.cursor: SchemaCursor | None = binding.start
+        self.text = b""
+        self.room: int | None = None  # tokens left for the value; None if it is not to be closed
         self.overruled: tuple[Overruled, ...] = ()
-        self.closing = False
-        self._history: _History = None
-        self._size = 0
-        self._step = 0
-        self._verdict: Verdict | None = None
-        self._ended = False
-        self._blanks = 0
-        self._depth = 0
+        self.closing = self.done = self._ended = False
+        self._blanks = self._depth = 0
         self._plan: list[int] | None = None
         self._look_at = NEVER  # the room at which the ending has to be measured again
-        self._legal: Mask | None = None
+        self._valid: Mask | None = None
         self._fitting: Mask | None = None
+        self._verdict: Verdict | None = None
 
-    def fork(self) -> BoundValue:
-        twin = copy.copy(self)
-        twin._matcher = self._matcher.deep_copy()
+    def fork(self) -> Self:
+        twin = super().fork()
+        twin._matcher = self._matcher and self._matcher.deep_copy()
         return twin
 
-    @property
-    def text(self) -> bytes:
-        pieces, history = [], self._history
-        while history:
-            piece, history = history
-            pieces.append(piece)
-        return b"".join(reversed(pieces))
+    def __getstate__(self) -> dict[str, Any]:
+        """Neither matcher nor cursor can be pickled, and both follow from the text."""
+        return {**vars(self), "_matcher": None, "cursor": self.cursor is not None}
 
-    @property
-    def done(self) -> bool:
-        """Whether nothing but whitespace can follow."""
-        return self.cursor is not None and not self._depth and (self.cursor.done or self._matcher.is_stopped())
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        fresh = BoundValue(state["_binding"])
+        fresh.prefill(state["text"])
+        vars(self).update(state, _matcher=fresh._matcher, cursor=fresh.cursor if state["cursor"] else None)
 
     @property
     def complete(self) -> bool:
-        cursor = self.cursor
-        return cursor is not None and not self._depth and self._matcher.is_accepting() and cursor.ending() == b""
-
-    @property
-    def is_near_budget(self) -> bool:
-        return self._plan is not None
+        if self.cursor is None or self._depth:
+            return False
+        return (not self._matcher or self._matcher.is_accepting()) and self.cursor.ending() == b""
 
     @property
     def fixed(self) -> bool:
         """Whether the schema decides what comes next, so that it must not be penalised."""
         return self.cursor is not None and self.cursor.fixed
 
+    @property
+    def is_near_budget(self) -> bool:
+        return self._plan is not None
+
     def takes(self, token: int) -> bool:
-        return bool(self._matcher.validate_tokens([token]))
+        if self._matcher:
+            return bool(self._matcher.validate_tokens([token]))
+        return self.cursor is not None and self.cursor.feed(self._binding.vocabulary.piece(token)) is not None
 
     def prefill(self, data: bytes) -> bool:
         """Reads bytes that are no token of their own, at any point. False if no valid ending is left."""
@@ -108,141 +105,136 @@ class BoundValue:
         return self.cursor is not None and self.cursor.ending() is not None
 
     def shortest_ending(self) -> list[int] | None:
-        return self._binding.closer.ending(self.cursor, self._matcher) if self.cursor else None
+        return self._binding.endings.shortest(self.cursor, self._matcher) if self.cursor else None
 
     def limit(self, room: int) -> None:
         self.room, self._look_at, self._fitting = room, NEVER, None
-        self._look_ahead(None)
+        self._look_ahead(room, None)
 
     def accept(self, token: int) -> None:
         """Any token is taken, even one that was masked; the value is then past saving."""
-        piece = self._binding.vocabulary.piece(token)
-        self._note_choice(piece)
-        self._step = hash((self._step, token))
-        on_plan = self._plan[1:] if self._plan and self._plan[0] == token else None
+        piece, plan = self._binding.vocabulary.piece(token), self._plan
+        if plan is not None:
+            self._note_choice(piece)
         self._write(piece, [token])
         if self.room is not None:
             self.room -= 1
-            self._look_ahead(on_plan)
+            if self.room <= self._look_at:
+                self._look_ahead(self.room, plan[1:] if plan and plan[0] == token else None)
+
+    def end(self) -> None:
+        """The next token is no part of the value: the model has ended it, or the reply."""
+        if self._plan is not None:
+            self._note_choice(b"")
+        self._ended = True
 
     def schema_mask(self) -> Mask:
         """EOS and the budget aside, the tokens that may come next."""
-        if self._legal is None:
-            self._legal = self._legal_tokens()
-        return self._legal
+        if self._valid is None:
+            self._valid = self._valid_tokens()
+        return self._valid
 
     def allowed(self) -> Mask:
         """EOS aside, the tokens that may come next. It may be empty."""
+        if self._plan is None:
+            return self.schema_mask()
         if self._fitting is None:
-            valid = self.schema_mask()
-            self._fitting = valid if self._plan is None else self._within_budget(valid)
-            self.closing = self._plan is not None and not np.array_equal(valid, self._fitting)
+            self._fitting = self._within_budget(self.schema_mask(), self._plan)
+            self.closing = not np.array_equal(self.schema_mask(), self._fitting)
         return self._fitting
 
     def weigh(self, scores: NDArray[Any]) -> Verdict | None:
         """While `closing`: learns what the model preferred, so that its own ending is not "forced"."""
         fitting = self.allowed()
-        if self.closing and self._legal is not None:
-            eos = self._binding.known_eos if self.complete else []
-            rivals = np.concatenate([np.flatnonzero(self._legal[: len(scores)]), np.array(eos, np.intp)])
+        if self.closing:
+            eos = [token for token in self._binding.known_eos if token < len(scores)] if self.complete else []
+            rivals = np.concatenate([np.flatnonzero(self.schema_mask()[: len(scores)]), np.array(eos, np.intp)])
             best = rivals[scores[rivals] == scores[rivals].max()] if len(rivals) else rivals
             refused = [token for token in best[~fitting[best]].tolist() if token not in eos]
             wanted = self._binding.tables.pieces[refused[0]] if len(refused) == 1 else None
-            self._verdict = self._binding.verdicts[self._step] = Verdict(True, bool(refused) or not len(best), wanted)
+            self._verdict = Verdict(True, bool(refused) or not len(best), wanted)
         return self._verdict
 
     def recall(self, verdict: Verdict) -> None:
         """On a replay, stands in for the `weigh` that gave the verdict."""
         self._verdict = verdict
 
-    def end(self) -> None:
-        """The next token is no part of the value: the model has ended it, or the reply."""
-        self._note_choice(b"")
-        self._ended = True
-
     def outcome(self) -> GuideOutcome:
-        schema, text = self._binding.schema, self.text
-        if self.cursor is not None and not self.complete:
+        schema, is_complete = self._binding.schema, self.complete
+        if self.cursor is not None and not is_complete:
             return GuideOutcome(False, error="the reply ended before its document was complete")
         # A number or a pattern's match may be valid as it stands, and still have been stopped short.
-        cut = self.complete and not (self._ended or self.done)
+        cut = is_complete and not (self._ended or self.done)
         forced = [""] if cut or (schema.bare and self.overruled) else []
-        if self.overruled and self.complete and not forced:
-            forced = forced_pointers(text, self.overruled)
+        if self.overruled and is_complete and not forced:
+            forced = forced_pointers(self.text, self.overruled)
         try:
-            return GuideOutcome(True, schema.read(text.decode()), forced, bool(forced))
+            return GuideOutcome(True, schema.read(self.text.decode()), forced, bool(forced))
         except ValueError as error:
             return GuideOutcome(False, None, forced, bool(forced), str(error))
 
     def _note_choice(self, piece: bytes) -> None:
         """Records the bytes as forced, unless they were the model's own and nothing before them was forced."""
-        if self._plan is None:
-            return
-        self._verdict = self._verdict or self._binding.verdicts.get(self._step)
         if self._verdict is None:
             self.allowed()
         narrowed, overruled, wanted = self._verdict or Verdict(self.closing, self.closing)
         if overruled or (narrowed and self.overruled):
-            own = _shared_length(piece, wanted) if wanted and not self.overruled else 0
-            own = min(own, max(len(piece) - 1, 0))
-            extends = wanted is None or wanted[own : own + 1] not in (b",", b"]", b"}", b" ", b"\n")
-            self.overruled += (Overruled(self._size + own, self._size + len(piece), extends),)
+            self.overruled += (Overruled.of(len(self.text), piece, None if self.overruled else wanted),)
 
     def _write(self, data: bytes, tokens: list[int]) -> None:
-        self._history, self._size = (data, self._history), self._size + len(data)
-        self._legal = self._fitting = self._verdict = None
-        self.closing = False
+        self.text += data
+        self._valid = self._fitting = self._verdict = None
         marks = len(data.rstrip(BLANKS))
         self._blanks = len(data) - marks + (0 if marks else self._blanks)
-        if self.cursor:
-            taken = self._matcher.try_consume_tokens(tokens) == len(tokens)
-            self.cursor = self.cursor.feed(data) if taken else None
-            self._depth = self.cursor.containers()[0].depth if self.cursor else 0
+        cursor, matcher = self.cursor, self._matcher
+        if cursor and matcher and matcher.try_consume_tokens(tokens) < len(tokens):
+            cursor = None
+        self.cursor = cursor = cursor and cursor.feed(data)
+        self.closing = self.done = False
+        if cursor:
+            frames = cursor.frames
+            spend(_READING_WORK * len(frames))
+            self._depth = frames[0].depth
+            self.done = not self._depth and (cursor.done or bool(matcher and matcher.is_stopped()))
 
-    def _look_ahead(self, on_plan: list[int] | None) -> None:
-        self._plan, room, leap = None, self.room or 0, self._binding.leap
-        if room > self._look_at or self.cursor is None or self.cursor.done:
+    def _look_ahead(self, room: int, on_plan: list[int] | None) -> None:
+        self._plan, growth = None, self._binding.most_growth
+        if self.cursor is None or self.cursor.done:
             return
         text = self.cursor.ending() or b""
         cost = len(text)
-        if cost + leap >= room:
-            cost = self._binding.closer.speller.count(text) or cost
-        if cost + leap < room:
-            self._look_at = room - (room - cost) // (leap + 1)
+        if cost + growth >= room:
+            cost = self._binding.endings.speller.count(text) or cost
+        if cost + growth < room:
+            self._look_at = room - (room - cost) // (growth + 1)
         else:
             plans = [plan for plan in (on_plan, self.shortest_ending()) if plan is not None]
             self._plan = min(plans, key=len, default=[])
 
-    def _legal_tokens(self) -> Mask:
+    def _valid_tokens(self) -> Mask:
         binding, cursor = self._binding, self.cursor
-        tokens = binding.tables
+        tables = binding.tables
         if cursor is None:
-            return np.zeros(tokens.size, np.bool_)
+            return np.zeros(tables.size, np.bool_)
         bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
-        legal: Mask = np.unpackbits(bits, count=tokens.size, bitorder="little").view(np.bool_)
-        for token in binding.known_eos:
-            legal[token] = False
-        if not binding.masks:
-            return legal
-        if not isinstance(cursor, Quoted):
-            legal &= tokens.within_blanks(_BLANKS_AT_TOP + _BLANKS_PER_LEVEL * self._depth - self._blanks)
-        if len(dead := binding.closer.dead_ends(cursor, legal, watchful=binding.watchful)):
-            legal[dead] = False
-        return legal
+        mask: Mask = np.unpackbits(bits, count=tables.size, bitorder="little").view(np.bool_)
+        for token in binding.ordinary_eos:
+            mask[token] = False
+        if binding.masks:
+            if not isinstance(cursor, InQuotes):
+                mask[tables.with_more_blanks(_BLANKS_AT_TOP + _BLANKS_PER_LEVEL * self._depth - self._blanks)] = False
+            binding.dead_ends.remove(cursor, mask)
+        return mask
 
-    def _within_budget(self, legal: Mask) -> Mask:
+    def _within_budget(self, valid: Mask, plan: list[int]) -> Mask:
         if self.cursor is None or self.room is None:
-            return legal
-        costs = self._binding.closer.costs(self.cursor, self._matcher, legal)
-        fitting = legal & (costs < self.room)
-        if self._plan and len(self._plan) <= self.room:
-            fitting[self._plan[0]] = True
-        if fitting.any() or self.complete or not legal.any():
+            return valid
+        costs = self._binding.endings.costs(self.cursor, self._matcher, valid)
+        fitting = valid & (costs < self.room)
+        if plan and len(plan) <= self.room:
+            fitting[plan[0]] = True
+        if fitting.any() or self.complete or not valid.any():
             return fitting
         # Nothing fits, as when a beam has taken a masked token: head for the nearest ending.
-        nearest: Mask = legal & (costs == costs[legal].min())
+        nearest: Mask = valid & (costs == costs[valid].min())
         return nearest
-
-
-def _shared_length(a: bytes, b: bytes) -> int:
-    return next((n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))

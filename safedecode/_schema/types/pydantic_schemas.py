@@ -8,7 +8,7 @@ _DECIMAL = r"^-?\d+(\.\d+)?$"
 _HOST = r"(localhost|([a-zA-Z0-9-]+\.)+[a-zA-Z]+|127\.0\.0\.1)(:\d{1,4})?([/?#]|$)"
 
 
-class Exacting(GenerateJsonSchema):
+class WithStringPatterns(GenerateJsonSchema):
     def decimal_schema(self, schema: Any) -> dict[str, Any]:
         written = super().decimal_schema(schema)
         limited = schema.keys() & {"gt", "ge", "lt", "le", "multiple_of"}  # a pattern cannot say these

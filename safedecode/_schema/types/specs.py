@@ -11,22 +11,29 @@ import re
 import types
 import typing
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from safedecode._errors import SafeDecodeError, SchemaError
+from safedecode._schema.types.wrappers import unwrapped
 from safedecode._text_files import read_text
 
 MAX_CHARACTERS = 1_000_000
 _MAX_FILE = 4 << 20
 
 
-class SchemaSpec(NamedTuple):
+@dataclass(frozen=True)
+class SchemaSpec:
     """`text` is a JSON Schema, or if `bare` a pattern for the whole reply. `build` makes `data` of the reply."""
 
     text: str
     bare: bool = False
     build: Callable[[str], object] | None = None
+    origin: object = field(default=None, compare=False)  # the type or term that `build` was made from
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return (read_spec, (self.origin,)) if self.build else (SchemaSpec, (self.text, self.bare))
 
 
 def read_spec(spec: object) -> SchemaSpec:
@@ -82,7 +89,7 @@ def _dump(schema: object) -> str:
         return dict(value)
 
     try:
-        text = json.dumps(schema, allow_nan=False, ensure_ascii=False, separators=(",", ":"), default=plain)
+        text = json.dumps(unwrapped(schema), allow_nan=False, ensure_ascii=False, separators=(",", ":"), default=plain)
         text.encode()
     except (TypeError, ValueError, RecursionError) as error:
         raise SchemaError(f"the schema is not JSON: {error}") from None
@@ -110,7 +117,7 @@ def _read_term(term: Any) -> SchemaSpec:
     # `to_regex` wraps a lone pattern in a group, where global flags such as (?i) are an error.
     text = term.pattern if isinstance(term, dsl.Regex) else pattern
     items = {str(item): item for item in term.items} if isinstance(term, dsl.Choice) else {}
-    return SchemaSpec(_within_limit(text), bare=True, build=lambda reply: items.get(reply, reply))
+    return SchemaSpec(_within_limit(text), bare=True, build=lambda reply: items.get(reply, reply), origin=term)
 
 
 @functools.lru_cache(maxsize=128)
@@ -120,14 +127,14 @@ def _read_type(spec: Any, _spelling: str) -> SchemaSpec:
 
     try:
         if inspect.isroutine(spec) or isinstance(spec, functools.partial):
-            return _read_signature(spec)
-        return _adapt(_portable(spec, {}))
+            return _adapt(_arguments_of(spec), spec)
+        return _adapt(_portable(spec, {}), spec)
     except (pydantic.PydanticUserError, NameError, TypeError) as error:
         reason = str(error).partition("\n")[0]
         raise SchemaError(f"cannot make a schema of {spec!r:.100}: {reason}") from None
 
 
-def _read_signature(function: Any) -> SchemaSpec:
+def _arguments_of(function: Any) -> Any:
     """The data is a dict of the arguments. The function is never called."""
     fields: dict[str, Any] = {}
     for name, parameter in inspect.signature(function, eval_str=True).parameters.items():
@@ -138,16 +145,18 @@ def _read_signature(function: Any) -> SchemaSpec:
         annotation = _portable(parameter.annotation, {})
         optional = parameter.default is not parameter.empty
         fields[name] = typing.NotRequired[annotation] if optional else annotation
-    return _adapt(_typed_dict("Arguments", fields))
+    return _typed_dict("Arguments", fields)
 
 
-def _adapt(kind: Any) -> SchemaSpec:
+def _adapt(kind: Any, origin: object) -> SchemaSpec:
     import pydantic
 
-    from safedecode._schema.types.pydantic_schemas import Exacting
+    from safedecode._schema.types.pydantic_schemas import WithStringPatterns
 
     adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(kind)
-    return SchemaSpec(_dump(adapter.json_schema(schema_generator=Exacting)), build=adapter.validate_json)
+    return SchemaSpec(
+        _dump(adapter.json_schema(schema_generator=WithStringPatterns)), build=adapter.validate_json, origin=origin
+    )
 
 
 def _typed_dict(name: str, fields: dict[str, Any]) -> Any:

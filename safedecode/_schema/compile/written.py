@@ -1,11 +1,11 @@
-"""A JSON Schema as its author wrote it: its draft, its references, and the final check."""
+"""A JSON Schema as its author wrote it: its draft and its references."""
 
 from __future__ import annotations
 
 import importlib
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import jsonschema
@@ -13,11 +13,13 @@ import referencing.exceptions
 import referencing.jsonschema
 
 from safedecode._errors import SchemaError
+from safedecode._reading import to_pointer
 from safedecode._schema.compile.patterns import read_pattern, to_python
-from safedecode._schema.compile.shapes import exactly
+from safedecode._schema.compile.work import spend
 
 MAX_DEPTH = 100
 MAX_PATTERN = 10_000
+_CONTAINER_WORK = 400  # the metaschema's, for one object or array of a schema
 
 _DRAFTS: dict[str, Any] = {
     "2020-12": jsonschema.Draft202012Validator,
@@ -27,7 +29,7 @@ _DRAFTS: dict[str, Any] = {
     "draft-04": jsonschema.Draft4Validator,
 }
 # It holds the drafts' own metaschemas, and has no way to fetch anything else.
-_REGISTRY: Any = importlib.import_module("jsonschema_specifications").REGISTRY
+REGISTRY: Any = importlib.import_module("jsonschema_specifications").REGISTRY
 # Keywords that count wherever another does: its helpers, and two that authors use whatever their draft.
 _COMPANIONS = {
     "then": "if",
@@ -39,23 +41,26 @@ _COMPANIONS = {
     "const": "enum",
     "dependencies": "required",
 }
+_is_annotation = re.compile(
+    r"\$.*|x-.*|content[A-Z].*|(?:min|max)Contains|id|definitions|title|description|default|examples|deprecated|readOnly|writeOnly"
+).fullmatch
 
 
-class Source:
+class WrittenSchema:
     def __init__(self, text: str) -> None:
         self.root: Any = json.loads(text)
         self._pointers = dict(_locate(self.root))
-        self._draft = _choose_draft(self.root)
-        self._rules = referencing.jsonschema.specification_with(self._draft.ID_OF(self._draft.META_SCHEMA))
-        resolver = _REGISTRY.resolver_with_root(self._rules.create_resource(self.root))
+        spend(len(text) + _CONTAINER_WORK * len(self._pointers))
+        self.draft = _choose_draft(self.root)
+        self.references = [name for name in ("$ref", "$dynamicRef", "$recursiveRef") if name in self.draft.VALIDATORS]
+        self.has_dynamic_references = any(name in text for name in self.references[1:])
+        self._rules = referencing.jsonschema.specification_with(self.draft.ID_OF(self.draft.META_SCHEMA))
+        resolver = REGISTRY.resolver_with_root(self._rules.create_resource(self.root))
         self._root_resolver = resolver
         self._resolvers: dict[int, Any] = {}
         self._pending: list[tuple[Any, Any]] = [(self.root, resolver)]
         self._targets: dict[tuple[int, str], Any] = {}
         self._visit()
-        extend: Any = jsonschema.validators.extend
-        checker = extend(self._draft, {"multipleOf": _decimal_multiple_of})
-        self._validator = checker(self.root, registry=_REGISTRY)
 
     def pointer(self, schema: Any) -> str:
         return self._pointers.get(id(schema), "")
@@ -71,7 +76,7 @@ class Source:
                 raise self.error(schema, keyword, f"{reference!r} is not in this schema{why}") from None
             if id(found.contents) not in self._resolvers:  # it stands where no metaschema looked
                 is_metaschema = isinstance(found.contents, dict) and id(found.contents) not in self._pointers
-                if not is_metaschema and (fault := _fault(self._draft, found.contents, self.pointer(found.contents))):
+                if not is_metaschema and (fault := _fault(self.draft, found.contents, self.pointer(found.contents))):
                     raise fault
                 self._pending.append((found.contents, found.resolver))
                 self._visit()
@@ -80,22 +85,19 @@ class Source:
 
     def in_force(self, schema: dict[str, Any]) -> dict[str, Any]:
         """The keywords that constrain a value under this schema's draft."""
-        known = self._draft.VALIDATORS
+        known = self.draft.VALIDATORS
         if "$ref" in schema and "dependentRequired" not in known:  # before 2019, its siblings are ignored
             return {"$ref": schema["$ref"]}
         return {key: value for key, value in schema.items() if key in known or _COMPANIONS.get(key) in known}
 
-    def accepts(self, schema: Any, value: object) -> bool:
-        resolver = self._resolvers.get(id(schema), self._root_resolver)
-        return next(self._validator.descend(value, schema, resolver=resolver), None) is None
+    def strangers(self) -> list[str]:
+        """The root's keys that mean nothing, if it has no keyword that constrains: it may be no schema at all."""
+        if not isinstance(self.root, dict) or self.in_force(self.root):
+            return []
+        return [key for key in self.root if not _is_annotation(key)]
 
-    def complaint(self, value: object) -> str | None:
-        """Why the value does not validate; None if it does."""
-        try:
-            error = jsonschema.exceptions.best_match(self._validator.iter_errors(value))
-        except referencing.exceptions.Unresolvable as missing:
-            return f"the schema has a reference that leads nowhere: {missing}"
-        return error and f"at {to_pointer(error.absolute_path)!r}: {_brief(error.message)}"
+    def resolver(self, schema: Any) -> Any:
+        return self._resolvers.get(id(schema), self._root_resolver)
 
     def error(self, schema: Any, keyword: str, problem: str) -> SchemaError:
         return SchemaError(f"bad schema at {self.pointer(schema) + to_pointer([keyword])!r}: {problem}")
@@ -115,9 +117,7 @@ class Source:
                 self._pending.append((child, resolver.in_subresource(self._rules.create_resource(child))))
 
     def _respell(self, schema: dict[str, Any]) -> None:
-        # jsonschema would switch to a stock validator at a `$schema`, and lose exact `multipleOf`.
-        if schema is self.root:
-            schema.pop("$schema", None)
+        schema.pop("$schema", None)  # at which jsonschema would switch to a stock validator
         if isinstance(schema.get("pattern"), str):
             schema["pattern"] = self._python_pattern(schema, "pattern", schema["pattern"])
         if isinstance(patterns := schema.get("patternProperties"), dict):
@@ -133,16 +133,12 @@ class Source:
             raise self.error(schema, keyword, f"{source!r:.200} is not a usable pattern: {error}") from None
 
 
-def to_pointer(path: Iterable[str | int]) -> str:
-    return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
-
-
 def _locate(root: Any) -> Iterator[tuple[int, str]]:
     pending = [(root, "", 1)] if isinstance(root, dict | list) else []
     while pending:
         value, pointer, depth = pending.pop()
         if depth > MAX_DEPTH:
-            raise SchemaError(f"the schema is nested more than {MAX_DEPTH} levels deep at {_brief(pointer)!r}")
+            raise SchemaError(f"the schema is nested more than {MAX_DEPTH} levels deep at {brief(pointer)!r}")
         yield id(value), pointer
         for step, child in value.items() if isinstance(value, dict) else enumerate(value):
             if isinstance(child, dict | list):
@@ -170,18 +166,12 @@ def _fault(draft: Any, schema: Any, pointer: str) -> SchemaError | None:
     if error is None:
         return None
     error = jsonschema.exceptions.best_match([error])
-    return SchemaError(f"bad schema at {pointer + to_pointer(error.absolute_path)!r}: {_brief(error.message)}")
+    return SchemaError(f"bad schema at {pointer + to_pointer(error.absolute_path)!r}: {brief(error.message)}")
 
 
 def _metaschema_checker(draft: Any) -> Any:
-    return draft(draft.META_SCHEMA, registry=_REGISTRY)
+    return draft(draft.META_SCHEMA, registry=REGISTRY)
 
 
-def _decimal_multiple_of(validator: Any, step: float, value: Any, _: Any) -> Iterator[Exception]:
-    """jsonschema divides in binary, and finds that 19.99 is no multiple of 0.01."""
-    if validator.is_type(value, "number") and exactly(value) % exactly(step):
-        yield jsonschema.ValidationError(f"{value!r} is not a multiple of {step}")
-
-
-def _brief(message: str) -> str:
+def brief(message: str) -> str:
     return message if len(message) <= 200 else f"{message[:100]} ... {message[-100:]}"
