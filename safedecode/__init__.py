@@ -19,6 +19,7 @@ __all__ = [
     "SchemaError",
     "SchemaWarning",
     "Span",
+    "ToolCall",
     "agenerate",
     "astream",
     "classify",
@@ -37,12 +38,14 @@ if TYPE_CHECKING:
     from safedecode._hosts.transformers.wrap import wrap
     from safedecode._report.record import explain
     from safedecode._result import Result
+    from safedecode._tools import ToolCall
 else:
     # Imported on first use, so that `import safedecode` loads no torch.
     _LAZY = {
         "Event": "_events",
         "Result": "_result",
         "SafeLogitsProcessor": "_hosts.transformers.processor",
+        "ToolCall": "_tools",
         "agenerate": "_hosts.transformers.generate",
         "astream": "_hosts.transformers.stream",
         "explain": "_report.record",

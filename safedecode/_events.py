@@ -8,6 +8,7 @@ from safedecode._reply import ReplyDecoder
 from safedecode._result import Data, Result
 from safedecode._schema import Verdict
 from safedecode._sequence import Sequence
+from safedecode._tools import ToolCall
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class Event(Generic[Data]):
     """As far as it can be told yet: a fence's first backticks are still prose."""
     partial: Any = None
     """The latest JSON document so far, as plain data; None before there is one. Events share its finished parts."""
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    """The calls that this text completed."""
     result: Result[Data] | None = field(default=None, repr=False)
     """On the last event."""
 
@@ -32,7 +35,7 @@ class EventReader:
         self._decoder = ReplyDecoder(start)
         self._stop = stop
         self._held = ""  # it may be the beginning of a stop text
-        self._sent = 0
+        self._sent = self._calls_sent = 0
         self._is_over = False
         self._mode: Mode = start.reader.mode
         self._json: PartialJson | None = None
@@ -55,18 +58,22 @@ class EventReader:
         self._follow_json(text, was_bound=was_content)
         text = self._released(text)
         self._sent += len(text)
-        return Event(text, self._mode, self._json and self._json.value) if text else None
+        calls = list(sequence.tool_calls[self._calls_sent :])
+        self._calls_sent += len(calls)
+        return Event(text, self._mode, self._json and self._json.value, calls) if text or calls else None
 
     def last(self, result: Result) -> Event:
         if self._json and result.finish_reason != "length":
             self._json.finish()
-        return Event(result.text[self._sent :], self._mode, self._json and self._json.value, result=result)
+        text, calls = result.text[self._sent :], result.tool_calls[self._calls_sent :]
+        return Event(text, self._mode, self._json and self._json.value, calls, result)
 
     @property
     def _is_bound(self) -> bool:
         """Whether all the text from here on is a schema's document, which may be a lone string or number."""
         task = self._sequence.task
         is_whole_reply = task.schema is not None and not task.schema.bare and task.schema_scope == "reply"
+        is_whole_reply &= task.tools is None
         return is_whole_reply and self._sequence.reader.part == "content"
 
     def _current_mode(self) -> Mode:

@@ -1,4 +1,4 @@
-"""The keywords that every way in shares, checked and split into a policy and what is asked of the schema."""
+"""The keywords that every way in shares, checked and split into a policy and what is asked of schemas and tools."""
 
 import numbers
 from collections.abc import Iterable, Mapping
@@ -11,9 +11,11 @@ from safedecode._keywords import GuideKeywords, Seed, StopTexts, WrapKeywords
 from safedecode._policy import OPTIONS, Policy, checks, merge
 from safedecode._schema import Schema
 from safedecode._sequence import Task
+from safedecode._tools import Toolset
 
 KEYWORDS = ("policy", *WrapKeywords.__annotations__)
 _PARSING = ("strict_schema", "key_order")  # options that are part of a parsed schema
+_TOOL_OPTIONS = ("tool_choice", "parallel_tool_calls")
 _TASK_OPTIONS = ("schema_scope", "answer_tokens", "on_budget")
 
 
@@ -22,17 +24,21 @@ class Request(Shared):
     policy: Policy
     schemas: tuple[Schema | None, ...]  # one for each row, or one for all
     is_per_row: bool
-    options: Mapping[str, Any]  # those of `GuideKeywords` that are set
+    options: Mapping[str, Any]  # those of `GuideKeywords` that are set, and the tools and their choice as given
+    toolset: Toolset | None = None
 
     def updated(self, keywords: Mapping[str, Any]) -> Self:
-        """This request with later keywords on top. `schema=None` lifts an earlier schema."""
+        """This request with later keywords on top. `schema=None` lifts an earlier schema, and `tools=None` tools."""
         checks.require_known("option", keywords, KEYWORDS)
         given = {name: value for name, value in keywords.items() if value is not None}
         later = Policy(**{name: value for name, value in given.items() if name in OPTIONS})
-        options = checks.check_keywords(GuideKeywords, given)
-        request = replace(
-            self, policy=merge(self.policy, given.get("policy"), later), options={**self.options, **options}
-        )
+        options = {**self.options, **checks.check_keywords(GuideKeywords, given)}
+        if "tools" in keywords and not given.get("tools"):
+            options = {name: value for name, value in options.items() if name not in ("tools", "tool_choice")}
+        options |= {name: given[name] for name in ("tools", "tool_choice") if name in given}
+        request = replace(self, policy=merge(self.policy, given.get("policy"), later), options=options)
+        if "tools" in keywords or given.keys() & (*_PARSING, *_TOOL_OPTIONS):
+            request = replace(request, toolset=request._parsed_tools() if "tools" in options else None)
         if "schemas" in given:
             if "schema" in given:
                 raise SchemaError("give schema= for every row or schemas= for each, not both")
@@ -43,13 +49,20 @@ class Request(Shared):
             return replace(request, schemas=request._parsed([keywords["schema"]]), is_per_row=False)
         return replace(request, schemas=request._parsed(self.schemas)) if given.keys() & _PARSING else request
 
+    @property
+    def _parsing(self) -> dict[str, Any]:
+        return {"strict": self.options.get("strict_schema", False), "key_order": self.options.get("key_order")}
+
+    def _parsed_tools(self) -> Toolset | None:
+        choice, parallel = map(self.options.get, _TOOL_OPTIONS)
+        return Toolset.parse(self.options.get("tools"), choice=choice, parallel=parallel, **self._parsing)
+
     def _parsed(self, specs: Iterable[object]) -> tuple[Schema | None, ...]:
-        way = {"strict": self.options.get("strict_schema", False), "key_order": self.options.get("key_order")}
-        return tuple(None if spec is None else Schema.parse(spec, **way) for spec in specs)
+        return tuple(None if spec is None else Schema.parse(spec, **self._parsing) for spec in specs)
 
     @property
     def is_guided(self) -> bool:
-        return any(schema is not None for schema in self.schemas) or "answer_tokens" in self.options
+        return any(self.schemas) or self.toolset is not None or "answer_tokens" in self.options
 
     def for_rows(self, count: int) -> list[Self]:
         """A request with one schema for each of `count` rows."""
@@ -67,7 +80,9 @@ class Request(Shared):
     def tasks(self, ending: Task) -> list[Task]:
         """One task for each of `schemas`, given what the host knows of how a reply ends."""
         options = {name: value for name, value in self.options.items() if name in _TASK_OPTIONS}
-        return [replace(ending, schema=schema, **options) for schema in self.schemas]
+        # A choice may be set before its tools are, but not be left without them.
+        tools = self.toolset or self._parsed_tools()
+        return [replace(ending, schema=schema, tools=tools, **options) for schema in self.schemas]
 
 
 class RunOptions(NamedTuple):

@@ -13,6 +13,7 @@ from safedecode._reading import Span, split_reply
 from safedecode._reply import Reply, ReplyDecoder
 from safedecode._schema import GuideOutcome
 from safedecode._sequence import Sequence
+from safedecode._tools import CallGuide, ToolCall
 
 Data = TypeVar("Data", default=Any, covariant=True)
 FinishReason = Literal["stop", "length", "closed"]
@@ -45,6 +46,8 @@ class Result(Generic[Data]):
     """With `logprobs=True`, one for each of `token_ids`: the model's own, before penalties, masks and temperature."""
     reasoning: str = ""
     """The text of the reasoning, less its markers."""
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    """With `tools=`, the calls that are complete and valid."""
     message: dict[str, Any] = field(default_factory=dict)
     """The assistant's turn, ready to append to the messages."""
 
@@ -85,13 +88,18 @@ def read_result(reply: Reply) -> Result:
         prompt_tokens=reply.prompt_tokens,
         logprobs=reply.logprobs,
         reasoning=split.reasoning,
-        message=_message(sequence, "\n".join(filter(None, [split.content, *split.calls])), split.reasoning),
+        tool_calls=list(sequence.tool_calls),
+        message=_message(sequence, split),
     )
 
 
-def _message(sequence: Sequence, content: str, reasoning: str) -> dict[str, Any]:
+def _message(sequence: Sequence, parts: Any) -> dict[str, Any]:
+    if isinstance(sequence.guide, CallGuide):
+        return sequence.guide.message(parts.content, parts.reasoning)
+    # With no tools to check a call against, it stays text.
+    message = {"role": "assistant", "content": "\n".join(filter(None, [parts.content, *parts.calls]))}
     key = ChatFormat.of(sequence.rules.vocabulary).reasoning_key
-    return {"role": "assistant", "content": content, **({key: reasoning} if reasoning and key else {})}
+    return {**message, key: parts.reasoning} if parts.reasoning else message
 
 
 def _replay(reply: Reply, offsets: list[int]) -> tuple[Sequence, list[Span]]:
@@ -112,7 +120,12 @@ def warn_of_reply(reply: Reply, row: int) -> None:
     if reply.eos is not None:
         sequence.accept(reply.eos)
     if loops:
-        warn_of_loop(row, sequence.guard_forced, reply.start.discarded.decode(errors="replace"))
+        outcome = _outcome(sequence)
+        warn_of_loop(
+            row,
+            (*sequence.guard_forced, *(() if outcome.closed else outcome.forced)),
+            reply.start.discarded.decode(errors="replace"),
+        )
     warn_of_document(sequence, row)
 
 

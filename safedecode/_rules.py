@@ -21,6 +21,7 @@ class Rules(Shared):
         self.guard = GuardRules(policy, vocabulary, exempt_texts)
         prose = settle(policy, "prose")
         self.rewinds: bool = self.guard.guards and prose["loop_rewind"]
+        self.max_repeated_calls: int = prose["max_repeated_calls"]
         self.ends_loops: bool = prose["loop_exit"] == "close"
 
     @staticmethod

@@ -10,6 +10,7 @@ from safedecode._loops import Guard
 from safedecode._penalties import PenaltyState
 from safedecode._rules import Rules
 from safedecode._schema import Guide, Schema, start_guide
+from safedecode._tools import CallGuide, RepeatGuard, ToolCall, Toolset
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +22,7 @@ class Task(Shared):
     budget: int | None = None
     min_tokens: int = 0
     schema: Schema | None = None
+    tools: Toolset | None = None
     schema_scope: Literal["reply", "block"] = "reply"
     answer_tokens: int | None = None
     on_budget: Literal["close", "cut", "raise"] = "close"
@@ -30,7 +32,7 @@ class Task(Shared):
 class Sequence(Forkable):
     """`accept` each token of the reply; `adjustment` then says what to do to the scores of the next."""
 
-    _owned = ("reader", "penalties", "guard", "guide")
+    _owned = ("reader", "penalties", "guard", "guide", "_repeats")
 
     def __init__(self, rules: Rules, prompt: Prompt, task: Task) -> None:
         self.rules = rules
@@ -45,14 +47,33 @@ class Sequence(Forkable):
         self._pad_id = task.pad_id if task.pad_id in rules.vocabulary.special else None
         self.reader = prompt.reader(rules.penalties.fixed_mode)
         self.begun_document = prompt.open_end[-begun:] if (begun := self.reader.document_length) else ""
-        self.guide = self._start_guide()
+        self.guide = self._start_guide(prompt)
+        self._repeats = RepeatGuard.of(rules.max_repeated_calls, prompt, rules.vocabulary, is_bound=bool(task.tools))
+        self._forced_before_call: tuple[str, ...] = ()
+        self._forced_in_calls: frozenset[str] = frozenset()  # of the guard's pointers; a call lists its own
         self.guard = Guard(rules.guard, prompt, task.eos_ids, self.reader) if rules.guard.guards else None
         self.penalties = PenaltyState(rules.penalties, prompt, self.reader, schema_fixes=self._schema_fixes)
 
     def __deepcopy__(self, memo: object) -> Self:
         return self.fork()
 
-    def _start_guide(self) -> Guide | None:
+    def _start_guide(self, prompt: Prompt) -> Guide | CallGuide | None:
+        task, answer = self.task, self._start_answer_guide()
+        if task.tools is None:
+            return answer
+        return CallGuide(
+            task.tools,
+            self.rules.vocabulary,
+            prompt,
+            self.reader,
+            answer=answer,
+            budget=task.budget,
+            eos_ids=task.eos_ids,
+            on_budget=task.on_budget,
+            min_tokens=task.min_tokens,
+        )
+
+    def _start_answer_guide(self) -> Guide | None:
         task = self.task
         if task.schema is None and task.answer_tokens is None:
             return None
@@ -72,6 +93,7 @@ class Sequence(Forkable):
 
     def accept(self, token: int) -> None:
         reader, guide = self.reader, self.guide
+        in_call = isinstance(guide, CallGuide) and self._note_call(guide)
         self.length += 1
         if token in self.task.eos_ids:
             self.has_ended = True
@@ -86,9 +108,21 @@ class Sequence(Forkable):
                 guide.accept(token, reader)
             if self.guard:
                 self.guard.accept(piece, reader)
+                if in_call:
+                    self._forced_in_calls = frozenset(self.guard.forced).difference(self._forced_before_call)
+            if self._repeats:
+                self._repeats.accept(piece, reader)
             self.penalties.accept(token, reader, guide is not None and guide.fixed)
         if self.length == self._rewound_to:
             self._resume()
+
+    def _note_call(self, guide: CallGuide) -> bool:
+        """Before each token of a reply with tools. Returns whether the token is part of a call."""
+        if self.is_pushed or self.is_at_rewind:
+            guide.touch()
+        if not guide.in_call:
+            self._forced_before_call = self.guard_forced
+        return guide.in_call
 
     def adjustment(self) -> Adjustment:
         adjustment = Adjustment()
@@ -97,6 +131,8 @@ class Sequence(Forkable):
             adjustment.schema_mask = self.guide.allowed()
         if self.guard:
             self.guard.push(adjustment, self.reader)
+        if self._repeats:
+            self._repeats.push(adjustment)
         return adjustment
 
     def role(self, token: int) -> str:
@@ -106,7 +142,8 @@ class Sequence(Forkable):
     @property
     def is_pushed(self) -> bool:
         """Whether the next token is pushed away from a loop."""
-        return bool(self.guard and self.guard.pushing) and not self.has_ended
+        guard, repeats = self.guard, self._repeats
+        return bool((guard and guard.pushing) or (repeats and repeats.pushing)) and not self.has_ended
 
     @property
     def loop_number(self) -> int:
@@ -114,11 +151,18 @@ class Sequence(Forkable):
 
     @property
     def guard_forced(self) -> tuple[str, ...]:
-        return self.guard.forced if self.guard else ()
+        """The pointers of the values that the guard ended or altered, outside any bound call."""
+        return tuple(each for each in self.guard.forced if each not in self._forced_in_calls) if self.guard else ()
+
+    @property
+    def tool_calls(self) -> tuple[ToolCall, ...]:
+        return self.guide.calls if isinstance(self.guide, CallGuide) else ()
 
     @property
     def is_in_structure(self) -> bool:
         """Whether an end here would cut a JSON document or a tool call."""
+        if isinstance(self.guide, CallGuide) and (self.guide.in_call or self.guide.calls):
+            return self.guide.cut
         return self.reader.document_settled or self.reader.part == "call"
 
     @property

@@ -19,7 +19,6 @@ T = TypeVar("T")
 One = str | Messages
 Many = list[str] | tuple[str, ...] | Sequence[Messages] | list[One]
 Keywords = Mapping[str, Any]
-_SCHEMA_ONLY = ("key_order", "schema_in_prompt")
 
 
 @overload
@@ -85,7 +84,7 @@ def _generate(
     if not prompts:
         return []
     call = prepare(model, tokenizer, prompts, options)
-    refuse_idle_schema_options(call, options)
+    refuse_idle_options(call, options)
     call.checks += [check] if check else []
     results = _results(call, tokenizer, prompts, options, ())
     return results if is_batch(prompt) else results[0]
@@ -99,10 +98,18 @@ def answer(
     return _results(call, tokenizer, prompts, options, row_options or ())
 
 
-def refuse_idle_schema_options(call: Call, options: Keywords) -> None:
-    for name in _SCHEMA_ONLY:
-        if options.get(name) and not any(request.is_guided for request in call.requests):
-            raise PolicyError(f"{name} would have no effect without a schema")
+def refuse_idle_options(call: Call, options: Keywords) -> None:
+    has_schema = any(any(request.schemas) for request in call.requests)
+    has_tools = any("tools" in request.options for request in call.requests)
+    needs = {
+        "schema_in_prompt": ("a schema", has_schema),
+        "key_order": ("a schema or tools", has_schema or has_tools),
+        "tool_choice": ("tools", has_tools),
+        "parallel_tool_calls": ("tools", has_tools),
+    }
+    for name, (needed, is_given) in needs.items():
+        if options.get(name) and not is_given:
+            raise PolicyError(f"{name} would have no effect without {needed}")
 
 
 def _results(

@@ -72,6 +72,8 @@ def batched(model: Any, rows: list[list[int]], pad: int) -> dict[str, torch.Tens
 
 def _encoded(tokenizer: Any, prompt: Any, request: Request, template_options: Mapping[str, Any]) -> list[int]:
     shown = request.schemas[0] if request.options.get("schema_in_prompt") else None
+    if request.toolset:
+        template_options = {**template_options, "tools": request.toolset.for_template(Vocabulary.of(tokenizer))}
     return encode(tokenizer, prompt, template_options, shown)
 
 

@@ -17,6 +17,7 @@ from safedecode._request import Request, request_of, token_ids
 from safedecode._result import warn_of_document, warn_of_loop
 from safedecode._rows import Rows
 from safedecode._rules import Rules
+from safedecode._schema import Guide
 from safedecode._sequence import Sequence, Task
 from safedecode._vocabulary import Vocabulary
 
@@ -99,7 +100,9 @@ class SafeLogitsProcessor(Step):
         if self._is_guided:
             # A token is kept for end-of-sequence, so a step does see a finished document.
             for row, sequence in enumerate(self.sequences):
-                if sequence.guide and sequence.guide.finished and self._is_news("document", row):
+                guide = sequence.guide
+                event = "later block" if isinstance(guide, Guide) and guide.broken else "document"
+                if guide and guide.finished and self._is_news(event, row):
                     warn_of_document(sequence, row)
         return adjusted
 

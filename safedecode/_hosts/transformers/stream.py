@@ -12,7 +12,7 @@ import torch
 
 from safedecode._errors import PolicyError, SafeDecodeError
 from safedecode._events import Event, EventReader
-from safedecode._hosts.transformers.generate import One, refuse_idle_schema_options
+from safedecode._hosts.transformers.generate import One, refuse_idle_options
 from safedecode._hosts.transformers.prepare import prepare
 from safedecode._hosts.transformers.prompts import is_batch
 from safedecode._keywords import GenerateKeywords
@@ -127,7 +127,7 @@ class _Writer:
             name = "loop_rewind" if options.get("loop_rewind") else "streamer"
             raise PolicyError(f"{name} would have no effect in a stream")
         call = prepare(model, tokenizer, [prompt], {**options, "streamer": self})
-        refuse_idle_schema_options(call, options)
+        refuse_idle_options(call, options)
         if call.settings.has_beams:
             raise PolicyError("beams have no reply until they end, so a stream needs num_beams=1")
         if call.options.logprobs and call.settings.branches:
