@@ -2,8 +2,10 @@
 
 from typing import Any
 
-from safedecode._hosts.vllm import options
+from safedecode._errors import SchemaError
+from safedecode._hosts.vllm import limits, options
 from safedecode._hosts.vllm.schemas import closable_schema
+from safedecode._schema import TooMuchWorkError, WorkLimit
 
 
 def admit(params: Any) -> None:
@@ -13,5 +15,9 @@ def admit(params: Any) -> None:
         return
     request = options.read_request(params, options.taken_penalties(params) | options.native_penalties(params))
     if options.closes(request):
-        closable_schema(params.structured_outputs)
+        try:
+            with WorkLimit(limits.PREPARATION_WORK):
+                closable_schema(params.structured_outputs)
+        except TooMuchWorkError as error:
+            raise SchemaError(f'on_budget="close": {error}') from None
     options.take_over_penalties(params)

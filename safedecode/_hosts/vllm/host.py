@@ -8,15 +8,17 @@ import torch
 
 from safedecode._adjustment import Adjustment
 from safedecode._hosts.scores import adjust
-from safedecode._hosts.vllm import options
+from safedecode._hosts.vllm import limits, options
 from safedecode._hosts.vllm.histories import Histories, Progress
 from safedecode._hosts.vllm.server import Server, logger
+from safedecode._schema import WorkLimit
 from safedecode._sequence import Sequence
 
 
 @dataclass(slots=True)
 class _Occupant:
     params: Any
+    work: float | None  # that its schema may still take; None if it has none
     sequence: Sequence | None = None  # until its prompt has been read
     is_reported: bool = False  # whether the log has said that the guard acts on it
 
@@ -42,7 +44,8 @@ class Host:
         self._forget(slot)
         try:
             if not options.is_opted_out(params):
-                self._occupants[slot] = _Occupant(params)
+                work = None if params.structured_outputs is None else limits.REPLY_WORK
+                self._occupants[slot] = _Occupant(params, work)
                 self._histories.follow(slot)
         except Exception:
             self._give_up(slot)
@@ -75,19 +78,34 @@ class Host:
         starts: list[_Start] = []
         for slot, row, tokens, drafts in step:
             try:
-                occupant = self._occupants[slot]
-                if (sequence := occupant.sequence) is None:
-                    sequence = self._start(slot, tokens, starts)
+                occupant, height = self._occupants[slot], 1 + len(drafts)
+                if occupant.work is None:
+                    adjustments[row : row + height] = self._follow(slot, occupant, tokens, drafts, starts)
                 else:
-                    for token in tokens:
-                        sequence.accept(token)
-                adjustments[row] = sequence.adjustment()
-                if sequence.guard and sequence.guard.loops and not occupant.is_reported:
-                    self._report_loop(slot, sequence)
-                if drafts:
-                    adjustments[row + 1 : row + 1 + len(drafts)] = _after_each(drafts, sequence)
+                    with WorkLimit(occupant.work) as limit:
+                        adjustments[row : row + height] = self._follow(slot, occupant, tokens, drafts, starts)
+                    occupant.work = min(limit.left + height * limits.WORK_EARNED_PER_ROW, limits.REPLY_WORK)
             except Exception:
                 self._give_up(slot)
+        return adjustments
+
+    def _follow(
+        self, slot: int, occupant: _Occupant, tokens: list[int], drafts: Iterable[int], starts: list[_Start]
+    ) -> list[Adjustment]:
+        """The adjustment of each of a request's rows. Drafts may be rejected, so only a fork takes them."""
+        if (sequence := occupant.sequence) is None:
+            sequence = self._start(slot, tokens, starts)
+        else:
+            for token in tokens:
+                sequence.accept(token)
+        adjustments = [sequence.adjustment()]
+        if sequence.loop_number and not occupant.is_reported:
+            self._report_loop(slot, sequence)
+        if drafts:
+            sequence = sequence.fork()
+            for token in drafts:
+                sequence.accept(token)
+                adjustments.append(sequence.adjustment())
         return adjustments
 
     def _start(self, slot: int, tokens: list[int], starts: list[_Start]) -> Sequence:
@@ -100,7 +118,7 @@ class Host:
         sequence = occupant.sequence = start.sequence.fork()
         for token in tokens[length:]:
             # What the guard did before the last of these tokens was logged before the request was preempted.
-            occupant.is_reported = bool(sequence.guard and sequence.guard.loops)
+            occupant.is_reported = bool(sequence.loop_number)
             sequence.accept(token)
         return sequence
 
@@ -136,15 +154,6 @@ class Host:
         batch = self._batch
         ids = dict(zip(batch.idx_mapping_np.tolist(), batch.req_ids, strict=True)) if batch else {}
         return f"request {ids[slot]!a:.200}" if slot in ids else f"the request in slot {slot}"
-
-
-def _after_each(drafts: Iterable[int], sequence: Sequence) -> list[Adjustment]:
-    """Drafts may be rejected, so only a fork takes them."""
-    sequence, adjustments = sequence.fork(), []
-    for token in drafts:
-        sequence.accept(token)
-        adjustments.append(sequence.adjustment())
-    return adjustments
 
 
 def _adjust_within_grammar(logits: torch.Tensor, adjustments: list[Adjustment | None]) -> None:

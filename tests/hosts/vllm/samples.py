@@ -13,5 +13,5 @@ REVIEW = {
 }
 
 
-def closing(schema, **more):
-    return Params(structured_outputs=StructuredOutputs(schema), extra_args={"on_budget": "close"}, **more)
+def closing(schema, regex=None, **more):
+    return Params(structured_outputs=StructuredOutputs(schema, regex), extra_args={"on_budget": "close"}, **more)

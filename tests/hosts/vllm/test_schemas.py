@@ -7,11 +7,13 @@ import jsonschema
 import numpy as np
 import pytest
 import torch
+from safedecode._schema.compile.work import spend
 
 from harness.vllm_engine import Engine, Params, StructuredOutputs
 from safedecode import SchemaError
+from safedecode._hosts.vllm import limits
 from safedecode._hosts.vllm.admission import admit
-from safedecode._hosts.vllm.patterns import is_unambiguous
+from safedecode._sequence import Sequence
 from tests.hosts.vllm.samples import PROSE, REVIEW, closing
 from tests.support import STRONG, token
 
@@ -114,47 +116,21 @@ def test_a_schema_that_only_vllm_can_read_costs_only_the_role(served, expected, 
     assert "without the schema role" in log.text
 
 
-def test_a_clients_pattern_is_never_run_unless_closing_needs_it(served, scores):
+def test_a_pattern_that_would_backtrack_for_ever_does_not(served, log):
     ruinous, bait = "^(a+)+$", "a" * 64 + "!"
     schema = {"properties": {bait: {"enum": [bait], "pattern": ruinous}}, "patternProperties": {ruinous: {}}}
     assert served(Params(structured_outputs=StructuredOutputs(schema)), "{").isfinite().all()
-
-
-@pytest.mark.parametrize(
-    "pattern", [r"^[a-z]+(-[a-z]+)*$", r"^\d{4}-\d{2}$", r"^(?:cat|dog)s?$", r"^\w+\s\w+$", "^[^,]*$"]
-)
-def test_unambiguous_patterns_are_accepted(pattern):
-    assert is_unambiguous(pattern, whole=False)
-
-
-@pytest.mark.parametrize(
-    "pattern",
-    [
-        "^(a+)+$",
-        "^(a|a)*$",
-        "^(a*)*b$",
-        "^a*a*b$",
-        "a+b$",
-        "^x|a+b$",
-        "^(a?){30}a{30}$",
-        "^[ab]*a[ab]{20}$",
-        r"^(\w+é)*$",
-        r"^(a)\1$",
-        "(?m)^a*$",
-        "^(?=a)a$",
-        "^(",
-    ],
-)
-def test_other_patterns_are_not(pattern):
-    assert not is_unambiguous(pattern, whole=False)
+    assert served(closing({"type": "string", "pattern": ruinous}, max_tokens=3), '"a').isinf().any()
+    assert not log.text
 
 
 @pytest.mark.parametrize(
     ("params", "cause"),
     [
         (closing({"description": "a" * 64_000}), "at most 64,000 characters"),
-        (closing({"type": "string", "pattern": "^(a+)+$"}), "cannot use the pattern"),
-        (closing({"$ref": "#/x", "x": {"patternProperties": {"(a+)+$": {}}}}), "cannot use the pattern"),
+        (closing(None, regex="a" * 257), "at most 256 characters"),
+        (closing(None, regex="(?<x>a)"), "cannot read the regex"),
+        (closing("pyproject.toml"), "not JSON"),
         (closing({"type": "string", "minLength": 5000}), "at most 2,000 bytes"),
         (closing({"$ref": "other.json"}), "never fetched"),
     ],
@@ -162,3 +138,24 @@ def test_other_patterns_are_not(pattern):
 def test_schemas_past_the_limits_are_refused(params, cause):
     with pytest.raises(SchemaError, match=cause):
         admit(params)
+
+
+def test_a_schema_that_takes_too_much_work_is_refused_closing_and_served_without(served, expected, log, monkeypatch):
+    monkeypatch.setattr(limits, "PREPARATION_WORK", 100)
+    schema = REVIEW | {"title": "never seen, and so not cached"}
+    with pytest.raises(SchemaError, match="too much work"):
+        admit(closing(schema))
+    assert torch.equal(served(Params(**STRONG, structured_outputs=StructuredOutputs(schema))), expected(**STRONG))
+    assert "too much work" in log.text
+
+
+@pytest.mark.parametrize(("cost", "steps"), [(limits.WORK_EARNED_PER_ROW, 12), (limits.REPLY_WORK // 4, 4)])
+def test_a_reply_that_spends_more_than_it_earns_is_given_up(tokenizer, prompt, scores, log, monkeypatch, cost, steps):
+    engine, reply = Engine(tokenizer), tokenizer.encode('{"review": "' + PROSE)
+    engine.add(0, Params(structured_outputs=StructuredOutputs(REVIEW), extra_args={"logit_bias": {" rose": 1}}))
+    engine.apply(scores, (0, prompt, reply[:4]))
+    engine.host._occupants[0].work = limits.REPLY_WORK
+    monkeypatch.setattr(Sequence, "accept", lambda *_: spend(cost))
+    adjusted = [not torch.equal(engine.apply(scores, (0, prompt, reply[:end])), scores) for end in range(5, 17)]
+    assert adjusted == [True] * steps + [False] * (12 - steps)
+    assert ("too much work" in log.text) == (steps < 12)
