@@ -19,7 +19,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
 from safedecode._chat import ChatFormat, Prompt
-from safedecode._reading import Reply, Zone, split_reply
+from safedecode._reading import ReplyParts, Zone, split_reply
 from safedecode._vocabulary import Vocabulary
 
 SYSTEM = "Keep every answer short."
@@ -76,7 +76,7 @@ class Judge:
     def prompt(self, text: str) -> Prompt:
         return Prompt(self.vocabulary, self.vocabulary.encode(text))
 
-    def reply(self, message: dict[str, Any], **options: Any) -> Reply | None:
+    def reply(self, message: dict[str, Any], **options: Any) -> ReplyParts | None:
         """A message's rendering, read as a reply to as much of the generation prompt as it agrees with."""
         whole = self.render([user(QUESTION), message], **options)
         asked = self.render([user(QUESTION)], add_generation_prompt=True, **options)

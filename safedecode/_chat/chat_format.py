@@ -52,6 +52,7 @@ class ChatFormat(Shared):
             list(dict.fromkeys(learner.headers)),
             {role: "|".join(sorted(patterns)) for role, patterns in learner.ends.items()},
             joins_replies=joins_replies,
+            is_learnt=True,
         )
         self._pieces = {token: (CONTROL + name).encode() for token, name in controls.items()}
         self._beginning = re.compile(f"(?:{cutter.pattern(vocabulary.template_variables.get('bos_token', ''))})?")

@@ -25,15 +25,24 @@ class TurnSpan(NamedTuple):
 
 
 class TurnFormat:
-    """`ends` has a pattern for what follows the text of each role's turn. With `joins_replies`, the assistant's
-    header also stands between the parts of one reply.
+    """`ends` has a pattern for what follows the text of each role's turn, which is sure to be there if `is_learnt`.
+
+    With `joins_replies`, the assistant's header also stands between the parts of one reply.
     """
 
-    def __init__(self, headers: Sequence[TurnHeader], ends: Mapping[Role, str], *, joins_replies: bool = False) -> None:
+    def __init__(
+        self,
+        headers: Sequence[TurnHeader],
+        ends: Mapping[Role, str],
+        *,
+        joins_replies: bool = False,
+        is_learnt: bool = False,
+    ) -> None:
         self._headers = list(headers)
         self._any_header = re.compile("|".join(f"({header.pattern})" for header in headers) or "(?!)")
         self._ends = {role: re.compile(rf"(?:{pattern})\s*+\Z") for role, pattern in ends.items() if pattern}
         self._joins_replies = joins_replies
+        self._user_has_end = is_learnt and "user" in self._ends
 
     def first_header(self, text: str) -> re.Match[str] | None:
         return next((match for match in self._any_header.finditer(text) if not self._header_of(match).after), None)
@@ -48,10 +57,10 @@ class TurnFormat:
             end = ending.start() if ending else match.start()
             is_blank = _is_blank(text, start, end)
             previous = role if is_headed and not is_blank else turns[-1].role if turns else None
-            if header.after and previous not in header.after and not (role == "assistant" in header.after):
+            if header.after and previous not in header.after and not (is_headed and role in header.after):
                 continue
             # A header of ordinary tokens, in the midst of a user's text, is the user's.
-            if role == "user" in self._ends and is_headed and not (ending or is_blank or CONTROL in match[0]):
+            if role == "user" and self._user_has_end and is_headed and not (ending or is_blank or CONTROL in match[0]):
                 continue
             if self._joins_replies and role == header.role == "assistant":
                 continue

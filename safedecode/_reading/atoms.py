@@ -11,7 +11,7 @@ _UNSPACED = (
     "\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3005\u3041-\u30fa\u30fc-\u30ff"
     "\u3400-\u9fff\uf900-\ufaff\uff66-\uff9f\U00020000-\U0003134f"
 )
-# `\w` leaves out combining accents and the vowel signs of Hebrew, Arabic and the Indic scripts, and Persian's non-joiner.
+# `\w` leaves out combining accents, the vowel signs of Hebrew, Arabic and Indic scripts, and Persian's non-joiner.
 _MARKS = "\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u064b-\u065f\u0670\u0900-\u0963\u0966-\u0dff\u200c"
 
 UNSPACED = re.compile(f"[{_UNSPACED}]")

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from safedecode._forking import Forkable
+from safedecode._reading.pieces import Piece, signs_of
 from safedecode._reading.spans import Zone
 
 
@@ -43,6 +44,13 @@ _UNKNOWN = _Dialect(r"(?<=\s)# |(?:\n|\s\s|[;{}] )// ", docstrings=True)
 _COMMENT_OPENERS = {
     dialect: re.compile(rf"(?:{dialect.line_comment})\Z").search for dialect in (*_DIALECTS.values(), _UNKNOWN)
 }
+# The signs that may open or close a comment, a string, an escape or an example.
+_SIGNS = {
+    dialect: frozenset("\\>\n" + dialect.quotes) | (frozenset("#/*-%;") & frozenset(str(dialect[:2])))
+    for dialect in _COMMENT_OPENERS
+}
+_WAKERS = {dialect: signs_of("".join(signs)) for dialect, signs in _SIGNS.items()}
+_TAIL_LENGTH = 5  # the longest that any pattern looks back
 _TRIPLE_QUOTES = ('"""', "'''")
 
 
@@ -50,6 +58,8 @@ class Code(Forkable):
     def __init__(self, language: str | None) -> None:
         self._dialect = _DIALECTS.get((language or "").lower(), _UNKNOWN)
         self._opens_comment = _COMMENT_OPENERS[self._dialect]
+        self._signs = _SIGNS[self._dialect]
+        self.wakers = _WAKERS[self._dialect]
         self.closer = ""  # what ends the open comment or string
         self._is_comment = False
         self._is_example = False  # a `>>>` line in a docstring
@@ -62,9 +72,20 @@ class Code(Forkable):
     def zone(self) -> Zone:
         return Zone.TEXT if self._is_comment and not self._is_example else Zone.CODE
 
+    @property
+    def is_quiet(self) -> bool:
+        """A space may complete an opener, as in `-- `."""
+        return not self._escaped and (bool(self.closer) or self._tail[-1:] not in self._signs)
+
+    def pass_over(self, piece: Piece, at: int) -> None:
+        ending = piece.ending
+        self._tail = (ending if ending[0] == "a" else self._tail + ending)[-_TAIL_LENGTH:]
+        if not self.closer and (last := ending.rstrip()):
+            self._last_sign, self._line_is_blank = last[-1], False
+
     def feed(self, atom: str) -> None:
         is_word = len(atom) > 1 or atom.isalnum()
-        self._tail = "a" if is_word else self._tail[-4:] + atom
+        self._tail = "a" if is_word else (self._tail + atom)[-_TAIL_LENGTH:]
         if self.closer:
             self._read_enclosed(atom)
         elif is_word:
@@ -81,7 +102,7 @@ class Code(Forkable):
             self._open(tail[-3:], comment=is_statement)
         elif char in dialect.quotes:
             self.closer = char
-        elif self._opens_comment(tail):
+        elif (char in self._signs or tail[-2:-1] in self._signs) and self._opens_comment(tail):
             self._open("\n", comment=True)
         elif not char.isspace():
             self._last_sign, self._line_is_blank = char, False

@@ -3,8 +3,12 @@
 from safedecode._reading import json_grammar as grammar
 from safedecode._reading.json_cursor import JsonCursor
 from safedecode._reading.json_grammar import JsonState
+from safedecode._reading.pieces import Piece, signs_of
 from safedecode._reading.spans import Zone
 
+_BETWEEN_LEXEMES = frozenset(
+    [grammar.VALUE, grammar.FIRST_VALUE, grammar.KEY, grammar.FIRST_KEY, grammar.COLON, grammar.NEXT]
+)
 _CITATION_COMMAS = 2  # [1, 2, 3] in a sentence may cite three papers
 
 
@@ -15,6 +19,8 @@ class Document(JsonCursor):
     reads past the flaws that models make (a trailing comma, `None`, `...`, a comment), and gives up only where
     prose or Markdown seems to have resumed.
     """
+
+    wakers = signs_of('"\\\n')  # in a string
 
     def __init__(self, start: int, *, expected: bool) -> None:
         super().__init__(start)
@@ -38,20 +44,27 @@ class Document(JsonCursor):
 
     def feed(self, atom: str, at: int) -> bool:
         """Read an atom; False if the text has stopped being JSON."""
-        if self.in_plain_string and (atom == " " or atom.isalnum()):
-            self.pass_over(atom, at)
+        if self.in_plain_string:
+            if atom >= " " and atom not in '"\\':
+                self.end, self._strays = at + len(atom), ""
+                self._extend(atom)
+                return True
+        elif atom in " \n" and self.state.expects in _BETWEEN_LEXEMES and not self._strays:
             return True
         if len(atom) == 1:
             return self._read(atom, at)
         return all(self._read(char, offset) for offset, char in enumerate(atom, at))
 
-    def pass_over(self, text: str, at: int) -> None:
-        """Read spaces and letters in a plain string."""
-        self.end, self._strays = at + len(text), ""
-        self._extend(text)
+    def pass_over(self, piece: Piece, at: int) -> None:
+        self.end, self._strays = at + len(piece.text), ""
+        self._extend(piece.text)
 
     def _read(self, char: str, at: int) -> bool:
         before = self.state
+        if self.settled and not self._strays and (after := grammar.advance(before, char)):
+            self.end = self.end if char in grammar.WHITESPACE else at + 1
+            self._move(after, char, at)
+            return True
         if self._strays.startswith("//"):
             self._strays = "" if char == "\n" else "//"
             return True

@@ -8,7 +8,7 @@ from safedecode._reading.reader import Reader
 from safedecode._reading.spans import History, Span
 
 
-class Reply(NamedTuple):
+class ReplyParts(NamedTuple):
     spans: list[Span]
     reasoning: str
     content: str
@@ -16,7 +16,7 @@ class Reply(NamedTuple):
     ends_in_call: bool  # whose closer is missing, or which has none
 
 
-def split_reply(start: Reader, tokens: Iterable[tuple[int | None, str]]) -> Reply:
+def split_reply(start: Reader, tokens: Iterable[tuple[int | None, str]]) -> ReplyParts:
     """Read on from where `start` stands, given each token's id (if known) and text. `start` stays as it is."""
     layout = start.layout.fork()
     history = layout.track = History(layout.track, layout.part)
@@ -34,7 +34,7 @@ def split_reply(start: Reader, tokens: Iterable[tuple[int | None, str]]) -> Repl
     calls = [text for part, text in parts if part == "call"]
     # The whitespace beside a marker is the template's, which would write it again.
     content = content if content == whole else content.strip()
-    return Reply(history.spans(whole, origin), reasoning.strip(), content, calls, layout.part == "call")
+    return ReplyParts(history.spans(whole, origin), reasoning.strip(), content, calls, layout.part == "call")
 
 
 def classify(text: str) -> list[Span]:

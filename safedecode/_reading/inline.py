@@ -4,6 +4,7 @@ import re
 
 from safedecode._forking import Forkable
 from safedecode._reading.document import Document
+from safedecode._reading.pieces import Piece, signs_of
 from safedecode._reading.spans import Track, Zone
 
 SPAN_LENGTH = 2000  # a code span or formula still open after this many characters is prose
@@ -26,7 +27,8 @@ _FORMULA = re.compile(r"(?:\$ .*\w.* |\$[^\s$].*(?<=[\w)}\]|!'*%]))\$|(?:\$\$|\\
 class Inline(Forkable):
     """A code span or formula is known only at its end, so its text is held, and read again if none comes."""
 
-    _owned = ("_held", "document")
+    _owned = ("document",)
+    wakers = signs_of("<\\`${[]\n")
 
     def __init__(self, *, plain: bool = False) -> None:
         self._plain = plain  # under mode="prose", nothing switches mode
@@ -34,7 +36,7 @@ class Inline(Forkable):
         self._alone: Document | None = None  # `[1]` at a line's start: JSON if the line ends there
         self._markup = ""
         self._opener = ""
-        self._held: list[tuple[str, int]] = []
+        self._held: tuple[tuple[str, int], ...] = ()
         self._text = ""  # the held atoms, joined
         self._ticks = 0  # the run of backticks being read
         self._line_is_blank = True
@@ -48,10 +50,15 @@ class Inline(Forkable):
         return bool(self._opener or self.document)
 
     @property
-    def is_idle(self) -> bool:
-        if self.document:
-            return self.document.settled and self.document.in_plain_string and not self._line_is_blank
-        return not (self._opener or self._markup or self._alone or self._line_is_blank)
+    def quiet(self) -> "Inline | Document | None":
+        if self._line_is_blank:
+            return None
+        if document := self.document:
+            return document if document.settled and document.in_plain_string else None
+        return None if self._opener or self._markup or self._alone else self
+
+    def pass_over(self, piece: Piece, at: int) -> None:
+        """Running text leaves no trace."""
 
     @property
     def zone(self) -> Zone:
@@ -126,7 +133,7 @@ class Inline(Forkable):
         self._alone = None
 
     def _hold(self, opener: str, at: int) -> None:
-        self._opener, self._text, self._held, self._ticks = opener, opener, [(opener, at)], 0
+        self._opener, self._text, self._held, self._ticks = opener, opener, ((opener, at),), 0
 
     def _read_held(self, atom: str, at: int, track: Track) -> bool:
         if self._text == self._opener and self._opener[0] == atom and self._opener not in ("$$", "\\(", "\\["):
@@ -135,7 +142,7 @@ class Inline(Forkable):
         if atom != "`" and self._ticks == len(self._opener):
             self._release(track)
             return False
-        self._held.append((atom, at))
+        self._held += ((atom, at),)
         self._text += atom
         self._ticks = self._ticks + 1 if atom == "`" and self.in_code_span else 0
         if len(self._text) > SPAN_LENGTH or (not self.in_code_span and self._ends_maths(atom)):
@@ -164,7 +171,7 @@ class Inline(Forkable):
             is_whole, language = self._ticks == len(self._opener), None
         else:
             is_whole, language = self._maths_is_closed() and bool(_FORMULA.fullmatch(text)), "math"
-        self._opener, self._text, self._held, self._ticks = "", "", [], 0
+        self._opener, self._text, self._held, self._ticks = "", "", (), 0
         if is_whole and len(text) <= SPAN_LENGTH:
             track.begin(held[0][1], "code", language)
             track.begin(held[-1][1] + 1, "prose")

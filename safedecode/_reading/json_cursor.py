@@ -15,9 +15,10 @@ JsonPath = tuple[str | int, ...]
 _TEXT_LENGTH = 4096  # of a key or scalar that is kept, so that a step's work has a bound
 _ENDED_KEPT = 16  # more scalars than one token can end
 _UNICODE_ESCAPE = len("\\u0000")
+_STRINGS = (grammar.STRING, grammar.KEY_STRING)
 _SCALARS = (grammar.STRING, grammar.NUMBER, grammar.LITERAL)
 _HIGH_SURROGATE = re.compile(r"\\u[dD][89abAB][0-9a-fA-F]{2}")
-plain_run = re.compile(r'[^"\\\x00-\x1f]+').match
+_plain_run = re.compile(r'[^"\\\x00-\x1f]+').match
 
 
 def to_pointer(path: Iterable[str | int]) -> str:
@@ -65,6 +66,8 @@ class JsonCursor(Forkable):
     def __init__(self, start: int = 0) -> None:
         self.end = start  # just past the last character that was surely JSON
         self.state = JsonState()
+        self.in_plain_string = False  # in a key or a string, and in no escape
+        self.done = False
         self.text = ""  # of the key or scalar being written, or of the last one
         self.keys: tuple[KeySet, ...] = ()  # those of each open object
         self.repeated_keys = 0
@@ -87,19 +90,11 @@ class JsonCursor(Forkable):
         """Of the value that may begin here, if one may."""
         return self._steps if self.state.expects in (grammar.VALUE, grammar.FIRST_VALUE) else None
 
-    @property
-    def done(self) -> bool:
-        return self.state.expects == grammar.NEXT and not self.state.stack
-
-    @property
-    def in_plain_string(self) -> bool:
-        return not self._escape and self.state.expects in (grammar.STRING, grammar.KEY_STRING)
-
     def read(self, text: str) -> int:
         """Read on until the text stops being JSON. Returns how many of its characters were read."""
         at = 0
         while at < len(text):
-            if self.in_plain_string and (run := plain_run(text, at)):
+            if self.in_plain_string and (run := _plain_run(text, at)):
                 self._extend(run[0])
                 self.end, at = self.end + len(run[0]), run.end()
                 continue
@@ -128,7 +123,7 @@ class JsonCursor(Forkable):
     def _move(self, after: JsonState, char: str, at: int) -> None:
         was, stack, _ = self.state
         now = after.expects
-        if was in (grammar.STRING, grammar.KEY_STRING):
+        if was in _STRINGS:
             if now == was:
                 self._read_escaped(char, is_whole=not after.pending)
             else:
@@ -142,6 +137,8 @@ class JsonCursor(Forkable):
                 self._end_scalar(at + is_last_letter, is_string=False)
             self._read_structure(stack, after, char, at)
         self.state = after
+        self.in_plain_string = now in _STRINGS and not self._escape
+        self.done = now == grammar.NEXT and not after.stack
 
     def _read_structure(self, stack: str, after: JsonState, char: str, at: int) -> None:
         if len(after.stack) > len(stack):

@@ -1,8 +1,10 @@
 """The JSON that `json.loads` accepts, as a pure function of one character at a time."""
 
+import functools
 from typing import NamedTuple
 
 MAX_DEPTH = 4096
+_MOVES_KEPT = 4096  # documents are alike, and looking a state up is quicker than making it
 WHITESPACE = " \t\n\r"
 
 # What comes next.
@@ -49,6 +51,7 @@ class JsonState(NamedTuple):
         return not self.stack and (self.expects == NEXT or (self.expects == NUMBER and self.pending[-1] in "01"))
 
 
+@functools.lru_cache(maxsize=_MOVES_KEPT)
 def advance(state: JsonState, char: str) -> JsonState | None:
     """The state after `char`, or None if it breaks the document."""
     expects, stack, pending = state

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from safedecode._forking import Forkable
 from safedecode._reading.atoms import split_atoms
+from safedecode._reading.code import Code
 from safedecode._reading.document import Document
 from safedecode._reading.header import Header
 from safedecode._reading.inline import Inline
@@ -13,7 +14,7 @@ from safedecode._reading.markdown import Markdown
 from safedecode._reading.markers import CONTROL, THINK, Marker, Markers, Part, ReplyFormat, trimmed
 from safedecode._reading.spans import Mode, Track, Zone
 
-_TAIL_LENGTH = 160  # more than any marker, or an HTML tag with its attributes
+TAIL_LENGTH = 160  # more than any marker, or an HTML tag with its attributes
 _RAW_HTML = re.compile(r"(?:^|(?<=[\n>])) *<(script|style|pre\b)[^<>]*>\Z").search
 _RAW_HTML_LANGUAGES = {"script": "javascript", "style": "css", "pre": "text"}
 # What follows an opener tells a call from a sentence about one: perhaps a name, then a bracket or another marker.
@@ -22,6 +23,7 @@ _UNDECIDED = re.compile(r"\s{0,8}(?:\w[\w.:-]{0,99}\"?\n?)?").fullmatch
 _SENTENCE_GOES_ON = re.compile(r" [a-z(]|[,.;:)'\"`*]").match
 
 Scanner = Markdown | Listing | Inline
+Quiet = Markdown | Inline | Document | Code
 
 
 class _Doubt(NamedTuple):
@@ -63,10 +65,6 @@ class Layout(Forkable):
         return Zone.SYNTAX if self.header else self.scanner.zone
 
     @property
-    def document(self) -> Document | None:
-        return self.scanner.document
-
-    @property
     def listing(self) -> Listing | None:
         scanner = self.scanner
         return scanner.listing if isinstance(scanner, Markdown) else scanner if isinstance(scanner, Listing) else None
@@ -77,9 +75,9 @@ class Layout(Forkable):
         return "\n" + fence.marker if fence else self._closer or ""
 
     @property
-    def is_idle(self) -> bool:
-        """Whether spaces and letters would leave the place as it is, so that they may be passed over."""
-        return not (self.header or self._doubt) and self.scanner.is_idle
+    def quiet(self) -> Quiet | None:
+        """The innermost scanner, if a token with none of its `wakers` would leave the place as it is."""
+        return None if self.header or self._doubt else self.scanner.quiet
 
     def begin_turn(self) -> None:
         """The turn's own header has just ended."""
@@ -90,19 +88,13 @@ class Layout(Forkable):
         """What came before was no part of the reply."""
         self._part_start = self.offset
 
-    def pass_over(self, text: str) -> None:
-        if document := self.scanner.document:
-            document.pass_over(text, self.offset)
-        self.offset += len(text)
-        self.tail = (self.tail + text)[-_TAIL_LENGTH:]
-
     def feed(self, atom: str) -> None:
         self.scanner.feed(atom, self.offset, self.track)
         self.offset += len(atom)
 
     def follow_markers(self, text: str, *, is_control: bool = False) -> None:
         marked = CONTROL + text if is_control else text
-        tail = self.tail = (self.tail + marked)[-_TAIL_LENGTH:]
+        tail = self.tail = (self.tail + marked)[-TAIL_LENGTH:]
         if self._doubt:
             self._weigh(self._doubt._replace(text=self._doubt.text + marked))
         if self.header:
@@ -132,7 +124,8 @@ class Layout(Forkable):
 
     @property
     def _in_string(self) -> bool:
-        return self.document is not None and self.document.state.in_string and not self.document.flawed
+        document = self.scanner.document
+        return document is not None and document.state.in_string and not document.flawed
 
     @property
     def _in_code_span(self) -> bool:

@@ -1,10 +1,12 @@
 """What the start of a line means in CommonMark: quotes, list items, fences, headings and rules."""
 
+import functools
 import re
 from typing import NamedTuple
 
 QUOTE = 0  # a container is a quote, or a list item given by the indent of its content
 MAX_CONTAINERS = 64
+_LINES_KEPT = 1024  # a line comes here with its text cut to one letter, so few differ
 
 # Every beginning of a line that more characters could still turn into another kind of line.
 _UNDECIDED = re.compile(
@@ -20,10 +22,11 @@ _UNDERLINE = re.compile(r" {0,3}(?:=+|-+) *\n")
 _HEADING = re.compile(r" {0,3}#{1,6}[ \n]")
 
 
-def is_undecided(lead: str, *, in_fence: bool) -> bool:
+def is_undecided(lead: str, in_fence: bool) -> bool:
     return (_UNDECIDED_IN_FENCE if in_fence else _UNDECIDED).fullmatch(lead) is not None
 
 
+@functools.lru_cache(maxsize=_LINES_KEPT)
 def continue_containers(containers: tuple[int, ...], line: str) -> tuple[int, str]:
     """How many of the open containers the line stays in, and the line less their prefixes."""
     for depth, indent in enumerate(containers):
@@ -39,7 +42,7 @@ def continue_containers(containers: tuple[int, ...], line: str) -> tuple[int, st
     return len(containers), line
 
 
-def open_containers(line: str, *, in_paragraph: bool) -> tuple[tuple[int, ...], str]:
+def _open_containers(line: str, *, in_paragraph: bool) -> tuple[tuple[int, ...], str]:
     """The containers that the line opens, and the line less their markers."""
     opened: tuple[int, ...] = ()
     while not _RULE.match(line):
@@ -75,12 +78,24 @@ def is_blank(line: str) -> bool:
     return line.endswith("\n") and line.isspace()
 
 
-def is_rule(line: str, *, in_paragraph: bool) -> bool:
-    return bool(_RULE.match(line) or (in_paragraph and _UNDERLINE.match(line)))
+class Block(NamedTuple):
+    """What a line opens."""
+
+    ends_paragraph: bool  # it is a rule, or a heading's underline
+    containers: tuple[int, ...]
+    rest: str  # the line less their markers
+    fence: Fence | None
+    is_heading: bool
+    is_empty: bool
+    indent: int
 
 
-def is_heading(line: str) -> bool:
-    return _HEADING.match(line) is not None
+@functools.lru_cache(maxsize=_LINES_KEPT)
+def block_of(line: str, in_paragraph: bool) -> Block:
+    ends_paragraph = in_paragraph and bool(_RULE.match(line) or _UNDERLINE.match(line))
+    opened, rest = _open_containers(line, in_paragraph=in_paragraph)
+    is_empty = is_blank(rest) or bool(_RULE.match(rest))
+    return Block(ends_paragraph, opened, rest, open_fence(rest), bool(_HEADING.match(rest)), is_empty, indent_of(rest))
 
 
 def indent_of(line: str) -> int:

@@ -43,8 +43,12 @@ class Listing(Forkable):
         return is_declared and not self._has_document and self.document is None
 
     @property
-    def is_idle(self) -> bool:
-        return self._line is None and self._is_json and self.document is not None and self.document.in_plain_string
+    def quiet(self) -> Document | Code | None:
+        if self._line is not None:
+            return None
+        if self._may_be_json:
+            return self.document if self.document and self.document.in_plain_string else None
+        return self.code if self.code.is_quiet else None
 
     @property
     def zone(self) -> Zone:
@@ -59,7 +63,10 @@ class Listing(Forkable):
             self._follow_edits(atom)
         if not self._is_json:
             self.code.feed(atom)
-        if self._may_be_json:
+        document = self.document
+        if document and self._has_document and self._is_json:
+            self.document = document if document.feed(atom, at) and not document.done else None
+        elif self._may_be_json:
             self._read_json(atom, at, track)
 
     def _follow_edits(self, atom: str) -> None:

@@ -5,9 +5,11 @@ import re
 from safedecode._forking import Forkable
 from safedecode._reading import lines, unfenced
 from safedecode._reading.atoms import split_atoms
+from safedecode._reading.code import Code
 from safedecode._reading.document import Document
 from safedecode._reading.inline import Inline
 from safedecode._reading.listing import EDIT, Listing
+from safedecode._reading.pieces import ALL_BUT_SPACES, Piece
 from safedecode._reading.spans import Track, Zone
 
 _LEAD_LENGTH = 512
@@ -22,6 +24,7 @@ class Markdown(Forkable):
     """
 
     _owned = ("inline", "listing")
+    wakers = ALL_BUT_SPACES  # in an indent
 
     def __init__(self) -> None:
         self.inline = Inline()
@@ -54,8 +57,18 @@ class Markdown(Forkable):
         return Zone.CODE if self._head and unfenced.may_open_code(self._head) else self.inline.zone
 
     @property
-    def is_idle(self) -> bool:
-        return self.lead is None and self._head is None and (self.listing or self.inline).is_idle
+    def quiet(self) -> "Markdown | Inline | Document | Code | None":
+        if self.lead is None:
+            return (self.listing or self.inline).quiet if self._head is None else None
+        return self if self._in_plain_indent else None
+
+    @property
+    def _in_plain_indent(self) -> bool:
+        """In a fence that nothing holds, only its closer is Markdown, and a long indent says no more than a short."""
+        return self.fence is not None and not (self._containers or (self.lead or "").strip(" "))
+
+    def pass_over(self, piece: Piece, at: int) -> None:
+        self.lead = f"{self.lead}{piece.text}"[:_CODE_INDENT]
 
     def feed(self, atom: str, at: int, track: Track) -> None:
         lead = self.lead
@@ -64,14 +77,22 @@ class Markdown(Forkable):
             return
         if not lead:
             self._line_start = at
-        if self.inline.document and atom not in "`~" and not lead.strip(" \t>"):
+        if self.listing and atom not in "`~>\t\r" and self._in_plain_indent:
+            if atom == " ":
+                self.lead = (lead + atom)[:_CODE_INDENT]
+            else:
+                self.lead = None
+                for space in lead[:2]:
+                    self.listing.feed(space, at - 1, track)
+                self._read(atom, at, track)
+        elif self.inline.document and atom not in "`~" and not lead.strip(" \t>"):
             # Bare JSON is not Markdown, so nothing but a fence opens a block in it. A quote's markers are dropped.
             if atom in " \t" or (atom == ">" and lines.QUOTE in self._containers):
                 self.lead = (lead + atom)[:_LEAD_LENGTH]
             else:
                 self.lead = None
                 self._read(atom, at, track)
-        elif len(lead) + len(atom) <= _LEAD_LENGTH and lines.is_undecided(lead + atom, in_fence=self._in_fence(lead)):
+        elif len(lead) + len(atom) <= _LEAD_LENGTH and lines.is_undecided(lead + atom, self._in_fence(lead)):
             self.lead = lead + atom
         else:
             self._begin_line(lead, atom, at, track)
@@ -109,7 +130,7 @@ class Markdown(Forkable):
         if line or atom != "\n":
             rest = line[:-1]
             self._head_start = max(at - len(rest.lstrip()), self._line_start)
-            for offset, held in _with_offsets(rest, max(at - len(rest), self._line_start)):
+            for offset, held in _with_offsets(rest, max(at - len(rest), self._line_start)) if rest else ():
                 self.feed(held, min(offset, at), track)
             self.feed(atom, at, track)
         else:
@@ -137,13 +158,12 @@ class Markdown(Forkable):
         if self.fence and is_inside:
             self._end_block(at, track)
             return ""
-        in_paragraph = self._in_paragraph and is_inside
-        if in_paragraph and lines.is_rule(line, in_paragraph=True):
+        ends_paragraph, opened, line, fence, heading, is_empty, indent = lines.block_of(
+            line, self._in_paragraph and is_inside
+        )
+        if ends_paragraph:
             self._end_block(at, track)
             return ""
-        opened, line = lines.open_containers(line, in_paragraph=in_paragraph)
-        fence, heading = lines.open_fence(line), lines.is_heading(line)
-        is_empty = lines.is_blank(line) or lines.is_rule(line, in_paragraph=False)
         if not self._in_paragraph or opened or fence or heading or is_empty:
             self._end_block(self._line_start, track)
             self._containers = (self._containers[:depth] + opened)[: lines.MAX_CONTAINERS]
@@ -154,12 +174,12 @@ class Markdown(Forkable):
         if fence:
             self.fence, self.listing = fence, Listing(start, fence.language, self._track_for_fence(track))
             return ""
-        if not self._in_paragraph and lines.indent_of(line) >= _CODE_INDENT and not self._in_html:
+        if not self._in_paragraph and indent >= _CODE_INDENT and not self._in_html:
             self._margin = _CODE_INDENT
             self.listing = Listing(max(at + 1 - len(line), self._line_start), None, track)
             return line
         self._in_paragraph, self._in_heading = True, heading
-        self._margin = min(lines.indent_of(line), _CODE_INDENT - 1)
+        self._margin = min(indent, _CODE_INDENT - 1)
         self._head = None if heading or self.inline.is_busy else ""
         return line.lstrip(" ")
 
@@ -178,6 +198,9 @@ class Markdown(Forkable):
 
     def _watch_head(self, head: str, atom: str, track: Track) -> None:
         head = head.lstrip(" ")
+        if not self.listing and unfenced.begins_sentence(head):
+            self._head = None
+            return
         is_over = atom == "\n" or len(head) > unfenced.HEAD_LENGTH or (self.document and self.document.settled)
         self._head = None if is_over else head
         if atom.isalnum() or not head.strip() or len(head) > unfenced.HEAD_LENGTH:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
 from safedecode._forking import Shared
+from safedecode._reading.pieces import Piece, signs_of
 
 Part = Literal["content", "reasoning", "call", "header"]
 _Kind = Literal["reasoning", "reasoning end", "header", "call", "turn end"]
@@ -13,6 +14,9 @@ _Kind = Literal["reasoning", "reasoning end", "header", "call", "turn end"]
 # a control token is matched by its id, and never by ordinary tokens that spell it.
 CONTROL = "\uffff"
 TAG = re.compile(r"<[^<>\[\]\s]+>|\[/?[A-Z_]+\]")
+_INDENT = re.compile(r"(?<=\n)( {2,})")
+_LONGEST_TOKEN = 256  # bytes
+_PIECES_KEPT = 2**15  # nearly all text is made of fewer tokens, which take about 15 MB
 
 
 class Markers(NamedTuple):
@@ -32,7 +36,7 @@ KNOWN_REASONING = [
     Markers("<thinking>\n", "\n</thinking>\n\n"),
     Markers("<seed:think>", "</seed:think>\n"),
     Markers("[THINK]", "[/THINK]"),  # Mistral
-    Markers("<|channel>thought\n", "\n<channel|>"),  # Gemma
+    Markers("<|channel>", "<channel|>"),  # Gemma
     Markers("<|inner_prefix|>", "<|inner_suffix|>"),  # Apertus
     Markers(  # gpt-oss
         "<|channel|>analysis<|message|>",
@@ -105,9 +109,28 @@ class ReplyFormat(Shared):
         self._markers = sorted(markers, key=lambda marker: (not marker.is_own, -marker.length))
         self._texts = tuple(marker.text for marker in markers)
         closers = [trimmed(text) for family in [*own, *foreign] for text in (family.call_closer, family.content_opener)]
-        self.last_characters = frozenset(text[-1] for text in (*self._texts, *closers, ">") if text)
+        self.last_characters = frozenset(text[-1] for text in (*self._texts, *closers, *names, ">") if text)
+        self.wakers = signs_of("".join(self.last_characters))
+        self.pieces: dict[bytes, Piece] = {}
         last = re.escape("".join(sorted(self.last_characters)))
         self._split_after_markers = re.compile(rf"[^{last}]*[{last}]|.+", re.DOTALL).findall
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "pieces": {}}
+
+    def piece(self, data: bytes) -> Piece | None:
+        """What `pieces` does not hold yet. None for bytes that are no whole text, or more than a token."""
+        try:
+            piece = Piece(data.decode()) if 0 < len(data) <= _LONGEST_TOKEN else None
+        except UnicodeDecodeError:
+            return None
+        if piece:
+            stretches = [part for text in self._split_after_markers(piece.text) for part in _INDENT.split(text) if part]
+            piece.stretches = tuple(map(Piece, stretches)) if len(stretches) > 1 else ()
+            if len(self.pieces) >= _PIECES_KEPT:
+                self.pieces.clear()
+            self.pieces[data] = piece
+        return piece
 
     def marked(self, text: str) -> str:
         """A text as it would be sought, were it encoded by the tokenizer."""

@@ -2,22 +2,22 @@
 
 import codecs
 import re
-from typing import Any
+from typing import Self
 
 from safedecode._forking import Forkable
-from safedecode._reading.atoms import split_atoms
 from safedecode._reading.document import Document
+from safedecode._reading.inline import Inline
 from safedecode._reading.json_cursor import Scalar
 from safedecode._reading.json_grammar import STRING
-from safedecode._reading.layout import Layout
+from safedecode._reading.layout import TAIL_LENGTH, Layout, Quiet
 from safedecode._reading.markers import Part, ReplyFormat, trimmed
+from safedecode._reading.pieces import ALL_BUT_SPACES, EVERYTHING, Atom, Piece
 from safedecode._reading.spans import Mode, Zone
 from safedecode._reading.words import Words
 
 ANY_FORMAT = ReplyFormat()
 
 _OPEN_END_LENGTH = 4000
-_is_plain_word = re.compile(rb" ?[A-Za-z]+").fullmatch
 _FENCE_LINE = re.compile(r"^[ \t]*(`{3,}(?=[^`\n]*$)|~{3,})(.*)\n", re.M)
 
 
@@ -31,15 +31,21 @@ class Reader(Forkable):
         self.words = Words()
         self.mode: Mode = self.layout.track.mode
         self.zone: Zone = self.layout.zone
+        self.part: Part = "content"
+        self.document: Document | None = None
         self.partial = b""  # the first bytes of a character
         self.at_line_start = True
         self.ended_scalars: tuple[Scalar, ...] = ()  # the JSON strings, numbers and literals that the last token ended
         self._in_value_string = False
-        self._in_running_text = False
+        self._in_prose = False
+        self._format = reply_format
+        self._wakers = EVERYTHING  # the signs that the scanners must see here
+        self._quiet: Quiet | None = None
 
-    @property
-    def document(self) -> Document | None:
-        return self.layout.document
+    def fork(self) -> Self:
+        twin = super().fork()
+        twin.document, twin._quiet = twin.layout.scanner.document, self._quiet and twin.layout.quiet
+        return twin
 
     @property
     def document_length(self) -> int:
@@ -58,10 +64,6 @@ class Reader(Forkable):
     @property
     def reasoning(self) -> str:
         return self.to_content.strip()
-
-    @property
-    def part(self) -> Part:
-        return self.layout.part
 
     @property
     def answers(self) -> int:
@@ -88,34 +90,32 @@ class Reader(Forkable):
 
     def feed(self, data: bytes, token: int | None = None) -> None:
         """Read a token. Without its id, the name of a control token counts as that token."""
-        if self._in_running_text and _is_plain_word(data):
-            # The commonest token of all, and one that no scanner would act on.
-            text = data.decode()
-            self.layout.pass_over(text)
-            self.ended_scalars = ()
-            self.words.feed_word_token(text)
-            return
-        data = self.partial + data
-        text, used = codecs.utf_8_decode(data, "replace", False)
-        self.partial = data[used:]
-        self._read(text, token)
-
-    def _read(self, text: str, token: int | None = None) -> None:
-        layout = self.layout
-        self.words.forget_ended()
-        before = layout.document
-        for stretch, is_control in layout.format.stretches(text, token):
-            for atom in split_atoms(stretch):
-                layout.feed(atom)
-                self._follow_words(atom)
-            layout.follow_markers(stretch, is_control=is_control)
-            self.at_line_start = stretch[-1] == "\n"
-        self.mode, self.zone = layout.track.mode, layout.zone
+        piece = self._format.pieces.get(data)
         self.ended_scalars = ()
-        for document in (before, layout.document):
-            if document and document.ended:
-                self.ended_scalars, document.ended = self.ended_scalars + document.ended, ()
-        self._in_running_text = not (self.partial or self.words.after_comma) and layout.is_idle
+        if piece and not piece.signs & self._wakers:
+            # Most tokens change nothing but the last words. This way is the library's hottest, so it makes few calls.
+            layout, text = self.layout, piece.text
+            if self._quiet:
+                self._quiet.pass_over(piece, layout.offset)
+            layout.offset += len(text)
+            layout.tail = (layout.tail + text)[-TAIL_LENGTH:]
+            self.words.read(piece, self._in_prose)
+            return
+        self.words.forget_ended()
+        reply_format = self._format
+        if self.partial or not piece:
+            data = self.partial + data
+            text, used = codecs.utf_8_decode(data, "replace", False)
+            self.partial = data[used:]
+            piece = self._format.pieces.get(data[:used]) or reply_format.piece(data[:used])
+        else:
+            text = piece.text
+        if not piece or token is None or token in reply_format.controls:
+            self._read_text(text, token)
+        else:
+            for stretch in piece.stretches or (piece,):
+                self._read(stretch)
+        self._look()
 
     def feed_open_end(self, text: str, *, begins_turn: bool = False) -> None:
         """Read the text that a prompt leaves open, so that the reply begins in its mode.
@@ -128,29 +128,63 @@ class Reader(Forkable):
         text = _relevant_end(text, layout.format)
         # Any other text is no part of the reply, unless it ends in an opener such as `<think>`.
         cut = 0 if begins_turn else len(text) - layout.format.opened_reasoning(text)
-        self._read(text[:cut])
+        self._read_text(text[:cut])
         layout.begin_reply()
-        self._read(text[cut:])
+        self._read_text(text[cut:])
         if text.rstrip(" ").endswith((".", ":", "?", "!", "。")):
             # With no chat template, a reply may begin with a block right after the question.
             layout.break_line()
-            self._in_running_text = False
-        self.words.ended_words = []
+        self._look()
+        self.words.ended_words = ()
 
-    def _follow_words(self, atom: str) -> None:
-        words = self.words
-        if atom == '"' or self._in_value_string:
-            document = self.layout.document
-            inside = document is not None and document.state.expects == STRING
-            if inside and self._in_value_string:
-                words.feed_escaped(atom)
-                return
-            if inside != self._in_value_string:
-                self._in_value_string = inside
-                (words.open_value if inside else words.close_value)()
-        words.feed(atom)
-        if (atom != " " or words.after_comma) and not atom.isalnum() and self.layout.track.mode == "prose":
-            words.separate(atom)
+    def _read_text(self, text: str, token: int | None = None) -> None:
+        for stretch, is_control in self.layout.format.stretches(text, token):
+            self._read(Piece(stretch), is_control=is_control)
+
+    def _read(self, piece: Piece, *, is_control: bool = False) -> None:
+        """No marker ends before the piece does."""
+        layout, words = self.layout, self.words
+        scanner, track, at = layout.scanner, layout.track, layout.offset
+        if not piece.signs & ALL_BUT_SPACES and (quiet := scanner.quiet):
+            quiet.pass_over(piece, at)
+            words.feed(piece.atoms[0])
+        else:
+            for described in piece.atoms:
+                atom = described[0]
+                scanner.feed(atom, at, track)
+                at += len(atom)
+                if atom == '"' or self._in_value_string:
+                    self._follow_string(described)
+                else:
+                    words.feed(described, track.mode == "prose")
+        layout.offset += len(piece.text)
+        layout.follow_markers(piece.text, is_control=is_control)
+        self.at_line_start = piece.text[-1] == "\n"
+
+    def _follow_string(self, described: Atom) -> None:
+        words, document = self.words, self.layout.scanner.document
+        inside = document is not None and document.state.expects == STRING
+        if inside and self._in_value_string:
+            words.feed_escaped(described)
+            return
+        if inside != self._in_value_string:
+            self._in_value_string = inside
+            (words.open_value if inside else words.close_value)()
+        words.feed(described, self.layout.track.mode == "prose")
+
+    def _look(self) -> None:
+        """Note the new place."""
+        layout, before = self.layout, self.document
+        document = self.document = layout.scanner.document
+        self.mode, self.zone, self.part = layout.track.mode, layout.zone, layout.part
+        if before and before.ended:
+            self.ended_scalars, before.ended = before.ended, ()
+        if document and document.ended:
+            self.ended_scalars, document.ended = self.ended_scalars + document.ended, ()
+        quiet = None if self.partial or self.at_line_start else layout.quiet
+        self._wakers = quiet.wakers | layout.format.wakers if quiet else EVERYTHING
+        self._quiet = None if type(quiet) is Inline else quiet  # on which running text leaves no trace
+        self._in_prose = self.mode == "prose" and not self._in_value_string
 
 
 def _relevant_end(text: str, reply_format: ReplyFormat) -> str:
@@ -173,11 +207,3 @@ def _relevant_end(text: str, reply_format: ReplyFormat) -> str:
     opener, closer = reply_format.reasoning_opener or "<think>\n", reply_format.reasoning_closer or "</think>"
     is_reasoning = text.rfind(trimmed(opener), 0, cut) > text.rfind(trimmed(closer), 0, cut)
     return (opener if is_reasoning else reply_format.content_opener) + (fence[0].lstrip() if fence else "") + text[cut:]
-
-
-def read_spans(layout: Layout, chunks: list[str]) -> list[Any]:
-    from safedecode._reading.finished import split_reply
-
-    start = Reader()
-    start.layout = layout
-    return split_reply(start, [(None, chunk) for chunk in chunks]).spans

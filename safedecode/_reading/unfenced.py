@@ -32,8 +32,8 @@ _OPENINGS = {
         | select\ (?:distinct\ )?\w+(?:\ as\ \w+)?(?:(?:,\ ?\w+(?:\ as\ \w+)?)+\ from\s|\ from\ {_TABLE_GOES_ON})
         | delete\ from\ {_TABLE_GOES_ON} | update\ {_NAME}(?:\ set\ {_NAME}\ ?=|{_END})
         | insert\ into\ {_NAME}(?:\ ?\(|\ values\W|\ select\s|{_END}) | with\ (?:recursive\ )?\w+\ as\ ?\(
-        | (?:create|alter|drop)\ (?:or\ replace\ |unique\ )?(?:table|view|index)\ (?:if\ (?:not\ )?exists\ )?{_NAME}
-          (?:\ ?[(;]|\ (?:as|on|add|drop|rename|alter)\s|{_END})""",
+        | (?:create|alter|drop)\ (?:or\ replace\ |unique\ )?(?:table|view|index)\ (?:if\ (?:not\ )?exists\ )?
+          {_NAME}(?:\ ?[(;]|\ (?:as|on|add|drop|rename|alter)\s|{_END})""",
     "dockerfile": rf"""
         FROM\ (?:--platform=|[a-z$][\w./${{}}-]*(?:[:@]\S+)?(?:\ (?i:as)\ |{_END})) | \#\ syntax= | WORKDIR\ [/$]
         | (?:ARG|ENV)\ \w+= | (?:CMD|ENTRYPOINT)\ \[ | RUN\ [a-z./-].*(?:\ install\ |\ &&|\ -) | COPY\ (?:--|\S*[./*]\S*\ )""",
@@ -79,8 +79,17 @@ _KEYWORD_HEAD = re.compile(
     r"|(?:insert into|delete from|update \w+ set|(?:create|alter|drop) (?:table|view|index))"
     r"(?: if(?: not)?(?: exists)?)?(?: [\w.]*+)?(?: \w*)?"
 )
+_OPENING_WORDS = "|".join(sorted(KEYWORDS.union(re.findall("[a-z]{2,}", _OPENING.pattern))))
+_SENTENCE = re.compile(
+    rf"""[\d"(`|\\]|[^\x00-\x7f]|\*\*[^*]|(?!Index:)[A-Z][a-z]*[ ,:'!?-]|(?!(?:{_OPENING_WORDS}) )[a-z]+ \w"""
+)
 _PLAIN_ITEM = re.compile(rf"(?:select|update|drop|delete|create)[a-z ]*{_END}")  # "- update drivers"
 _DIFF_LINE = re.compile(r"[-+@=\\ ]|\*\*?\Z|\*\*\*|(?:diff|[iI]ndex|new|deleted|old|similarity|rename)\b")
+
+
+def begins_sentence(head: str) -> bool:
+    """Whether a line's first word rules out every opening, which spares the search for one."""
+    return _SENTENCE.match(head) is not None
 
 
 def may_open_code(head: str) -> bool:

@@ -1,15 +1,16 @@
 """The last few words of a text, and the key, value or cell that they stand in."""
 
 from safedecode._forking import Forkable
-from safedecode._reading.atoms import is_unspaced, is_word
+from safedecode._reading.pieces import ALL_BUT_SPACES, Atom, Piece, describe
+from safedecode._reading.pieces import WORD_LENGTH as WORD_LENGTH
 
 _SHORT_WORDS = 4  # in a label or a key
 _SHORT_PARTS = 10  # each side of a hyphen is a part, and each character of a script without spaces
-WORD_LENGTH = 64
 Phrase = tuple[str, ...]
 
 # After these the next letters go on with a URL, path or identifier.
 _CONNECTORS = frozenset("/\\_@#-.:=&?%+~")
+_SEPARATORS = frozenset("\n\t.):|<>,;-–—→")
 _DASHES = frozenset("-–—")
 _APOSTROPHES = frozenset("'’")
 
@@ -24,13 +25,12 @@ class Words(Forkable):
         self.after_comma = False  # letters with no space before them would begin a CSV cell
         self.in_line_head = True  # no separator yet on this line, so these words may be a key
         self.expects_key = False  # the line above was `key: value`
-        self.ended_words: list[str] = []
-        self.ended_labels: list[Phrase] = []
-        self.ended_keys: list[Phrase] = []
+        self.ended_words: Phrase = ()
+        self.ended_labels: tuple[Phrase, ...] = ()
+        self.ended_keys: tuple[Phrase, ...] = ()
         self.in_word = False  # the last of `recent` has not ended yet
         self.field_size = 0
         self._field_words = 0
-        self._after_word = False  # no space stands before the last sign
         self._escape = ""
         self._line_is_table = False
         self._line_is_lower = False
@@ -51,55 +51,75 @@ class Words(Forkable):
             else None
         )
 
+    def read(self, piece: Piece, in_prose: bool) -> None:
+        """Read a token that lies wholly in one place."""
+        self.ended_words = self.ended_labels = self.ended_keys = ()
+        word = piece.word
+        if not word:
+            for atom in piece.atoms if piece.signs & ALL_BUT_SPACES else piece.atoms[:1]:
+                self.feed(atom, in_prose)
+        elif not piece.is_spaced:
+            self._read_letters(piece.text, word)
+        elif self.in_line_head and not self.field_size:
+            self.feed(piece.atoms[0])
+            self.feed(piece.atoms[1])
+        else:  # what those two calls would do, in the midst of a line
+            recent = self.recent
+            if self.in_word:
+                self.ended_words = recent[-1:]
+            self.recent = (*recent[1 - _SHORT_PARTS :], word)
+            self._field_words = self._field_words + 1 if self.field_size else 1
+            self.field_size += 1
+            self.in_word = self.joined = True
+            self.after_comma = False
+
     def forget_ended(self) -> None:
-        self.ended_words, self.ended_labels, self.ended_keys = [], [], []
+        self.ended_words = self.ended_labels = self.ended_keys = ()
 
-    def feed(self, atom: str) -> None:
-        if is_word(atom):
-            self._read_letters(atom, unspaced=is_unspaced(atom))
-        else:
-            self._after_word = self.joined
-            self.joined = atom in _CONNECTORS or (self.in_word and atom in _APOSTROPHES)
+    def feed(self, described: Atom, in_prose: bool = False) -> None:
+        atom, word, stands_alone = described
+        if stands_alone:
             self._end_word()
-
-    def _read_letters(self, atom: str, *, unspaced: bool) -> None:
-        if self.in_word and not unspaced:
-            self.recent = (*self.recent[:-1], (self.recent[-1] + atom.lower())[:WORD_LENGTH])
+            self._read_letters(atom, word)
+            self._end_word()
             return
-        self._end_word()
+        if word:
+            self._read_letters(atom, word)
+            return
+        after_word = self.joined
+        self.joined = atom in _CONNECTORS or (self.in_word and atom in _APOSTROPHES)
+        self.after_comma = False
+        if self.in_word:
+            self._end_word()
+        if in_prose and atom in _SEPARATORS:
+            self._separate(atom, after_word=after_word)
+
+    def _read_letters(self, atom: str, word: str) -> None:
+        if self.in_word:
+            self.recent = (*self.recent[:-1], (self.recent[-1] + word)[:WORD_LENGTH])
+            return
         if self.after_comma:
             self.in_value, self.after_comma = True, False
             self._line_is_table |= not atom[0].isdigit()
         if self.in_line_head and not self.field_size:
             self._line_is_lower = atom[0].islower()
-        self.recent = (*self.recent[1 - _SHORT_PARTS :], atom.lower()[:WORD_LENGTH])
+        self.recent = (*self.recent[1 - _SHORT_PARTS :], word)
         self._field_words = self._field_words + (not self.joined) if self.field_size else 1
         self.field_size += 1
         self.in_word = self.joined = True
-        if unspaced:
-            self._end_word()
 
-    def feed_word_token(self, text: str) -> None:
-        """Read a token of letters, with a space before them or none."""
-        self.forget_ended()
-        if text[0] == " ":
-            self.joined = False
-            self._end_word()
-        self._read_letters(text.lstrip(), unspaced=False)
-
-    def feed_escaped(self, atom: str) -> None:
+    def feed_escaped(self, described: Atom) -> None:
         """Read an atom of a JSON string as the text that it stands for."""
-        escape = self._escape
+        escape, atom = self._escape, described[0]
         if not escape and atom != "\\":
-            self.feed(atom)
+            self.feed(described)
             return
         escape += atom
         size = 6 if escape[1:2] == "u" else 2
         self._escape = escape if len(escape) < size else ""
         if not self._escape:
-            self.feed(_unescape(escape[:size]))
-            if escape[size:]:
-                self.feed(escape[size:])
+            for text in filter(None, (_unescape(escape[:size]), escape[size:])):
+                self.feed(describe(text))
 
     def open_value(self) -> None:
         self._end_field()
@@ -109,19 +129,18 @@ class Words(Forkable):
         self._end_field()
         self._escape = ""
 
-    def separate(self, char: str) -> None:
-        """Follow the fields of prose, given a character that is no part of a word."""
-        self.after_comma = False
+    def _separate(self, char: str, *, after_word: bool) -> None:
+        """Follow the fields of prose."""
         if char == "\n":
             self._end_line()
         elif self.in_line_head and self._is_line_marker(char):
             self.field_size = 0
             self._line_is_item |= char not in ">\t"
             self._line_has_key = self.expects_key and char == "-"
-        elif self._line_is_item and self.field_size and (char == "→" or (char in _DASHES and not self._after_word)):
+        elif self._line_is_item and self.field_size and (char == "→" or (char in _DASHES and not after_word)):
             self.open_value()
         elif char == ":" and self.in_line_head and (key := self.field):
-            self.ended_keys.append(key)
+            self.ended_keys += (key,)
             self._line_has_key = self._line_is_lower
             self.open_value()
         elif char in "|\t>":
@@ -142,11 +161,11 @@ class Words(Forkable):
     def _end_word(self) -> None:
         if self.in_word:
             self.in_word = False
-            self.ended_words.append(self.recent[-1])
+            self.ended_words += self.recent[-1:]
 
     def _end_field(self) -> None:
         if self.in_value and (label := self.field):
-            self.ended_labels.append(label)
+            self.ended_labels += (label,)
         self.field_size = 0
         self.in_value = self.in_line_head = self.after_comma = False
 
