@@ -9,7 +9,7 @@ from typing_extensions import TypeVar
 
 from safedecode._chat import ChatFormat
 from safedecode._errors import BudgetWarning, LoopWarning, SchemaError, SchemaWarning
-from safedecode._reading import Span, split_reply
+from safedecode._reading import ReplyParts, Span, split_reply
 from safedecode._reply import Reply, ReplyDecoder
 from safedecode._schema import GuideOutcome
 from safedecode._sequence import Sequence
@@ -93,7 +93,7 @@ def read_result(reply: Reply) -> Result:
     )
 
 
-def _message(sequence: Sequence, parts: Any) -> dict[str, Any]:
+def _message(sequence: Sequence, parts: ReplyParts) -> dict[str, Any]:
     if isinstance(sequence.guide, CallGuide):
         return sequence.guide.message(parts.content, parts.reasoning)
     # With no tools to check a call against, it stays text.

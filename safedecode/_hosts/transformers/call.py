@@ -6,7 +6,8 @@ import functools
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from transformers import GenerationConfig, LogitsProcessorList, MaxTimeCriteria, StoppingCriteriaList
@@ -33,12 +34,18 @@ _NEUTRAL = _TAKEN_OVER | NEUTRAL_PENALTIES
 BYPASSED = "continuous batching ignores logits processors, so safedecode would be bypassed: use generate() unpaged"
 
 
-class Pass(NamedTuple):
-    """One run of transformers' `generate`."""
+@dataclass
+class Pass:
+    """One run of transformers' `generate`. Its output is read only if need be: some models return more than ids."""
 
     output: Any
-    replies: list[Reply]  # one for each returned row
+    read_replies: Callable[[list[list[int]]], Iterable[Reply]]
     pushed_rows: set[int]
+
+    @functools.cached_property
+    def replies(self) -> list[Reply]:
+        """One for each returned row."""
+        return list(self.read_replies(self.ids.tolist()))
 
     @property
     def ids(self) -> torch.Tensor:
@@ -86,7 +93,8 @@ class Call:
         """Generate, with `changes` to the caller's keywords, and with processors and criteria after the caller's."""
         keywords = self._with_settings({**self._switches(), **(changes or {})})
         settings = GenerationSettings(self.model, keywords, self.vocabulary.pad_id)
-        recorder = LogprobRecorder() if self.options.logprobs and not settings.branches else None
+        has_guidance = settings["guidance_scale"] not in (None, 1)
+        recorder = LogprobRecorder(has_guidance) if self.options.logprobs and not settings.branches else None
         processors, criteria = [step, *processors], [*criteria]
         if self._sampling:
             processors.append(self._sampling.begin)
@@ -100,10 +108,11 @@ class Call:
                 [*(keywords.get("stopping_criteria") or ()), *criteria]
             )
         with recorder.attached(self.model) if recorder else contextlib.nullcontext():
-            done = Pass(self._generate_once(keywords), [], step.pushed_rows)
+            output = self._generate_once(keywords)
         if not step.groups[0].prompts:
             raise SafeDecodeError("this way of decoding never called its logits processors, so safedecode was bypassed")
-        return done._replace(replies=list(self._replies(step, done.ids.tolist(), recorder)))
+        is_late = self.seconds_left is not None and self.seconds_left <= 0
+        return Pass(output, functools.partial(self._replies, step, recorder, is_late), step.pushed_rows)
 
     @property
     def seconds_left(self) -> float | None:
@@ -134,9 +143,10 @@ class Call:
         for check in self.checks:
             check()
 
-    def _replies(self, step: Step, rows: list[list[int]], recorder: LogprobRecorder | None) -> Iterator[Reply]:
+    def _replies(
+        self, step: Step, recorder: LogprobRecorder | None, is_late: bool, rows: list[list[int]]
+    ) -> Iterator[Reply]:
         logprobs = recorder.rows() if recorder else [None] * len(rows)
-        is_late = self.seconds_left is not None and self.seconds_left <= 0
         for at, row in enumerate(rows):
             reply = step.groups[at * len(step.groups) // len(rows)].reply(row).with_logprobs(logprobs[at])
             prompt = self._prompts[at * len(self._prompts) // len(rows)]

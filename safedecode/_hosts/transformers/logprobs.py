@@ -12,7 +12,8 @@ from transformers import GenerationMixin
 class LogprobRecorder:
     """Reads the logits as they leave the model, before any processor. Only one step's are held at a time."""
 
-    def __init__(self) -> None:
+    def __init__(self, has_guidance: bool) -> None:
+        self._has_guidance = has_guidance
         self._thread = threading.get_ident()
         self._logits: torch.Tensor | None = None
         self._chosen: list[torch.Tensor] = []
@@ -25,8 +26,8 @@ class LogprobRecorder:
             yield
 
     def _keep(self, module: torch.nn.Module, inputs: Any, output: Any) -> None:
-        # Other threads may run the same model, and guidance runs it a second time in a step.
-        if threading.get_ident() == self._thread and self._logits is None:
+        # Other threads may run the same model. Of a prompt's chunks the last counts, but not guidance's second pass.
+        if threading.get_ident() == self._thread and (self._logits is None or not self._has_guidance):
             self._logits = output.logits[:, -1].float().log_softmax(-1)
 
     def record(self, input_ids: torch.Tensor) -> None:

@@ -46,7 +46,7 @@ def run_rewinding(call: Call, step: Step | None = None) -> Pass:
         return call.run(step)
     if call.settings.is_segmented:
         return call.run(step, criteria=[_TailEraser(step)])
-    watch = _LoopWatch(step)
+    watch = _LoopWatch(step, call.settings)
     first = call.run(step, criteria=[watch])
     # A row that something else had stopped goes on in pads, which are no loop of the model's.
     rewinds = {
@@ -59,7 +59,9 @@ def run_rewinding(call: Call, step: Step | None = None) -> Pass:
     replies = [*first.replies]
     for row, reply in _generate_on(call, first.ids, width, cut).items():
         replies[row] = reply
-    return Pass(_joined(first.ids[:, :width], replies, call.settings), replies, first.pushed_rows | rewinds.keys())
+    return Pass(
+        _joined(first.ids[:, :width], replies, call.settings), lambda _: replies, first.pushed_rows | rewinds.keys()
+    )
 
 
 def _can_rewind(call: Call) -> bool:
@@ -87,13 +89,15 @@ def _rewind_of(step: Step, row: int, input_ids: torch.Tensor) -> Rewind | None:
 class _LoopWatch(StoppingCriteria):
     """Stops each row whose guard is sure of a loop."""
 
-    def __init__(self, step: Step) -> None:
+    def __init__(self, step: Step, settings: GenerationSettings) -> None:
         self._step = step
+        self._has_ids = settings.ids_keyword is not None
         self.rewinds: dict[int, Rewind] = {}
 
     def __call__(self, input_ids: torch.Tensor, scores: Any, **keywords: Any) -> Any:
         rows = range(len(input_ids))
-        for row in rows:
+        # A model that hands its steps no prompt may add one to its output, which could then not be pieced together.
+        for row in rows if self._step.groups[0].prompt_width or not self._has_ids else ():
             if row not in self.rewinds and (rewind := _rewind_of(self._step, row, input_ids)):
                 self.rewinds[row] = rewind
         return flags([row in self.rewinds for row in rows], input_ids)

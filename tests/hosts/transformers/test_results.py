@@ -67,7 +67,17 @@ def test_usage(model, tokenizer, writes):
     assert (results[0].token_ids, results[0].logprobs) == (encode(tokenizer, "A café."), None)
 
 
-@pytest.mark.parametrize("way", [{}, {"num_beams": 2}, {"prompt_lookup_num_tokens": 2}, SAMPLE | {"temperature": 0.5}])
+@pytest.mark.parametrize(
+    "way",
+    [
+        {},
+        {"num_beams": 2},
+        {"prompt_lookup_num_tokens": 2},
+        {"guidance_scale": 2.0},
+        {"prefill_chunk_size": 8},
+        SAMPLE | {"temperature": 0.5},
+    ],
+)
 def test_logprobs_are_the_models_own(model, tokenizer, way):
     options = {"max_new_tokens": 12, "min_new_tokens": 12, "schema": NOTE, "presence_penalty": 2, **way}
     result = safedecode.generate(model, tokenizer, PROMPT, logprobs=True, **options)
@@ -162,10 +172,11 @@ def test_whatever_the_models_own_generate_takes_passes_through(tokenizer):
 
     def generate(ids, language=None, seed=None, **keywords):
         seen.append((language, seed))
-        return plain(ids, **keywords)
+        return plain(ids, **keywords), "audio"
 
     model.generate = generate
-    safedecode.wrap(model, tokenizer).generate(torch.tensor([[5]]), language="de", seed="its own", max_new_tokens=2)
+    safe = safedecode.wrap(model, tokenizer)
+    assert safe.generate(torch.tensor([[5]]), language="de", seed="its own", max_new_tokens=2)[1] == "audio"
     assert seen == [("de", "its own")]
 
 
@@ -189,6 +200,7 @@ def test_a_last_turn_that_cannot_be_continued_is_refused(model, tokenizer):
         safedecode.generate(model, tokenizer, [{"role": "user", "content": "Hi"}, call])
 
 
+@pytest.mark.filterwarnings("ignore::safedecode.BudgetWarning")
 def test_a_dispatched_model_stays_wrapped_when_it_is_cast(tokenizer):
     model = accelerate.dispatch_model(tiny_llama(tokenizer), {"": "cpu"}, force_hooks=True)
     safe = safedecode.wrap(safedecode.wrap(model, tokenizer), tokenizer, schema={"type": "null"})
@@ -203,6 +215,7 @@ def test_a_model_on_disk(tokenizer, tmp_path):
     assert safedecode.generate(offloaded, tokenizer, PROMPT, max_new_tokens=4) == expected
 
 
+@pytest.mark.filterwarnings("ignore::safedecode.SchemaWarning")
 def test_pickling(model, tokenizer):
     ids, scores = torch.tensor([encode(tokenizer, 'Say: {"note": "A garden and a')]), torch.zeros(1, len(tokenizer))
     processor, safe = SafeLogitsProcessor(tokenizer, schema=NOTE), safedecode.wrap(model, tokenizer, schema=NOTE)
