@@ -99,7 +99,8 @@ class Host:
             for token in tokens:
                 sequence.accept(token)
         adjustments = [sequence.adjustment()]
-        if sequence.loop_number and not occupant.is_reported:
+        # A push on the row of a draft that was accepted may be over by now.
+        if not occupant.is_reported and (sequence.is_pushed or (len(tokens) > 1 and sequence.loop_number)):
             self._report_loop(slot, sequence)
         if drafts:
             sequence = sequence.fork()
@@ -118,7 +119,7 @@ class Host:
         sequence = occupant.sequence = start.sequence.fork()
         for token in tokens[length:]:
             # What the guard did before the last of these tokens was logged before the request was preempted.
-            occupant.is_reported = bool(sequence.loop_number)
+            occupant.is_reported |= sequence.is_pushed
             sequence.accept(token)
         return sequence
 

@@ -8,6 +8,7 @@ import torch
 
 from harness.vllm_engine import Engine, Params, batch_of, plain_step
 from tests.hosts.vllm.samples import PROSE
+from tests.support import token
 
 LOOP = "It is so. " + "We like the garden. " * 60
 
@@ -54,3 +55,16 @@ def test_only_one_rank_logs_but_all_push_alike(tokenizer, prompt, scores, log):
         pushed.append(write(engine, prompt, tokenizer.encode(LOOP), scores))
     assert torch.equal(*pushed)
     assert len(log.records) == 1
+
+
+def test_the_agent_preset_pushes_against_a_repeated_call_and_says_so(served, tokenizer, scores, log):
+    call = '<tool_call>\n{"name": "shell", "arguments": {"command": "ls'
+    turns = [("assistant", call + '"}}\n</tool_call>'), ("user", "<tool_response>\napp.js\n</tool_response>")] * 3
+    messages = [{"role": role, "content": text} for role, text in [("user", "Fix my app."), *turns]]
+    prompt = tokenizer.encode(tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False))
+    ending = token(tokenizer, '"}}')
+    assert served(Params(), call, prompt)[ending] == scores[0, ending]
+    assert not log.records
+    for xargs in {"policy": "agent"}, {"max_repeated_calls": 3}:
+        assert served(Params(extra_args=xargs), call, prompt)[ending] < scores[0, ending]
+    assert len(log.records) == 2
