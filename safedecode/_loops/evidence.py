@@ -1,103 +1,114 @@
-"""What the prompt says in favour of a repetition: it holds the text, or it names a count."""
+"""The evidence of a loop: exact cycles, and how little the text has lately said that is new.
 
-import json
+The text is read in blocks of a few words, cut by its bytes alone, so that tokenisation hides nothing. Each block is
+sought in the recent text twice: by its wording, and byte for byte. A block that is found makes the text staler, the
+more so the more often it was said, and one that is not makes it fresher. That gives three measures:
+
+    cycle      one turn, said again back to back     "It rains. It rains. It rains."
+    recycled   staleness byte for byte               a few sentences in any order, or a long cycle with slips
+    reworded   staleness of the wording              "Step 7: wait. Step 8: wait.", shuffled words, growing lines
+
+Nothing here decides. `allowance` says how much of each a place may have.
+"""
+
 import re
-from functools import cached_property
+from typing import NamedTuple
 
-from safedecode._chat import Prompt
-from safedecode._loops.numerals import CARDINALS
+from safedecode._forking import Forkable
+from safedecode._loops.wording import spaced_wording
 
-MAX_NAMED_COUNT = 10_000
-_NUMBER = rf"(?<![0-9A-Za-z.,:$€£#/])([0-9]{{1,5}}|(?:{'|'.join(CARDINALS)})\b)(?![0-9]|[.,:][0-9])"
-# A number followed by what it counts, unless that is a measure or the length of the text itself.
-_MEASURES = (
-    r"words?|characters?|chars|tokens|years?|percent|dollars|euros|km|kg|miles|is|was|and|or|in|to|"
-    r"wörter|mots|palabras|palavras|parole|woorden|слов"
-)
-_COUNTS = [
-    re.compile(rf"{_NUMBER}[ -]?(?!(?:{_MEASURES})\b|[字年])[^\W\d_]"),
-    re.compile(
-        rf"(?:length|size|count|shape|range|to|through|bis|until|\d ?[-–]|\.\.|[=*x×])(?: of)?[ (]{{0,2}}{_NUMBER}"
-    ),
-]
-_GRID = re.compile(r"(?<![0-9])([0-9]{1,4}) ?(?:x|×|\*|-?by-?|rows (?:and|of|by|with)) ?([0-9]{1,4})")
-_YEARS = range(1500, 2101)
-_ASKS_FOR_COPIES = re.compile(
-    r"\b(?:times|repe[at]\w*|identical|same|equal|copies|duplicates?|each|every|all|fois|veces|vezes|volte|keer|раза?)\b"
-    r"|mal\b|[次遍回]"
-)
-_NOT_WORDS = re.compile(rb"\\[nrt]|[^0-9a-z\x80-\xff]+")
-_DIGITS = re.compile(rb"[0-9]+")
+BLOCK = 20  # bytes, and on to the end of the word: about the shortest text that does not come again by chance
+MEMORY = 8192  # bytes of wording that are kept, which bounds a step's work and a fork's size
+TEXT_MEMORY = 2 * MEMORY  # signs, spaces and lead bytes are up to half of a text
+_WORN = 16  # what was said this often before counts in full
+_NEW_BLOCK = 4  # for how much stale text a new block makes up, size for size
+_NEW_WORD = 16  # and a block with a new word in it, which is the surer sign of news
+
+_find_words = re.compile(rb"[^ 0]{1,8}").findall  # a long word, or a clause of Chinese, is taken in parts
+_next_block = re.compile(rb"(?s).{%d}[0-9A-Za-z.:)]{0,%d}+[\x80-\xbf]{0,3}+(?=.)" % (BLOCK, BLOCK)).match
 
 
-def _squeeze(text: bytes) -> bytes:
-    """Letters and digits alone, so that `0 0 0` in the prompt vouches for `[0, 0, 0]`."""
-    return _NOT_WORDS.sub(b"", text.lower())
+class Staleness(NamedTuple):
+    """A running sum that never falls below 0, and the stretch of text since it last stood there."""
+
+    amount: float = 0
+    length: int = 0  # in bytes
+    said: int = 0  # in bytes of wording
+
+    def after(self, block: bytes, said: bytes, change: float) -> "Staleness":
+        amount = self.amount + change
+        return Staleness(amount, self.length + len(block), self.said + len(said)) if amount > 0 else _FRESH
 
 
-class Evidence:
-    """Shared by the rows of one prompt, and idle until a cycle outlasts the guard's plain patience."""
+_FRESH = Staleness()
 
-    def __init__(self, prompt: Prompt) -> None:
-        self._prompt = prompt
-        self._copies: dict[tuple[bytes, bool], int] = {}
 
-    @cached_property
-    def _text(self) -> bytes:
-        given = self._prompt.given
-        return "\0".join([given, json.dumps(given, ensure_ascii=False), json.dumps(given)]).encode()
+class Evidence(Forkable):
+    """Offsets count the bytes of the whole text, of which only the end is kept. Every attribute is immutable."""
 
-    @cached_property
-    def _squeezed(self) -> bytes:
-        return b"\0".join(map(_squeeze, self._text.split(b"\0")))
+    def __init__(self, start: int = 0) -> None:
+        self.text = b""
+        self.said = b""  # the wording of the blocks
+        self.end = start  # the offset at which `text` ends
+        self.read = start  # and that at which the last block does
+        self.is_stale = False  # the last block has no new word
+        self.period = 0  # of the cycle that the blocks end in, or 0
+        self.cycle_start = start
+        self.recycled = self.reworded = _FRESH
 
-    @cached_property
-    def _squeezed_numberless(self) -> bytes:
-        return _squeeze(_DIGITS.sub(b"0", self._prompt.given.encode()))
+    @property
+    def start(self) -> int:
+        return self.end - len(self.text)
 
-    @cached_property
-    def _instructions(self) -> str:
-        """A count is named at the start or the end of a request; the middle of a long one is its data."""
-        request = self._prompt.request.lower()
-        return request if len(request) <= 1000 else f"{request[:500]}\n{request[-500:]}"
+    def between(self, start: int, end: int) -> bytes:
+        return self.text[max(start - self.start, 0) : max(end - self.start, 0)]
 
-    @cached_property
-    def named_count(self) -> int:
-        text = self._instructions
-        counts = [CARDINALS.get(found) or int(found) for pattern in _COUNTS for found in pattern.findall(text)]
-        counts += [int(rows) * int(columns) for rows, columns in _GRID.findall(text)]
-        is_year = [count in _YEARS and count % 500 and count != 2048 for count in counts]
-        return max((n for n, year in zip(counts, is_year, strict=True) if n <= MAX_NAMED_COUNT and not year), default=0)
+    def extend(self, data: bytes) -> bool:
+        """Read on. Returns whether that has completed a block."""
+        text = self.text = self.text[-TEXT_MEMORY:] + data
+        self.end += len(data)
+        origin, before = self.end - len(text), self.read
+        while block := _next_block(text, self.read - origin):
+            self.read = origin + block.end()
+            self._weigh(block[0], block.end())
+        return self.read > before
 
-    @cached_property
-    def asks_for_copies(self) -> bool:
-        return _ASKS_FOR_COPIES.search(self._instructions) is not None
+    def is_in_cycle(self) -> bool:
+        """Whether the cycle goes on past the last block, to the very end."""
+        return self.text.endswith(self.between(self.read, self.end), 0, -self.period)
 
-    def holds(self, text: bytes) -> bool:
-        squeezed = _squeeze(text)
-        return squeezed in self._squeezed if squeezed else text in self._text
+    def forgive(self) -> None:
+        self.recycled = self.reworded = _FRESH
 
-    def mentions(self, words: list[bytes]) -> int:
-        """How often the prompt has the rarest of these words: the records that they could come from."""
-        text = self._prompt.given.encode().lower()
-        return min((len(re.findall(rb"\b%s\b" % re.escape(word.lower()), text)) for word in words[:8]), default=0)
+    def _weigh(self, block: bytes, end: int) -> None:
+        characters = block.decode(errors="ignore")
+        spaced, before = spaced_wording(characters), self.said[-MEMORY:]
+        words, said = _find_words(spaced), spaced.replace(b" ", b"")
+        self.said = before + said
+        is_stale = self.is_stale = all(map(before.__contains__, words))
+        if not (is_stale or self.recycled.amount or self.reworded.amount):  # the common case
+            self.period = 0
+            return
+        exact = _WORN if characters.isspace() else is_stale and self.text.count(block, 0, end - 1)
+        alike = is_stale and (min(map(before.count, words), default=_WORN) if said else exact)
+        size = (len(said) + len(characters)) / 2  # layout comes again by nature, so it counts half
+        news = _NEW_BLOCK if is_stale else _NEW_WORD
+        self.recycled = self.recycled.after(block, said, size * (min(exact / _WORN, 1) or -news))
+        self.reworded = self.reworded.after(block, said, size * (min(alike / _WORN, 1) or -news))
+        if not exact:
+            self.period = 0
+        elif not (self.period and self.text.endswith(block, 0, end - self.period)):
+            self._find_cycle(block, end)
 
-    def copies(self, unit: bytes, *, numberless: bool) -> int:
-        """The longest run of `unit` in the prompt."""
-        if (unit, numberless) not in self._copies:
-            if squeezed := _squeeze(unit):
-                run = _longest_run(squeezed, self._squeezed_numberless if numberless else self._squeezed)
+    def _find_cycle(self, block: bytes, end: int) -> None:
+        """Try the distance to the block's last telling. A wrong guess fails at a later block, and is made anew."""
+        text = self.text
+        copy = text.rfind(block, 0, end - 1)
+        period = self.period = end - len(block) - copy if copy >= 0 else 0
+        step = BLOCK
+        while period and step:
+            if step <= copy and text[copy - step : copy] == text[copy - step + period : copy + period]:
+                copy, step = copy - step, step * 2
             else:
-                run = _longest_run(unit, self._text)
-            self._copies[unit, numberless] = run
-        return self._copies[unit, numberless]
-
-
-def _longest_run(unit: bytes, text: bytes) -> int:
-    run, step = 0, 1
-    while step:
-        if unit * (run + step) in text:
-            run, step = run + step, step * 2
-        else:
-            step //= 2
-    return run
+                step //= 2
+        self.cycle_start = self.start + copy

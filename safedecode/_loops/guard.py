@@ -1,159 +1,146 @@
 """The guard of one reply.
 
-It is calm until a cycle outlasts its patience. Then an episode begins: the guard pushes, harder with every byte
-that the loop goes on, and stays wary until enough new text has come. While it is wary, the first few words of
-any recent passage count as the loop, so the model cannot leave by changing one word and going round again.
+It is patient, because a loop noticed late costs tokens and a right answer cut short costs trust. Once it is sure,
+a host that can take tokens back asks for the `rewind_point`, and calls `resume` there. Any other host goes on, and
+the guard pushes in place, harder with every byte, until the loop is left. Either way the reply has shown that it
+loops, so the guard stays strict: it has less patience, and in running text it pushes against echoes.
 """
-
-import bisect
-import re
 
 from safedecode._adjustment import Adjustment
 from safedecode._chat import Prompt
 from safedecode._forking import Forkable
-from safedecode._loops import places, staleness
-from safedecode._loops.cycles import Cycle, NumberlessTrace, Trace
-from safedecode._loops.episode import Episode, Shape
-from safedecode._loops.evidence import Evidence
+from safedecode._loops import pushes
+from safedecode._loops.detector import Detector, open_document
+from safedecode._loops.evidence import BLOCK, MEMORY, TEXT_MEMORY
 from safedecode._loops.exits import Exits
-from safedecode._loops.judge import Judge
-from safedecode._loops.places import Push
+from safedecode._loops.pushes import Episode, Push
+from safedecode._loops.request import Request
 from safedecode._loops.rules import GuardRules
-from safedecode._loops.staleness import Staleness
-from safedecode._reading import Reader, Zone
+from safedecode._reading import Reader, to_pointer
+from safedecode._reading.document import Document
 
-_SCAN_BYTES = 12
-_REPEATED_KEYS = 3
-_ECHO_BYTES = 14
-_ECHO_REACH = 600
-_ENDS_TEXT = re.compile(rb'(?<!\\)"')
+_STRICT = 0.25  # of the patience, for a reply that has looped
+_AT_BUDGET = 0.3  # and for one that its budget has cut, where a rewind can only gain
 
 
 class Guard(Forkable):
-    _owned = ("_exact", "_numberless", "_stale_text", "_stale_data", "_ends")
+    _owned = ("_detector",)
 
-    def __init__(self, rules: GuardRules, prompt: Prompt, eos_ids: frozenset[int], reader: Reader) -> None:
+    def __init__(
+        self, rules: GuardRules, prompt: Prompt, eos_ids: frozenset[int], reader: Reader, json_schema: object = None
+    ) -> None:
         self._rules = rules
         self._eos_ids = eos_ids
-        self._evidence = Evidence(prompt)
-        self._exact, self._numberless = Trace(), NumberlessTrace()
-        self._stale_text, self._stale_data = Staleness(staleness.TEXT), Staleness(staleness.DATA)
-        self._tokens = self._scanned = self._repeated_keys = 0
+        self._detector = Detector(Request(prompt, json_schema), reader)
+        self._unread: tuple[bytes, ...] = ()  # a calm guard reads a block at a time
+        self._room = BLOCK  # in bytes, until it does
+        self._tokens = 0
+        self._sizes = ""  # a character for each of the last tokens, whose code is the token's size in bytes
         self._episode: Episode | None = None
-        self.loops = 0  # how many episodes there have been
-        self.pushing: Push | None = None
-        self.forced: tuple[str, ...] = ()  # JSON pointers of the values that the guard ended or altered
-        self._ends: list[int] = []  # where each token of the reply ends
         self._is_strict = False
+        self._document_start = -1  # of the last JSON document that looped
+        self.loops = 0  # how often it has begun to act
+        self.pushing: Push | None = None
+        self.forced: tuple[str, ...] = ()  # the JSON pointers of the values that it has ended or altered
         if prompt.is_prefilled and prompt.open_end:
-            self.accept(prompt.open_end.encode(), reader)
-            self._ends.clear()
-
-    def rewind_point(self, *, out_of_budget: bool) -> int | None:
-        """How many of the reply's tokens to keep, once the guard is sure that the rest is a loop."""
-        loop = next((cycle for cycle in self._exact.cycles if cycle.is_loop), None)
-        if loop is None or self._is_strict:
-            return None
-        return bisect.bisect_right(self._ends, loop.start + loop.period)
-
-    def resume(self, discarded: bytes, reader: Reader) -> None:
-        """Be strict from here on: the reply went on with `discarded`, which has been taken back."""
-        self._is_strict, self._episode = True, Episode(Shape())
-        self.loops += 1
+            self._follow(prompt.open_end.encode()[-TEXT_MEMORY:], reader)
 
     def accept(self, piece: bytes, reader: Reader) -> None:
-        exact, numberless = self._exact, self._numberless
-        self._tokens += 1
-        exact.extend(piece)
-        self._ends.append(len(exact.text))
-        numberless.extend(piece)
-        if len(exact.text) - self._scanned >= _SCAN_BYTES:
-            self._scan(reader)
-        document = reader.document if reader.mode == "json" else None
-        repeated_keys = document.repeated_keys if document else 0
-        if exact.cycles or numberless.cycles or self._episode or repeated_keys:
-            self._follow(len(piece), repeated_keys, reader)
-        self._repeated_keys = repeated_keys
+        self._unread += (piece,)
+        self._room -= len(piece) or 1
+        if self._room <= 0:
+            self._read(reader)
 
     def push(self, adjustment: Adjustment, reader: Reader) -> None:
-        if self._episode is None or not self._rules.modes[reader.mode].guards:
-            return
-        exits = self._rules.vocabulary.table(Exits)
-        if document := places.open_json(reader):
-            exits.in_json(adjustment, self.pushing, document)
-        elif self.pushing:
-            exits.in_text(adjustment, self.pushing, reader, self._eos_ids)
+        if self.pushing:
+            self._rules.vocabulary.table(Exits).apply(adjustment, self.pushing, reader, self._eos_ids)
+        if self.forced and (document := self._looped_document(reader)) and not document.flawed:
+            self._rules.vocabulary.table(Exits).keep_whole(adjustment, document.state)
 
-    def _judge(self, reader: Reader) -> Judge:
-        return Judge(
-            self._rules.modes[reader.mode], self._evidence, reader, self._tokens, bool(self._episode), self.loops
-        )
+    def rewind_point(self, reader: Reader | None = None, *, out_of_budget: bool) -> int | None:
+        """How many of the reply's tokens to keep, once the guard is sure that the rest is a loop."""
+        if self._episode:
+            return self._tokens_before(self._episode.loop.start, round_up=not self._episode.loop.depth)
+        if not (out_of_budget and reader):
+            return None
+        twin, rules = self.fork(), self._rules.modes[reader.mode]
+        twin._read(reader)
+        loop = twin._detector.judge(reader, rules, _AT_BUDGET) if rules.guards else None
+        return twin._tokens_before(loop.start, round_up=not loop.depth) if loop else None
 
-    def _scan(self, reader: Reader) -> None:
-        exact, numberless = self._exact, self._numberless
-        self._scanned = len(exact.text)
-        exact.scan(self._tokens)
-        numberless.scan(self._tokens)
-        self._check_staleness(self._stale_data, reader)
-        if reader.mode == "prose":
-            is_running_text = not reader.words.in_table
-        else:  # within one string or comment
-            is_running_text = reader.zone is Zone.TEXT and not _ENDS_TEXT.search(exact.text[-2 * _SCAN_BYTES :])
-        if is_running_text:
-            self._check_staleness(self._stale_text, reader)
+    def resume(self, discarded: bytes, reader: Reader) -> None:
+        """The reply went on with the loop `discarded`, which has been taken back. Lead it another way."""
+        self._read(reader)
+        episode = Episode.after_rewind(discarded, reader)
+        self._begin(episode)
+        self._force(episode, reader)
+        self._plan(reader)
+
+    def _read(self, reader: Reader) -> None:
+        pieces, self._unread = self._unread, ()
+        self._tokens += len(pieces)
+        self._sizes = self._sizes[-MEMORY:] + "".join(map(chr, map(len, pieces)))
+        self._follow(b"".join(pieces), reader)
+
+    def _follow(self, data: bytes, reader: Reader) -> None:
+        detector, episode = self._detector, self._episode
+        had_answered, is_due = detector.has_answered, detector.read(data, reader)
+        if detector.has_answered != had_answered:
+            self._episode, self._is_strict, self.pushing = None, False, None
+        elif episode:
+            self._episode = episode.after(data, detector.evidence, reader)
+            if self._episode is None:
+                detector.evidence.forgive()
+        elif is_due and (rules := self._rules.modes[reader.mode]).guards:
+            if loop := detector.judge(reader, rules, _STRICT if self._is_strict else 1):
+                self._begin(Episode.in_place(loop, detector.evidence, is_relapse=self._is_strict))
+        if self._is_strict:
+            self._plan(reader)
         else:
-            self._stale_text.reset()
+            self._room = BLOCK
 
-    def _check_staleness(self, meter: Staleness, reader: Reader) -> None:
-        """Stale text is taken for a loop round the last place that said the same, and one that is overdue."""
-        text, window = self._exact.text, meter.gauge.window
-        period = meter.check(text, self._rules.modes[reader.mode].patience, in_prose=reader.mode == "prose")
-        if not period:
+    def _begin(self, episode: Episode) -> None:
+        self._episode, self._is_strict, self._room = episode, True, 0
+        self._detector.evidence.forgive()
+        self.loops += 1
+
+    def _plan(self, reader: Reader) -> None:
+        rules, text, document = self._rules.modes[reader.mode], self._detector.evidence.text, open_document(reader)
+        was_pushing, self.pushing, self._room = self.pushing, None, 0
+        if not rules.guards:
             return
-        judge, traces = self._judge(reader), (self._exact, self._numberless)
-        is_data = any(judge.indulges(trace, cycle) for trace in traces for cycle in trace.cycles)
-        if is_data or judge.excuses(bytes(text[-4 * window :])):
-            meter.reset()
-        elif not any(cycle.is_loop for trace in traces for cycle in trace.cycles):
-            loop = Cycle(len(text) - period - window, period, self._tokens, len(text) - places.URGENT_BYTES, True)
-            self._exact.cycles = [*(cycle for cycle in self._exact.cycles if cycle.period != period), loop]
+        if self._episode:
+            self.pushing = self._episode.push(text, reader, closes=rules.closes_loops)
+            if self.pushing:
+                self._force(self._episode, reader)
+        elif not rules.closes_loops and (not document or self._is_forced(reader)):
+            self.pushing = pushes.against_echo(text, reader, self._detector.request)
+            self.loops += bool(self.pushing and not was_pushing)
 
-    def _follow(self, added: int, repeated_keys: int, reader: Reader) -> None:
-        """Bring the episode and `pushing` up to date."""
-        mode, before = self._rules.modes[reader.mode], self._episode
-        document = places.open_json(reader)
-        repeats_key = repeated_keys > self._repeated_keys and repeated_keys >= _REPEATED_KEYS * mode.patience
-        upcoming, numberless, episode = b"", False, None
-        if mode.guards and (live := self._live_loop(reader)):
-            trace, cycle = live
-            upcoming, numberless = trace.upcoming(cycle), trace is self._numberless
-            late = min(int(len(trace.text) - cycle.due), places.URGENT_BYTES)
-            episode = Episode.in_loop(before, added if before else late, places.shape_of(document, upcoming))
-        elif mode.guards and document and repeats_key:
-            episode = Episode.in_loop(before, added, Shape(item_depth=document.repeated_depth))
-        elif before:
-            upcoming, numberless = self._echo(reader), True
-            episode = before.after(added, is_echo=bool(upcoming), depth=len(document.state.stack) if document else 0)
-        self.loops += bool(episode and not before)
-        self._episode, self.pushing = episode, None
-        if episode and mode.guards and not (numberless and self._numberless.digits and not document):
-            recent = bytes(self._exact.text[-staleness.TEXT.reach :])
-            self.pushing = places.plan(episode, upcoming, numberless, recent, reader, closes=mode.closes_loops)
+    def _force(self, episode: Episode, reader: Reader) -> None:
+        if document := open_document(reader):
+            depth, self._document_start = episode.loop.depth, document.start
+            pointer = to_pointer(document.path[: depth - 1] if depth else document.path)
+            self.forced += () if pointer in self.forced else (pointer,)
 
-    def _live_loop(self, reader: Reader) -> tuple[Trace, Cycle] | None:
-        exact, numberless = self._exact, self._numberless
-        if exact.has_due():
-            exact.review(lambda cycle: self._judge(reader).exact(exact, cycle))
-        if numberless.has_due():
-            numberless.review(lambda cycle: self._judge(reader).numbered(numberless, cycle, exact.cycles))
-        return next(((trace, cycle) for trace in (exact, numberless) for cycle in trace.cycles if cycle.is_loop), None)
+    def _looped_document(self, reader: Reader) -> Document | None:
+        document = open_document(reader)
+        return document if document and document.start == self._document_start else None
 
-    def _echo(self, reader: Reader) -> bytes:
-        """What came after the last few words when they were last said. JSON's structure echoes by nature."""
-        if reader.document and reader.zone is not Zone.TEXT:
-            return b""
-        recent = bytes(self._numberless.text[-_ECHO_REACH:])
-        tail = recent[-_ECHO_BYTES:]
-        copy = recent.rfind(tail, 0, -1)
-        is_echo = copy >= 0 and not (reader.document and b'"' in tail)
-        return recent[copy + len(tail) :] if is_echo and not self._judge(reader).excuses(tail) else b""
+    def _is_forced(self, reader: Reader) -> bool:
+        document = self._looped_document(reader)
+        return document is not None and document.pointer in self.forced
+
+    def _tokens_before(self, offset: int, *, round_up: bool) -> int | None:
+        """The tokens up to a place, or None if that is all of them. A cut never falls inside a character."""
+        evidence = self._detector.evidence
+        kept, end, best = self._tokens, evidence.end, None
+        for size in map(ord, reversed(self._sizes)):
+            kept, end = kept - 1, end - size
+            if end < evidence.start or (round_up and end < offset):
+                break
+            if not b"\x80" <= evidence.between(end, end + 1) < b"\xc0":
+                best = kept
+                if end <= offset:
+                    break
+        return best

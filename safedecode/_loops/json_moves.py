@@ -1,4 +1,4 @@
-"""What each token of a vocabulary would do to an open JSON document."""
+"""What each token of a vocabulary would do to an open JSON document, by the reader's own grammar."""
 
 import functools
 import re
@@ -12,28 +12,29 @@ from safedecode._reading.json_grammar import JsonState
 from safedecode._vocabulary import Vocabulary
 
 _VISIBLE_DEPTH = 5  # a token that closes more brackets than this is masked; they can be closed one by one
-_ENDS_PLAIN_TEXT = re.compile(rb'["\\\x00-\x1f]').search
-_MAY_BE_SYNTAX = re.compile(rb'\s*(?:[-+.0-9"\[\]{},:]|[truefalsnE]{1,5}(?![^\s,\]}0-9+-])|\Z)').match
-_ONLY_CLOSES = re.compile(rb'[.!?]*"?[\s\]},]*').fullmatch
+_KEPT_STATES = 64
+_ESCAPE = len("u0000")
+_ends_plain_text = re.compile(rb'["\\\x00-\x1f]').search
+_may_be_syntax = re.compile(rb'\s*(?:[-+.0-9"\[\]{},:]|[truefalsnE]{1,5}(?![^\s,\]}0-9+-])|\Z)').match
+_only_closes = re.compile(rb'[.!?]*"?[\s\]},]*').fullmatch
 
 
-class Outcome(NamedTuple):
+class Trace(NamedTuple):
     state: JsonState | None  # None if the text breaks the document
     comma_depths: list[int]
-    shallowest: int
 
 
-def run(state: JsonState, data: bytes) -> Outcome:
+def trace(state: JsonState, data: bytes) -> Trace:
     """Follow `data` from `state`. Any byte past ASCII is a character of a string, or nothing legal."""
-    commas, shallowest = list[int](), len(state.stack)
+    commas = []
     for char in data.decode("latin-1"):
         after = grammar.advance(state, char)
         if after is None:
-            return Outcome(None, commas, shallowest)
+            return Trace(None, commas)
         if char == "," and not state.in_string:
             commas.append(len(after.stack))
-        state, shallowest = after, min(shallowest, len(after.stack))
-    return Outcome(state, commas, shallowest)
+        state = after
+    return Trace(state, commas)
 
 
 class Moves(NamedTuple):
@@ -45,39 +46,33 @@ class Moves(NamedTuple):
 
 class JsonMoves:
     def __init__(self, vocabulary: Vocabulary) -> None:
-        pieces = {token: piece for token, piece in enumerate(vocabulary.pieces) if piece}
-        self._pieces = {token: piece for token, piece in pieces.items() if token not in vocabulary.special}
-        self._in_strings = [token for token, piece in self._pieces.items() if _ENDS_PLAIN_TEXT(piece)]
-        self._by_first_byte: dict[int, list[int]] = {}
-        self._syntax_by_first_byte: dict[int, list[int]] = {}
-        for token, piece in self._pieces.items():
-            self._by_first_byte.setdefault(piece[0], []).append(token)
-            if _MAY_BE_SYNTAX(piece):
-                self._syntax_by_first_byte.setdefault(piece[0], []).append(token)
+        self._pieces = {token: piece for token, piece in enumerate(vocabulary.pieces) if piece}
+        for token in vocabulary.special:
+            self._pieces.pop(token, None)
+        self._string_enders = [token for token, piece in self._pieces.items() if _ends_plain_text(piece)]
+        self._syntax = [token for token, piece in self._pieces.items() if _may_be_syntax(piece)]
         self._plain_text = np.zeros(len(vocabulary), np.bool_)
         self._plain_text[list(self._pieces)] = True
-        self._plain_text[self._in_strings] = False
-        self._from = functools.lru_cache(maxsize=64)(self._work_out)
+        self._plain_text[self._string_enders] = False
+        self._from = functools.lru_cache(maxsize=_KEPT_STATES)(self._work_out)
 
     def at(self, state: JsonState) -> Moves:
         return self._from(state._replace(stack=state.stack[-_VISIBLE_DEPTH:]))
 
     def _work_out(self, state: JsonState) -> Moves:
         if state.in_string and not state.pending:
-            legal, candidates = self._plain_text.copy(), self._in_strings
+            legal, candidates = self._plain_text.copy(), self._string_enders
         else:
             # An escape or a literal may go on in letters that begin no other syntax.
-            pool = (
-                self._by_first_byte if state.pending and state.expects != grammar.NUMBER else self._syntax_by_first_byte
-            )
-            legal = np.zeros_like(self._plain_text)
-            candidates = [token for byte in pool if grammar.advance(state, chr(byte)) for token in pool[byte]]
+            pool = self._pieces if state.pending and state.expects != grammar.NUMBER else self._syntax
+            firsts = {byte for byte in range(0x80) if grammar.advance(state, chr(byte))}
+            legal, candidates = np.zeros_like(self._plain_text), [t for t in pool if self._pieces[t][0] in firsts]
         closing, opening, commas = [], [], dict[int, list[int]]()
         for token in candidates:
             piece = self._pieces[token]
-            if state.in_string and self._plain_text[token]:  # only the rest of the escape can go wrong
-                piece = piece[:5]
-            after, comma_depths, _ = run(state, piece)
+            after, comma_depths = trace(
+                state, piece[:_ESCAPE] if self._plain_text[token] and state.in_string else piece
+            )
             if after is None:
                 continue
             legal[token] = True
@@ -85,11 +80,7 @@ class JsonMoves:
                 commas.setdefault(len(state.stack) - depth, []).append(token)
             if len(after.stack) > len(state.stack):
                 opening.append(token)
-            if not after.in_string and _ONLY_CLOSES(piece):
+            if not after.in_string and _only_closes(piece):
                 closing.append(token)
-        return Moves(
-            legal,
-            np.array(closing, np.int64),
-            np.array(opening, np.int64),
-            {up: np.array(ids, np.int64) for up, ids in commas.items()},
-        )
+        ids = functools.partial(np.array, dtype=np.int64)
+        return Moves(legal, ids(closing), ids(opening), {up: ids(tokens) for up, tokens in commas.items()})

@@ -1,0 +1,145 @@
+"""Weighs the evidence against the allowances, and says where a loop began."""
+
+from typing import NamedTuple
+
+from safedecode._forking import Forkable
+from safedecode._loops import cuts
+from safedecode._loops.allowance import DATA, FILLER, TEXT, Turn, accounted_turns, allowance_of, columns_above
+from safedecode._loops.cuts import Border
+from safedecode._loops.evidence import BLOCK, Evidence, Staleness
+from safedecode._loops.request import Request
+from safedecode._loops.rules import ModeRules
+from safedecode._loops.wording import has_new_numbers, phrases, wording
+from safedecode._reading import Reader
+from safedecode._reading.document import Document
+
+SAMPLE = 400  # bytes at the end of a repetition, which tell what kind of place it is
+_LONG_SAMPLE = 1500  # and those in which numbers are compared, or columns counted
+_MARGIN = 1.5  # both the turns and the request's account of them are rough counts
+_RECHECK = 16  # an excuse holds until the repetition has grown by this part, which keeps honest data cheap
+
+
+class Loop(NamedTuple):
+    start: int  # the offset of the clean place where the needless text begins
+    border: Border  # the kind of place at which its turns can be left
+    depth: int | None  # of the JSON container whose items repeat; 0 within one value; None outside any document
+    period: int  # in bytes, or 0 if it is no exact cycle
+
+
+def open_document(reader: Reader) -> Document | None:
+    document = reader.document
+    return document if document and (document.state.stack or document.state.in_string) else None
+
+
+class Detector(Forkable):
+    _owned = ("evidence",)
+
+    def __init__(self, request: Request, reader: Reader) -> None:
+        self.request = request
+        self.evidence = Evidence()
+        self.has_answered = reader.answers > 0
+        self._due = 0  # the offset until which the last excuse holds
+
+    def read(self, data: bytes, reader: Reader) -> bool:
+        """Read on. Returns whether there is new evidence to `judge`."""
+        evidence = self.evidence
+        if reader.answers and not self.has_answered:  # an answer may repeat its draft
+            self.evidence, self.has_answered, self._due = Evidence(evidence.end + len(data)), True, 0
+            return False
+        return evidence.extend(data) and evidence.is_stale and evidence.read >= self._due
+
+    def judge(self, reader: Reader, rules: ModeRules, patience: float = 1) -> Loop | None:
+        """The loop that the text ends in, if it has outlasted `patience` times its allowance."""
+        evidence, patience = self.evidence, patience * rules.patience
+        loop, length = None, 0
+        if evidence.period and _outlasts(evidence, TEXT.turns, TEXT.extra, patience):
+            loop, length = self._cycle(reader, rules, patience), evidence.read - evidence.cycle_start
+        for stale, least in ((evidence.recycled, TEXT.recycled), (evidence.reworded, TEXT.reworded)):
+            if loop is None and stale.amount > patience * least[0]:
+                loop = self._stale(stale, reader, rules, patience, is_reworded=least is TEXT.reworded)
+                length = max(length, stale.length)
+        self._due = 0 if loop else evidence.read + min(length // _RECHECK, _LONG_SAMPLE)
+        return loop
+
+    def _cycle(self, reader: Reader, rules: ModeRules, patience: float) -> Loop | None:
+        evidence = self.evidence
+        start, period = evidence.cycle_start, evidence.period
+        turns, rest = divmod(evidence.read - start, period)
+        text = _whole_turn(evidence.between(evidence.read - rest - period, evidence.read - rest))
+        turn = Turn(text, wording(text), period, is_numbered=False)
+        place = allowance_of(turn, reader)
+        if not _outlasts(evidence, place.turns, place.extra, patience):
+            return None
+        accounted = accounted_turns(turn, place, self.request)
+        if place is DATA or place is FILLER:
+            above = evidence.between(start - _LONG_SAMPLE, start).decode(errors="ignore")
+            accounted = max(accounted, columns_above(turn, above))
+        if turns <= _MARGIN * accounted or rules.exempts(evidence.text, period):
+            return None
+        needless = start + period * (accounted if accounted > place.turns else 1)
+        if place is TEXT and not accounted:  # even the first turn may be made of earlier sentences
+            needless = min(needless, self._last_news(0))
+        return self._locate(needless, period, reader, period)
+
+    def _stale(
+        self, stale: Staleness, reader: Reader, rules: ModeRules, patience: float, *, is_reworded: bool
+    ) -> Loop | None:
+        evidence = self.evidence
+        text = evidence.between(evidence.read - min(stale.length, _LONG_SAMPLE), evidence.read).decode(errors="ignore")
+        # There have been as many turns as there are tellings of a typical phrase.
+        said = evidence.said[-stale.said :] if stale.said else b""
+        recent = sorted(phrases(said[-SAMPLE // 2 :]), key=said.count) or [said]
+        phrase = recent[len(recent) // 2]
+        turns = said.count(phrase) * stale.said / len(said) if said else stale.length / BLOCK
+        turn = Turn(text[-SAMPLE:], phrase, stale.length / turns, is_numbered=is_reworded)
+        place = allowance_of(turn, reader)
+        plain, varied = place.reworded if is_reworded else place.recycled
+        if stale.amount <= patience * plain:
+            return None
+        accounted = accounted_turns(turn, place, self.request)
+        if turns <= _MARGIN * accounted or rules.exempts(evidence.text, SAMPLE):
+            return None
+        has_new_rows = place is DATA and said.count(said[-SAMPLE // 2 :]) == 1
+        if stale.amount <= patience * varied and (has_new_rows or has_new_numbers(text)):
+            return None
+        earliest = evidence.read - stale.length - 2 * BLOCK  # the first words of a copy have new neighbours
+        if accounted > place.turns:
+            earliest += int(accounted * turn.size)
+        elif place is not DATA:  # the order of its items is what data says, but clauses say the same in any order
+            earliest = 0
+        needless = self._last_news(earliest)
+        return self._locate(needless, min(max(2 * int(turn.size), SAMPLE), stale.length), reader)
+
+    def _last_news(self, earliest: int) -> int:
+        origin = self.evidence.start
+        return origin + cuts.last_news(self.evidence.text, max(earliest - origin, 0))
+
+    def _locate(self, needless: int, turn_size: int, reader: Reader, period: int = 0) -> Loop:
+        """The loop whose first needless byte is at this offset."""
+        text, origin = self.evidence.text, self.evidence.start
+        at, last_turn = min(max(needless - origin, 0), len(text)), max(len(text) - turn_size, 0)
+        depth = None
+        if document := open_document(reader):
+            commas = [*cuts.commas(text, document.state)]
+            depths = [depth for comma, depth in commas if comma >= last_turn]
+            depth = min(depths) or None if depths else 0
+            if depth:
+                at = len(text[:at].rstrip()) - 1
+                ends = (comma for comma, level in commas if level == depth and comma >= at)
+                return Loop(origin + min(ends, default=len(text)), Border.WORD, depth, period)
+            if depth == 0 and document.state.in_string:
+                at = max(at, cuts.string_start(text))
+        border = cuts.best_border(text, last_turn)
+        return Loop(origin + cuts.best_place(text, at, at + turn_size)[0], border, depth, period)
+
+
+def _outlasts(evidence: Evidence, turns: int, extra: int, patience: float) -> bool:
+    """However short the patience, a cycle has to come round twice."""
+    allowed = max(patience * turns, 2) * evidence.period + patience * extra
+    return evidence.end - evidence.cycle_start > allowed and evidence.is_in_cycle()
+
+
+def _whole_turn(turn: bytes) -> str:
+    """A turn may begin inside a character, whose first bytes are then at its end."""
+    cut = len(turn) - len(turn.lstrip(bytes(range(0x80, 0xC0))))
+    return (turn[cut:] + turn[:cut]).decode(errors="replace")

@@ -1,0 +1,53 @@
+"""What a text says, less what a loop may change from turn to turn without saying more."""
+
+import re
+
+PHRASE = 16  # bytes of wording, about three words: anything shorter comes again by chance
+_LONGEST_ROW = 16  # numbers in one turn of a count
+_COUNTED_SHARE = 0.9  # a count may start again now and then, as days do each month
+_NUMBER_GAP = 100  # characters for each number, beyond which numbers are not what a text is about
+_DIGITS = 18  # of a number that are compared
+
+_ID = (
+    r"(?=[A-Za-z0-9]{8})[A-Za-z0-9]*?(?:[0-9][A-Za-z]|[a-z][A-Z][a-z]?[A-Z0-9]|[A-Z]{2}[a-z]{1,2}[A-Z0-9])[A-Za-z0-9]*"
+)
+_ITEM_LABEL = r"(?:[IVXLC]+|[ivxlc]+|[A-Za-z]{1,2})(?=[.)])"
+_NUMERAL = re.compile(
+    rf"(?<![A-Za-z0-9])(?:({_ID})|{_ITEM_LABEL})|\d+:\d\d[\d:.,]*|(\d+)|[〇零一二三四五六七八九十百千]+"
+)
+_SIGNS = re.compile(r"\\[nrt]|[\W_]+")
+_LEAD_BYTES = bytes(range(0xC0, 0x100))
+
+
+def spaced_wording(text: str) -> bytes:
+    """The words of a text in lower case, with "0" for each number, time, id or item label, in any script.
+
+    Less UTF-8's lead bytes, a letter of an alphabet takes one byte and a Chinese character two, so that a length
+    holds about as much in any language.
+    """
+    return _SIGNS.sub(" ", _NUMERAL.sub("0", text)).lower().encode().translate(None, _LEAD_BYTES)
+
+
+def wording(text: str) -> bytes:
+    return spaced_wording(text).replace(b" ", b"")
+
+
+def has_words(text: str) -> bool:
+    return bool(wording(text).strip(b"0"))
+
+
+def has_new_numbers(text: str) -> bool:
+    """Whether a text is full of numbers that do more than count, as "7 of 20, 8 of 20, 9 of 20" do not."""
+    numerals = _NUMERAL.findall(text)
+    if any(name for name, _ in numerals) and not has_words(text):
+        return True  # a list of ids, or base64
+    numbers = [int(digits[-_DIGITS:]) for _, digits in numerals if digits]
+    for row in range(1, min(_LONGEST_ROW, len(numbers) // 3) + 1):
+        counts = [a - b == b - c for a, b, c in zip(numbers, numbers[row:], numbers[2 * row :], strict=False)]
+        if sum(counts) >= _COUNTED_SHARE * len(counts):
+            return False
+    return len(numbers) * _NUMBER_GAP > len(text)
+
+
+def phrases(said: bytes) -> list[bytes]:
+    return [said[at : at + PHRASE] for at in range(0, len(said) - PHRASE + 1, PHRASE)]

@@ -1,0 +1,220 @@
+"""How a loop is taken back, and how the model is led out of it."""
+
+import json
+import pickle
+
+import numpy as np
+import pytest
+
+from harness.guarding import Guarded
+from safedecode._adjustment import Adjustment
+from tests.loops.cases import STORY, answers_to, call, lists_of, numbered, shuffled
+from tests.support import ROOT, encode, read_rows, token
+
+CASES = [*read_rows(ROOT / "tests/cases/loops.jsonl"), *read_rows(ROOT / "tests/cases/more_loops.jsonl")]
+SENTENCE = " The boats rocked on the grey water."
+
+
+def after(tokenizer, text, prompt="Go on.", **options):
+    guarded = Guarded(tokenizer, prompt, **options)
+    for each in guarded.vocabulary.spell(text):
+        guarded.accept(each)
+    return guarded
+
+
+def rewound(tokenizer, text, prompt="Go on.", **options):
+    """As a host does it, with a budget of the text's length: the text that is kept, and the guard that goes on."""
+    first, second = Guarded(tokenizer, prompt, **options), Guarded(tokenizer, prompt, **options)
+    tokens, join = first.vocabulary.spell(text), first.vocabulary.join
+    for length, each in enumerate(tokens, 1):
+        first.accept(each)
+        if (kept := first.guard.rewind_point(first.reader, out_of_budget=length == len(tokens))) is not None:
+            for each in tokens[:kept]:
+                second.accept(each)
+            second.guard.resume(join(tokens[kept:length]), second.reader)
+            return join(tokens[:kept]).decode(), second
+    return None, None
+
+
+def spared(guarded):
+    """The pieces that lose least."""
+    adjustment = guarded.adjustment()
+    losses = adjustment.pressure.copy()
+    if adjustment.guard_mask is not None:
+        losses[~adjustment.guard_mask] = np.inf
+    return {guarded.vocabulary.piece(each).decode(errors="replace") for each in np.flatnonzero(losses == losses.min())}
+
+
+LINE = "- Boats rock on the grey water of the bay all night.\n"
+TIP = "#. Keep the room dark and cool at night, always.\n"
+BLOCK = "    if x:\n        x += 1\n    else:\n        x -= 1\n"
+FENCE = "Run this:\n\n```sh\nmake all\nmake test\n```\n\n"
+CUE = "#\n00:00:#,000 --> 00:00:#,500\nThank you all for watching.\n\n"
+CUTS = {
+    "sentence": ("Dawn came." + SENTENCE, SENTENCE * 20),
+    "word": ("It was very", " very" * 60),
+    "lines": ("Facts:\n" + LINE, LINE * 20),
+    "paragraph": (STORY + "\n\n", (STORY + "\n\n") * 3),
+    "counter": ("1. Sleep early.\n" + numbered(TIP, 1, first=2), numbered(TIP, 60, first=3)),
+    "chinese": ("北京很大。这里有很多古老的建筑。", "这里有很多古老的建筑。" * 20),
+    "emoji": ("Hi 🦩", "🦩" * 400),
+    "block": ("```python\ndef f(x):\n" + BLOCK, BLOCK * 20),
+    "fences": (FENCE, FENCE * 20),
+    "tool calls": (call("add", to="Ann") + call("add", to="Bob"), call("add", to="Bob") * 40),
+    "transcript": (numbered(CUE, 1, first=10), numbered(CUE, 80, first=11)),
+}
+
+
+@pytest.mark.parametrize("name", CUTS)
+def test_text_is_cut_before_its_first_needless_copy(any_tokenizer, name):
+    needed, needless = CUTS[name]
+    kept, guarded = rewound(any_tokenizer, needed + needless)
+    assert kept.rstrip() == needed.rstrip()
+    rest = guarded.vocabulary.spell((needed + needless)[len(kept) :][:40])
+    assert list(guarded.lowered(rest))[0] < 2
+    assert guarded.guard.forced == ()
+
+
+def test_no_new_clause_is_ever_taken_back(tokenizer):
+    parts = [" I like tea.", " I am so tired.", " It is very late now."]
+    text = shuffled(parts, 30) + " My code is 4711." + shuffled(parts, 300)
+    assert "4711" in rewound(tokenizer, text)[0]
+
+
+def test_a_list_that_runs_over_keeps_what_the_prompt_accounts_for(tokenizer):
+    kept, _ = rewound(tokenizer, json.dumps(["positive"] * 300), lists_of(60)["numbered"])
+    assert 60 <= kept.count("positive") < 65
+
+
+DOCUMENTS = {
+    "strings": ('{"a": {"b/c": ["rope", "boat"', ', "boat"' * 99, "/a/b~1c"),
+    "numbers": ("[7, 4, 5", ", 4, 5" * 200, ""),
+    "objects": ('{"n": 1, "rows": [{"x": [1, 2], "y": "a."}', ', {"x": [1, 2], "y": "a."}' * 40, "/rows"),
+    "indented": ('[\n  {\n    "kind": "dog"\n  }', ',\n  {\n    "kind": "dog"\n  }' * 40, ""),
+    "keys": ('[{"a": 1, "kind": 3', ', "kind": 3' * 99, "/0"),
+    "counter": ('{"plan": [{"day": 1, "do": "rest"}', numbered(', {"day": #, "do": "rest"}', 300, first=2), "/plan"),
+    "text": ('{"items": [1, {"note": "Dawn came.' + SENTENCE, SENTENCE * 20, "/items/1/note"),
+}
+
+
+@pytest.mark.parametrize("name", DOCUMENTS)
+def test_a_cut_in_a_document_names_its_value_and_leads_to_its_end(any_tokenizer, name):
+    needed, needless, pointer = DOCUMENTS[name]
+    kept, guarded = rewound(any_tokenizer, needed + needless, loop_exit="close")
+    assert needed.startswith(kept)
+    assert not needed[len(kept) :].strip('."}]\n ')
+    assert guarded.guard.forced == (pointer,)
+    assert not any(char.isalnum() for piece in spared(guarded) for char in piece)
+
+
+@pytest.mark.parametrize("name", DOCUMENTS)
+def test_a_push_in_place_names_the_same_value(tokenizer, name):
+    needed, needless, pointer = DOCUMENTS[name]
+    assert after(tokenizer, needed + needless).guard.forced == (pointer,)
+
+
+def test_the_budget_makes_sure_of_a_loop_but_not_of_a_list(tokenizer):
+    text = "Dawn came." + SENTENCE * 3 + " The boats"
+    assert after(tokenizer, text).guard.loops == 0
+    assert rewound(tokenizer, text)[0] == "Dawn came." + SENTENCE
+    assert rewound(tokenizer, text + " sank")[0] is None
+    for reply in answers_to(60).values():
+        assert rewound(tokenizer, reply[: len(reply) * 2 // 3], lists_of(60)["numbered"])[0] is None
+    assert rewound(tokenizer, numbered("Week #: rest\n", 40))[0] is None
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case["unit"]], ids=lambda case: case["id"])
+def test_a_model_that_wants_only_the_loop_is_led_out_whole(any_tokenizer, case):
+    """It prefers the loop's next token by 25 logits, then to end, then what closes or breaks JSON."""
+    guarded, eos = Guarded(any_tokenizer, case["prompt"]), any_tokenizer.eos_token_id
+    ids, endless = guarded.vocabulary.ids, (case["head"] + case["unit"] * 2000).encode()
+    tastes = {ids[piece]: score for score, piece in enumerate([b"0", b":", b'"', b"]", b"}"], 1)} | {eos: 6}
+    text = b""
+    for _ in range(1000):
+        scores = dict(tastes)
+        if endless.startswith(text):
+            ahead = endless[len(text) :][:8]
+            scores[next(ids[ahead[:size]] for size in range(8, 0, -1) if ahead[:size] in ids)] = 31
+        _, best = max((score - guarded.loss(each), each) for each, score in scores.items())
+        if best == eos:
+            break
+        guarded.accept(best)
+        text += guarded.vocabulary.piece(best)
+    assert best == eos
+    assert not case["json"] or json.loads(text)
+
+
+def test_the_push_grows_while_the_loop_lasts(tokenizer):
+    losses = [after(tokenizer, " very" * count).loss(token(tokenizer, " very")) for count in (10, 30, 40, 60)]
+    assert 0 == losses[0] < losses[1] < losses[2] < losses[3] / 4
+
+
+@pytest.mark.parametrize(
+    "unit",
+    [
+        "    if x:\n        y()\n    else:\n        z()\n",
+        "    if x:  # why\n\n        y()\n",
+        "  if (x) {\n    y();\n  } else {\n    z();\n  }\n",
+        "if x; then\n  y\nfi\n",
+    ],
+)
+def test_code_is_pushed_only_where_a_whole_statement_begins(any_tokenizer, unit):
+    guarded = Guarded(any_tokenizer)
+    tokens = guarded.vocabulary.spell("```code\n" + unit * 60)
+    before = [guarded.vocabulary.join(tokens[:index]).decode() for index in guarded.lowered(tokens)]
+    assert before
+    assert all(text.rstrip().endswith(unit.strip()) for text in before)
+
+
+def test_after_a_loop_an_echo_is_pushed_against_every_earlier_telling(tokenizer):
+    stem = " The museum has pieces from all over the world, and among them the"
+    text = f"{stem} first. {STORY[:60]}{stem} oldest. {STORY[60:120]}{stem}"
+    assert after(tokenizer, text).guard.loops == 0
+    _, guarded = rewound(tokenizer, SENTENCE * 20)
+    list(guarded.lowered(encode(tokenizer, text)))
+    assert [guarded.loss(token(tokenizer, word)) > 0 for word in (" first", " oldest", " newest")] == [
+        True,
+        True,
+        False,
+    ]
+
+
+def test_close_leads_to_the_end_of_the_reply_or_the_fence(any_tokenizer):
+    assert spared(rewound(any_tokenizer, " Thank you." * 30, loop_exit="close")[1]) == {any_tokenizer.eos_token}
+    assert spared(rewound(any_tokenizer, "So:\n```\n" + "x = x\n" * 99, loop_exit="close")[1]) == {"```"}
+
+
+def test_a_loop_in_reasoning_that_comes_back_ends_the_reasoning(tokenizer):
+    _, guarded = rewound(tokenizer, "<think>\nHm." + SENTENCE * 20)
+    assert len(spared(guarded)) > 1000
+    list(guarded.lowered(encode(tokenizer, " Let me see." + " Wait, I should check the tide tables again." * 4)))
+    for _ in range(8):
+        if guarded.reader.part == "reasoning":
+            guarded.accept(guarded.vocabulary.ids[max(spared(guarded), key=len).encode()])
+    assert guarded.reader.part != "reasoning"
+    assert list(guarded.lowered(encode(tokenizer, SENTENCE * 2))) == []
+
+
+@pytest.mark.parametrize(("text", "only"), [("[" + '"a", ' * 99 + '"a"', ","), ("[" + "4, " * 199 + "4", ",0.")])
+def test_the_only_way_on_is_never_pushed(tokenizer, text, only):
+    guarded, adjustment = after(tokenizer, text), Adjustment()
+    comma = token(tokenizer, ",")
+    assert guarded.loss(comma) > 0
+    adjustment.schema_mask = np.zeros(len(guarded.vocabulary), bool)
+    adjustment.schema_mask[[guarded.vocabulary.ids[char.encode()] for char in only + " "]] = True
+    guarded.guard.push(adjustment, guarded.reader)
+    assert adjustment.pressure[comma] == 0
+
+
+def test_a_fork_goes_its_own_way_and_does_not_grow_with_the_reply(tokenizer):
+    guarded = after(tokenizer, SENTENCE * 2)
+    twin, reader = guarded.guard.fork(), guarded.reader.fork()
+    list(guarded.lowered(encode(tokenizer, SENTENCE * 9)))
+    twin.accept(STORY.encode(), reader)
+    assert (guarded.guard.loops, twin.loops) == (1, 0)
+    sizes, word = [], token(tokenizer, " la")
+    for _ in range(2):
+        for _ in range(10_000):
+            guarded.accept(word)
+        sizes.append(len(pickle.dumps(guarded.guard)))
+    assert sizes[1] < sizes[0] + 1000
