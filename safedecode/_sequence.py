@@ -48,7 +48,8 @@ class Sequence(Forkable):
         self.reader = prompt.reader(rules.penalties.fixed_mode)
         self.begun_document = prompt.open_end[-begun:] if (begun := self.reader.document_length) else ""
         self.guide = self._start_guide(prompt)
-        self._repeats = RepeatGuard.of(rules.max_repeated_calls, prompt, rules.vocabulary, is_bound=bool(task.tools))
+        is_bound = task.tools is not None or not task.masks  # a host's own grammar may bind calls unseen
+        self._repeats = RepeatGuard.of(rules.max_repeated_calls, prompt, rules.vocabulary, is_bound=is_bound)
         self._forced_before_call: tuple[str, ...] = ()
         self._forced_in_calls: frozenset[str] = frozenset()  # of the guard's pointers; a call lists its own
         self.guard = Guard(rules.guard, prompt, task.eos_ids, self.reader) if rules.guard.guards else None
