@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from safedecode._forking import Forkable
 from safedecode._reading import to_pointer
 from safedecode._schema import GuideOutcome, Overruled, Verdict, forced_pointers
 from safedecode._tools.messages import MessageShape, assistant_message, named_id
-from safedecode._tools.syntax import CallSyntax, shared_length
+from safedecode._tools.syntax import LEXEME, CallSyntax, shared_length
 from safedecode._tools.threads import Argument, Draft
 
 _ID_LENGTH = 9  # as Mistral's templates demand
@@ -100,6 +101,9 @@ class CallLog(Forkable):
 
     def message(self, content: str) -> dict[str, Any]:
         calls = [(call.name, json.loads(text), call.id) for call, text in zip(self.calls, self._texts, strict=True)]
+        if calls and not self._syntax.marker:  # only we could tell a bare call from the content
+            first, name = re.escape(LEXEME.findall(self._syntax.opener.strip())[0]), re.escape(calls[0][0])
+            content = re.split(rf'(?ms)^[ \t]*{first}(?:(?!^{first}|}}).)*?"{name}"', content)[0].rstrip()
         if self._syntax.shape:
             return assistant_message(content, calls, self._syntax.shape)
         written = self._syntax.write([call[:2] for call in calls]) if calls else ""

@@ -10,6 +10,7 @@ from typing import Any
 
 from safedecode._errors import SchemaError
 from safedecode._schema import KeyOrder, Schema
+from safedecode._schema.schema import Members
 
 # No format escapes a name, so it cannot hold what would end it.
 _is_name = re.compile(r'[^\s"\\<>\[\]{}]{1,128}').fullmatch
@@ -28,7 +29,7 @@ class Tool:
     is_function: bool = False  # its arguments are converted to the annotated types
 
     @functools.cached_property
-    def members(self) -> "Members":
+    def members(self) -> Members:
         """Each parameter's own schema, for the formats that write them one by one."""
         if (members := self.schema.members()) is None:
             raise SchemaError(

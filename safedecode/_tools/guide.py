@@ -98,6 +98,11 @@ class CallGuide(Forkable):
         return bool(self._answering and self._answering.finished)
 
     @property
+    def broken(self) -> bool:
+        """Whether the reply has turned out invalid, which may happen after it was `finished`."""
+        return self._log.error is not None or bool(self._answering and self._answering.broken)
+
+    @property
     def cut(self) -> bool:
         """Whether a reply that stops here, with no end-of-sequence token, stops short."""
         return not (self._is_at_rest or (self._answering and self._answering.outcome().valid))
@@ -267,5 +272,5 @@ class CallGuide(Forkable):
             in_arguments = not scanner.is_talking and not all(thread.draft.is_whole for thread in scanner.threads)
             if in_arguments or (self._is_pushed and any(thread.draft.tool for thread in scanner.threads)):
                 self._log.touch(scanner.offset, piece, None if self._is_pushed else verdict)
-            elif verdict and verdict.overruled and not (verdict.wanted or b"").isspace():
+            elif verdict and verdict.overruled and not scanner.leads_to_end(verdict.wanted):
                 self._log.lose_call()

@@ -20,8 +20,10 @@ from safedecode._vocabulary import Vocabulary
 
 _OPENER_PUSH = 8.0  # logits, for each time that the call was made again in spite of it
 _HEADER_LENGTH = 256  # bytes before a call's arguments, in which its name must be
-_XML_VALUE = re.compile(r">\s*(?!(?i:true|false|none|null)\s*<)([^<>]*[^<>\s])\s*</[^<>]*(?:param|value)")
-_JSON_VALUE = re.compile(r'^[^{]*\{\s*"\w*name":\s*"[^"]*"|"(?:[^"\\]|\\.)*"\s*:|"((?:[^"\\]|\\.)*)"|(-?\d[\d.]*)')
+_CONTEXT = 9  # characters that tell an id from an argument, or from a number in a result
+_IS_XML = re.compile(r"[^{]*</")
+_XML_VALUE = re.compile(r"\b(?i:true|false|none|null)\b|(\w++|\S)\s*</(?![^<>]*(?:key|call|func|invoke))")
+_JSON_VALUE = re.compile(r'(?:^\{|(?<=\x01",))\s*"\w*name":\s*"[^"]*"|"(?:[^"\\]|\\.)*"\s*:|"((?:[^"\\]|\\.)*)"|(-?\d[\d.]*)')
 
 
 class _Turn(NamedTuple):
@@ -87,31 +89,29 @@ class RepeatGuard(Forkable):
 
 
 def _id_pattern(vocabulary: Vocabulary) -> re.Pattern[str]:
-    """Matches a call's id, in a group, with the text that announces it."""
     try:
         syntax = vocabulary.table(learn_syntax)
     except SchemaError:
         return re.compile("(?!)")
-    texts = [syntax.opener, syntax.middle, "}" + syntax.closer]
-    leads = {lead for text in texts for lead in re.findall(rf"((?:{MARKER.pattern}|\S* ?\S* ?)\S?)[{ID}{INDEX}]", text)}
-    ways = (rf"(?<={re.escape(lead)})([\w-]+)(?=[\"<\[])" for lead in sorted(leads))
-    return re.compile("|".join(ways) or "(?!)")
+    texts = (syntax.opener, syntax.middle, "}" + syntax.closer)
+    holes = [(text, hole) for text in texts for hole in re.finditer(f"[{ID}{INDEX}]", text)]
+    sides = [(text[: hole.start()][-_CONTEXT:], text[hole.end() :][:2]) for text, hole in holes]
+    return re.compile("|".join(rf"(?<={re.escape(lead)})[\w-]+(?={re.escape(end)})" for lead, end in sides) or "(?!)")
 
 
 def _without_ids(calls: str, results: str, ids: re.Pattern[str]) -> _Turn:
     for found in ids.finditer(calls):
-        results = re.sub(rf"(?<!\w){re.escape(found[0])}(?!\w)", "", results, count=1)
+        results = results.replace(calls[max(min(found.start(), found.end() - _CONTEXT), 0) : found.end()], "", 1)
     return _Turn(_squeezed(ids.sub("", calls)), _squeezed(results))
 
 
 def _last_value(call: str, vocabulary: Vocabulary) -> _LastValue | None:
     """The last string or number in a call's arguments, which a model can go on writing."""
-    found, start = list(_XML_VALUE.finditer(call)), 0
-    if not found and (start := call.find("{")) >= 0:
-        found = [value for value in _JSON_VALUE.finditer(call[start:]) if value.lastindex and ID not in value[0]]
-    if not found:
+    pattern, start = (_XML_VALUE, 0) if _IS_XML.match(call) or "{" not in call else (_JSON_VALUE, call.index("{"))
+    values = [value for value in pattern.finditer(call[start:]) if value.lastindex and ID not in value[0]]
+    if not values:
         return None
-    end = start + found[-1].end(found[-1].lastindex or 0)
+    end = start + values[-1].end(values[-1].lastindex or 0)
     start = max(start, call.rfind(ID, 0, end) + 1)
     text, rest = _squeezed(call[start:end]), call[end:].encode(errors="replace")
     stops = re.compile(b"|".join(map(re.escape, {rest[:1], rest.lstrip()[:1]})))

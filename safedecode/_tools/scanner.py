@@ -59,6 +59,10 @@ class Scanner(Forkable):
             self._head += piece
         return ended
 
+    def leads_to_end(self, piece: bytes | None) -> bool:
+        """Whether the piece would belong to the closer, rather than to another call."""
+        return bool(piece) and any(isinstance(t.parts[-1], End) for t in read(self.grammar, self.threads, piece or b""))
+
     def opened_by(self, piece: bytes) -> list[Thread]:
         """The threads that would begin in the piece."""
         grammar, threads, first = self.grammar, [], self.grammar.first_text
