@@ -23,7 +23,10 @@ _HEADER_LENGTH = 256  # bytes before a call's arguments, in which its name must 
 _CONTEXT = 9  # characters that tell an id from an argument, or from a number in a result
 _IS_XML = re.compile(r"[^{]*</")
 _XML_VALUE = re.compile(r"\b(?i:true|false|none|null)\b|(\w++|\S)\s*</(?![^<>]*(?:key|call|func|invoke))")
-_JSON_VALUE = re.compile(r'(?:^\{|(?<=\x01",))\s*"\w*name":\s*"[^"]*"|"(?:[^"\\]|\\.)*"\s*:|"((?:[^"\\]|\\.)*)"|(-?\d[\d.]*)')
+# The name and the keys are matched only to be passed over.
+_JSON_VALUE = re.compile(
+    rf'(?:^\{{|(?<={ID}",))\s*"\w*name":\s*"[^"]*"|"(?:[^"\\]|\\.)*"\s*:|"((?:[^"\\]|\\.)*)"|(-?\d[\d.]*)'
+)
 
 
 class _Turn(NamedTuple):

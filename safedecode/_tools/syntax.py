@@ -200,6 +200,7 @@ def _squeezed(text: str) -> str:
 
 def _comparable(text: str, parameter: ParameterSyntax | None) -> str:
     """Less whitespace, and the names of types."""
-    for before in parameter.before_others if parameter else ():
-        text = text.replace(before, parameter.before_others[0])
+    befores = parameter.before_others if parameter else ()
+    for before in befores:
+        text = text.replace(before, befores[0])
     return _squeezed(text)
