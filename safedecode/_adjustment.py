@@ -38,8 +38,7 @@ class Adjustment:
 
     @property
     def is_only_penalty(self) -> bool:
-        is_sparse = self.pressure is None and self.schema_mask is None and self.guard_mask is None
-        return is_sparse and not (self.shifts or self.bans)
+        return not (self.shifts or self.bans) and self.pressure is self.schema_mask is self.guard_mask is None
 
     def shift(self, tokens: Ids, amounts: Amounts) -> None:
         banned = np.isneginf(amounts)

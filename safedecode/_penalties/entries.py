@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 from numpy.typing import NDArray
 
+from safedecode._adjustment import Adjustment
 from safedecode._errors import PolicyError
+from safedecode._penalties.counts import Counts
 from safedecode._penalties.traits import spellings
 from safedecode._policy import Entry
 from safedecode._reading.atoms import is_unspaced
@@ -52,7 +54,8 @@ class Entries:
         self.context_size = max(self._sizes, default=0)
         # The last cell stands for every id past the tokenizer's.
         self._dense = np.zeros(len(vocabulary) + 1, np.float32)
-        self._dense[list(self.anywhere)] = list(self.anywhere.values())
+        self._arrays = np.fromiter(self.anywhere, np.int64), np.fromiter(self.anywhere.values(), np.float32)
+        self._dense.put(*self._arrays)
 
     def in_context(self, recent: Tokens) -> dict[int, float]:
         """The values that hold only because of the last few tokens."""
@@ -64,13 +67,20 @@ class Entries:
     def value(self, token: int, recent: Tokens) -> float:
         return self.in_context(recent).get(token, self.anywhere.get(token, 0.0))
 
-    def values(self, tokens: NDArray[np.int64], slots: Mapping[int, int], recent: Tokens) -> NDArray[np.float32]:
-        """`value` for each of `tokens`, whose places in that array are `slots`."""
-        values = self._dense.take(tokens, mode="clip")
+    def values(self, counts: Counts, recent: Tokens) -> NDArray[np.float32]:
+        """`value` for each slot."""
+        values = self._dense.take(counts.table.tokens[: len(counts.counts)], mode="clip")
         for token, value in self.in_context(recent).items():
-            if token in slots:
-                values[slots[token]] = value
+            if (slot := counts.slot(token)) >= 0:
+                values[slot] = value
         return values
+
+    def shift(self, adjustment: Adjustment, recent: Tokens) -> None:
+        """Add the values to the scores."""
+        adjustment.shift(*self._arrays)
+        if later := self.in_context(recent):
+            amounts = [value - self.anywhere.get(token, 0) for token, value in later.items()]
+            adjustment.shift(np.fromiter(later, np.int64), np.nan_to_num(amounts, neginf=-np.inf).astype(np.float32))
 
 
 def _paths(option: str, entry: Entry, vocabulary: Vocabulary) -> Iterator[tuple[Tokens, bool]]:

@@ -1,92 +1,88 @@
-"""The function words of each language, and which languages a text is in just now."""
+"""Which languages a text is in just now, by its function words."""
 
 import functools
-import tomllib
-from importlib import resources
-from typing import NamedTuple
+import re
+from collections import Counter
 
-from safedecode._forking import Forkable
-from safedecode._policy import LANGUAGES
+from safedecode._chat import Prompt
+from safedecode._forking import Forkable, Shared
+from safedecode._languages import LANGUAGES, load_language
+from safedecode._reading.atoms import WORD, is_unspaced
 
-_CERTAIN = 3  # the most doubt that a language can gather
-_TOLERATED = 1  # a language with no more doubt than this is spoken
-
-
-class Language(NamedTuple):
-    bit: int
-    script: str
-    words: frozenset[str]
-    telling: frozenset[str]  # the words that are content in no other language
-    numbers: frozenset[str]
+_SAMPLED_TURNS = 8
+_SAMPLE = 300  # characters from the end of each of those turns
 
 
-@functools.cache
-def load_languages() -> dict[str, Language]:
-    lists = tomllib.loads(resources.files(__package__).joinpath("function_words.toml").read_text("utf-8"))
-    languages = {}
-    for index, code in enumerate(LANGUAGES):
-        words = lists[code]["words"].split()
-        languages[code] = Language(
-            bit=1 << index,
-            script=lists[code]["script"],
-            words=frozenset(word.rstrip("*") for word in words),
-            telling=frozenset(word for word in words if not word.endswith("*")),
-            numbers=frozenset(lists[code]["numbers"].split()),
-        )
-    return languages
+class _Evidence(Shared):
+    """For each word, the languages that it is evidence of, and all those of its script."""
+
+    def __init__(self, codes: tuple[str, ...]) -> None:
+        languages = [load_language(code) for code in codes]
+        self.scripts = Counter[str]()
+        for language in languages:
+            self.scripts[language.script] += language.bit
+        self.words: dict[str, tuple[int, int]] = {}
+        for language in languages:
+            for word in language.evidence:
+                self.words[word] = (self.words.get(word, (0,))[0] | language.bit, self.scripts[language.script])
 
 
-def likeliest_language(words: list[str]) -> str:
-    languages = load_languages()
-    return max(languages, key=lambda code: sum(map(languages[code].telling.__contains__, words)))
-
-
-@functools.cache
-def _votes(codes: tuple[str, ...]) -> dict[str, int]:
-    votes: dict[str, int] = {}
-    for language in map(load_languages().__getitem__, codes):
-        for word in language.telling:
-            votes[word] = votes.get(word, 0) | language.bit
-    return votes
+_evidence = functools.lru_cache(maxsize=32)(_Evidence)
 
 
 class LanguageTracker(Forkable):
-    """`bits` has a bit for each language that the last few function words are consistent with.
+    """`current` is the set of languages that the last few function words are consistent with.
 
-    A function word casts doubt on each language of its script that lacks it, and doubt is measured from the
-    least doubted. So "is", which English shares with Dutch, brings Dutch no nearer, a stray "de" in English
-    is undone by the next "the", and two German words in a row are enough for German.
+    A function word casts doubt on each language of its script that lacks it. Doubt is measured from the least
+    doubted, stops at 3, and up to 1 is tolerated. So "is", which English shares with Dutch, brings Dutch no nearer, a
+    stray "de" in English is undone by the next "the", and two German words in a row are enough for German.
+
+    The languages with a doubt of at most 0, 1 and 2 are three sets of bits, so their number costs a step nothing.
     """
 
-    def __init__(self, codes: tuple[str, ...]) -> None:
-        self._codes = codes
-        self._votes = _votes(codes)
+    def __init__(self, codes: tuple[str, ...], prompt: Prompt) -> None:
+        self._evidence = evidence = _evidence(codes)
         self._last_word = ""
+        every = evidence.scripts.total()
         # With no evidence, Latin letters are English.
-        is_rival = [code != "en" and "en" in codes and load_languages()[code].script == "latin" for code in codes]
-        self._doubts, self.bits = _reweigh(codes, tuple(_CERTAIN * rival for rival in is_rival), 0, _CERTAIN - 1)
+        rivals = evidence.scripts["latin"] - load_language("en").bit if "en" in codes else 0
+        self._best = self.current = every - rivals
+        self._near = every
+        for _, text in prompt.turns[-_SAMPLED_TURNS:]:
+            self._near = every  # at a new turn the language may well change, so one word is enough
+            for word in WORD.findall(text[-_SAMPLE:].lower()):
+                self.read(word)
 
-    def has(self, word: str) -> bool:
-        """Whether this is a function word of a language being spoken."""
-        return bool(self._votes.get(word, 0) & self.bits)
-
-    def hear(self, word: str) -> None:
-        vote = self._votes.get(word)
-        if vote and word != self._last_word:
+    def read(self, word: str) -> bool:
+        """Take in a word, and say whether it is a function word of a current language."""
+        found = self._evidence.words.get(word)
+        if not found:
+            return False
+        having, script = found
+        best, current, near = self._best, self.current, self._near
+        if word != self._last_word:
             self._last_word = word
-            self._doubts, self.bits = _reweigh(self._codes, self._doubts, vote, _CERTAIN)
+            if having & best:
+                kept = having | ~script
+                self._best, self.current, self._near = best & kept, current & kept | best, near & kept | current
+            else:
+                self._best, self.current, self._near = best | current & having, current | near & having, near | having
+        return bool(having & current)
 
-    def loosen(self) -> None:
-        """At a new turn the language may well change, so let one word be enough."""
-        self._doubts, self.bits = _reweigh(self._codes, self._doubts, 0, _CERTAIN - 1)
+
+def likeliest_language(text: str) -> str:
+    counts = Counter(WORD.findall(text.lower()))
+    english_first = sorted(LANGUAGES, key=lambda code: code != "en")
+    return max(english_first, key=lambda code: sum(map(counts.__getitem__, load_language(code).evidence & set(counts))))
 
 
-@functools.lru_cache(maxsize=8192)
-def _reweigh(codes: tuple[str, ...], doubts: tuple[int, ...], vote: int, cap: int) -> tuple[tuple[int, ...], int]:
-    languages = [load_languages()[code] for code in codes]
-    raised = [(language, doubt + (not vote & language.bit)) for language, doubt in zip(languages, doubts, strict=True)]
-    doubts = tuple(
-        min(doubt - min(other for rival, other in raised if rival.script == language.script), cap)
-        for language, doubt in raised
-    )
-    return doubts, sum(language.bit for language, doubt in zip(languages, doubts, strict=True) if doubt <= _TOLERATED)
+def asks_for_sameness(text: str, language: str) -> bool:
+    """Whether the text has a word such as "same" or "chorus", in this language or in one of another script."""
+    return _sameness(language).search(text.lower()) is not None
+
+
+@functools.cache
+def _sameness(code: str) -> re.Pattern[str]:
+    languages = [load_language(other) for other in LANGUAGES if other == code or load_language(other).script != "latin"]
+    words = [word for language in languages for word in language.sameness]
+    return re.compile("|".join(("" if is_unspaced(word) else r"\b") + re.escape(word) for word in words))

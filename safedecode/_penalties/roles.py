@@ -1,45 +1,39 @@
 """A token's role: its traits, read at the place where it would land. To add a role, add it to `_role_bits`."""
 
 import functools
-from collections.abc import Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
+from safedecode._forking import Forkable
 from safedecode._penalties import traits as t
+from safedecode._penalties.copies import CopyTracker
+from safedecode._penalties.counts import Counts
+from safedecode._penalties.languages import LanguageTracker
+from safedecode._penalties.phrase_set import NO_STEMS, PhraseSet, Stems
+from safedecode._penalties.prompt_index import INITIAL, PromptIndex
+from safedecode._penalties.traits import Traits, stems_of
 from safedecode._policy import ROLES
 from safedecode._reading import Reader, Zone
+from safedecode._reading.words import Words
 
 CONTENT = "content"
-QUOTATION_WORDS = 3  # after this many words of the prompt, the next is being copied
 
 
 class Place(NamedTuple):
     zone: Zone
-    languages: int
     schema_fixes: bool
-    in_character: bool
-    in_word: bool
-    starts_line: bool
-    expects_key: bool
-    starts_value: bool
-    starts_cell: bool  # a value only if no space comes first
-
-
-def place_of(reader: Reader, languages: int, schema_fixes: bool) -> tuple[object, ...]:
-    """The fields of a `Place`. A plain tuple is several times quicker to make, and one is made at every step."""
-    words = reader.words
-    is_empty = not words.field_size
-    starts_line = is_empty and words.in_line_head and reader.mode == "prose"
-    return (
-        reader.zone,
-        languages,
-        schema_fixes,
-        bool(reader.partial),
-        words.joined,
-        starts_line,
-        starts_line and words.expects_key,
-        is_empty and words.in_value,
-        words.after_comma,
-    )
+    languages: int = 0
+    is_tracking: bool = False
+    in_character: bool = False
+    in_word: bool = False
+    clause_opening: int = 0  # how the last clause ended, if this one has no word yet
+    starts_line: bool = False
+    expects_key: bool = False
+    starts_value: bool = False
+    in_data: bool = False  # JSON or a table
+    starts_cell: bool = False  # a value only if no space comes first
 
 
 def _role_bits(place: Place) -> dict[str, int]:
@@ -54,33 +48,169 @@ def _role_bits(place: Place) -> dict[str, int]:
     if place.zone is not Zone.TEXT:
         return bits
     bits["word_piece"] = t.WORD if place.in_character else t.CHARACTER_TAIL | (t.BARE_WORD if place.in_word else 0)
-    bits["stopword"] = place.languages | t.LISTED_STOPWORD
-    bits["number"] |= place.languages << t.NUMBER_WORD_SHIFT
     bits["code"] = t.VARIABLE
     bits["name"] = t.NAME
-    bits["copy"] = t.IDENTIFIER
+    bits["copy"] = t.WORD if place.is_tracking else t.IDENTIFIER
+    if place.clause_opening:
+        bits["copy"] |= t.REFRAIN_OPENER | (
+            t.PROMPT_WORD if place.clause_opening & t.ENDS_IN_QUOTE else t.PROMPT_OPENER
+        )
     if place.starts_line:
         bits["key"] = t.WORD if place.expects_key else t.KEY
         bits["code"] |= t.KEYWORD
+        bits["label"] = t.LABEL
     if place.starts_value:
-        bits["copy"] |= t.PROMPT_WORD
+        bits["copy"] |= t.PROMPT_WORD | (t.IN_PROSE if place.in_data else 0)
         bits["label"] = t.LABEL
     elif place.starts_cell:
         bits["copy"] |= t.BARE_PROMPT_WORD
-        bits["label"] = t.BARE_LABEL
+        bits["label"] |= t.BARE_LABEL
     return bits
 
 
-@functools.lru_cache(maxsize=4096)
-def role_bits(place: tuple[object, ...]) -> dict[str, int]:
-    return _role_bits(Place._make(place))
+def _role_lists(place: Place) -> dict[str, int]:
+    """For each role, the word lists that give a token that role here."""
+    if place.zone is not Zone.TEXT:
+        return {}
+    return {"stopword": place.languages | t.LISTED_STOPWORD, "number": place.languages << t.NUMBER_WORD_SHIFT}
+
+
+class Spared(NamedTuple):
+    """The traits and the word lists that spare a token at one place."""
+
+    place: Place
+    bits: int
+    lists: int
+    mask: NDArray[np.int32]  # `bits` and UNCOUNTED, as the array that numpy would otherwise make at every step
+    is_everything: bool
 
 
 @functools.lru_cache(maxsize=4096)
-def spared_bits(place: tuple[object, ...], protect: frozenset[str]) -> int:
-    return functools.reduce(int.__or__, (role_bits(place)[role] for role in protect), 0)
+def _spared(protect: frozenset[str], *fields: Any) -> Spared:
+    place = Place(*fields)
+    bits, lists = (
+        functools.reduce(int.__or__, (by_role.get(role, 0) for role in protect), 0)
+        for by_role in (_role_bits(place), _role_lists(place))
+    )
+    return Spared(place, bits, lists, np.array(bits | t.UNCOUNTED, np.int32), bits & t.EVERY_SHAPE == t.EVERY_SHAPE)
 
 
-def first_role(roles: Collection[str], protect: frozenset[str]) -> str:
-    """Of a token's roles, the one to name: a spared one if it has any."""
-    return min(roles, key=lambda role: (role not in protect, ROLES.index(role)), default=CONTENT)
+class RoleTracker(Forkable):
+    """After `look`, a token is spared if it has a trait of `spared`, or one of `spared_stems`."""
+
+    _owned = ("languages", "copies")
+
+    spared: Spared
+
+    def __init__(self, languages: LanguageTracker, prompt: PromptIndex) -> None:
+        self.languages = languages
+        self.copies = CopyTracker(prompt)
+        self.spared_stems = NO_STEMS
+        self.is_running = False  # in mid-clause, and no known phrase has begun
+        self._labels = self._keys = self._variables = PhraseSet()
+        self._openers = b""  # the first words of those and of refrains, so that one search rules most tokens out
+        self._stems: dict[str, Stems] = {}  # by role, of the words that would go on with a known phrase
+
+    def runs_on(self, reader: Reader) -> bool:
+        """The short way for a new word in running text. Reads it, if it leaves the place as it was."""
+        words, copies = reader.words, self.copies
+        if reader.zone is not Zone.TEXT or reader.partial or not words.in_word or len(words.ended_words) != 1:
+            return False
+        ended, in_prompt = words.ended_words[0], copies.prompt.positions
+        if (len(ended) == 1 and ended != "a") or (ended in in_prompt and words.recent[-1] in in_prompt):
+            return False
+        languages = self.languages
+        languages.read(ended)
+        if languages.current != self.spared.place.languages:
+            return False  # to read a word twice running changes nothing
+        copies.read(ended)
+        return True
+
+    def read(self, bits: int, reader: Reader, counts: Counts) -> None:
+        """Take in what a token with these traits has ended."""
+        words, copies = reader.words, self.copies
+        for word in words.ended_words:
+            copies.read(word)
+            if not self.languages.read(word) and len(word) == 1 and word.isascii() and word.isalpha():
+                self._variables = self._learn(self._variables, word, counts, t.VARIABLE)
+        if bits & t.WORD:
+            return
+        for label in words.ended_labels:
+            self._labels = self._learn(self._labels, " ".join(label), counts, t.LABEL, t.BARE_LABEL)
+        for key in words.ended_keys:
+            self._keys = self._learn(self._keys, " ".join(key), counts, t.KEY)
+        if bits & t.ENDS_CLAUSE:
+            for refrain in copies.end_clause(bits, in_prose=reader.mode == "prose"):
+                copies.refrains = self._learn(copies.refrains, refrain, counts, t.REFRAIN_OPENER)
+
+    def _learn(self, known: PhraseSet, phrase: str, counts: Counts, bit: int, bare_bit: int = 0) -> PhraseSet:
+        """The set with one more phrase. The counted tokens that can begin it get its trait."""
+        more = known.plus(phrase)
+        if more is not known:
+            word = phrase.partition(" ")[0]
+            counts.mark(stems_of(word), bit, bare_bit)
+            opener = f" {word} ".encode(errors="replace")
+            self._openers += b"" if opener in self._openers else opener
+        return more
+
+    def look(self, reader: Reader, protect: frozenset[str], schema_fixes: bool) -> None:
+        """Take in the place where the next token will land."""
+        words, copies, zone = reader.words, self.copies, reader.zone
+        if self._stems:
+            self._stems, self.spared_stems = {}, NO_STEMS
+        self.is_running = False
+        if zone is not Zone.TEXT:
+            self.spared = _spared(protect, zone, schema_fixes)
+            return
+        copies.look(reader)
+        if words.field_size and (words.in_value or words.in_line_head):
+            self._stems = self._known_fields(words)
+        if copies.stems:
+            self._stems = self._stems | {"copy": copies.stems}
+        for role, stems in self._stems.items():
+            self.spared_stems |= stems if role in protect else NO_STEMS
+        common = (protect, zone, schema_fixes, self.languages.current, copies.is_tracking, bool(reader.partial))
+        if words.field_size and not copies.opens and not words.after_comma:
+            self.spared = _spared(*common, words.joined)
+            self.is_running = copies.is_idle and words.in_word and not (self._stems or reader.partial or schema_fixes)
+            return
+        starts_line = not words.field_size and words.in_line_head and reader.mode == "prose"
+        starts_value = not words.field_size and words.in_value
+        in_data = reader.mode == "json" or words.in_table
+        opening = (copies.opens, starts_line, words.expects_key, starts_value, in_data, words.after_comma)
+        self.spared = _spared(*common, words.joined, *opening)
+
+    def _known_fields(self, words: Words) -> dict[str, Stems]:
+        if not (field := words.field):
+            return {}
+        if len(field) == len(field[0]) == 1 and field[0].isascii() and field[0].isalpha():
+            stems = {"code": stems_of(field[0])}  # a letter may be standing alone, though it has not ended yet
+        else:
+            stems = {}
+        if f" {field[0]} ".encode(errors="replace") in self._openers:
+            stems["label"] = self._labels.following(" ".join(field))
+            stems["key"] = self._keys.following(" ".join(field)) if words.in_line_head else NO_STEMS
+        return stems
+
+    def bits(self, token: int, traits: Traits) -> int:
+        """All the traits of a token that has no count; those of the others are kept up to date in `Counts`."""
+        stem, bits = traits.stem, traits.bits
+        prompt = self.copies.prompt
+        if stem[:INITIAL] in prompt.initials:
+            bits |= prompt.bits(token, traits)
+        if not stem or b" " + stem not in self._openers:
+            return bits
+        if self._labels.has_opener(stem):
+            bits |= t.LABEL | (t.BARE_LABEL if bits & t.BARE_WORD else 0)
+        if self._keys.has_opener(stem):
+            bits |= t.KEY
+        if len(stem) == 1 and self._variables.has_opener(stem):
+            bits |= t.VARIABLE
+        return bits | t.REFRAIN_OPENER if self.copies.refrains.has_opener(stem) else bits
+
+    def roles(self, traits: Traits, bits: int) -> list[str]:
+        """Those of a token with these traits, if it came next."""
+        place = self.spared.place
+        found = [role for role, role_bits in _role_bits(place).items() if bits & role_bits]
+        found += [role for role, lists in _role_lists(place).items() if traits.lists & lists]
+        return found + [role for role, stems in self._stems.items() if traits.stem in stems]

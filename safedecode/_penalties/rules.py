@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,7 +12,9 @@ import numpy as np
 from safedecode._forking import Shared
 from safedecode._penalties import entries
 from safedecode._penalties.entries import Entries
+from safedecode._penalties.repeats import Dry
 from safedecode._penalties.traits import Lexicon
+from safedecode._penalties.vary import VaryRules
 from safedecode._policy import Entry, Policy, settle
 from safedecode._reading import MODES, Mode
 from safedecode._vocabulary import Vocabulary
@@ -27,9 +30,14 @@ class ModeRules:
         self.presence = np.array(options["presence_penalty"], np.float32)
         self.logprob: bool = options["repetition_form"] == "logprob"
         self.ngram_size: int = options["no_repeat_ngram_size"]
-        self.dry: tuple[float, float, int] | None = None
+        self.max_loss: float = options["max_penalty"] or math.inf
+        self.is_default: bool = options["is_default"]
+        self.dry: Dry | None = None
         if options["dry_multiplier"]:
-            self.dry = (options["dry_multiplier"], options["dry_base"], options["dry_allowed_length"])
+            self.dry = Dry(options["dry_multiplier"], options["dry_base"], options["dry_allowed_length"], self.max_loss)
+        # The lengths of the shortest repeats that DRY and the n-gram ban act on.
+        self.repeat_lengths = [self.dry.allowed_length] if self.dry else []
+        self.repeat_lengths += [self.ngram_size - 1] if self.ngram_size else []
         self.taxes_tokens = bool(self.repetition != 1 or self.frequency or self.presence)
         self.taxes = bool(self.taxes_tokens or self.ngram_size or self.dry)
         self.protect: frozenset[str] = frozenset(options["protect"])
@@ -42,9 +50,7 @@ class ModeRules:
         self.exempt = compile_entries("exempt", entries.every_token)
         self.penalize = compile_entries("penalize", entries.paying_tokens)
         self.bias = compile_entries("logit_bias", entries.biased_tokens)
-        anywhere = self.bias.anywhere if self.bias else {}
-        self.biased = np.fromiter(anywhere, np.int64), np.fromiter(anywhere.values(), np.float32)
-
+        self.has_entries = bool(self.exempt or self.penalize)
         self.exempt_texts = _exempt_texts(_weights(options["exempt"]), self.exempt, vocabulary)
 
 
@@ -58,12 +64,15 @@ class PenaltyRules(Shared):
         }
         self.fixed_mode: Mode | None = None if options["mode"] == "auto" else options["mode"]
         self.window: int | None = options["window"]
+        self.half_life: float | None = options["half_life"]
+        self.vary = VaryRules(options["vary"], vocabulary) if options["vary"] else None
         self.count_prompt: bool | str = options["count_prompt"]
         self.languages: tuple[str, ...] = tuple(dict.fromkeys(options["languages"]))
         stopwords = options["stopwords"]
         self.lexicon = vocabulary.table(Lexicon) if stopwords is None else vocabulary.table(_Recent).lexicon(stopwords)
         every = self.modes.values()
         self.taxes = any(rules.taxes for rules in every)
+        self.shortest_repeat = min((length for rules in every for length in rules.repeat_lengths), default=None)
         lists = [entries for rules in every for entries in (rules.exempt, rules.penalize, rules.bias) if entries]
         self.context_size = max((entries.context_size for entries in lists), default=0)
 

@@ -1,88 +1,168 @@
-"""The penalties of one reply, as a `Sequence` drives them."""
-
-import numpy as np
+"""The penalties of one reply: counts what lands as content, and says what the next token would pay."""
 
 from safedecode._adjustment import Adjustment
 from safedecode._chat import Prompt
 from safedecode._forking import Forkable
+from safedecode._penalties import traits as t
+from safedecode._penalties.charges import charge
+from safedecode._penalties.copies import CopyTracker
+from safedecode._penalties.counts import Counts
 from safedecode._penalties.entries import Tokens
-from safedecode._penalties.ledger import Ledger
-from safedecode._penalties.prompt import index_of, languages_of
+from safedecode._penalties.languages import LanguageTracker
+from safedecode._penalties.prompt_index import PromptIndex
+from safedecode._penalties.repeats import find_repeats
+from safedecode._penalties.roles import CONTENT, RoleTracker
 from safedecode._penalties.rules import PenaltyRules
-from safedecode._penalties.source import PromptIndex
+from safedecode._penalties.traits import Traits
+from safedecode._penalties.vary import Variety
+from safedecode._policy import ROLES
 from safedecode._reading import Reader
 
 
 class PenaltyState(Forkable):
     """`accept` each token once the reader has read it; `charge` then says what the next would pay."""
 
-    _owned = ("_ledger",)
+    _owned = ("_counts", "_roles", "_variety")
 
     def __init__(self, rules: PenaltyRules, prompt: Prompt, reader: Reader, *, schema_fixes: bool) -> None:
         self._rules = rules
         self._recent: Tokens = ()  # as many of the last tokens as the user's phrases need
-        self._ledger = _count_prompt(rules, prompt)
-        self._prompt_ledger = self._ledger.fork()
-        self._answers = reader.layout.answers
-        self._ledger.look(reader, schema_fixes=schema_fixes)
+        self._echoes: Tokens = ()  # the tokens that were spared because the prompt repeats them too
+        self._counts = Counts(rules.window, rules.half_life, rules.shortest_repeat)
+        self._variety = Variety(rules.vary) if rules.vary else None
+        self._answers = reader.answers
+        self._roles = RoleTracker(LanguageTracker(rules.languages, prompt), PromptIndex(rules.vocabulary))
+        if rules.count_prompt and rules.taxes:
+            self._count_prompt(prompt)
+        self._use_as_source(prompt)
+        self._prompt_counts, self._prompt_roles = self._counts.fork(), self._roles.fork()
+        self._look(reader, schema_fixes)
 
     def accept(self, token: int, reader: Reader, schema_fixes: bool) -> None:
-        rules = self._rules
+        rules, roles, has_moved = self._rules, self._roles, False
         if rules.taxes:
-            self._ledger.accept(token, self._recent)
+            traits = rules.lexicon[token]
+            self._land(token, traits, reader)
+            may_run_on = roles.is_running and traits.bits & t.NEW_WORD and not schema_fixes
+            if has_moved := not (may_run_on and self._mode is rules.modes[reader.mode] and roles.runs_on(reader)):
+                roles.read(traits.bits, reader, self._counts)
         if rules.context_size:
             self._recent = (*self._recent, token)[-rules.context_size :]
-        if reader.layout.answers != self._answers:
+        if self._variety:
+            self._variety.read(reader)
+        if (has_moved or not rules.taxes) and reader.answers != self._answers:
             self._end_reasoning(reader)
-        if rules.taxes:
-            self._ledger.look(reader, schema_fixes=schema_fixes)
+        if has_moved:
+            self._look(reader, schema_fixes)
 
     def charge(self, adjustment: Adjustment, reader: Reader) -> None:
         mode = self._rules.modes[reader.mode]
-        self._ledger.charge(adjustment, self._recent)
+        if mode.taxes and (not self._roles.spared.is_everything or mode.penalize):
+            charge(adjustment, mode, self._counts, self._roles, reader, self._recent)
         if mode.bias:
-            adjustment.shift(*mode.biased)
-            if later := mode.bias.in_context(self._recent):
-                amounts = [bias - mode.bias.anywhere.get(token, 0) for token, bias in later.items()]
-                adjustment.shift(
-                    np.fromiter(later, np.int64), np.nan_to_num(amounts, neginf=-np.inf).astype(np.float32)
-                )
+            mode.bias.shift(adjustment, self._recent)
+        if self._variety:
+            self._variety.push(adjustment, reader)
 
     def role(self, token: int, reader: Reader, schema_fixes: bool) -> str:
-        """The role that the token would have if it came next."""
+        """The role that the token would have if it came next. Of several, a spared one if it has any."""
         if not self._rules.taxes:
-            self._ledger.look(reader, schema_fixes=schema_fixes)
-        return self._ledger.role(token)
+            self._look(reader, schema_fixes)
+        return min(
+            self._roles_of(token), key=lambda role: (role not in self._mode.protect, ROLES.index(role)), default=CONTENT
+        )
 
     def count(self, token: int) -> int:
-        return self._ledger.counts.count(token)
+        slot = self._counts.slot(token)
+        return int(self._counts.counts[slot]) if slot >= 0 else 0
 
     def share(self, token: int) -> float:
         """How much of the penalty the token would pay if it came next: 0 if it is spared or exempt."""
-        return self._ledger.share(token, self._recent)
+        return self._share(token, not self._mode.protect.isdisjoint(self._roles_of(token)))
+
+    def repeats_phrase(self, token: int) -> bool:
+        """Whether the token would extend a repeat that DRY or the n-gram ban acts on."""
+        counts, slot = self._counts, self._counts.slot(token)
+        return any(slot in find_repeats(counts, size, size, counts.window)[0] for size in self._mode.repeat_lengths)
+
+    def repeats_value(self, token: int, reader: Reader) -> bool:
+        """Whether `vary` pushes against the token."""
+        pushes = Adjustment()
+        if self._variety:
+            self._variety.push(pushes, reader)
+        return any(token in tokens for tokens, _ in pushes.shifts)
+
+    def _look(self, reader: Reader, schema_fixes: bool) -> None:
+        self._mode = self._rules.modes[reader.mode]
+        self._roles.look(reader, self._mode.protect, schema_fixes)
+
+    def _land(self, token: int, traits: Traits, reader: Reader) -> None:
+        """Count the token if it is content at the place of the last look."""
+        mode, counts, roles = self._mode, self._counts, self._roles
+        is_spared = traits.bits & roles.spared.bits or traits.lists & roles.spared.lists
+        if not is_spared or mode.has_entries:
+            bits = self._bits(token, traits)
+            is_spared = is_spared or bits & roles.spared.bits or traits.stem in roles.spared_stems
+            if not is_spared and bits & t.PROMPT_WORD and self._is_echo(token, traits):
+                self._echoes, is_spared = (*self._echoes, token), True
+            if self._share(token, bool(is_spared)) if mode.has_entries else not is_spared:
+                counts.add(token, traits, bits | t.IN_PROSE if reader.mode == "prose" else bits)
+                return
+        if counts.follows_all:
+            counts.advance(token)
+
+    def _roles_of(self, token: int) -> list[str]:
+        traits = self._rules.lexicon[token]
+        return self._roles.roles(traits, self._bits(token, traits)) + ["copy"] * self._is_echo(token, traits)
+
+    def _bits(self, token: int, traits: Traits) -> int:
+        if token in self._counts.table.slots and (slot := self._counts.slot(token)) >= 0:
+            return self._counts.bits.item(slot)
+        return self._roles.bits(token, traits)
+
+    def _is_echo(self, token: int, traits: Traits) -> bool:
+        """A word may come as often as it does in the prompt before it pays, so only its last free use is counted."""
+        free = self._roles.copies.prompt.repeats_of(traits.stem)
+        return "copy" in self._mode.protect and self._echoes.count(token) < free and self._counts.slot(token) < 0
+
+    def _share(self, token: int, is_spared: bool) -> float:
+        mode = self._mode
+        if is_spared and not (mode.penalize and mode.penalize.value(token, self._recent)):
+            return 0.0
+        return 1.0 - mode.exempt.value(token, self._recent) if mode.exempt else 1.0
 
     def _end_reasoning(self, reader: Reader) -> None:
-        """Thinking about the right word must not tax it in the answer."""
-        self._answers = reader.layout.answers
+        """Thinking about the right word must not tax it in the answer, and what was thought is a draft to copy."""
+        self._answers = reader.answers
+        self._variety = Variety(self._rules.vary) if self._rules.vary else None
         # With nothing protected the user has asked for the plain penalty, which knows no reasoning.
         if self._rules.modes["prose"].protect:
-            spoken, self._ledger = self._ledger.spoken, self._prompt_ledger.fork()
-            self._ledger.spoken = spoken
+            thought, self._roles = self._roles, self._prompt_roles.fork()
+            self._roles.languages, self._roles.copies = thought.languages, thought.copies
+            self._roles.copies.end_reasoning()
+            self._counts, self._echoes = self._prompt_counts.fork(), ()
 
+    def _count_prompt(self, prompt: Prompt) -> None:
+        rules, counts_all = self._rules, self._rules.count_prompt is True
+        for own, header, tokens in prompt.turn_tokens():
+            for token in header if counts_all else ():
+                if "special" in rules.modes["prose"].protect:
+                    self._counts.advance(token)
+                else:
+                    self._counts.add(token, rules.lexicon[token], self._bits(token, rules.lexicon[token]))
+            reader = Reader(rules.fixed_mode, prompt.format.reply)
+            self._roles.copies = CopyTracker(self._roles.copies.prompt)
+            for at, token in enumerate(tokens if own or counts_all else ()):
+                self._recent = tuple(tokens[max(at - rules.context_size, 0) : at])
+                self._look(reader, schema_fixes=False)
+                reader.feed(rules.vocabulary.piece(token), token)
+                self._land(token, rules.lexicon[token], reader)
+                self._roles.read(rules.lexicon[token].bits, reader, self._counts)
+        self._recent, self._roles.languages = (), LanguageTracker(rules.languages, prompt)
 
-def _count_prompt(rules: PenaltyRules, prompt: Prompt) -> Ledger:
-    """A ledger that holds as much of the prompt as `count_prompt` asks for."""
-    # The prompt would be one long copy of itself, so it becomes a source only afterwards.
-    ledger = Ledger(rules, PromptIndex(rules.vocabulary, ""), languages_of(prompt, rules.languages))
-    counts_all = rules.count_prompt is True
-    for own, header, tokens in prompt.turn_tokens() if rules.count_prompt and rules.taxes else ():
-        for token in header if counts_all else ():
-            (ledger.skip if "special" in rules.modes["prose"].protect else ledger.count)(token)
-        reader = Reader(rules.fixed_mode)
-        for at, token in enumerate(tokens if own or counts_all else ()):
-            ledger.look(reader)
-            ledger.accept(token, tuple(tokens[max(at - rules.context_size, 0) : at]))
-            reader.feed(rules.vocabulary.piece(token))
-    ledger.spoken = languages_of(prompt, rules.languages)
-    ledger.adopt(index_of(prompt, rules.vocabulary))
-    return ledger
+    def _use_as_source(self, prompt: Prompt) -> None:
+        """The prompt would be one long copy of itself, so it becomes a source only once it has been counted."""
+        index = PromptIndex.of(prompt, self._rules.vocabulary)
+        self._roles.copies = CopyTracker(index)
+        for token, slot in self._counts.table.slots.items():
+            self._counts.bits[slot] |= index.bits(token, self._rules.lexicon[token])

@@ -1,21 +1,18 @@
 """What can be said of a token wherever it lands, as bits. `roles.py` says what they mean at each place."""
 
+import bisect
 import codecs
 import functools
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from safedecode._penalties.languages import load_languages
-from safedecode._policy import LANGUAGES
+from safedecode._languages import LANGUAGES, load_language
 from safedecode._reading.atoms import is_unspaced, is_word
 from safedecode._reading.unfenced import KEYWORDS
 from safedecode._vocabulary import Vocabulary
 
-# The low bits say in which languages a token begins a function word, and the next in which it is a number word.
-NUMBER_WORD_SHIFT = len(LANGUAGES)
 (
-    LISTED_STOPWORD,  # in the user's own list
     # Every token has exactly one of these six shapes.
     SPECIAL,
     SIGN,  # holds punctuation, or nothing but whitespace
@@ -24,30 +21,48 @@ NUMBER_WORD_SHIFT = len(LANGUAGES)
     BARE_WORD,  # letters with no space before them
     NEW_WORD,  # letters after a space, or in a script without spaces
     KEYWORD,  # may open a line of unfenced code
+    ENDS_CLAUSE,
+    ENDS_IN_QUOTE,
+    ENDS_LINE,
     # These depend on the prompt.
     NAME,
     IDENTIFIER,
     PROMPT_WORD,
     BARE_PROMPT_WORD,
+    PROMPT_OPENER,  # begins one of its clauses
     # These depend on the reply so far.
     LABEL,
     BARE_LABEL,
     KEY,
     VARIABLE,  # a letter that has stood alone
-) = (1 << bit for bit in range(2 * len(LANGUAGES), 2 * len(LANGUAGES) + 16))
+    IN_PROSE,  # has been counted there
+    REFRAIN_OPENER,
+    UNCOUNTED,
+) = (1 << bit for bit in range(22))
 WORD = BARE_WORD | NEW_WORD | CHARACTER_TAIL
 EVERY_SHAPE = WORD | SPECIAL | SIGN | NUMBER
+
+# A token's `lists` has a bit for each language in which it begins a function word, then one for each in which it is
+# a number word, then one for the user's own stopwords.
+NUMBER_WORD_SHIFT = len(LANGUAGES)
+LISTED_STOPWORD = 1 << 2 * len(LANGUAGES)
+
+QUOTES = '"“”„«»「『'
+CLAUSE_END = re.compile(f"[.!?:\n。！？：।؟{QUOTES}]")
+_LONGEST_RUN = 8  # of function words in one token of a script without spaces
 
 
 class Traits(NamedTuple):
     bits: int
+    lists: int = 0
     stem: bytes = b""  # in lower case, what a word must begin with for this token to be its first
 
 
-def stems_of(word: str) -> list[bytes]:
+@functools.lru_cache(maxsize=4096)
+def stems_of(word: str) -> frozenset[bytes]:
     """The stem of every token that could begin `word`."""
     data = word.encode(errors="replace")
-    return [data[:size] for size in range(1, len(data) + 1)]
+    return frozenset(data[:size] for size in range(1, len(data) + 1))
 
 
 def spellings(text: str) -> set[str]:
@@ -56,30 +71,57 @@ def spellings(text: str) -> set[str]:
     return cases | {" " + case for case in cases}
 
 
+class _WordLists:
+    """The lists that each word is in."""
+
+    def __init__(self, stopwords: tuple[str, ...] | None) -> None:
+        self._words: dict[str, int] = {}
+        self._unspaced: list[tuple[re.Pattern[str], int]] = []
+        languages = [load_language(code) for code in LANGUAGES]
+        for language in languages:
+            self._add(language.words if stopwords is None else (), language.bit)
+        self._add([word.strip().lower() for word in stopwords or () if word.strip()], LISTED_STOPWORD)
+        self._spellings = sorted(
+            (case.encode(errors="replace"), bits)
+            for word, bits in self._words.items()
+            for case in {word, word.capitalize()}
+        )
+        for language in languages:
+            self._add(language.numbers, language.bit << NUMBER_WORD_SHIFT)
+
+    def _add(self, words: Iterable[str], bit: int) -> None:
+        for word in words:
+            self._words[word] = self._words.get(word, 0) | bit
+        if unspaced := [re.escape(word) for word in sorted(words) if is_unspaced(word)]:
+            self._unspaced.append((re.compile(f"(?:{'|'.join(unspaced)}){{1,{_LONGEST_RUN}}}"), bit))
+
+    def holding(self, text: str) -> int:
+        """Those that hold every word of the text."""
+        if is_unspaced(text):
+            return sum(bit for pattern, bit in self._unspaced if pattern.fullmatch(text))
+        return functools.reduce(int.__and__, (self._words.get(word, 0) for word in text.split()))
+
+    def begun_by(self, token: int, vocabulary: Vocabulary) -> int:
+        """Those with a function word that the tokenizer splits, and begins with this token."""
+        piece = vocabulary.pieces[token]
+        begun, lists = piece.removeprefix(b" "), 0
+        start, end = (bisect.bisect_left(self._spellings, (edge,)) for edge in (begun, begun + b"\xff"))
+        for word, bits in self._spellings[start:end]:
+            spelling = piece + word[len(begun) :]
+            if bits & ~lists and spelling not in vocabulary.ids:
+                lists |= bits if (vocabulary.spell(spelling.decode()) or [])[:1] == [token] else 0
+        return lists
+
+
+_word_lists = functools.lru_cache(maxsize=8)(_WordLists)
+
+
 class Lexicon(dict[int, Traits]):
     """The traits of each token, worked out when it is first seen: only tokens that have landed can pay."""
 
     def __init__(self, vocabulary: Vocabulary, stopwords: tuple[str, ...] | None = None) -> None:
         self._vocabulary = vocabulary
-        self._words: dict[str, int] = {}
-        self._first_tokens: dict[int, int] = {}
-        self._unspaced: list[tuple[re.Pattern[str], int]] = []
-        for language in load_languages().values():
-            self._list(language.numbers, language.bit << NUMBER_WORD_SHIFT, first_tokens=False)
-            self._list(language.words if stopwords is None else (), language.bit)
-        self._list([word.strip().lower() for word in stopwords or () if word.strip()], LISTED_STOPWORD)
-
-    def _list(self, words: Iterable[str], bit: int, *, first_tokens: bool = True) -> None:
-        for word in words:
-            self._words[word] = self._words.get(word, 0) | bit
-            # A function word that the tokenizer splits is paid for by its first token, like any word.
-            for spelling in {word, " " + word, word.capitalize(), " " + word.capitalize()} if first_tokens else ():
-                if spelling.encode() not in self._vocabulary.ids and (tokens := self._vocabulary.spell(spelling)):
-                    first = next((token for token in tokens if self._vocabulary.pieces[token].strip()), tokens[0])
-                    self._first_tokens[first] = self._first_tokens.get(first, 0) | bit
-        # With no spaces to stop it, one token may hold several function words.
-        if unspaced := [re.escape(word) for word in words if is_unspaced(word)]:
-            self._unspaced.append((re.compile(f"(?:{'|'.join(unspaced)}){{1,8}}"), bit))
+        self._lists = _word_lists(stopwords)
 
     def __missing__(self, token: int) -> Traits:
         traits = self[token] = self._describe(token)
@@ -88,7 +130,7 @@ class Lexicon(dict[int, Traits]):
     def _describe(self, token: int) -> Traits:
         piece = self._vocabulary.piece(token)
         if not piece or token in self._vocabulary.special:
-            return Traits(SPECIAL)
+            return Traits(SPECIAL | ENDS_CLAUSE)
         if 0x80 <= piece[0] < 0xC0:
             return Traits(CHARACTER_TAIL)
         text, used = codecs.utf_8_decode(piece, "replace", False)
@@ -97,19 +139,17 @@ class Lexicon(dict[int, Traits]):
         if letters[:1].isdigit() or (word.isnumeric() and not partial):
             return Traits(NUMBER)
         if not letters or not all(is_word(char) or char == " " for char in letters):
-            return Traits(SIGN)
-        bits = NEW_WORD if word != text or is_unspaced(letters) else BARE_WORD
-        bits |= self._first_tokens.get(token, 0) | (KEYWORD if text in KEYWORDS else 0)
-        if not partial:
-            bits |= self._listed_bits(word.lower())
-        if is_unspaced(word):
-            return Traits(bits, word[0].encode())
-        return Traits(bits, word.lower().partition(" ")[0].encode() + partial)
+            return Traits(SIGN | _endings(text))
+        bits = (NEW_WORD if word != text or is_unspaced(letters) else BARE_WORD) | (KEYWORD if text in KEYWORDS else 0)
+        lists = self._lists.begun_by(token, self._vocabulary) | (0 if partial else self._lists.holding(word.lower()))
+        stem = word[0].encode() if is_unspaced(word) else word.lower().partition(" ")[0].encode() + partial
+        return Traits(bits, lists, stem)
 
-    def _listed_bits(self, text: str) -> int:
-        if is_unspaced(text):
-            return sum(bit for pattern, bit in self._unspaced if pattern.fullmatch(text))
-        return functools.reduce(int.__and__, (self._words.get(word, 0) for word in text.split()))
+
+def _endings(text: str) -> int:
+    if not CLAUSE_END.search(text) or text[-1].isalnum():
+        return 0
+    return ENDS_CLAUSE | (ENDS_IN_QUOTE if text[-1] in QUOTES else 0) | (ENDS_LINE if "\n" in text else 0)
 
 
 def _letter_begun_by(partial: bytes) -> str:

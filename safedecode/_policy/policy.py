@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from safedecode._errors import PolicyError
+from safedecode._languages import LANGUAGES
 from safedecode._policy import files, values
 from safedecode._policy.checks import FrozenMap, annotations_of, check, number, refuse, require_known, whole_number
 from safedecode._policy.file_formats import faults_in
-from safedecode._policy.names import LANGUAGES, ROLES
+from safedecode._policy.names import ROLES
 from safedecode._policy.presets import DEFAULT_PENALTY, PRESETS
 from safedecode._policy.values import LARGEST, Positive, Signed
 from safedecode._reading import MODES, Mode
@@ -187,11 +188,14 @@ def merge(*layers: Policy | str | Path | None) -> Policy:
 
 
 def settle(policy: Policy, mode: Mode | None) -> dict[str, Any]:
-    """The value of every option in one mode (None: in any that has no section), defaults filled in."""
+    """The value of every option in one mode (None: in any that has no section), defaults filled in.
+
+    "is_default" says whether the penalty is the default one, which any penalty that is set replaces whole.
+    """
     options = merge(policy, policy.options.get("modes", {}).get(mode)).options
-    if not options.keys() & PENALTIES:
-        options = DEFAULT_PENALTY | options
-    return {name: option["default"] for name, option in OPTIONS.items()} | options
+    is_default = not options.keys() & {*PENALTIES, "dry_multiplier"}
+    unset = {name: option["default"] for name, option in OPTIONS.items()} | (DEFAULT_PENALTY if is_default else {})
+    return unset | options | {"is_default": is_default}
 
 
 def load_layers(path: Path) -> tuple[str | None, Policy]:

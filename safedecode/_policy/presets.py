@@ -4,8 +4,14 @@ from typing import Any
 
 DEFAULT_MAX_NEW_TOKENS = 256  # for `generate` and the command line; transformers' own is 20
 
-# Applies where none of the three penalties is set.
-DEFAULT_PENALTY: dict[str, Any] = {"frequency_penalty": 0.2, "presence_penalty": 0.2}
+# Applies where no penalty is set. A word that comes back is usually the topic, and a phrase that comes back is style.
+DEFAULT_PENALTY: dict[str, Any] = {
+    "presence_penalty": 1.0,
+    "dry_multiplier": 1.9,
+    "dry_base": 1.75,
+    "dry_allowed_length": 2,
+    "max_penalty": 2.9,
+}
 
 PRESETS: dict[str, dict[str, Any]] = {
     "chat": {"repetition_penalty": 1.1, "frequency_penalty": 0.2, "count_prompt": "assistant", "window": 1024},

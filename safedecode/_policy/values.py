@@ -17,8 +17,9 @@ from pydantic import (
 from pydantic_core import PydanticCustomError, core_schema
 
 from safedecode._errors import PolicyError
+from safedecode._languages import LANGUAGES
 from safedecode._policy.checks import FrozenMap, number, require_known, wanted, whole_number
-from safedecode._policy.names import LANGUAGES, ROLES
+from safedecode._policy.names import ROLES
 
 MAX_ENTRIES = 100_000  # a dictionary's worth
 MAX_ENTRY_LENGTH = 1000
@@ -99,11 +100,13 @@ Exemptions = Annotated[
 Biases = Annotated[
     Mapping[Any, float], _collection("a mapping from token id or text to a bias", mapped=dict[_Entry, Bias])
 ]
+_Scalar = Annotated[Word | int | float, wanted(f"a number, or {_TEXT}")]
+_Taken = Annotated[Collection[str | float], _collection("a list of values", listed=_Scalar), _keys]
 Pointers = Annotated[
-    Collection[str] | Mapping[str, Collection[str]],
+    Collection[str] | Mapping[str, Collection[str | float]],
     _collection(
         "a list of JSON pointers, or a mapping from each to the values taken",
         listed=_Pointer,
-        mapped=dict[_Pointer, Words],
+        mapped=dict[_Pointer, _Taken],
     ),
 ]

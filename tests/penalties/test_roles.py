@@ -6,7 +6,7 @@ from benchmarks import structure
 from harness.replay import chat_text, replay
 from tests.support import ROOT, STRONG, load_tokenizer, loss, read_rows, shared_path
 
-KEEP = read_rows(ROOT / "tests/cases/keep.jsonl") + read_rows(ROOT / "tests/cases/more_keep.jsonl")
+KEEP = [row for name in ("keep", "keep_more", "keep_own") for row in read_rows(ROOT / f"tests/cases/{name}.jsonl")]
 HARSH = {"repetition_penalty": 5, "frequency_penalty": 9, "no_repeat_ngram_size": 2, "dry_multiplier": 3}
 
 

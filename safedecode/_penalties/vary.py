@@ -1,0 +1,139 @@
+"""`vary`: pushes a JSON value away from those that its pointer has had.
+
+The push lands where a word begins, so that the model takes another word and does not misspell this one. The last word
+of a taken value is all but banned. Its first words lose a little: enough to turn a free choice ("New" York), and not
+enough to break a format ("ORD" in an order number). Should the value be reached all the same, it cannot end there.
+"""
+
+import functools
+import re
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from safedecode._adjustment import Adjustment, Ids
+from safedecode._forking import Forkable, Shared
+from safedecode._penalties.traits import spellings
+from safedecode._reading import JsonPath, Reader
+from safedecode._reading.atoms import WORD
+from safedecode._reading.json_grammar import NUMBER, STRING
+from safedecode._vocabulary import Vocabulary
+
+# In logits. The firm push adds up and is finite, so that an enum that has run out goes round again evenly.
+_FIRM = 30.0
+_GENTLE = 5.0
+_GENTLE_WORDS = 3
+_SPELT = 32  # characters, which is more than a first token needs
+_DIGIT = re.compile(r"\d")
+
+Context = tuple[bool, str]  # whether the value is a string, and its text so far, folded
+
+
+class Taken(NamedTuple):
+    """The values of one pointer. Adding one makes new tables, so forks can share these."""
+
+    pushes: dict[Context, dict[int, float]]
+    values: dict[Context, int]  # how often each was taken
+
+    def plus(self, values: Iterable[tuple[bool, str]], vocabulary: Vocabulary) -> "Taken":
+        pushes, counts = self.pushes.copy(), self.values.copy()
+        for is_string, text in values:
+            whole = (is_string, _folded(text))
+            counts[whole] = counts.get(whole, 0) + 1
+            for start, is_last in _word_starts(text, is_string):
+                context = (is_string, _folded(text[:start]))
+                amounts = pushes.get(context, {})
+                if amounts is self.pushes.get(context) or not amounts:
+                    amounts = pushes[context] = amounts.copy()
+                for token, is_usual in _first_tokens(text[start : start + _SPELT], vocabulary).items():
+                    amount = _FIRM * counts[whole] if is_last and is_usual else _GENTLE
+                    amounts[token] = max(amounts.get(token, 0.0), amount)
+        return Taken(pushes, counts)
+
+
+def _folded(text: str) -> str:
+    return text.strip().casefold()
+
+
+def _word_starts(text: str, is_string: bool) -> list[tuple[int, bool]]:
+    """Where to push, and whether firmly. Each digit is a word, but a lone one may be the start of a longer number."""
+    starts = sorted({found.start() for pattern in (WORD, _DIGIT) for found in pattern.finditer(text)})
+    is_lone_digit = not is_string and len(text) == 1
+    return [(start, False) for start in starts[:_GENTLE_WORDS]] + [(start, not is_lone_digit) for start in starts[-1:]]
+
+
+def _first_tokens(text: str, vocabulary: Vocabulary) -> dict[int, bool]:
+    """Each token that can begin the text, in any case, and whether it is as long as the tokenizer's own choice."""
+    tokens: dict[int, bool] = {}
+    for spelling in spellings(text.strip()):
+        data = spelling.encode(errors="replace")
+        spelt = vocabulary.spell(spelling) or []
+        usual = len(vocabulary.join(spelt[:1]))
+        for size in range(1, len(data) + 1):
+            if data[:size] in vocabulary.ids and not data[:size].isspace():
+                token = vocabulary.ids[data[:size]]
+                tokens[token] = tokens.get(token, False) or size >= usual
+    return tokens
+
+
+def _ending_tokens(vocabulary: Vocabulary) -> dict[bool, Ids]:
+    """The tokens that end a string (True), and those that end a number."""
+    patterns = {True: re.compile(rb' *"').match, False: re.compile(rb"[\s,\]}]").match}
+    pieces = vocabulary.pieces
+    return {kind: np.flatnonzero([bool(ends(piece)) for piece in pieces]) for kind, ends in patterns.items()}
+
+
+class VaryRules(Shared):
+    def __init__(self, vary: Iterable[str] | Mapping[str, Iterable[str | float]], vocabulary: Vocabulary) -> None:
+        given = vary if isinstance(vary, Mapping) else dict.fromkeys(vary, ())
+        self.vocabulary = vocabulary
+        self.endings = vocabulary.table(_ending_tokens)
+        self.patterns = tuple(tuple(pointer.split("/")[1:]) for pointer in given)
+        self.taken = tuple(
+            Taken({}, {}).plus(((isinstance(value, str), str(value)) for value in values), vocabulary)
+            for values in given.values()
+        )
+
+
+@functools.lru_cache(maxsize=1024)
+def _matching(patterns: tuple[tuple[str, ...], ...], path: JsonPath) -> list[int]:
+    """The numbers of the patterns that name this path, or a container of it."""
+    steps = [str(step).replace("~", "~0").replace("/", "~1") for step in path]
+    return [
+        number
+        for number, pattern in enumerate(patterns)
+        if len(pattern) <= len(steps) and all(part in ("*", step) for part, step in zip(pattern, steps, strict=False))
+    ]
+
+
+class Variety(Forkable):
+    """The values that one reply has taken, in all its documents."""
+
+    def __init__(self, rules: VaryRules) -> None:
+        self._rules = rules
+        self._taken = rules.taken
+
+    def read(self, reader: Reader) -> None:
+        for path, text, is_string in reader.ended_scalars:
+            if is_string or text[-1:].isdigit():
+                numbers = _matching(self._rules.patterns, path)
+                self._taken = tuple(
+                    taken.plus([(is_string, text)], self._rules.vocabulary) if number in numbers else taken
+                    for number, taken in enumerate(self._taken)
+                )
+
+    def push(self, adjustment: Adjustment, reader: Reader) -> None:
+        if not (document := reader.document):
+            return
+        path, context = document.next_path, (False, "")
+        if document.state.expects in (STRING, NUMBER):
+            path, context = document.path, (document.state.expects == STRING, _folded(document.text))
+        for number in _matching(self._rules.patterns, path) if path is not None else ():
+            pushes, values = self._taken[number]
+            if amounts := pushes.get(context):
+                adjustment.shift(np.fromiter(amounts, np.int64), -np.fromiter(amounts.values(), np.float32))
+            # An empty string would be the easiest way to differ.
+            if times := values.get(context, 0) or (context == (True, "") and len(values)):
+                endings = self._rules.endings[context[0]]
+                adjustment.shift(endings, np.full(len(endings), -_FIRM * times, np.float32))
