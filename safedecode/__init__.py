@@ -24,6 +24,7 @@ __all__ = [
     "astream",
     "classify",
     "explain",
+    "find_loops",
     "generate",
     "stream",
     "wrap",
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from safedecode._hosts.transformers.processor import SafeLogitsProcessor
     from safedecode._hosts.transformers.stream import astream, stream
     from safedecode._hosts.transformers.wrap import wrap
+    from safedecode._loops import find_loops
     from safedecode._report.record import explain
     from safedecode._result import Result
     from safedecode._tools import ToolCall
@@ -49,6 +51,7 @@ else:
         "agenerate": "_hosts.transformers.generate",
         "astream": "_hosts.transformers.stream",
         "explain": "_report.record",
+        "find_loops": "_loops",
         "generate": "_hosts.transformers.generate",
         "stream": "_hosts.transformers.stream",
         "wrap": "_hosts.transformers.wrap",

@@ -1,5 +1,6 @@
 """One reply's state. It is a function of the prompt and the tokens accepted, and of nothing else."""
 
+import json
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -28,6 +29,12 @@ class Task(Shared):
     on_budget: Literal["close", "cut", "raise"] = "close"
     masks: bool = True  # False where the host's own grammar does the masking
 
+    @property
+    def json_schemas(self) -> list[object]:
+        """As plain data, from which the guard learns how many items are demanded."""
+        schemas = [self.schema, *(tool.schema for tool in (self.tools.tools if self.tools else ()))]
+        return [json.loads(schema.json_schema) for schema in schemas if schema and not schema.bare]
+
 
 class Sequence(Forkable):
     """`accept` each token of the reply; `adjustment` then says what to do to the scores of the next."""
@@ -52,7 +59,9 @@ class Sequence(Forkable):
         self._repeats = RepeatGuard.of(rules.max_repeated_calls, prompt, rules.vocabulary, is_bound=is_bound)
         self._forced_before_call: tuple[str, ...] = ()
         self._forced_in_calls: frozenset[str] = frozenset()  # of the guard's pointers; a call lists its own
-        self.guard = Guard(rules.guard, prompt, task.eos_ids, self.reader) if rules.guard.guards else None
+        self.guard = (
+            Guard(rules.guard, prompt, task.eos_ids, self.reader, task.json_schemas) if rules.guard.guards else None
+        )
         self.penalties = PenaltyState(rules.penalties, prompt, self.reader, schema_fixes=self._schema_fixes)
 
     def __deepcopy__(self, memo: object) -> Self:
@@ -174,7 +183,7 @@ class Sequence(Forkable):
 
     def rewind_point(self, *, out_of_budget: bool) -> int | None:
         """How many tokens to keep, once the guard is sure of a loop."""
-        kept = self.guard.rewind_point(out_of_budget=out_of_budget) if self.guard else None
+        kept = self.guard.rewind_point(self.reader, out_of_budget=out_of_budget) if self.guard else None
         for length in self._pads if kept else ():
             kept = (kept or 0) + (length <= (kept or 0))
         return kept

@@ -84,7 +84,7 @@ class Moment:
             verdict, reason = "free", "no penalty is set here"
         elif not token.count:
             verdict, reason = "free", "not counted before"
-        elif not (token.paid and (rules.taxes_tokens or self._is_in_repeat(token.id))):
+        elif not (token.paid and (rules.taxes_tokens or sequence.penalties.repeats_phrase(token.id))):
             verdict, reason = "free", "nothing to pay at this step"
         else:
             verdict, reason = "paid", f"counted {token.count}× before"
@@ -95,12 +95,6 @@ class Moment:
             reason = f"{loss}: {reason}" if verdict == "paid" else f"{reason}; {loss} to {self._other_cause(token)}"
         return verdict, reason
 
-    def _is_in_repeat(self, token: int) -> bool:
-        """Whether a phrase penalty names the token."""
-        charges = Adjustment()
-        self._sequence.penalties.charge(charges, self._sequence.reader)
-        return any(token in tokens for tokens in (*charges.bans, *(tokens for tokens, _ in charges.shifts)))
-
     @staticmethod
     def _loss(token: Candidate) -> str:
         return f"lost {amount(token.paid)}" if token.paid > 0 else f"gained {amount(-token.paid)}"
@@ -109,9 +103,9 @@ class Moment:
         adjustment = self._sequence.adjustment()
         if token.paid == math.inf and adjustment.schema_mask is not None and not _allows(adjustment, token.id):
             return "the schema"
-        is_pressed = adjustment.pressure is not None and adjustment.pressure[token.id : token.id + 1].any()
-        is_illegal = adjustment.guard_mask is not None and not adjustment.guard_mask[token.id : token.id + 1].any()
-        return "the loop guard" if is_pressed or is_illegal else "logit_bias"
+        if self._sequence.penalties.repeats_value(token.id, self._sequence.reader):
+            return "vary"
+        return "the loop guard" if self._sequence.is_pushed or adjustment.guard_mask is not None else "logit_bias"
 
     def _marks(self, favourite: int) -> tuple[Mark, ...]:
         sequence, adjustment = self._sequence, self._sequence.adjustment()
@@ -124,8 +118,12 @@ class Moment:
             is_dictated = (
                 adjustment.schema_mask.sum() == 1 and sequence.guide.fixed and not sequence.reader.document_length
             )
-            is_free_text = sequence.task.schema_scope == "block" or sequence.reader.reasoning
-            is_budget = sequence.guide.closing or sequence.task.schema is None or (is_dictated and is_free_text)
+            is_free_text = sequence.task.schema_scope == "block" or sequence.reader.part != "content"
+            is_budget = (
+                sequence.guide.closing
+                or not (sequence.task.schema or sequence.task.tools)
+                or (is_dictated and is_free_text)
+            )
             marks.append("budget" if is_budget else "schema")
         return tuple(marks)
 

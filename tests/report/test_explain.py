@@ -88,7 +88,7 @@ def test_the_reason_follows_the_policy(model, tokenizer, options, verdict, reaso
 
 
 def test_the_loop_guard_is_marked_where_the_result_says(scripted, tokenizer):
-    explanation = safedecode.explain(scripted(" and a and"), tokenizer, "Hi", max_new_tokens=60, repetition_penalty=1.0)
+    explanation = safedecode.explain(scripted(" and a and"), tokenizer, "Hi", max_new_tokens=90, repetition_penalty=1.0)
     first = next(at for at, token in enumerate(explanation.tokens) if "loop" in token.marks)
     assert len("".join(token.text for token in explanation.tokens[:first])) == explanation.result.loops[0].start
     assert "changed" in explanation.tokens[first].marks
