@@ -13,9 +13,10 @@ from typing import Any
 import jsonschema
 import referencing.exceptions
 
-from safedecode._reading import to_pointer, value_spans
-from safedecode._schema.compile.patterns import read_pattern
-from safedecode._schema.compile.shapes import Node, exactly, is_integer_place
+from safedecode._reading import JsonPath, to_pointer, value_spans
+from safedecode._schema.compile.search import search
+from safedecode._schema.compile.shapes import ArrayShape, EnumShape, Node, NumberShape, ObjectShape
+from safedecode._schema.compile.spelling import exactly
 from safedecode._schema.compile.work import spend
 from safedecode._schema.compile.written import REGISTRY, WrittenSchema, brief
 
@@ -35,7 +36,7 @@ def load_json(text: str) -> object:
 def with_plain_integers(text: str, root: Node) -> str:
     """The document with 1 for 1.0 wherever the schema wants an integer, so that the data holds an `int`."""
     for path, start, end in reversed(value_spans(text) if _ZERO_FRACTION.search(text) else []):
-        if (whole := re.fullmatch(r"(-?\d+)\.0+", text[start:end])) and is_integer_place(root, path, int(whole[1])):
+        if (whole := re.fullmatch(r"(-?\d+)\.0+", text[start:end])) and _is_integer_place(root, path, int(whole[1])):
             text = text[:start] + whole[1] + text[end:]
     return text
 
@@ -52,11 +53,10 @@ class Checker:
             "pattern": _pattern,
             "patternProperties": _pattern_properties,
             "additionalProperties": _additional_properties,
-            "unevaluatedProperties": self._unevaluated_properties,
         }
         # Where references are dynamic, what one means depends on the way to it, and no verdict can be reused.
         self._reuses = not schema.has_dynamic_references
-        own |= {"$ref": self._reference} if self._reuses else {}
+        own |= {"$ref": self._reference, "unevaluatedProperties": self._unevaluated_properties} if self._reuses else {}
         extend: Any = jsonschema.validators.extend
         keywords = {keyword: check for keyword, check in own.items() if keyword in schema.draft.VALIDATORS}
         self._validator = extend(schema.draft, keywords)(schema.root, registry=REGISTRY)
@@ -131,7 +131,7 @@ class Checker:
             yield from value
             return
         yield from value.keys() - _additional(value, schema)
-        parts = [self._schema.target(schema, keyword) for keyword in schema.keys() & self._schema.references]
+        parts = [self._schema.target(schema, "$ref")] if "$ref" in schema else []
         parts += (part for key, part in schema.get("dependentSchemas", {}).items() if key in value)
         parts += (part for keyword in ("allOf", "anyOf", "oneOf") for part in schema.get(keyword, ()))
         if "if" in schema:
@@ -142,24 +142,34 @@ class Checker:
                 yield from self._evaluated_keys(validator, part, value, is_own=False)
 
 
+def _is_integer_place(root: Node, path: JsonPath, value: int) -> bool:
+    """Whether a whole number at this path can only be meant as an integer."""
+    shapes = set(root.shapes)
+    for step in path:
+        if isinstance(step, int):
+            nodes = [shape.item(step) for shape in shapes if isinstance(shape, ArrayShape)]
+        else:
+            nodes = [node for shape in shapes if isinstance(shape, ObjectShape) and (node := shape.value_of(step))]
+        shapes = {shape for node in nodes for shape in node.shapes}
+    constants = (known for shape in shapes if isinstance(shape, EnumShape) for known in shape.values if known == value)
+    is_float = any(isinstance(shape, NumberShape) and not shape.integer for shape in shapes)
+    return not (is_float or any(isinstance(known, float) for known in constants))
+
+
 def _copied(error: Any) -> jsonschema.ValidationError:
     """An error gains steps of its path on the way up, so one that is remembered must not go there itself."""
     return jsonschema.ValidationError(error.message, path=error.path, validator=error.validator)
 
 
-def _matches(pattern: str, text: str) -> bool:
-    return read_pattern(pattern).matches(text)
-
-
 def _pattern(_: Any, pattern: str, value: object, __: Any) -> Errors:
-    if isinstance(value, str) and not _matches(pattern, value):
+    if isinstance(value, str) and not search(pattern, value):
         yield jsonschema.ValidationError(f"{value!r} does not match {pattern!r}")
 
 
 def _pattern_properties(validator: Any, rules: dict[str, Any], value: object, _: Any) -> Errors:
     if isinstance(value, dict):
         for pattern, rule in rules.items():
-            yield from _each_member(validator, rule, {key: value[key] for key in value if _matches(pattern, key)})
+            yield from _each_member(validator, rule, {key: value[key] for key in value if search(pattern, key)})
 
 
 def _additional_properties(validator: Any, rule: Any, value: object, schema: Any) -> Errors:
@@ -169,7 +179,7 @@ def _additional_properties(validator: Any, rule: Any, value: object, schema: Any
 
 def _additional(value: dict[str, Any], schema: dict[str, Any]) -> dict[str, Any]:
     listed, patterns = schema.get("properties", ()), schema.get("patternProperties", ())
-    return {key: value[key] for key in value if key not in listed and not any(_matches(p, key) for p in patterns)}
+    return {key: value[key] for key in value if key not in listed and not any(search(p, key) for p in patterns)}
 
 
 def _each_member(validator: Any, rule: Any, members: dict[str, Any]) -> Errors:

@@ -80,9 +80,21 @@ class Automaton:
             self._endings[state, at_least] = self._search(state, at_least)
         return self._endings[state, at_least]
 
-    def alphabet(self) -> list[str]:
-        """Characters to try when the shortest ending is taken."""
-        return list(dict.fromkeys([*FILLERS, *self._samples]))
+    def endings(self, state: int, least: int, most: int | None) -> Iterator[str]:
+        """Texts within those lengths that lead to acceptance, shortest first. Some come more than once."""
+        frontier: list[tuple[int, int, str, str, int]] = []
+        steps, order = [("", state)], itertools.count()
+        while True:
+            spend(len(steps) * _MOVE_WORK)
+            for head, after in steps:
+                tail = self.ending(after, max(least - len(head), 0))
+                if tail is not None and (most is None or len(head + tail) <= most):
+                    heapq.heappush(frontier, (len(head + tail), next(order), head, tail, after))
+            if not frontier:
+                return
+            *_, head, tail, after = heapq.heappop(frontier)
+            yield head + tail
+            steps = [(head + char, self.run(after, char)) for char in dict.fromkeys([*FILLERS, *self._samples])]
 
     def _search(self, start: int, at_least: int) -> str | None:
         """A* that prefers the longer text among equals, so that it usually walks straight to the goal."""

@@ -70,7 +70,7 @@ def format_pattern(name: str) -> Pattern:
 
 
 def is_format(pattern: Pattern) -> bool:
-    return pattern.compiled.pattern in map(_source, FORMATS)
+    return pattern.source in map(_source, FORMATS)
 
 
 def _source(name: str) -> str:

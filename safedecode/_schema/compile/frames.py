@@ -19,8 +19,8 @@ from safedecode._schema.compile.shapes import (
     Shape,
     StringShape,
     Taken,
-    spell,
 )
+from safedecode._schema.compile.spelling import spell
 from safedecode._schema.compile.work import spend
 
 _FRAME_WORK = 10
@@ -52,6 +52,7 @@ class Frame:
         self.seen = seen  # the keys that the grammar does not track, or the scalars of a unique array
         self.depth: int = parents[0].depth + 1 if parents else 0
         self.unique = isinstance(shape, ArrayShape) and shape.unique is not None
+        self.keeps_track = self.unique or bool(seen)
 
     @property
     def has_room(self) -> bool:
@@ -77,16 +78,6 @@ class Frame:
         missing = (shape.needed_bits & ~self.written).bit_count()
         is_full = bool(missing) and shape.most is not None and self.count + missing >= shape.most
         return is_full or (shape.order == "schema" and self.count + missing < shape.least)
-
-    @functools.cached_property
-    def takes_any_string(self) -> bool:
-        """As its next key or item, whatever the string begins with."""
-        if isinstance(self.shape, ArrayShape):
-            shapes = self.shape.item(self.count).shapes + self.shape.item(max(self.count - 1, 0)).shapes
-            return all(shape.endless for shape in shapes if isinstance(shape, StringShape)) and not any(
-                isinstance(shape, EnumShape) and shape.strings for shape in shapes
-            )
-        return any(keys.endless for keys in self.unlisted_keys)
 
     def item(self) -> Slot | None:
         if not (isinstance(self.shape, ArrayShape) and self.has_room):

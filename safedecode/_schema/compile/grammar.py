@@ -32,8 +32,8 @@ from safedecode._schema.compile.shapes import (
     ObjectShape,
     Shape,
     StringShape,
-    spell,
 )
+from safedecode._schema.compile.spelling import spell
 
 # Without `no_forcing`, fixed text could be written only in the tokens that llguidance itself would choose.
 _OPTIONS = '%llguidance {"no_forcing": true}\n'
@@ -91,8 +91,7 @@ class _KeyRules:
 
     def __init__(self, shape: ObjectShape) -> None:
         self.keys: dict[int, tuple[str, str]] = {}
-        needed = shape.needed
-        usable = [position for position, (_, node) in enumerate(shape.listed) if node.shortest]
+        needed, usable = shape.needed, shape.usable
         optional = sorted(set(usable).difference(needed))
         if shape.order == "schema":
             since = 0

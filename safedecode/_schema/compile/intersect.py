@@ -11,7 +11,6 @@ from typing import TypeVar
 from safedecode._schema.compile.keywords import tightest_high
 from safedecode._schema.compile.shapes import (
     ArrayShape,
-    Constant,
     EnumShape,
     Gap,
     Node,
@@ -20,8 +19,8 @@ from safedecode._schema.compile.shapes import (
     Shape,
     StringShape,
     children,
-    spell,
 )
+from safedecode._schema.compile.spelling import Constant, spell
 from safedecode._schema.compile.work import spend
 
 MAX_ALTERNATIVES = 64

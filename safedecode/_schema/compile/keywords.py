@@ -17,8 +17,8 @@ from safedecode._schema.compile.shapes import (
     ObjectShape,
     Shape,
     StringShape,
-    exactly,
 )
+from safedecode._schema.compile.spelling import exactly
 
 TYPES = ("null", "boolean", "number", "string", "array", "object")
 

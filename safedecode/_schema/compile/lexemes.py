@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator
 
 from safedecode._schema.compile.characters import Ranges, complement, rust_class
 from safedecode._schema.compile.patterns import Pattern, to_rust
-from safedecode._schema.compile.shapes import EnumShape, NumberShape, Shape, StringShape, escape
+from safedecode._schema.compile.shapes import EnumShape, NumberShape, Shape, StringShape
+from safedecode._schema.compile.spelling import escape
 
 # What may follow a whole number, as in 1.0. It is bounded so that no model runs on in zeros.
 ZERO_FRACTION = r"\.0{1,6}"

@@ -8,16 +8,15 @@ import re
 from collections.abc import Iterator
 from fractions import Fraction
 
-from safedecode._schema.compile.shapes import EnumShape, NumberShape, Taken, spell
+from safedecode._schema.compile.shapes import EnumShape, NumberShape, Taken
+from safedecode._schema.compile.spelling import spell
 from safedecode._schema.compile.work import spend
 
 MAX_DIGITS = 300
-# Up to this length a double holds every whole number, so that 1.0 is read as it was written.
-_EXACT_DIGITS = 15
-_SAFE_DIGITS = _EXACT_DIGITS - 3  # no token holds more digits than three, in the vocabularies in use
+# Up to this length a number survives being read as a double, even after one more token.
+_SAFE_DIGITS = 12
 _ODD = re.compile(rb"-0[0.]*$|[-\d.]+[eE]").match
 _LAYOUT_WORK = 10
-_WHOLE = re.compile(rb"-?\d{1,%d}\.0+" % _EXACT_DIGITS)
 # llguidance holds bounds as doubles, and prints them as patterns.
 _GRAMMAR_RANGE = 1_000_000_000_000_000
 _GRAMMAR_STEP = 1000
@@ -27,7 +26,7 @@ _NUMBER = re.compile(rb"-?(?:0|[1-9]\d*)((?:\.\d+)?(?:[eE][+-]?\d{1,3})?)")
 def read_number(shape: NumberShape, text: bytes) -> bytes | None:
     """The canonical spelling of `text`, if it is a whole number of this shape."""
     found = _NUMBER.fullmatch(text)
-    if not found or len(text) > MAX_DIGITS or (shape.integer and found[1] and not _WHOLE.fullmatch(text)):
+    if not found or len(text) > MAX_DIGITS or (shape.integer and found[1] and _without_fraction(text) == text):
         return None
     value = float(text) if found[1] else int(text)
     if not math.isfinite(value) or not shape.holds(value):
@@ -48,7 +47,7 @@ def read_word(shape: EnumShape | NumberShape, text: bytes) -> bytes | None:
     """The canonical spelling of a number, `true`, `false` or `null`, if it is a whole one of this shape."""
     if isinstance(shape, NumberShape):
         return read_number(shape, text)
-    word = text.partition(b".")[0] if _WHOLE.fullmatch(text) else text
+    word = _without_fraction(text)
     return word if word in shape.words else None
 
 
@@ -89,6 +88,12 @@ def is_beyond_grammar(shape: NumberShape) -> bool:
 def _is_negative_zero(text: bytes) -> bool:
     """llguidance takes it for a number below zero."""
     return text.startswith(b"-0") and not text.strip(b"-0.")
+
+
+def _without_fraction(text: bytes) -> bytes:
+    """1 for 1.0, provided that a double holds the number exactly."""
+    whole = re.fullmatch(rb"(-?\d+)\.0+", text) if b"." in text else None
+    return whole[1] if whole and int(whole[1]) == float(text) else text
 
 
 def _continuations(shape: NumberShape, text: bytes, count: int) -> Iterator[bytes]:

@@ -11,16 +11,8 @@ from safedecode._errors import SchemaError
 from safedecode._schema.compile.automaton import START
 from safedecode._schema.compile.formats import is_format
 from safedecode._schema.compile.intersect import MAX_ALTERNATIVES, Shapes, intersect, loosely, member, union, with_gaps
-from safedecode._schema.compile.shapes import (
-    ArrayShape,
-    Constant,
-    EnumShape,
-    Gap,
-    Node,
-    ObjectShape,
-    Shape,
-    StringShape,
-)
+from safedecode._schema.compile.shapes import ArrayShape, EnumShape, Gap, Node, ObjectShape, Shape, StringShape
+from safedecode._schema.compile.spelling import Constant
 
 if TYPE_CHECKING:
     from safedecode._schema.compile.rewrite import Rewriter

@@ -10,13 +10,12 @@ import functools
 import importlib
 import re
 import sys
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from safedecode._schema.compile.characters import Ranges, class_ranges, complement, listed, property_ranges, rust_class
-from safedecode._schema.compile.search import search
+from safedecode._schema.compile.search import parse, search
 from safedecode._schema.compile.work import spend
 
 MAX_REPEAT = 10_000
@@ -62,24 +61,21 @@ class Pattern:
 
     tree: Tree
     exact: bool
-    compiled: re.Pattern[str]
+    source: str
 
     def matches(self, text: str, *, whole: bool = False) -> bool:
-        return search(self.compiled, text, whole=whole)
+        return search(self.source, text, whole=whole)
 
 
 @functools.lru_cache(maxsize=1024)
 def read_pattern(source: str, *, whole: bool = False, unicode: bool = False) -> Pattern:
     """Raises `re.error`. Unless `unicode`, it keeps to what both Python and JavaScript would match."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FutureWarning)  # `[[a]` and the like mean what they always did
-        try:
-            parsed, compiled = _parser.parse(source), re.compile(source)
-        except OverflowError as error:
-            raise re.error(str(error)) from None
+    parsed = parse(source)
     reader = _Reader(unicode)
     tree = reader.series(list(parsed), parsed.state.flags, _NOTHING if whole else ANYTHING)
-    return Pattern(tree, reader.exact, compiled)
+    if not reader.exact:
+        search(source, "")  # which raises of a look-behind that `re` would refuse
+    return Pattern(tree, reader.exact, source)
 
 
 def to_python(source: str) -> str:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import functools
 import importlib
 import re
+import warnings
 from typing import Any
 
 from safedecode._schema.compile.work import spend
 
 # A regular pattern takes a few steps for each character. Back-references and look-arounds can take far more.
 _STEPS, _STEPS_PER_CHARACTER = 1_000_000, 100
+_INSTRUCTION_WORK = 30
 _ONE_PLACE = ("LITERAL", "NOT_LITERAL", "ANY", "IN", "AT", "FAILURE")
 
 _parser: Any = importlib.import_module("re._parser")
@@ -22,18 +24,27 @@ _Instruction = tuple[Any, ...]
 _State = tuple[int, int, tuple[int, ...], tuple[int, ...]]
 
 
-def search(pattern: re.Pattern[str], text: str, *, whole: bool = False) -> bool:
+def parse(source: str) -> Any:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # `[[a]` and the like mean what they always did
+        try:
+            return _parser.parse(source)
+        except OverflowError as error:
+            raise re.error(str(error)) from None
+
+
+def search(pattern: str, text: str, *, whole: bool = False) -> bool:
     """Whether the pattern matches anywhere in the text, or all of it. Raises ValueError if that is too costly."""
     program = _program(pattern, whole)
-    groups = (-1,) * (2 * pattern.groups + 2) if program.has_references else ()
+    groups = (-1,) * 2 * program.groups if program.has_references else ()
     starts = [0] if whole else range(len(text), -1, -1)
     return _Search(program, text).run([(program.start, at, (), groups) for at in starts]) is not None
 
 
 class _Program:
-    def __init__(self, pattern: re.Pattern[str], whole: bool) -> None:
-        parsed = _parser.parse(pattern.pattern)
-        self.source = pattern.pattern
+    def __init__(self, pattern: str, whole: bool) -> None:
+        parsed = parse(pattern)
+        self.source, self.groups = pattern, parsed.state.groups
         self.code: list[_Instruction] = [("done",)]
         self.has_references = False
         end = [(_parser.AT, _parser.AT_END_STRING)] * whole
@@ -49,6 +60,7 @@ class _Program:
         return then
 
     def _item(self, kind: Any, value: Any, flags: int, then: int) -> int:
+        spend(_INSTRUCTION_WORK)
         if kind.name in _ONE_PLACE:  # `re` itself says what a class, a flag or an anchor means
             alone = _parser.SubPattern(_parser.State(), [(kind, value)])
             return self._add("test", _compiler.compile(alone, flags).match, then)
@@ -69,7 +81,9 @@ class _Program:
             items = value if kind.name == "ATOMIC_GROUP" else [(_parser.MAX_REPEAT, value)]
             return self._add("atomic", self._series(items, flags, 0), then)
         if kind.name in ("ASSERT", "ASSERT_NOT"):
-            back = value[1].getwidth()[0] if value[0] < 0 else 0
+            back, most = value[1].getwidth() if value[0] < 0 else (0, 0)
+            if back != most:
+                raise re.error("look-behind requires fixed-width pattern")
             return self._add("look", back, kind.name == "ASSERT", self._series(value[1], flags, 0), then)
         self.has_references = True
         if kind.name == "GROUPREF":

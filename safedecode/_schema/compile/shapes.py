@@ -7,21 +7,17 @@ closing search see only these five shapes.
 from __future__ import annotations
 
 import bisect
-import heapq
-import json
 import sys
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field
-from decimal import Decimal
 from fractions import Fraction
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 from safedecode._schema.compile.automaton import START, Automaton, automaton_for
 from safedecode._schema.compile.patterns import Pattern, longest_way_out
-from safedecode._schema.compile.work import spend
+from safedecode._schema.compile.spelling import Constant, exactly, spell
 
-Constant = str | int | float | bool | None
 # What a container already holds: a string as itself, any other scalar as its spelling.
 Taken = Collection[str | bytes]
 
@@ -29,7 +25,6 @@ KeyOrder = Literal["required", "schema", "any"]
 
 MAX_SHORTEST = 100_000
 KEY_BITS = 64  # of the parameter of one of llguidance's rules
-_TRY_WORK = 3
 _LONG_STRING = 40
 
 
@@ -82,6 +77,7 @@ class _Shape:
 @dataclass(frozen=True, eq=False)
 class EnumShape(_Shape):
     values: tuple[Constant, ...]
+    endless: ClassVar[bool] = False
 
     @cached_property
     def strings(self) -> dict[str, None]:
@@ -100,6 +96,10 @@ class EnumShape(_Shape):
     def starting_with(self, text: str) -> list[str]:
         first = bisect.bisect_left(self._sorted, text)
         return self._sorted[first : bisect.bisect(self._sorted, text + chr(sys.maxunicode) * 2, first)]
+
+    def has_fresh(self, text: str, taken: Taken) -> bool:
+        values = self.starting_with(text)
+        return len(values) > len(taken) or any(value not in taken for value in values)
 
     def finish(self, text: str, taken: Taken = ()) -> str | None:
         """The fewest characters that complete `text` to a string that is not `taken`."""
@@ -142,24 +142,25 @@ class StringShape(_Shape):
     def admits(self, text: str) -> bool:
         return self.ends_at(self.automaton.run(START, text), len(text))
 
+    def has_fresh(self, text: str, taken: Taken) -> bool:
+        """Whether a string that is not `taken` begins with the text."""
+        if self.is_free and not self.barred and (self.most is None or len(text) < self.most):
+            return True
+        state = self.automaton.run(START, text)
+        longer = self.automaton.ending(state, 1)  # which nearly always settles it
+        if longer and self.holds(len(text + longer)) and text + longer not in taken:
+            return True
+        return self.finish(state, len(text), text, taken) is not None
+
     def finish(self, state: int, length: int, text: str = "", taken: Taken = ()) -> str | None:
         """The fewest characters that complete `text` to a string that is not `taken`."""
-        frontier: list[tuple[int, int, str, str, int]] = []
-        steps, order = [("", state)], 0
-        while self.least <= MAX_SHORTEST:
-            spend(len(steps) * _TRY_WORK)
-            for head, after in steps:
-                tail = self.automaton.ending(after, max(self.least - length - len(head), 0))
-                if tail is not None and self.holds(length + len(head + tail)):
-                    order += 1
-                    heapq.heappush(frontier, (len(head + tail), order, head, tail, after))
-            if not frontier:
-                break
-            *_, head, tail, after = heapq.heappop(frontier)
-            if text + head + tail not in taken:
-                return head + tail
-            steps = [(head + char, self.automaton.run(after, char)) for char in self.automaton.alphabet()]
-        return None
+        if self.least > MAX_SHORTEST:
+            return None
+        most = None if self.most is None else self.most - length
+        return next(
+            (rest for rest in self.automaton.endings(state, self.least - length, most) if text + rest not in taken),
+            None,
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -231,6 +232,11 @@ class ObjectShape(_Shape):
         return sum(1 << position for position in self.needed)
 
     @cached_property
+    def usable(self) -> list[int]:
+        """The positions of the keys that can have a value. It is not to be asked before the graph has settled."""
+        return [position for position, (_, node) in enumerate(self.listed) if node.shortest]
+
+    @cached_property
     def keys(self) -> EnumShape:
         return EnumShape(tuple(self.positions))
 
@@ -286,35 +292,3 @@ def children(shape: Shape) -> list[Node]:
     if isinstance(shape, ObjectShape):
         return [*(node for _, node in shape.listed + shape.patterns), shape.other]
     return []
-
-
-def is_integer_place(root: Node, path: Iterable[str | int], value: int) -> bool:
-    """Whether a whole number at this path can only be meant as an integer."""
-    shapes = set(root.shapes)
-    for step in path:
-        if isinstance(step, int):
-            nodes = [shape.item(step) for shape in shapes if isinstance(shape, ArrayShape)]
-        else:
-            nodes = [node for shape in shapes if isinstance(shape, ObjectShape) and (node := shape.value_of(step))]
-        shapes = {shape for node in nodes for shape in node.shapes}
-    constants = (known for shape in shapes if isinstance(shape, EnumShape) for known in shape.values if known == value)
-    is_float = any(isinstance(shape, NumberShape) and not shape.integer for shape in shapes)
-    return not (is_float or any(isinstance(known, float) for known in constants))
-
-
-def exactly(number: float) -> Fraction:
-    """The number as it is written, rather than as it is stored: 0.1 is a tenth."""
-    return Fraction(repr(number))
-
-
-def escape(text: str) -> bytes:
-    return json.dumps(text, ensure_ascii=False)[1:-1].replace("\x7f", "\\u007f").encode(errors="replace")
-
-
-def spell(value: Constant) -> bytes:
-    """The shortest spelling of a scalar. Equal values are spelt alike."""
-    if isinstance(value, str):
-        return b'"%s"' % escape(value)
-    if isinstance(value, float):
-        return (str(int(exactly(value))) if value.is_integer() else format(Decimal(repr(value)), "f")).encode()
-    return json.dumps(value).encode()

@@ -128,7 +128,7 @@ class WrittenSchema:
         if len(source) > MAX_PATTERN:
             raise self.error(schema, keyword, f"a pattern may have at most {MAX_PATTERN:,} characters")
         try:
-            return read_pattern(to_python(source)).compiled.pattern
+            return read_pattern(to_python(source)).source
         except re.error as error:
             raise self.error(schema, keyword, f"{source!r:.200} is not a usable pattern: {error}") from None
 

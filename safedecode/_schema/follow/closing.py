@@ -11,16 +11,8 @@ from numpy.typing import NDArray
 
 from safedecode._adjustment import Mask
 from safedecode._schema.compile.frames import shortest_of
-from safedecode._schema.compile.shapes import (
-    ArrayShape,
-    EnumShape,
-    Graph,
-    NumberShape,
-    ObjectShape,
-    Shape,
-    StringShape,
-    spell,
-)
+from safedecode._schema.compile.shapes import ArrayShape, EnumShape, Graph, NumberShape, ObjectShape, Shape, StringShape
+from safedecode._schema.compile.spelling import spell
 from safedecode._schema.compile.work import spend
 from safedecode._schema.follow.cursor import SchemaCursor
 from safedecode._schema.follow.groups import TOKEN_WORK, cache_key, group_tokens, recent

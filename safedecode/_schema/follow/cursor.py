@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING
 from safedecode._reading.json_grammar import WHITESPACE
 from safedecode._schema.compile.automaton import Automaton
 from safedecode._schema.compile.frames import Frame, shortest, then
-from safedecode._schema.compile.shapes import Shape, escape
+from safedecode._schema.compile.shapes import Shape
+from safedecode._schema.compile.spelling import escape
 from safedecode._schema.follow.escapes import completions
 
 BLANKS = WHITESPACE.encode()

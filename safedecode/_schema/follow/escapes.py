@@ -10,8 +10,10 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 
-from safedecode._schema.compile.shapes import escape
+from safedecode._schema.compile.spelling import escape
 
+# The characters that are written as one byte, so that no token can stop halfway through one.
+PLAIN = frozenset(map(chr, range(0x20, 0x7F))) - {'"', "\\"}
 _HIGH = rb"[dD][89abAB]"
 _WHOLE = re.compile(
     rb'(?:[^"\\]++|\\["\\/bfnrt]|\\u%s\w\w\\u\w{4}|\\u(?!%s)\w{4})*+' % (_HIGH, _HIGH),
@@ -30,11 +32,6 @@ def read_string(data: bytes) -> tuple[str, bytes]:
     found = _WHOLE.match(data)
     text, size = codecs.utf_8_decode(found[0] if found else b"", "strict", False)
     return json.loads(f'"{text}"') if "\\" in text else text, data[size:]
-
-
-def is_plain(char: str) -> bool:
-    """Whether it is written as one byte, so that no token can stop halfway through it."""
-    return " " <= char <= "~" and char not in '"\\'
 
 
 def read_plain(data: bytes) -> tuple[str, bytes]:

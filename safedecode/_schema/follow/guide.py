@@ -105,7 +105,8 @@ class Guide(Forkable):
         if self._left is not None:
             self._left -= 1
         if phase is _DOCUMENT and self._value:
-            self._accept_in_document(self._value, token, reader)
+            if settings.masks or not self._value.skips(token):
+                self._accept_in_document(self._value, token, reader)
         elif token in settings.eos_ids:
             self._phase, self._script, self._header_endings = _Phase.ENDED, (), ()
         elif phase is _Phase.BEFORE:
@@ -119,7 +120,7 @@ class Guide(Forkable):
         """The tokens that may come next, never none; None if all may. The caller must not change it."""
         settings, self.closing = self._settings, False
         if self._phase is _DOCUMENT and self._value:
-            return self._allowed_in_document(self._value)
+            return self._allowed_in_document(self._value) if settings.masks or settings.closes else None
         if self._script:
             return settings.vocabulary.table(TokenTables).mask_of(self._script[:1])
         if not settings.masks or settings.binding is None or self._phase is _Phase.ENDED:

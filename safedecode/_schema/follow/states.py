@@ -11,7 +11,8 @@ from typing import Literal, NamedTuple
 from safedecode._schema.compile.automaton import START, Automaton
 from safedecode._schema.compile.frames import Frame, Slot, after_scalar, fill, shortest, then
 from safedecode._schema.compile.numbers import finish_word, read_word
-from safedecode._schema.compile.shapes import ArrayShape, EnumShape, Node, NumberShape, ObjectShape, StringShape, escape
+from safedecode._schema.compile.shapes import ArrayShape, EnumShape, Node, NumberShape, ObjectShape, StringShape
+from safedecode._schema.compile.spelling import escape
 from safedecode._schema.follow.cursor import BLANKS, InQuotes, Move, Option, SchemaCursor, missing_from
 from safedecode._schema.follow.escapes import read_plain, read_string
 
@@ -195,8 +196,8 @@ class InString(InQuotes):
         return type(self)(readings, fixed, text, self.length + len(more), pending) if readings else None
 
     def may_go_on_with(self, more: str) -> bool:
-        after = self.extended(more)
-        return after is not None and any(r.missing(after.text or "", after.length) is not None for r in after.readings)
+        text = (self.text or "") + more
+        return any(shape.has_fresh(text, frame.taken) for shape, frame, _ in self.readings)
 
     def whole_ending(self) -> bytes | None:
         text = self.text or ""

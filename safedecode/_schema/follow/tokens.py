@@ -19,6 +19,9 @@ from safedecode._schema.follow.cursor import BLANKS
 from safedecode._schema.follow.escapes import read_string
 from safedecode._vocabulary import Vocabulary
 
+# llguidance admits such a slice of the vocabulary whole. Its own begin at ten characters, too many near `maxLength`.
+_SHORT_SLICES = (2, 6)
+_PLAIN_RUN = r'[^"\\\x00-\x1F\x7F]{1,%d}'
 _CROSSING = re.compile(rb"[,}]|[:\[]\s*[-\d]|\{\s*\x22")
 _PLAIN_HEAD = re.compile(r'[^"\\\x00-\x1f\x7f\udc80-\udcff]*')
 
@@ -35,7 +38,7 @@ class TokenTables:
         """llguidance's view. Past the vocabulary come its own end token, and every byte, for prefilled text."""
         tokens = [*self.pieces, b"<end>", *(bytes([byte]) for byte in range(256))]
         view = _EngineView(tokens=tokens, eos_token_id=self.size, bos_token_id=None, special_token_ids=[self.size])
-        slices = llguidance.LLTokenizer.json_slices()
+        slices = [*llguidance.LLTokenizer.json_slices(), *(_PLAIN_RUN % size for size in _SHORT_SLICES)]
         return llguidance.LLTokenizer(llguidance.TokenizerWrapper(view), slices=slices)
 
     def raw(self, data: bytes) -> list[int]:
@@ -96,11 +99,9 @@ class TokenTables:
 
     @cached_property
     def by_opened_string(self) -> dict[str | bytes, list[int]]:
-        return self._by_string(first=False, closed=False)
-
-    @cached_property
-    def longest_opened_string(self) -> int:
-        return max(map(len, self.by_opened_string), default=0)
+        """Each beginning of a key is a key too."""
+        groups = self._by_string(first=False, closed=False)
+        return {text[:size]: [] for text in groups for size in range(len(text))} | groups
 
     def _by_string(self, *, first: bool, closed: bool) -> dict[str | bytes, list[int]]:
         """Tokens by the text from their `first` byte, or else from any quote, up to a quote or else to their end."""

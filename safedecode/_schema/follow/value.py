@@ -6,6 +6,7 @@ token can endanger one. Tokens are priced only in the first case, so an ample bu
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -19,11 +20,13 @@ from safedecode._schema.follow.binding import Binding
 from safedecode._schema.follow.closing import NEVER
 from safedecode._schema.follow.cursor import BLANKS, InQuotes, SchemaCursor
 from safedecode._schema.follow.forced import Overruled, forced_pointers
+from safedecode._schema.follow.states import InString
 
 # A run of whitespace has room for a line break and an indentation of four, but is no place to loop in.
 _BLANKS_AT_TOP = 16
 _BLANKS_PER_LEVEL = 4
 _READING_WORK = 5
+_is_words = re.compile(rb"[ \w.,]+").fullmatch
 
 
 class Verdict(NamedTuple):
@@ -46,7 +49,10 @@ class GuideOutcome:
 
 
 class BoundValue(Forkable):
-    """`closing`: the budget narrowed the last mask. `done`: nothing but whitespace can follow."""
+    """`closing`: the budget narrowed the last mask. `done`: nothing but whitespace can follow.
+
+    `fixed`: the schema decides what comes next, so it must not be penalised.
+    """
 
     def __init__(self, binding: Binding) -> None:
         self._binding = binding
@@ -56,6 +62,9 @@ class BoundValue(Forkable):
         self.room: int | None = None  # tokens left for the value; None if it is not to be closed
         self.overruled: tuple[Overruled, ...] = ()
         self.closing = self.done = self._ended = False
+        self.fixed = binding.start.fixed
+        self._is_idle = False  # in free text, with no grammar to keep up
+        self._skipped = 0  # bytes at the end of the text that the cursor has yet to read
         self._blanks = self._depth = 0
         self._plan: list[int] | None = None
         self._look_at = NEVER  # the room at which the ending has to be measured again
@@ -70,7 +79,7 @@ class BoundValue(Forkable):
 
     def __getstate__(self) -> dict[str, Any]:
         """Neither matcher nor cursor can be pickled, and both follow from the text."""
-        return {**vars(self), "_matcher": None, "cursor": self.cursor is not None}
+        return {**vars(self), "_matcher": None, "_skipped": 0, "cursor": self.cursor is not None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         fresh = BoundValue(state["_binding"])
@@ -82,11 +91,6 @@ class BoundValue(Forkable):
         if self.cursor is None or self._depth:
             return False
         return (not self._matcher or self._matcher.is_accepting()) and self.cursor.ending() == b""
-
-    @property
-    def fixed(self) -> bool:
-        """Whether the schema decides what comes next, so that it must not be penalised."""
-        return self.cursor is not None and self.cursor.fixed
 
     @property
     def is_near_budget(self) -> bool:
@@ -121,6 +125,14 @@ class BoundValue(Forkable):
             self.room -= 1
             if self.room <= self._look_at:
                 self._look_ahead(self.room, plan[1:] if plan and plan[0] == token else None)
+
+    def skips(self, token: int) -> bool:
+        """A short way to `accept` a token that changes nothing, if this is one."""
+        if not (self._is_idle and _is_words(piece := self._binding.vocabulary.piece(token))):
+            return False
+        self.text += piece
+        self._skipped += len(piece)
+        return True
 
     def end(self) -> None:
         """The next token is no part of the value: the model has ended it, or the reply."""
@@ -189,12 +201,14 @@ class BoundValue(Forkable):
         cursor, matcher = self.cursor, self._matcher
         if cursor and matcher and matcher.try_consume_tokens(tokens) < len(tokens):
             cursor = None
-        self.cursor = cursor = cursor and cursor.feed(data)
-        self.closing = self.done = False
+        unread, self._skipped = self.text[-len(data) - self._skipped :] if self._skipped else data, 0
+        self.cursor = cursor = cursor and cursor.feed(unread)
+        self.closing = self.done = self.fixed = self._is_idle = False
         if cursor:
             frames = cursor.frames
             spend(_READING_WORK * len(frames))
-            self._depth = frames[0].depth
+            self._depth, self.fixed = frames[0].depth, cursor.fixed
+            self._is_idle = not (matcher or self.fixed) and type(cursor) is InString and cursor.text is None
             self.done = not self._depth and (cursor.done or bool(matcher and matcher.is_stopped()))
 
     def _look_ahead(self, room: int, on_plan: list[int] | None) -> None:
