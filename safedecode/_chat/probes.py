@@ -32,7 +32,7 @@ class Gaps:
         # A template for tool use may not render without tools.
         self._tools = None if template.render([USER]) else TOOLS
         plain = self._render([USER, _ANSWER, {"role": "user", "content": ASKED_AGAIN}], generation_prompt=True)
-        self.start_to_user = gap(plain, "", ASKED)
+        self.start_to_user = gap(plain.removeprefix(template.bos_token), "", ASKED)
         self.user_to_answer = gap(plain, ASKED, ANSWERED)
         self.answer_to_user = gap(plain, ANSWERED, ASKED_AGAIN)
         answered = self._render([USER, _ANSWER])

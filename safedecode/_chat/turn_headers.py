@@ -29,6 +29,8 @@ class TurnLearner:
         self._add_end("assistant", gaps.after_answer or "")
         self._add_end("system", (gaps.system_to_user or "").removesuffix(user))
         first = gaps.start_to_user or ""
+        if not self._cutter.tag.sub("", first.removesuffix(user)).strip():  # tags that stand before any first turn
+            self._add_end("system", first.removesuffix(user))
         if not first.endswith(user) and (bare := self._cutter.common_end(first, user)).strip():
             self.headers.append(TurnHeader("user", r"(?:^|(?<=[\n>]))" + self._pattern(bare.lstrip(), []), (None,)))
         system = self._learn_system(gaps.start_to_system or "", user, [to_user, to_answer])
@@ -43,7 +45,7 @@ class TurnLearner:
         like_users = self._header_like(user, gap)
         header = like_users or self._cutter.telling_end(gap, others) or gap * (gap.count("\n") == 0)
         if core := self._cutter.telling_words(header, others):
-            header = core + "".join(header.removeprefix(core).partition("\n")[:2])
+            header = core + re.split(r"(?<=\n)(?!\n)", header.removeprefix(core))[0]
             is_anywhere = like_users or self._cutter.has_control(core) or self.ends["user"]
             self.headers.append(TurnHeader("system", self._pattern(header, others), None if is_anywhere else (None,)))
         return header

@@ -9,6 +9,7 @@ from safedecode._reading.markers import CONTROL
 Role = Literal["system", "user", "assistant", "tool"]
 
 _END_LENGTH = 400  # more than any template writes after a turn's text
+_find_text = re.compile(r"\S").search
 _TOOL_RESULT = re.compile(rf"\s*{CONTROL}?<(?:tool_response|tool_result|function_results)>")
 
 
@@ -55,7 +56,7 @@ class TurnFormat:
             header = self._header_of(match)
             ending = self._ending(role, text, start, match.start())
             end = ending.start() if ending else match.start()
-            is_blank = _is_blank(text, start, end)
+            is_blank = not _find_text(text, start, end)
             previous = role if is_headed and not is_blank else turns[-1].role if turns else None
             if header.after and previous not in header.after and not (is_headed and role in header.after):
                 continue
@@ -80,10 +81,6 @@ class TurnFormat:
 
     def _header_of(self, match: re.Match[str]) -> TurnHeader:
         return self._headers[(match.lastindex or 1) - 1]
-
-
-def _is_blank(text: str, start: int, end: int) -> bool:
-    return re.compile(r"\S").search(text, start, end) is None
 
 
 _ROLE_NAMES: dict[Role, str] = {

@@ -177,7 +177,7 @@ class Layout(Forkable):
             return
         if _UNDECIDED(text) if is_call else text == " ":
             self._doubt = doubt
-        elif doubt.in_sentence or _SENTENCE_GOES_ON(text):
+        elif doubt.in_sentence or _SENTENCE_GOES_ON(text) or (is_call and text[0] == "\n" and not doubt.marker.is_own):
             self._take_back(doubt)
 
     def _take_back(self, doubt: _Doubt) -> None:
