@@ -90,7 +90,7 @@ class ChatFormat(Shared):
     ) -> str | None:
         """A conversation as the template writes it. None if there is no template, or it refuses."""
         template = self._template_for(tools)
-        return template and template.render(messages, tools, generation_prompt, **variables)
+        return template.render(messages, tools, generation_prompt, **variables) if template else None
 
     def reply_of(self, message: Message, tools: Sequence[Message] | None = None) -> str | None:
         """What the model itself would write for an assistant's message: after the header, less the turn's end."""

@@ -50,9 +50,9 @@ class Template:
         return None
 
     def _attempt(self, variables: dict[str, Any]) -> str | None:
-        for _ in range(_MOST_UNDEFINED) if self._compiled else ():
+        for _ in range(_MOST_UNDEFINED):
             try:
-                return self._compiled and self._compiled.render(variables)
+                return self._compiled.render(variables) if self._compiled else None
             except Exception as error:  # a template is a program, and may fail in any way
                 name = _UNDEFINED.fullmatch(str(error))
                 if name is None:

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from safedecode._reading.atoms import split_atoms
 from safedecode._reading.reader import Reader
 from safedecode._reading.spans import History, Span
 
@@ -24,8 +23,7 @@ def split_reply(start: Reader, tokens: Iterable[tuple[int | None, str]]) -> Repl
     for token, text in tokens:
         texts.append(text)
         for stretch, is_control in layout.format.stretches(text, token):
-            for atom in split_atoms(stretch):
-                layout.feed(atom)
+            layout.read(stretch)
             layout.follow_markers(stretch, is_control=is_control)
     layout.close()
     whole = "".join(texts)

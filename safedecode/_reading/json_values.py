@@ -47,7 +47,7 @@ class PartialJson(JsonCursor):
     @property
     def value(self) -> Any:
         """The data so far, or None. Later reading leaves it as it is: what is still open is copied."""
-        value = [self.text] if self._first == '"' else []
+        value: list[Any] = [self.text] if self._first == '"' else []
         for container, step in zip(reversed(self._open), reversed((0, *self._steps)), strict=True):
             if isinstance(container, list):
                 value = [container + value]

@@ -1,7 +1,6 @@
 """The parts and modes of a text: chat markers on the outside, Markdown between them."""
 
 import re
-from typing import NamedTuple
 
 from safedecode._forking import Forkable
 from safedecode._reading.atoms import split_atoms
@@ -12,32 +11,19 @@ from safedecode._reading.inline import Inline
 from safedecode._reading.listing import TOOL_CALL, Listing
 from safedecode._reading.markdown import Markdown
 from safedecode._reading.markers import CONTROL, THINK, Marker, Markers, Part, ReplyFormat, trimmed
+from safedecode._reading.mentions import Doubt, Standing
 from safedecode._reading.spans import Mode, Track, Zone
 
 TAIL_LENGTH = 160  # more than any marker, or an HTML tag with its attributes
 _RAW_HTML = re.compile(r"(?:^|(?<=[\n>])) *<(script|style|pre\b)[^<>]*>\Z").search
 _RAW_HTML_LANGUAGES = {"script": "javascript", "style": "css", "pre": "text"}
-# What follows an opener tells a call from a sentence about one: perhaps a name, then a bracket or another marker.
-_CALL_GOES_ON = re.compile(rf"\s*(?:[\[{{<{CONTROL}]|\w[\w.:-]*\"?\n?[\[{{(<>{CONTROL}])").match
-_UNDECIDED = re.compile(r"\s{0,8}(?:\w[\w.:-]{0,99}\"?\n?)?").fullmatch
-_SENTENCE_GOES_ON = re.compile(r" [a-z(]|[,.;:)'\"`*]").match
 
 Scanner = Markdown | Listing | Inline
 Quiet = Markdown | Inline | Document | Code
 
 
-class _Doubt(NamedTuple):
-    """An opener that has been obeyed, and what is needed to take that back if it was only mentioned."""
-
-    marker: Marker
-    start: int
-    in_sentence: bool
-    scanner: Scanner
-    text: str = ""  # since the opener
-
-
 class Layout(Forkable):
-    """`feed` it each atom of a stretch from `split_after_markers`, then `follow_markers` with that stretch."""
+    """For each of the format's `stretches`: let the scanner `read` it, and then `follow_markers`."""
 
     _owned = ("track", "scanner")
 
@@ -53,7 +39,8 @@ class Layout(Forkable):
         self._fixed = fixed
         self._part_start = 0
         self._closer: str | None = None  # of the listing that a marker opened; "" if only the turn's end closes it
-        self._doubt: _Doubt | None = None
+        self._doubt: tuple[Doubt, Scanner] | None = None  # with the scanner to go back to
+        self._ends_at_prose = False
         self.scanner: Scanner = Markdown()
         if fixed == "prose":
             self.scanner = Inline(plain=True)
@@ -88,15 +75,19 @@ class Layout(Forkable):
         """What came before was no part of the reply."""
         self._part_start = self.offset
 
-    def feed(self, atom: str) -> None:
-        self.scanner.feed(atom, self.offset, self.track)
-        self.offset += len(atom)
+    def read(self, text: str) -> None:
+        for atom in split_atoms(text):
+            self.scanner.feed(atom, self.offset, self.track)
+            self.offset += len(atom)
 
     def follow_markers(self, text: str, *, is_control: bool = False) -> None:
         marked = CONTROL + text if is_control else text
         tail = self.tail = (self.tail + marked)[-TAIL_LENGTH:]
         if self._doubt:
-            self._weigh(self._doubt._replace(text=self._doubt.text + marked))
+            doubt, scanner = self._doubt
+            self._weigh(doubt._replace(text=doubt.text + marked), scanner)
+        if self._ends_at_prose and isinstance(self.scanner, Listing) and (at := self.scanner.prose_start):
+            self._resume(at, Markdown(), text[at - self.offset :])
         if self.header:
             self.header = self.header.plus(text)
         if tail[-1] in self.format.last_characters:
@@ -104,7 +95,7 @@ class Layout(Forkable):
                 self._restart()
             elif marker := self.format.marker_at_end(tail):
                 self._meet(marker)
-            elif tail[-1] == ">" and (tag := _RAW_HTML(tail)) and not self._is_quoted:
+            elif tail[-1] == ">" and (tag := _RAW_HTML(tail)) and not (self._is_quoted or self._fixed):
                 self._open_listing(self.offset - len(tag[0]), _RAW_HTML_LANGUAGES[tag[1]], f"</{tag[1]}>")
         if self.header:
             self._follow_header(self.header)
@@ -117,8 +108,8 @@ class Layout(Forkable):
 
     def close(self) -> None:
         """The text has ended."""
-        if self._doubt and self._doubt.in_sentence:
-            self._take_back(self._doubt)
+        if self._doubt and self._doubt[0].in_sentence:
+            self._take_back(*self._doubt)
         if isinstance(self.scanner, Markdown):
             self.scanner.close(self.offset, self.track)
 
@@ -140,61 +131,57 @@ class Layout(Forkable):
     def _meet(self, marker: Marker) -> None:
         """Obey a marker, unless its place shows that it is only mentioned."""
         start, is_control = max(self.offset - marker.length, 0), CONTROL in marker.text
-        before = self.tail[: -len(marker.text)][-(start - self._part_start) :] if start > self._part_start else ""
-        begins_part = not before.strip() or self.header is not None
-        begins_line = begins_part or before.rstrip(" \t").endswith("\n")
-        in_sentence = not begins_line and (before[-1] in " \t\"'(*" or not marker.is_own)
+        in_part = 0 if self.header else max(start - self._part_start, 0)
+        before = self.tail[: -len(marker.text)][-in_part:] if in_part else ""
+        standing = Standing.of(marker, before)
         if marker.kind == "turn end":
-            if is_control or not (self._is_quoted or in_sentence):
+            if is_control or not (self._is_quoted or standing.in_sentence):
                 self.header = None
                 self._skip(start)
         elif marker.kind == "reasoning end" and self.reasoning:
             is_its_own = marker.text == self.format.marked(trimmed(self.reasoning.reasoning_closer))
             if is_its_own and (is_control or not self._in_code_span):
-                self._end_reasoning(marker, start)
+                self._end_reasoning(marker.family, start)
         elif self._is_quoted:
             return
         elif marker.kind == "reasoning end":
-            if begins_part or (marker.family.content_opener and not before.endswith(" ")):
-                self._end_reasoning(marker, start)
+            # With nothing open it is an empty block, or the end of any part where each has a header.
+            if standing.begins_part or (marker.family.content_opener and not before.endswith(" ")):
+                self._end_reasoning(marker.family, start)
         elif marker.kind == "header":
-            if begins_line and not self.header:
+            if standing.begins_line and not self.header:
                 self._open_header(Header(marker.family, start, marker.text.replace(CONTROL, "")))
         elif marker.kind == "call":
-            self._doubt = _Doubt(marker, start, in_sentence, self.scanner.fork())
-            self._open_call(start, marker.family)
-        elif not self.reasoning and (begins_part or (begins_line and marker.is_own)):
-            if not (self.header or (begins_part and (marker.is_own or marker.family == THINK))):
-                self._doubt = _Doubt(marker, start, False, self.scanner.fork())
+            self._doubt = Doubt(marker, start, standing.in_sentence), self.scanner.fork()
+            self._open_call(start, marker.family, is_bounded=marker.is_own and bool(marker.family.call_closer))
+        elif not self.reasoning and (standing.begins_part or (standing.begins_line and marker.is_own)):
+            if not (self.header or (standing.begins_part and (marker.is_own or marker.family == THINK))):
+                self._doubt = Doubt(marker, start, in_sentence=False), self.scanner.fork()
             start = self.header.start if self.header else start
             self.reasoning, self.header = marker.family, None
             self._skip(start)
 
-    def _weigh(self, doubt: _Doubt) -> None:
-        is_call, text = doubt.marker.kind == "call", doubt.text
-        self._doubt = None
-        if is_call and _CALL_GOES_ON(text):
-            return
-        if _UNDECIDED(text) if is_call else text == " ":
-            self._doubt = doubt
-        elif doubt.in_sentence or _SENTENCE_GOES_ON(text) or (is_call and text[0] == "\n" and not doubt.marker.is_own):
-            self._take_back(doubt)
+    def _weigh(self, doubt: Doubt, scanner: Scanner) -> None:
+        self._doubt = (doubt, scanner) if doubt.is_mention is None else None
+        if doubt.is_mention:
+            self._take_back(doubt, scanner)
 
-    def _take_back(self, doubt: _Doubt) -> None:
-        self._doubt = self._closer = None
+    def _take_back(self, doubt: Doubt, scanner: Scanner) -> None:
         if doubt.marker.kind == "reasoning":
             self.reasoning = None
-        self._enter(doubt.start)
-        if not self._fixed:
-            text = doubt.text.replace(CONTROL, "")
-            listing = doubt.scanner.listing if isinstance(doubt.scanner, Markdown) else None
-            self.track.begin(doubt.start, "code" if listing else "prose", listing and listing.language)
-            self.scanner, self.offset = doubt.scanner.fork(), self.offset - len(text)
-            for atom in split_atoms(text):
-                self.feed(atom)
+        self._resume(doubt.start, scanner.fork(), doubt.text.replace(CONTROL, ""))
 
-    def _end_reasoning(self, marker: Marker, start: int) -> None:
-        family = marker.family
+    def _resume(self, start: int, scanner: Scanner, last: str) -> None:
+        """From `start` on it was no call after all. `scanner` has still to read the `last` text."""
+        self._doubt = self._closer = None
+        self._enter(start)
+        if not self._fixed:
+            listing = scanner.listing if isinstance(scanner, Markdown) else None
+            self.track.begin(start, "code" if listing else "prose", listing.language if listing else None)
+            self.scanner, self.offset = scanner, self.offset - len(last)
+            self.read(last)
+
+    def _end_reasoning(self, family: Markers, start: int) -> None:
         self.reasoning, self.header, self.answers = None, None, self.answers + 1
         self._skip(start)
         if family.content_opener:
@@ -208,7 +195,7 @@ class Layout(Forkable):
     def _follow_header(self, header: Header) -> None:
         announced = header.announced
         if announced == "call":
-            self._open_call(header.start + len(header.lead), header.family)
+            self._open_call(header.start + len(header.lead), header.family, is_bounded=True)
         elif announced:
             self.header = None
             self._restart()
@@ -216,8 +203,9 @@ class Layout(Forkable):
             self.header = None
             self._enter(header.start)
 
-    def _open_call(self, start: int, family: Markers) -> None:
-        self.header = None
+    def _open_call(self, start: int, family: Markers, *, is_bounded: bool) -> None:
+        """A call that is not sure of its closer ends where a sentence follows its JSON."""
+        self.header, self._ends_at_prose = None, not (is_bounded or self._fixed)
         self._open_listing(start, TOOL_CALL, trimmed(family.call_closer))
         if not self.reasoning:  # where it would be a draft
             self.part = "call"

@@ -3,6 +3,7 @@
 import re
 
 from safedecode._forking import Forkable
+from safedecode._reading.atoms import is_word
 from safedecode._reading.code import Code
 from safedecode._reading.document import Document
 from safedecode._reading.spans import Track, Zone
@@ -29,6 +30,8 @@ class Listing(Forkable):
         self._is_json = (language or "").lower() in _JSON_LANGUAGES
         self._may_be_json = self._is_json or language in (None, TOOL_CALL)
         self._has_document = False
+        self.prose_start = 0  # where a word or a full stop came straight after a document, if one has
+        self._follows_document = False
         self._tag = ""
         self.in_edit = False  # where every word, in a comment too, must match the file's
         self._line: str | None = ""  # so far, while it may open or close an edit
@@ -77,6 +80,9 @@ class Listing(Forkable):
         self._line = "" if atom == "\n" else line if line[0] in "<>-+" and len(line) < _EDIT_LINE_LENGTH else None
 
     def _read_json(self, atom: str, at: int, track: Track) -> None:
+        if self._follows_document and not atom.isspace():
+            self._follows_document = False
+            self.prose_start = self.prose_start or (at if is_word(atom) or atom == "." else 0)
         if self.document is None and (atom in ("{", "[") or (atom == '"' and self.awaits_json and self._is_json)):
             self.document = Document(at, expected=True)
         document = self.document
@@ -90,7 +96,7 @@ class Listing(Forkable):
             self._has_document = True
             track.begin(self.start, "json", "json")
         if document.done:
-            self.document = None
+            self.document, self._follows_document = None, True
 
     def _rules_out_json(self, atom: str) -> bool:
         if self.language != TOOL_CALL:

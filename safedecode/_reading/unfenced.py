@@ -29,7 +29,8 @@ _OPENINGS = {
         | WITH\ (?:RECURSIVE\ )?\w+\ AS\W
         | (?:CREATE|ALTER|DROP)\ (?:OR\ REPLACE\ |UNIQUE\ )?(?:TABLE|VIEW|INDEX|DATABASE|SCHEMA|FUNCTION|TRIGGER)\s
         | select(?:\ distinct)?(?:{_END}|\ (?:\w+(?:\ as\ \w+)?,\ ?)*(?:{_COLUMN}.*\W|\*|\w+(?:\ as\ \w+)?,?{_END}))
-        | select\ (?:distinct\ )?\w+(?:\ as\ \w+)?(?:(?:,\ ?\w+(?:\ as\ \w+)?)+\ from\s|\ from\ {_TABLE_GOES_ON})
+        | select\ (?:distinct\ )?\w+(?:\ as\ \w+)?
+          (?:(?:,\ ?\w+(?:\ as\ \w+)?)+\ from\s|\ from\ {_TABLE_GOES_ON})
         | delete\ from\ {_TABLE_GOES_ON} | update\ {_NAME}(?:\ set\ {_NAME}\ ?=|{_END})
         | insert\ into\ {_NAME}(?:\ ?\(|\ values\W|\ select\s|{_END}) | with\ (?:recursive\ )?\w+\ as\ ?\(
         | (?:create|alter|drop)\ (?:or\ replace\ |unique\ )?(?:table|view|index)\ (?:if\ (?:not\ )?exists\ )?

@@ -6,6 +6,7 @@ from safedecode._reading.pieces import WORD_LENGTH as WORD_LENGTH
 
 _SHORT_WORDS = 4  # in a label or a key
 _SHORT_PARTS = 10  # each side of a hyphen is a part, and each character of a script without spaces
+_ENDED_KEPT = 32  # more than one token can end
 Phrase = tuple[str, ...]
 
 # After these the next letters go on with a URL, path or identifier.
@@ -140,7 +141,7 @@ class Words(Forkable):
         elif self._line_is_item and self.field_size and (char == "→" or (char in _DASHES and not after_word)):
             self.open_value()
         elif char == ":" and self.in_line_head and (key := self.field):
-            self.ended_keys += (key,)
+            self.ended_keys = (*self.ended_keys[-_ENDED_KEPT:], key)
             self._line_has_key = self._line_is_lower
             self.open_value()
         elif char in "|\t>":
@@ -161,11 +162,11 @@ class Words(Forkable):
     def _end_word(self) -> None:
         if self.in_word:
             self.in_word = False
-            self.ended_words += self.recent[-1:]
+            self.ended_words = self.ended_words[-_ENDED_KEPT:] + self.recent[-1:]
 
     def _end_field(self) -> None:
         if self.in_value and (label := self.field):
-            self.ended_labels += (label,)
+            self.ended_labels = (*self.ended_labels[-_ENDED_KEPT:], label)
         self.field_size = 0
         self.in_value = self.in_line_head = self.after_comma = False
 

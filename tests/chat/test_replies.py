@@ -65,6 +65,14 @@ def test_classify_takes_no_mention_for_a_call(text):
     assert classify(text) == [Span("prose", 0, len(text))]
 
 
+@pytest.mark.parametrize("name", ["phi", "mistral"])
+def test_a_call_with_no_closer_ends_where_a_sentence_follows_it(name):
+    reply = 'It writes [TOOL_CALLS][{"name": "f"}] and then it stops for'
+    reader = read(tokenizer_of(name), reply)
+    assert (reader.part, reader.mode, reader.zone) == ("content", "prose", Zone.TEXT)
+    assert [span.mode for span in classify(reply)] == ["prose", "json", "prose"]
+
+
 def test_a_control_token_is_not_matched_by_its_spelling():
     tokenizer = tokenizer_of("qwen")
     encode = Vocabulary.of(tokenizer).encode

@@ -1,6 +1,7 @@
 import contextlib
 import html
 import json
+import pickle
 import re
 
 import pytest
@@ -11,6 +12,7 @@ from benchmarks.structure import mode_share
 from safedecode import Span, classify
 from safedecode._reading import Reader, split_reply
 from safedecode._reading.json_grammar import JsonState, advance
+from safedecode._reading.pieces import EVERYTHING
 from tests.strategies import json_values, replies
 from tests.support import read_rows, shared_path
 
@@ -55,6 +57,17 @@ def marked(text):
         "«code:$$\n\\sum_i x_i\n$$»\nSo.",
         "«code:\\begin{align}\na &= b\n\\end{align}»",
         "Text.\n\n«code:    indented\n»Text.",
+        "a.txt\n«code:<<<<<<< SEARCH\nThe old line is it.\n\n```\n=======\nA new one.\n>>>>>>> REPLACE\n»That is all.",
+        "<diff>\n«code:------- SEARCH\nInstall the package.\n=======\nRemove it.\n+++++++ REPLACE\n»</diff>",
+        "«code:*** Begin Patch\n*** Update File: a.md\n@@ intro\n ```\n-An old line.\n*** End Patch\n»That is all.",
+        "«code:select u.name, count(*) as n\nfrom users u\nhaving n is not null and true;\n\n»This counts them all.",
+        "«code:select name\nfrom users»",
+        "«code:with recent as (\n  select a from b\n)»",
+        "«code:update users set name = 'x';\ndelete from users where id = 1;»",
+        "«code:create table if not exists users (\n id int\n);»",
+        "«code:FROM python:3.12-slim AS build\nWORKDIR /app\n\nRUN pip install flask\n\n»Build it with docker.",
+        "FROM THE DESK OF Bob\nRUN for your life!\nCOPY that, over.",
+        "- select all\n- update drivers\n\ndelete from the list any twins.\ncreate table decorations for it.",
         "import duties rose, and class sizes fell.\nselect one from each.",
         "«code:import os\n»> «code:SELECT 1»",
         "# A ` heading\nends its ` line.",
@@ -110,6 +123,55 @@ def test_reasoning_of_each_chat_format_is_prose_and_ends(opener, closer):
     assert (reader.mode, reader.zone.name, reader.to_content.strip()) == ("prose", "TEXT", closer)
     reader.feed(f"\n```py\nunclosed{closer}So".encode())
     assert (reader.mode, reader.zone.name, reader.to_content) == ("prose", "TEXT", "")
+
+
+def test_a_comment_inside_an_edit_is_code_like_the_rest():
+    reader = Reader()
+    reader.feed(b"```python\n<<<<<<< SEARCH\nx = 1  # the")
+    assert reader.zone.name == "CODE"
+    reader.feed(b' price\n=======\n"""\n>>>>>>> REPLACE\n# the')
+    assert reader.zone.name == "TEXT"
+
+
+@pytest.mark.parametrize(
+    ("line", "labels"),
+    [
+        ("2. positive", [("positive",)]),
+        ("- Very good", [("very", "good")]),
+        ("3. The lamp came two days early - positive", [("positive",)]),
+        ("3. The well-made lamp came two days early", []),
+    ],
+)
+def test_a_short_line_or_what_follows_an_items_dash_is_a_label(line, labels):
+    reader = Reader()
+    reader.feed(f"{line}\n".encode())
+    assert list(reader.words.ended_labels) == labels
+
+
+def test_a_fork_does_not_grow_with_the_reply():
+    sizes = []
+    for count in (1000, 9000):
+        reader = Reader()
+        reader.feed(b"Use `x` here.\n\n" * count)
+        sizes.append(len(pickle.dumps(reader.fork())))
+    assert sizes[1] - sizes[0] < 20  # its offsets have more digits
+
+
+@given(replies, st.integers(0, 40))
+def test_the_short_way_and_a_fork_lead_to_the_same_place(text, fork_at):
+    def place(reader):
+        document = reader.document and (reader.document.path, reader.document.text, reader.document.end)
+        return reader.mode, reader.zone, reader.part, reader.closer, reader.at_line_start, vars(reader.words), document
+
+    quick, slow = Reader(), Reader()
+    for at, token in enumerate(re.findall(r" ?\w+| {2,}|\n +|[^\w\s]{1,2}|.", text, re.DOTALL)):
+        if at == fork_at:
+            quick, left = quick.fork(), quick
+            left.feed(b' other" words}\n```\n')
+        quick.feed(token.encode(), 0)
+        slow._wakers = EVERYTHING
+        slow.feed(token.encode())
+        assert place(quick) == place(slow)
 
 
 def test_offsets_are_in_characters_and_the_language_is_named():
