@@ -8,7 +8,7 @@ from typing import Any
 from safedecode._chat import probes
 from safedecode._chat.cutting import Cutter
 from safedecode._chat.probes import Gaps, gap
-from safedecode._chat.reply_markers import declared_markers, learn_markers, reply_start
+from safedecode._chat.reply_markers import declared_markers, last_end, learn_markers, reply_start
 from safedecode._chat.template import Message, Template
 from safedecode._chat.turn_headers import TurnLearner
 from safedecode._chat.turns import KNOWN_TURNS, LABELLED_TURNS, TurnFormat, TurnHeader, TurnSpan
@@ -28,44 +28,30 @@ class ChatFormat(Shared):
         self._templates = {
             name: Template(source, vocabulary.template_variables) for name, source in vocabulary.templates.items()
         }
-        probed = [(template, Gaps(template)) for template in self._templates.values()]
+        probed = [Gaps(template) for template in self._templates.values()]
         declared = list(declared_markers(vocabulary.response_template))
-        written = "".join(template.source + gaps.rendered for template, gaps in probed)
-        written += "".join(text for family in declared for text in family)
+        written = "".join([*(gaps.source + gaps.rendered for gaps in probed), *map("".join, declared)])
         names = {token: vocabulary.piece(token).decode(errors="replace") for token in vocabulary.special}
         sought = written + _KNOWN_TEXT + "".join(vocabulary.template_variables.values())
         controls = {token: name for token, name in names.items() if name.strip() and name in sought}
-        cutter = Cutter(controls.values())
-
-        learner, learnt, self._reply_starts = TurnLearner(cutter), [], {}
-        for template, gaps in probed:
-            start = self._reply_starts[template] = reply_start(gaps, cutter)
-            learnt.append(learn_markers(gaps, cutter, start, template.source))
-            learner.learn(gaps, start, learnt[-1])
-        # A turn's end may have several parts, the last of which the user's turn has too.
-        ends = (cutter.telling_start(gaps.after_user or "", [gaps.thought_to_answer]) for _, gaps in probed)
-        own = [*learnt, *declared, *(Markers(turn_end=end) for end in ends if cutter.has_control(end))]
-        self.reply = _reply_format(own, written, controls)
-        closer = self.reply.marked(self.reply.reasoning_closer)
-        joins_replies = any(re.search(header.pattern, closer) for header in learner.headers)
-        self._turns = TurnFormat(
-            list(dict.fromkeys(learner.headers)),
-            {role: "|".join(sorted(patterns)) for role, patterns in learner.ends.items()},
-            joins_replies=joins_replies,
-            is_learnt=True,
-        )
         self._pieces = {token: (CONTROL + name).encode() for token, name in controls.items()}
-        self._beginning = re.compile(f"(?:{cutter.pattern(vocabulary.template_variables.get('bos_token', ''))})?")
-        end_of_text = cutter.pattern(vocabulary.template_variables.get("eos_token", ""))
-        self._documents = TurnFormat([TurnHeader("user", end_of_text)] if end_of_text else [], {})
-        # Inside a call there are more markers than its opener and closer.
-        shown = (
-            self.reply.reasoning_opener + self.reply.reasoning_closer + (self.reply_of(probes.CALL, probes.TOOLS) or "")
-        )
-        shown += self.reply.content_opener * joins_replies
-        self.silent = frozenset(
-            token for token, name in names.items() if name not in shown and not REPLY_MARKER.search(name)
-        )
+
+        cutter = Cutter(controls.values())
+        learner, own = TurnLearner(cutter), list[Markers]()
+        self._reply_starts = [reply_start(gaps, cutter) for gaps in probed]
+        for gaps, start in zip(probed, self._reply_starts, strict=True):
+            family = learn_markers(gaps, cutter, start)
+            own += [family, last_end(gaps, cutter)]
+            learner.learn(gaps, start, family)
+        self.reply = _reply_format([*own, *declared], written, controls)
+        self._turns = learner.turn_format(self.reply.marked(self.reply.reasoning_closer))
+
+        bos, eos = (cutter.pattern(vocabulary.template_variables.get(name, "")) for name in ("bos_token", "eos_token"))
+        self._beginning = re.compile(f"(?:{bos})?")
+        self._documents = TurnFormat([TurnHeader("user", eos)] if eos else [], {})
+        shown = self._shown_markers()
+        # The control tokens that a reply's text leaves out.
+        self.silent = frozenset(t for t, name in names.items() if name not in shown and not REPLY_MARKER.search(name))
 
     @staticmethod
     def of(vocabulary: Vocabulary) -> "ChatFormat":
@@ -89,17 +75,17 @@ class ChatFormat(Shared):
         **variables: Any,
     ) -> str | None:
         """A conversation as the template writes it. None if there is no template, or it refuses."""
-        template = self._template_for(tools)
+        first = next(iter(self._templates.values()), None)
+        template = self._templates.get("tool_use", first) if tools else first
         return template.render(messages, tools, generation_prompt, **variables) if template else None
 
     def reply_of(self, message: Message, tools: Sequence[Message] | None = None) -> str | None:
         """What the model itself would write for an assistant's message: after the header, less the turn's end."""
-        template = self._template_for(tools)
-        text = template and gap(template.render([probes.USER, message], tools) or "", probes.ASKED)
-        if not (template and text):
+        text = gap(self.render([probes.USER, message], tools) or "", probes.ASKED)
+        if text is None:
             return None
-        marked = self.reply.marked(text.removeprefix(self._reply_starts[template]))
-        return self._turns.without_end("assistant", marked).replace(CONTROL, "")
+        start = max(filter(text.startswith, self._reply_starts), key=len, default="")
+        return self._turns.without_end("assistant", self.reply.marked(text.removeprefix(start))).replace(CONTROL, "")
 
     def marked_pieces(self, tokens: Iterable[int]) -> list[bytes]:
         """The bytes of each token, with `CONTROL` before a control token's."""
@@ -125,9 +111,13 @@ class ChatFormat(Shared):
         apart = [(at, turns) for at, turns in firsts if not text[start:at].strip() or text[at - 1] not in " `'\"("]
         return min(apart, key=lambda first: first[0])[1] if apart else None
 
-    def _template_for(self, tools: object) -> Template | None:
-        first = next(iter(self._templates.values()), None)
-        return self._templates.get("tool_use", first) if tools else first
+    def _shown_markers(self) -> str:
+        """A reply's text keeps what it takes to read it again, which in a call is more than an opener and a closer."""
+        reply = self.reply
+        header = reply.content_opener if self._turns.joins_replies else ""
+        return (
+            reply.reasoning_opener + reply.reasoning_closer + header + (self.reply_of(probes.CALL, probes.TOOLS) or "")
+        )
 
 
 def _reply_format(own: list[Markers], written: str, controls: dict[int, str]) -> ReplyFormat:
@@ -141,7 +131,11 @@ def _reply_format(own: list[Markers], written: str, controls: dict[int, str]) ->
 
     reasons, calls = any(family.reasoning_closer for family in own), any(family.call_opener for family in own)
     if not reasons:
-        own += [family for family in markers.KNOWN_REASONING if is_own(family.reasoning_closer) and is_own(family[0])]
+        own += [
+            family
+            for family in markers.KNOWN_REASONING
+            if is_own(family.reasoning_closer) and is_own(family.reasoning_opener)
+        ]
     own += [family for family in markers.KNOWN_CALLS if is_own(family.call_opener)]
     foreign = markers.KNOWN_REASONING * (not any(family.reasoning_closer for family in own))
     return ReplyFormat(own, [*foreign, *markers.KNOWN_CALLS * (not calls), *markers.KNOWN_ENDS], controls)

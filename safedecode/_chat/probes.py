@@ -29,6 +29,7 @@ class Gaps:
 
     def __init__(self, template: Template) -> None:
         self._template = template
+        self.source = template.source
         # A template for tool use may not render without tools.
         self._tools = None if template.render([USER]) else TOOLS
         plain = self._render([USER, _ANSWER, {"role": "user", "content": ASKED_AGAIN}], generation_prompt=True)

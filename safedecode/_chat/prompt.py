@@ -7,14 +7,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 from safedecode._chat.chat_format import ChatFormat
-from safedecode._chat.turns import Role, TurnSpan
+from safedecode._chat.turns import ChatRole, TurnSpan
 from safedecode._reading import Mode, Reader, split_reply
 from safedecode._reading.markers import CONTROL
 from safedecode._vocabulary import Vocabulary
 
 
 class Turn(NamedTuple):
-    role: Role
+    role: ChatRole
     text: str
 
 

@@ -30,13 +30,13 @@ def reply_start(gaps: Gaps, cutter: Cutter) -> str:
     return start[: min((start.index(text) for text in _KNOWN_THINKING if text in start), default=None)]
 
 
-def learn_markers(gaps: Gaps, cutter: Cutter, start: str, source: str) -> Markers:
+def learn_markers(gaps: Gaps, cutter: Cutter, start: str) -> Markers:
     def in_reply(text: str | None) -> str:
         return text.removeprefix(start) if text and text.startswith(start) else ""
 
     before_answer = in_reply(gaps.user_to_answer)
     prompts = [in_reply(prompt) for prompt in gaps.generation_prompts]
-    opener, closer = _reasoning(gaps, cutter, in_reply(gaps.user_to_thought), prompts, source)
+    opener, closer = _reasoning(gaps, cutter, in_reply(gaps.user_to_thought), prompts)
     content_opener = _after_reasoning(before_answer, closer)
     if gaps.thought_to_answer:
         content_opener = cutter.common_end(gaps.thought_to_answer, before_answer)
@@ -51,7 +51,13 @@ def learn_markers(gaps: Gaps, cutter: Cutter, start: str, source: str) -> Marker
     return _with_calls(family, gaps, cutter, before_name)
 
 
-def _reasoning(gaps: Gaps, cutter: Cutter, before_thought: str, prompts: list[str], source: str) -> tuple[str, str]:
+def last_end(gaps: Gaps, cutter: Cutter) -> Markers:
+    """A reply's end may have several parts, the last of which a user's turn has too."""
+    end = cutter.telling_start(gaps.after_user or "", [gaps.thought_to_answer])
+    return Markers(turn_end=end if cutter.has_control(end) else "")
+
+
+def _reasoning(gaps: Gaps, cutter: Cutter, before_thought: str, prompts: list[str]) -> tuple[str, str]:
     opener = before_thought if before_thought.strip() else next((text for text in prompts if text.strip()), "")
     closer = gaps.thought_to_answer or cutter.telling_start(gaps.thought_to_call or "", [])
     if opener and closer.strip():
@@ -61,7 +67,7 @@ def _reasoning(gaps: Gaps, cutter: Cutter, before_thought: str, prompts: list[st
         tags = list(cutter.tag.finditer(prompt))
         if len(tags) == 2 and not prompt[tags[0].end() : tags[1].start()].strip():
             return prompt[: tags[0].end()] + prompt[tags[0].end() : tags[1].start()][:1], prompt[tags[1].start() :]
-        if len(tags) == 1 and (closer := tags[0][0].replace("<", "</", 1)) != tags[0][0] and closer in source:
+        if len(tags) == 1 and (closer := tags[0][0].replace("<", "</", 1)) != tags[0][0] and closer in gaps.source:
             return prompt, "\n" + closer + "\n\n"
     return "", ""
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from safedecode._chat.cutting import Cutter
 from safedecode._chat.probes import Gaps
-from safedecode._chat.turns import Role, TurnHeader
+from safedecode._chat.turns import ChatRole, TurnFormat, TurnHeader
 from safedecode._reading.markers import Markers
 
 
@@ -17,8 +17,8 @@ class TurnLearner:
 
     def __init__(self, cutter: Cutter) -> None:
         self._cutter = cutter
-        self.headers: list[TurnHeader] = []
-        self.ends: defaultdict[Role, set[str]] = defaultdict(set)
+        self._headers: list[TurnHeader] = []
+        self._ends: defaultdict[ChatRole, set[str]] = defaultdict(set)
 
     def learn(self, gaps: Gaps, reply_start: str, family: Markers) -> None:
         to_user, to_answer = gaps.answer_to_user or "", gaps.user_to_answer or ""
@@ -32,7 +32,7 @@ class TurnLearner:
         if not self._cutter.tag.sub("", first.removesuffix(user)).strip():  # tags that stand before any first turn
             self._add_end("system", first.removesuffix(user))
         if not first.endswith(user) and (bare := self._cutter.common_end(first, user)).strip():
-            self.headers.append(TurnHeader("user", r"(?:^|(?<=[\n>]))" + self._pattern(bare.lstrip(), []), (None,)))
+            self._headers.append(TurnHeader("user", r"(?:^|(?<=[\n>]))" + self._pattern(bare.lstrip(), []), (None,)))
         system = self._learn_system(gaps.start_to_system or "", user, [to_user, to_answer])
         if gaps.call_to_result is not None and gaps.after_result is not None:
             others = [to_user, to_answer, system, gaps.user_to_call or ""]
@@ -40,14 +40,20 @@ class TurnLearner:
             self._learn_result(gap, user, system, others)
             self._learn_after_result(gaps.after_result, assistant, family, others)
 
+    def turn_format(self, reasoning_closer: str) -> TurnFormat:
+        headers = list(dict.fromkeys(self._headers))
+        ends = {role: "|".join(sorted(patterns)) for role, patterns in self._ends.items()}
+        joins_replies = any(re.search(header.pattern, reasoning_closer) for header in headers)
+        return TurnFormat(headers, ends, joins_replies=joins_replies, is_learnt=True)
+
     def _learn_system(self, gap: str, user: str, others: list[str]) -> str:
         """The template's own instructions may follow the header, and hold tags that are no headers."""
         like_users = self._header_like(user, gap)
         header = like_users or self._cutter.telling_end(gap, others) or gap * (gap.count("\n") == 0)
         if core := self._cutter.telling_words(header, others):
             header = core + re.split(r"(?<=\n)(?!\n)", header.removeprefix(core))[0]
-            is_anywhere = like_users or self._cutter.has_control(core) or self.ends["user"]
-            self.headers.append(TurnHeader("system", self._pattern(header, others), None if is_anywhere else (None,)))
+            is_anywhere = like_users or self._cutter.has_control(core) or self._ends["user"]
+            self._headers.append(TurnHeader("system", self._pattern(header, others), None if is_anywhere else (None,)))
         return header
 
     def _learn_result(self, gap: str, user: str, system: str, others: list[str]) -> None:
@@ -59,7 +65,7 @@ class TurnLearner:
         header = rest or next((gap[tag.start() :] for tag in new_tags), "")
         if self._cutter.tag.search(header) and self._cutter.telling_words(header, others):
             # First, since it may begin as the system's does.
-            self.headers.insert(0, TurnHeader("tool", self._pattern(header, others), ("assistant", "tool")))
+            self._headers.insert(0, TurnHeader("tool", self._pattern(header, others), ("assistant", "tool")))
             before = gap.removesuffix(header)
             first_tag = self._cutter.tag.search(before)
             self._add_end("assistant", before[first_tag.start() :] if first_tag else "")
@@ -79,17 +85,22 @@ class TurnLearner:
             self._divide(after, "tool", "assistant", others, after=("tool",))
 
     def _divide(
-        self, gap: str, before: Role, role: Role, others: list[str], after: tuple[Role | None, ...] | None = None
+        self,
+        gap: str,
+        before: ChatRole,
+        role: ChatRole,
+        others: list[str],
+        after: tuple[ChatRole | None, ...] | None = None,
     ) -> str:
         header = self._cutter.telling_end(gap, others) or gap
-        self.headers.append(TurnHeader(role, self._pattern(header, others), after))
+        self._headers.append(TurnHeader(role, self._pattern(header, others), after))
         self._add_end(before, gap.removesuffix(header))
         return header
 
-    def _add_end(self, role: Role, text: str) -> None:
+    def _add_end(self, role: ChatRole, text: str) -> None:
         """Only a part of it may be written, as between two results in one turn."""
         starts = [text[: tag.end()] for tag in self._cutter.tag.finditer(text)]
-        self.ends[role] |= {self._cutter.pattern(start) for start in (*starts, text.rstrip()) if start.strip()}
+        self._ends[role] |= {self._cutter.pattern(start) for start in (*starts, text.rstrip()) if start.strip()}
 
     def _pattern(self, header: str, others: list[str]) -> str:
         """Once it has told the role, the rest of a header is taken if it is there."""

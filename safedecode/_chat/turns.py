@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from safedecode._reading.markers import CONTROL
 
-Role = Literal["system", "user", "assistant", "tool"]
+ChatRole = Literal["system", "user", "assistant", "tool"]
 
 _END_LENGTH = 400  # more than any template writes after a turn's text
 _find_text = re.compile(r"\S").search
@@ -14,13 +14,13 @@ _TOOL_RESULT = re.compile(rf"\s*{CONTROL}?<(?:tool_response|tool_result|function
 
 
 class TurnHeader(NamedTuple):
-    role: Role
+    role: ChatRole
     pattern: str  # with no groups, and `CONTROL` before each control token
-    after: tuple[Role | None, ...] | None = None  # the only turns that it may follow; None stands for no turn
+    after: tuple[ChatRole | None, ...] | None = None  # the only turns that it may follow; None stands for no turn
 
 
 class TurnSpan(NamedTuple):
-    role: Role
+    role: ChatRole
     start: int
     end: int
 
@@ -34,7 +34,7 @@ class TurnFormat:
     def __init__(
         self,
         headers: Sequence[TurnHeader],
-        ends: Mapping[Role, str],
+        ends: Mapping[ChatRole, str],
         *,
         joins_replies: bool = False,
         is_learnt: bool = False,
@@ -42,13 +42,13 @@ class TurnFormat:
         self._headers = list(headers)
         self._any_header = re.compile("|".join(f"({header.pattern})" for header in headers) or "(?!)")
         self._ends = {role: re.compile(rf"(?:{pattern})\s*+\Z") for role, pattern in ends.items() if pattern}
-        self._joins_replies = joins_replies
+        self.joins_replies = joins_replies
         self._user_has_end = is_learnt and "user" in self._ends
 
     def first_header(self, text: str) -> re.Match[str] | None:
         return next((match for match in self._any_header.finditer(text) if not self._header_of(match).after), None)
 
-    def split(self, text: str, start: int, first: Role) -> list[TurnSpan]:
+    def split(self, text: str, start: int, first: ChatRole) -> list[TurnSpan]:
         """The turns from `start` on, less their headers and ends. The last is the open end; no other is blank."""
         turns: list[TurnSpan] = []
         role, is_headed = first, False
@@ -63,7 +63,7 @@ class TurnFormat:
             # A header of ordinary tokens, in the midst of a user's text, is the user's.
             if role == "user" and self._user_has_end and is_headed and not (ending or is_blank or CONTROL in match[0]):
                 continue
-            if self._joins_replies and role == header.role == "assistant":
+            if self.joins_replies and role == header.role == "assistant":
                 continue
             if not is_blank:
                 turns.append(
@@ -72,18 +72,18 @@ class TurnFormat:
             role, start, is_headed = header.role, match.end(), True
         return [*turns, TurnSpan(role, start, len(text))]
 
-    def without_end(self, role: Role, text: str) -> str:
+    def without_end(self, role: ChatRole, text: str) -> str:
         ending = self._ending(role, text, 0, len(text))
         return text[: ending.start()] if ending else text
 
-    def _ending(self, role: Role, text: str, start: int, end: int) -> re.Match[str] | None:
+    def _ending(self, role: ChatRole, text: str, start: int, end: int) -> re.Match[str] | None:
         return self._ends[role].search(text, max(start, end - _END_LENGTH), end) if role in self._ends else None
 
     def _header_of(self, match: re.Match[str]) -> TurnHeader:
         return self._headers[(match.lastindex or 1) - 1]
 
 
-_ROLE_NAMES: dict[Role, str] = {
+_ROLE_NAMES: dict[ChatRole, str] = {
     "system": "system|developer",
     "user": "user|human|instruction",
     "assistant": "assistant|model|chatbot|response|ai|bot",

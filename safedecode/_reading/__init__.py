@@ -3,7 +3,7 @@
 from safedecode._reading.finished import ReplyParts, classify, split_reply
 from safedecode._reading.json_cursor import JsonCursor, JsonPath, Scalar, to_pointer
 from safedecode._reading.json_values import PartialJson, ValueSpan, value_spans
-from safedecode._reading.markers import Part, ReplyFormat
+from safedecode._reading.markers import ReplyFormat, ReplyPart
 from safedecode._reading.reader import Reader
 from safedecode._reading.spans import MODES, Mode, Span, Zone
 
@@ -12,10 +12,10 @@ __all__ = [
     "JsonCursor",
     "JsonPath",
     "Mode",
-    "Part",
     "PartialJson",
     "Reader",
     "ReplyFormat",
+    "ReplyPart",
     "ReplyParts",
     "Scalar",
     "Span",

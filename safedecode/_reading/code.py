@@ -4,8 +4,8 @@ import re
 from typing import NamedTuple
 
 from safedecode._forking import Forkable
-from safedecode._reading.pieces import Piece, signs_of
 from safedecode._reading.spans import Zone
+from safedecode._reading.token_text import TokenText, signs_of
 
 
 class _Dialect(NamedTuple):
@@ -49,7 +49,7 @@ _SIGNS = {
     dialect: frozenset("\\>\n" + dialect.quotes) | (frozenset("#/*-%;") & frozenset(str(dialect[:2])))
     for dialect in _COMMENT_OPENERS
 }
-_WAKERS = {dialect: signs_of("".join(signs)) for dialect, signs in _SIGNS.items()}
+_TRIGGERS = {dialect: signs_of("".join(signs)) for dialect, signs in _SIGNS.items()}
 _TAIL_LENGTH = 5  # the longest that any pattern looks back
 _TRIPLE_QUOTES = ('"""', "'''")
 
@@ -59,7 +59,7 @@ class Code(Forkable):
         self._dialect = _DIALECTS.get((language or "").lower(), _UNKNOWN)
         self._opens_comment = _COMMENT_OPENERS[self._dialect]
         self._signs = _SIGNS[self._dialect]
-        self.wakers = _WAKERS[self._dialect]
+        self.triggers = _TRIGGERS[self._dialect]
         self.closer = ""  # what ends the open comment or string
         self._is_comment = False
         self._is_example = False  # a `>>>` line in a docstring
@@ -77,8 +77,8 @@ class Code(Forkable):
         """A space may complete an opener, as in `-- `."""
         return not self._escaped and (bool(self.closer) or self._tail[-1:] not in self._signs)
 
-    def pass_over(self, piece: Piece, at: int) -> None:
-        ending = piece.ending
+    def pass_over(self, token_text: TokenText, at: int) -> None:
+        ending = token_text.ending
         self._tail = (ending if ending[0] == "a" else self._tail + ending)[-_TAIL_LENGTH:]
         if not self.closer and (last := ending.rstrip()):
             self._last_sign, self._line_is_blank = last[-1], False

@@ -3,8 +3,8 @@
 from safedecode._reading import json_grammar as grammar
 from safedecode._reading.json_cursor import JsonCursor
 from safedecode._reading.json_grammar import JsonState
-from safedecode._reading.pieces import Piece, signs_of
 from safedecode._reading.spans import Zone
+from safedecode._reading.token_text import TokenText, signs_of
 
 _BETWEEN_LEXEMES = frozenset(
     [grammar.VALUE, grammar.FIRST_VALUE, grammar.KEY, grammar.FIRST_KEY, grammar.COLON, grammar.NEXT]
@@ -20,7 +20,7 @@ class Document(JsonCursor):
     prose or Markdown seems to have resumed.
     """
 
-    wakers = signs_of('"\\\n')  # in a string
+    triggers = signs_of('"\\\n')  # in a string
 
     def __init__(self, start: int, *, expected: bool) -> None:
         super().__init__(start)
@@ -30,10 +30,6 @@ class Document(JsonCursor):
         self.expected = expected  # it begins a line or a listing, so less evidence will do
         self._commas = 0
         self._strays = ""  # what has been skipped since the last sound character
-
-    @property
-    def key(self) -> str:
-        return self.text
 
     @property
     def zone(self) -> Zone:
@@ -55,9 +51,9 @@ class Document(JsonCursor):
             return self._read(atom, at)
         return all(self._read(char, offset) for offset, char in enumerate(atom, at))
 
-    def pass_over(self, piece: Piece, at: int) -> None:
-        self.end, self._strays = at + len(piece.text), ""
-        self._extend(piece.text)
+    def pass_over(self, token_text: TokenText, at: int) -> None:
+        self.end, self._strays = at + len(token_text.text), ""
+        self._extend(token_text.text)
 
     def _read(self, char: str, at: int) -> bool:
         before = self.state

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from safedecode._reading.markers import TAG, Markers, Part, trimmed
+from safedecode._reading.markers import TAG, Markers, ReplyPart, trimmed
 
 _LONGEST = 160  # a channel, a tool's name and a content type take less
 _FIRST = re.compile(rf"\s*({TAG.pattern}|\w*\W?)")
@@ -35,7 +35,7 @@ class Header(NamedTuple):
         return ending + (family.reasoning_closer + family.content_opener if reasons else "")
 
     @property
-    def announced(self) -> Part | None:
+    def announced(self) -> ReplyPart | None:
         """The part that follows, once the header is whole."""
         family, text = self.family, self.text
         if not text.strip() or not text.endswith(self._terminator):

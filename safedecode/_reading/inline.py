@@ -4,8 +4,8 @@ import re
 
 from safedecode._forking import Forkable
 from safedecode._reading.document import Document
-from safedecode._reading.pieces import Piece, signs_of
 from safedecode._reading.spans import Track, Zone
+from safedecode._reading.token_text import TokenText, signs_of
 
 SPAN_LENGTH = 2000  # a code span or formula still open after this many characters is prose
 
@@ -28,7 +28,7 @@ class Inline(Forkable):
     """A code span or formula is known only at its end, so its text is held, and read again if none comes."""
 
     _owned = ("document",)
-    wakers = signs_of("<\\`${[]\n")
+    triggers = signs_of("<\\`${[]\n")
 
     def __init__(self, *, plain: bool = False) -> None:
         self._plain = plain  # under mode="prose", nothing switches mode
@@ -57,7 +57,7 @@ class Inline(Forkable):
             return document if document.settled and document.in_plain_string else None
         return None if self._opener or self._markup or self._alone else self
 
-    def pass_over(self, piece: Piece, at: int) -> None:
+    def pass_over(self, token_text: TokenText, at: int) -> None:
         """Running text leaves no trace."""
 
     @property

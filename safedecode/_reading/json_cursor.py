@@ -1,9 +1,8 @@
 """The one reader of JSON: where a document stands, by its grammar and by its path."""
 
-import itertools
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from safedecode._forking import Forkable
@@ -32,31 +31,6 @@ class Scalar(NamedTuple):
     is_string: bool
 
 
-class KeySet:
-    """An object's keys, as an immutable set. Its versions share one table until two of them add different keys."""
-
-    def __init__(self, order: dict[str, int] | None = None, size: int = 0) -> None:
-        self._order = {} if order is None else order
-        self._size = size
-
-    def __len__(self) -> int:
-        return self._size
-
-    def __contains__(self, key: object) -> bool:
-        return isinstance(key, str) and self._order.get(key, self._size) < self._size
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(list(self._order)[: self._size])
-
-    def plus(self, key: str) -> "KeySet":
-        """The set with a key that it does not hold yet."""
-        order, size = self._order, self._size
-        if len(order) > size and order.get(key) != size:
-            order = dict(itertools.islice(order.items(), size))
-        order[key] = size
-        return KeySet(order, size + 1)
-
-
 class JsonCursor(Forkable):
     """Follows one JSON value. Every attribute is immutable, so a fork copies nothing.
 
@@ -69,9 +43,6 @@ class JsonCursor(Forkable):
         self.in_plain_string = False  # in a key or a string, and in no escape
         self.done = False
         self.text = ""  # of the key or scalar being written, or of the last one
-        self.keys: tuple[KeySet, ...] = ()  # those of each open object
-        self.repeated_keys = 0
-        self.repeated_depth = 0  # of the open object that repeats keys
         self.ended: tuple[Scalar, ...] = ()  # the last few scalars; whoever reads them may empty it
         self._steps: JsonPath = ()  # for each open container: its latest key, or how many items it has
         self._escape = ""
@@ -144,13 +115,8 @@ class JsonCursor(Forkable):
         if len(after.stack) > len(stack):
             self._value_begins(self._steps, char, at)
             self._steps += ("" if char == "{" else 0,)
-            self.keys += (KeySet(),) if char == "{" else ()
         elif len(after.stack) < len(stack):
             self._steps = self._steps[:-1]
-            if stack[-1] == "{":
-                self.keys = self.keys[:-1]
-                if len(after.stack) < self.repeated_depth:
-                    self.repeated_keys = self.repeated_depth = 0
             self._end_value(at + 1)
         elif after.expects == grammar.KEY_STRING:
             self.text = ""
@@ -174,16 +140,10 @@ class JsonCursor(Forkable):
         if self._escape:
             self._extend(_unescaped(self._escape))
             self._escape = ""
-        if not is_key:
-            self._end_scalar(end, is_string=True)
-            return
-        key, keys = self.text, self.keys[-1]
-        self._steps = (*self._steps[:-1], key)
-        if key in keys:
-            self.repeated_keys += 1
-            self.repeated_depth = len(self._steps)
+        if is_key:
+            self._steps = (*self._steps[:-1], self.text)
         else:
-            self.keys = (*self.keys[:-1], keys.plus(key))
+            self._end_scalar(end, is_string=True)
 
     def _end_scalar(self, end: int, *, is_string: bool) -> None:
         self.ended = (*self.ended[1 - _ENDED_KEPT :], Scalar(self._steps, self.text, is_string))

@@ -10,16 +10,16 @@ from safedecode._reading.header import Header
 from safedecode._reading.inline import Inline
 from safedecode._reading.listing import TOOL_CALL, Listing
 from safedecode._reading.markdown import Markdown
-from safedecode._reading.markers import CONTROL, THINK, Marker, Markers, Part, ReplyFormat, trimmed
-from safedecode._reading.mentions import Doubt, Standing
+from safedecode._reading.markers import CONTROL, THINK, Marker, Markers, ReplyFormat, ReplyPart, trimmed
+from safedecode._reading.mentions import PendingOpener, Placement
 from safedecode._reading.spans import Mode, Track, Zone
 
 TAIL_LENGTH = 160  # more than any marker, or an HTML tag with its attributes
 _RAW_HTML = re.compile(r"(?:^|(?<=[\n>])) *<(script|style|pre\b)[^<>]*>\Z").search
 _RAW_HTML_LANGUAGES = {"script": "javascript", "style": "css", "pre": "text"}
 
-Scanner = Markdown | Listing | Inline
-Quiet = Markdown | Inline | Document | Code
+OuterScanner = Markdown | Listing | Inline
+QuietScanner = Markdown | Inline | Document | Code
 
 
 class Layout(Forkable):
@@ -32,16 +32,16 @@ class Layout(Forkable):
         self.track = Track()
         self.offset = 0  # characters read
         self.tail = ""  # the last of them, with `CONTROL` before each control token
-        self.part: Part = "content"
+        self.part: ReplyPart = "content"
         self.reasoning: Markers | None = None  # of the open reasoning block
         self.header: Header | None = None
         self.answers = 0  # how often reasoning has ended
         self._fixed = fixed
         self._part_start = 0
         self._closer: str | None = None  # of the listing that a marker opened; "" if only the turn's end closes it
-        self._doubt: tuple[Doubt, Scanner] | None = None  # with the scanner to go back to
+        self._pending: tuple[PendingOpener, OuterScanner] | None = None  # with the scanner to go back to
         self._ends_at_prose = False
-        self.scanner: Scanner = Markdown()
+        self.scanner: OuterScanner = Markdown()
         if fixed == "prose":
             self.scanner = Inline(plain=True)
         elif fixed:
@@ -62,9 +62,9 @@ class Layout(Forkable):
         return "\n" + fence.marker if fence else self._closer or ""
 
     @property
-    def quiet(self) -> Quiet | None:
-        """The innermost scanner, if a token with none of its `wakers` would leave the place as it is."""
-        return None if self.header or self._doubt else self.scanner.quiet
+    def quiet(self) -> QuietScanner | None:
+        """The innermost scanner, if a token with none of its `triggers` would leave the place as it is."""
+        return None if self.header or self._pending else self.scanner.quiet
 
     def begin_turn(self) -> None:
         """The turn's own header has just ended."""
@@ -83,9 +83,9 @@ class Layout(Forkable):
     def follow_markers(self, text: str, *, is_control: bool = False) -> None:
         marked = CONTROL + text if is_control else text
         tail = self.tail = (self.tail + marked)[-TAIL_LENGTH:]
-        if self._doubt:
-            doubt, scanner = self._doubt
-            self._weigh(doubt._replace(text=doubt.text + marked), scanner)
+        if self._pending:
+            pending, scanner = self._pending
+            self._weigh(pending._replace(text=pending.text + marked), scanner)
         if self._ends_at_prose and isinstance(self.scanner, Listing) and (at := self.scanner.prose_start):
             self._resume(at, Markdown(), text[at - self.offset :])
         if self.header:
@@ -108,8 +108,8 @@ class Layout(Forkable):
 
     def close(self) -> None:
         """The text has ended."""
-        if self._doubt and self._doubt[0].in_sentence:
-            self._take_back(*self._doubt)
+        if self._pending and self._pending[0].in_sentence:
+            self._take_back(*self._pending)
         if isinstance(self.scanner, Markdown):
             self.scanner.close(self.offset, self.track)
 
@@ -133,9 +133,9 @@ class Layout(Forkable):
         start, is_control = max(self.offset - marker.length, 0), CONTROL in marker.text
         in_part = 0 if self.header else max(start - self._part_start, 0)
         before = self.tail[: -len(marker.text)][-in_part:] if in_part else ""
-        standing = Standing.of(marker, before)
+        placement = Placement.of(marker, before)
         if marker.kind == "turn end":
-            if is_control or not (self._is_quoted or standing.in_sentence):
+            if is_control or not (self._is_quoted or placement.in_sentence):
                 self.header = None
                 self._skip(start)
         elif marker.kind == "reasoning end" and self.reasoning:
@@ -146,34 +146,34 @@ class Layout(Forkable):
             return
         elif marker.kind == "reasoning end":
             # With nothing open it is an empty block, or the end of any part where each has a header.
-            if standing.begins_part or (marker.family.content_opener and not before.endswith(" ")):
+            if placement.begins_part or (marker.family.content_opener and not before.endswith(" ")):
                 self._end_reasoning(marker.family, start)
         elif marker.kind == "header":
-            if standing.begins_line and not self.header:
+            if placement.begins_line and not self.header:
                 self._open_header(Header(marker.family, start, marker.text.replace(CONTROL, "")))
         elif marker.kind == "call":
-            self._doubt = Doubt(marker, start, standing.in_sentence), self.scanner.fork()
+            self._pending = PendingOpener(marker, start, placement.in_sentence), self.scanner.fork()
             self._open_call(start, marker.family, is_bounded=marker.is_own and bool(marker.family.call_closer))
-        elif not self.reasoning and (standing.begins_part or (standing.begins_line and marker.is_own)):
-            if not (self.header or (standing.begins_part and (marker.is_own or marker.family == THINK))):
-                self._doubt = Doubt(marker, start, in_sentence=False), self.scanner.fork()
+        elif not self.reasoning and (placement.begins_part or (placement.begins_line and marker.is_own)):
+            if not (self.header or (placement.begins_part and (marker.is_own or marker.family == THINK))):
+                self._pending = PendingOpener(marker, start, in_sentence=False), self.scanner.fork()
             start = self.header.start if self.header else start
             self.reasoning, self.header = marker.family, None
             self._skip(start)
 
-    def _weigh(self, doubt: Doubt, scanner: Scanner) -> None:
-        self._doubt = (doubt, scanner) if doubt.is_mention is None else None
-        if doubt.is_mention:
-            self._take_back(doubt, scanner)
+    def _weigh(self, pending: PendingOpener, scanner: OuterScanner) -> None:
+        self._pending = (pending, scanner) if pending.is_mention is None else None
+        if pending.is_mention:
+            self._take_back(pending, scanner)
 
-    def _take_back(self, doubt: Doubt, scanner: Scanner) -> None:
-        if doubt.marker.kind == "reasoning":
+    def _take_back(self, pending: PendingOpener, scanner: OuterScanner) -> None:
+        if pending.marker.kind == "reasoning":
             self.reasoning = None
-        self._resume(doubt.start, scanner.fork(), doubt.text.replace(CONTROL, ""))
+        self._resume(pending.start, scanner.fork(), pending.text.replace(CONTROL, ""))
 
-    def _resume(self, start: int, scanner: Scanner, last: str) -> None:
+    def _resume(self, start: int, scanner: OuterScanner, last: str) -> None:
         """From `start` on it was no call after all. `scanner` has still to read the `last` text."""
-        self._doubt = self._closer = None
+        self._pending = self._closer = None
         self._enter(start)
         if not self._fixed:
             listing = scanner.listing if isinstance(scanner, Markdown) else None

@@ -9,8 +9,8 @@ from safedecode._reading.code import Code
 from safedecode._reading.document import Document
 from safedecode._reading.inline import Inline
 from safedecode._reading.listing import EDIT, Listing
-from safedecode._reading.pieces import ALL_BUT_SPACES, Piece
 from safedecode._reading.spans import Track, Zone
+from safedecode._reading.token_text import ALL_BUT_SPACES, TokenText
 
 _LEAD_LENGTH = 512
 _CODE_INDENT = 4
@@ -24,7 +24,7 @@ class Markdown(Forkable):
     """
 
     _owned = ("inline", "listing")
-    wakers = ALL_BUT_SPACES  # in an indent
+    triggers = ALL_BUT_SPACES  # in an indent
 
     def __init__(self) -> None:
         self.inline = Inline()
@@ -67,8 +67,8 @@ class Markdown(Forkable):
         """In a fence that nothing holds, only its closer is Markdown, and a long indent says no more than a short."""
         return self.fence is not None and not (self._containers or (self.lead or "").strip(" "))
 
-    def pass_over(self, piece: Piece, at: int) -> None:
-        self.lead = f"{self.lead}{piece.text}"[:_CODE_INDENT]
+    def pass_over(self, token_text: TokenText, at: int) -> None:
+        self.lead = f"{self.lead}{token_text.text}"[:_CODE_INDENT]
 
     def feed(self, atom: str, at: int, track: Track) -> None:
         lead = self.lead

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
 from safedecode._forking import Shared
-from safedecode._reading.pieces import Piece, signs_of
+from safedecode._reading.token_text import TokenText, signs_of
 
-Part = Literal["content", "reasoning", "call", "header"]
+ReplyPart = Literal["content", "reasoning", "call", "header"]
 _Kind = Literal["reasoning", "reasoning end", "header", "call", "turn end"]
 
 # In the text that markers are sought in, this noncharacter stands before a control token's name. So a marker that is
@@ -16,7 +16,7 @@ CONTROL = "\uffff"
 TAG = re.compile(r"<[^<>\[\]\s]+>|\[/?[A-Z_]+\]")
 _INDENT = re.compile(r"(?<=\n)( {2,})")
 _LONGEST_TOKEN = 256  # bytes
-_PIECES_KEPT = 2**15  # nearly all text is made of fewer tokens, which take about 15 MB
+_TOKENS_KEPT = 2**15  # nearly all text is made of fewer tokens, which take about 15 MB
 
 
 class Markers(NamedTuple):
@@ -95,9 +95,7 @@ class ReplyFormat(Shared):
         names = sorted(self.controls.values(), key=len, reverse=True)
         self._split_at_controls = re.compile(f"({'|'.join(map(re.escape, names)) or '(?!)'})").split
         thinking = next((family for family in own if family.reasoning_closer), Markers())
-        calling = next((family for family in own if family.call_opener), Markers())
         self.reasoning_opener, self.reasoning_closer = thinking.reasoning_opener, thinking.reasoning_closer
-        self.call_opener, self.call_closer = calling.call_opener, calling.call_closer
         self.first = own[0] if own else Markers()
         self.content_opener = self.first.content_opener
         markers = [
@@ -110,31 +108,33 @@ class ReplyFormat(Shared):
         self._texts = tuple(marker.text for marker in markers)
         closers = [trimmed(text) for family in [*own, *foreign] for text in (family.call_closer, family.content_opener)]
         self.last_characters = frozenset(text[-1] for text in (*self._texts, *closers, *names, ">") if text)
-        self.wakers = signs_of("".join(self.last_characters))
-        self.pieces: dict[bytes, Piece] = {}
+        self.triggers = signs_of("".join(self.last_characters))
+        self.token_texts: dict[bytes, TokenText] = {}
         last = re.escape("".join(sorted(self.last_characters)))
         self._split_after_markers = re.compile(rf"[^{last}]*[{last}]|.+", re.DOTALL).findall
 
     def __getstate__(self) -> dict[str, object]:
-        return {**vars(self), "pieces": {}}
+        return {**vars(self), "token_texts": {}}
 
-    def piece(self, data: bytes) -> Piece | None:
-        """What `pieces` does not hold yet. None for bytes that are no whole text, or more than a token."""
+    def analyse(self, data: bytes) -> TokenText | None:
+        """Adds to `token_texts`. None for bytes that are no whole text, or more than a token."""
         try:
-            piece = Piece(data.decode()) if 0 < len(data) <= _LONGEST_TOKEN else None
+            token_text = TokenText(data.decode()) if 0 < len(data) <= _LONGEST_TOKEN else None
         except UnicodeDecodeError:
             return None
-        if piece:
-            stretches = [part for text in self._split_after_markers(piece.text) for part in _INDENT.split(text) if part]
-            piece.stretches = tuple(map(Piece, stretches)) if len(stretches) > 1 else ()
-            if len(self.pieces) >= _PIECES_KEPT:
-                self.pieces.clear()
-            self.pieces[data] = piece
-        return piece
+        if token_text:
+            stretches = [
+                part for text in self._split_after_markers(token_text.text) for part in _INDENT.split(text) if part
+            ]
+            token_text.stretches = tuple(map(TokenText, stretches)) if len(stretches) > 1 else ()
+            if len(self.token_texts) >= _TOKENS_KEPT:
+                self.token_texts.clear()
+            self.token_texts[data] = token_text
+        return token_text
 
     def marked(self, text: str) -> str:
         """A text as it would be sought, were it encoded by the tokenizer."""
-        return "".join(CONTROL * (at % 2) + piece for at, piece in enumerate(self._split_at_controls(text)))
+        return "".join(CONTROL * (at % 2) + part for at, part in enumerate(self._split_at_controls(text)))
 
     def stretches(self, text: str, token: int | None) -> list[tuple[str, bool]]:
         """A token's text, cut wherever a marker may end, and whether each stretch is a control token.
@@ -142,8 +142,8 @@ class ReplyFormat(Shared):
         With no `token`, the name of a control token counts as that token.
         """
         if token is None:
-            pieces = enumerate(self._split_at_controls(text))
-            return [each for at, piece in pieces for each in ([(piece, True)] if at % 2 else self.stretches(piece, -1))]
+            parts = enumerate(self._split_at_controls(text))
+            return [each for at, part in parts for each in ([(part, True)] if at % 2 else self.stretches(part, -1))]
         if text and token in self.controls:
             return [(text, True)]
         return [(stretch, False) for stretch in self._split_after_markers(text)]

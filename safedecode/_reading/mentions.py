@@ -9,15 +9,16 @@ from safedecode._reading.markers import CONTROL, Marker
 _CALL_GOES_ON = re.compile(rf"\s*(?:[\[{{<{CONTROL}]|\w[\w.:-]*\"?\n?[\[{{(<>{CONTROL}])").match
 _CALL_MAY_GO_ON = re.compile(r"\s{0,8}(?:\w[\w.:-]{0,99}\"?\n?)?").fullmatch
 _SENTENCE_GOES_ON = re.compile(r" [a-z(]|[,.;:)'\"`*]").match
+_NEW_LINE = re.compile(r"\n\s*\w").match
 
 
-class Standing(NamedTuple):
+class Placement(NamedTuple):
     begins_part: bool
     begins_line: bool
     in_sentence: bool
 
     @classmethod
-    def of(cls, marker: Marker, before: str) -> "Standing":
+    def of(cls, marker: Marker, before: str) -> "Placement":
         """`before` is the end of the text between the last marker and this."""
         begins_part = not before.strip()
         begins_line = begins_part or before.rstrip(" \t").endswith("\n")
@@ -25,7 +26,7 @@ class Standing(NamedTuple):
         return cls(begins_part, begins_line, not begins_line and (before[-1] in " \t\"'(*" or not marker.is_own))
 
 
-class Doubt(NamedTuple):
+class PendingOpener(NamedTuple):
     """An opener that has been obeyed, while the text after it may still show that it was a mention."""
 
     marker: Marker
@@ -41,4 +42,4 @@ class Doubt(NamedTuple):
             return None if text == " " else bool(_SENTENCE_GOES_ON(text))
         if _CALL_GOES_ON(text):
             return False
-        return None if _CALL_MAY_GO_ON(text) else self.in_sentence or text[0] == "\n" or bool(_SENTENCE_GOES_ON(text))
+        return None if _CALL_MAY_GO_ON(text) else self.in_sentence or bool(_SENTENCE_GOES_ON(text) or _NEW_LINE(text))

@@ -9,10 +9,10 @@ from safedecode._reading.document import Document
 from safedecode._reading.inline import Inline
 from safedecode._reading.json_cursor import Scalar
 from safedecode._reading.json_grammar import STRING
-from safedecode._reading.layout import TAIL_LENGTH, Layout, Quiet
-from safedecode._reading.markers import Part, ReplyFormat, trimmed
-from safedecode._reading.pieces import ALL_BUT_SPACES, EVERYTHING, Atom, Piece
+from safedecode._reading.layout import TAIL_LENGTH, Layout, QuietScanner
+from safedecode._reading.markers import ReplyFormat, ReplyPart, trimmed
 from safedecode._reading.spans import Mode, Zone
+from safedecode._reading.token_text import ALL_BUT_SPACES, EVERYTHING, Atom, TokenText
 from safedecode._reading.words import Words
 
 ANY_FORMAT = ReplyFormat()
@@ -31,7 +31,7 @@ class Reader(Forkable):
         self.words = Words()
         self.mode: Mode = self.layout.track.mode
         self.zone: Zone = self.layout.zone
-        self.part: Part = "content"
+        self.part: ReplyPart = "content"
         self.document: Document | None = None
         self.partial = b""  # the first bytes of a character
         self.at_line_start = True
@@ -39,8 +39,8 @@ class Reader(Forkable):
         self._in_value_string = False
         self._in_prose = False
         self._format = reply_format
-        self._wakers = EVERYTHING  # the signs that the scanners must see here
-        self._quiet: Quiet | None = None
+        self._triggers = EVERYTHING  # the signs that the scanners must see here
+        self._quiet: QuietScanner | None = None
 
     def fork(self) -> Self:
         twin = super().fork()
@@ -90,30 +90,30 @@ class Reader(Forkable):
 
     def feed(self, data: bytes, token: int | None = None) -> None:
         """Read a token. Without its id, the name of a control token counts as that token."""
-        piece = self._format.pieces.get(data)
+        token_text = self._format.token_texts.get(data)
         self.ended_scalars = ()
-        if piece and not piece.signs & self._wakers:
+        if token_text and not token_text.signs & self._triggers:
             # Most tokens change nothing but the last words. This way is the library's hottest, so it makes few calls.
-            layout, text = self.layout, piece.text
+            layout, text = self.layout, token_text.text
             if self._quiet:
-                self._quiet.pass_over(piece, layout.offset)
+                self._quiet.pass_over(token_text, layout.offset)
             layout.offset += len(text)
             layout.tail = (layout.tail + text)[-TAIL_LENGTH:]
-            self.words.read(piece, self._in_prose)
+            self.words.read(token_text, self._in_prose)
             return
         self.words.forget_ended()
         reply_format = self._format
-        if self.partial or not piece:
+        if self.partial or not token_text:
             data = self.partial + data
             text, used = codecs.utf_8_decode(data, "replace", False)
             self.partial = data[used:]
-            piece = self._format.pieces.get(data[:used]) or reply_format.piece(data[:used])
+            token_text = reply_format.token_texts.get(data[:used]) or reply_format.analyse(data[:used])
         else:
-            text = piece.text
-        if not piece or token is None or token in reply_format.controls:
+            text = token_text.text
+        if not token_text or token is None or token in reply_format.controls:
             self._read_text(text, token)
         else:
-            for stretch in piece.stretches or (piece,):
+            for stretch in token_text.stretches or (token_text,):
                 self._read(stretch)
         self._look()
 
@@ -139,17 +139,17 @@ class Reader(Forkable):
 
     def _read_text(self, text: str, token: int | None = None) -> None:
         for stretch, is_control in self.layout.format.stretches(text, token):
-            self._read(Piece(stretch), is_control=is_control)
+            self._read(TokenText(stretch), is_control=is_control)
 
-    def _read(self, piece: Piece, *, is_control: bool = False) -> None:
-        """No marker ends before the piece does."""
+    def _read(self, token_text: TokenText, *, is_control: bool = False) -> None:
+        """No marker ends before the text does."""
         layout, words = self.layout, self.words
         scanner, track, at = layout.scanner, layout.track, layout.offset
-        if not piece.signs & ALL_BUT_SPACES and (quiet := scanner.quiet):
-            quiet.pass_over(piece, at)
-            words.feed(piece.atoms[0])
+        if not token_text.signs & ALL_BUT_SPACES and (quiet := scanner.quiet):
+            quiet.pass_over(token_text, at)
+            words.feed(token_text.atoms[0])
         else:
-            for described in piece.atoms:
+            for described in token_text.atoms:
                 atom = described[0]
                 scanner.feed(atom, at, track)
                 at += len(atom)
@@ -157,9 +157,9 @@ class Reader(Forkable):
                     self._follow_string(described)
                 else:
                     words.feed(described, track.mode == "prose")
-        layout.offset += len(piece.text)
-        layout.follow_markers(piece.text, is_control=is_control)
-        self.at_line_start = piece.text[-1] == "\n"
+        layout.offset += len(token_text.text)
+        layout.follow_markers(token_text.text, is_control=is_control)
+        self.at_line_start = token_text.text[-1] == "\n"
 
     def _follow_string(self, described: Atom) -> None:
         words, document = self.words, self.layout.scanner.document
@@ -182,7 +182,7 @@ class Reader(Forkable):
         if document and document.ended:
             self.ended_scalars, document.ended = self.ended_scalars + document.ended, ()
         quiet = None if self.partial or self.at_line_start else layout.quiet
-        self._wakers = quiet.wakers | layout.format.wakers if quiet else EVERYTHING
+        self._triggers = quiet.triggers | layout.format.triggers if quiet else EVERYTHING
         self._quiet = None if type(quiet) is Inline else quiet  # on which running text leaves no trace
         self._in_prose = self.mode == "prose" and not self._in_value_string
 

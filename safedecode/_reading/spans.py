@@ -6,7 +6,7 @@ from enum import Enum
 from typing import Literal
 
 from safedecode._forking import Forkable
-from safedecode._reading.markers import Part
+from safedecode._reading.markers import ReplyPart
 
 Mode = Literal["prose", "code", "json"]
 MODES: tuple[Mode, ...] = ("prose", "code", "json")
@@ -45,17 +45,17 @@ class Track(Forkable):
         """Everything from `start` on is in `mode`."""
         self.mode, self.language = mode, language
 
-    def enter(self, start: int, part: Part) -> None:
+    def enter(self, start: int, part: ReplyPart) -> None:
         """Everything from `start` on belongs to `part`."""
 
 
 class History(Track):
     """A track that remembers, from where another stands."""
 
-    def __init__(self, track: Track, part: Part) -> None:
+    def __init__(self, track: Track, part: ReplyPart) -> None:
         self.mode, self.language = track.mode, track.language
         self._starts: list[tuple[int, Mode, str | None]] = [(0, track.mode, track.language)]
-        self._parts: list[tuple[int, Part]] = [(0, part)]
+        self._parts: list[tuple[int, ReplyPart]] = [(0, part)]
 
     def begin(self, start: int, mode: Mode, language: str | None = None) -> None:
         super().begin(start, mode, language)
@@ -65,12 +65,12 @@ class History(Track):
         if not starts or starts[-1][1:] != (mode, language):
             starts.append((start, mode, language))
 
-    def enter(self, start: int, part: Part) -> None:
+    def enter(self, start: int, part: ReplyPart) -> None:
         while self._parts and self._parts[-1][0] >= start:
             self._parts.pop()
         self._parts.append((start, part))
 
-    def parts(self, text: str, origin: int) -> list[tuple[Part, str]]:
+    def parts(self, text: str, origin: int) -> list[tuple[ReplyPart, str]]:
         """The parts of `text`, which the reader began to read at offset `origin`."""
         borders = [max(start - origin, 0) for start, _ in self._parts] + [len(text)]
         stretches = zip(self._parts, itertools.pairwise(borders), strict=True)

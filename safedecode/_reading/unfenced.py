@@ -32,12 +32,14 @@ _OPENINGS = {
         | select\ (?:distinct\ )?\w+(?:\ as\ \w+)?
           (?:(?:,\ ?\w+(?:\ as\ \w+)?)+\ from\s|\ from\ {_TABLE_GOES_ON})
         | delete\ from\ {_TABLE_GOES_ON} | update\ {_NAME}(?:\ set\ {_NAME}\ ?=|{_END})
-        | insert\ into\ {_NAME}(?:\ ?\(|\ values\W|\ select\s|{_END}) | with\ (?:recursive\ )?\w+\ as\ ?\(
+        | insert\ into\ {_NAME}(?:\ ?\(|\ values\W|\ select\s|{_END})
+        | with\ (?:recursive\ )?\w+\ as\ ?\(
         | (?:create|alter|drop)\ (?:or\ replace\ |unique\ )?(?:table|view|index)\ (?:if\ (?:not\ )?exists\ )?
           {_NAME}(?:\ ?[(;]|\ (?:as|on|add|drop|rename|alter)\s|{_END})""",
     "dockerfile": rf"""
         FROM\ (?:--platform=|[a-z$][\w./${{}}-]*(?:[:@]\S+)?(?:\ (?i:as)\ |{_END})) | \#\ syntax= | WORKDIR\ [/$]
-        | (?:ARG|ENV)\ \w+= | (?:CMD|ENTRYPOINT)\ \[ | RUN\ [a-z./-].*(?:\ install\ |\ &&|\ -) | COPY\ (?:--|\S*[./*]\S*\ )""",
+        | (?:ARG|ENV)\ \w+= | (?:CMD|ENTRYPOINT)\ \[ | RUN\ [a-z./-].*(?:\ install\ |\ &&|\ -)
+        | COPY\ (?:--|\S*[./*]\S*\ )""",
     "diff": r"""
         diff\ - | ---\ (?:a/|/dev/null|\S+\.\w+\s) | @@\s | Index:\ \S+[./]\w+\s
         | \*\*\*\ (?:Begin\ Patch\s|(?:Add|Update|Delete)\ File:)""",

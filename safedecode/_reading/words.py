@@ -1,8 +1,8 @@
 """The last few words of a text, and the key, value or cell that they stand in."""
 
 from safedecode._forking import Forkable
-from safedecode._reading.pieces import ALL_BUT_SPACES, Atom, Piece, describe
-from safedecode._reading.pieces import WORD_LENGTH as WORD_LENGTH
+from safedecode._reading.token_text import ALL_BUT_SPACES, Atom, TokenText, describe
+from safedecode._reading.token_text import WORD_LENGTH as WORD_LENGTH
 
 _SHORT_WORDS = 4  # in a label or a key
 _SHORT_PARTS = 10  # each side of a hyphen is a part, and each character of a script without spaces
@@ -52,18 +52,18 @@ class Words(Forkable):
             else None
         )
 
-    def read(self, piece: Piece, in_prose: bool) -> None:
+    def read(self, token_text: TokenText, in_prose: bool) -> None:
         """Read a token that lies wholly in one place."""
         self.ended_words = self.ended_labels = self.ended_keys = ()
-        word = piece.word
+        word = token_text.word
         if not word:
-            for atom in piece.atoms if piece.signs & ALL_BUT_SPACES else piece.atoms[:1]:
+            for atom in token_text.atoms if token_text.signs & ALL_BUT_SPACES else token_text.atoms[:1]:
                 self.feed(atom, in_prose)
-        elif not piece.is_spaced:
-            self._read_letters(piece.text, word)
+        elif not token_text.is_spaced:
+            self._read_letters(token_text.text, word)
         elif self.in_line_head and not self.field_size:
-            self.feed(piece.atoms[0])
-            self.feed(piece.atoms[1])
+            self.feed(token_text.atoms[0])
+            self.feed(token_text.atoms[1])
         else:  # what those two calls would do, in the midst of a line
             recent = self.recent
             if self.in_word:

@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from safedecode._chat import ChatFormat, Prompt
+from safedecode._chat import Prompt
 from safedecode._vocabulary import Vocabulary
-from tests.chat.families import FAMILIES, MARKER, prompt_of, start_of, tokenizer_of, tokenizer_with
+from tests.chat.families import FAMILIES, MARKER, parts_of, prompt_of, start_of, tokenizer_of, tokenizer_with
 from tests.support import load_tokenizer, loss
 
 each_family = pytest.mark.parametrize("name", FAMILIES)
@@ -114,7 +114,7 @@ def test_a_template_set_after_first_use_is_followed():
 
 def test_named_templates_are_all_followed():
     tokenizer = tokenizer_with({"default": FAMILIES["phi"].template, "tool_use": FAMILIES["unheard of"].template})
-    assert ChatFormat.of(Vocabulary.of(tokenizer)).reply.call_opener == "<summon>"
+    assert parts_of(tokenizer, "<summon>f({})</summon>").calls == ["<summon>f({})</summon>"]
     for options in ({}, {"tools": [{"type": "function", "function": {"name": "look"}}]}):
         assert prompt_of(tokenizer, chat("Hi."), **options).messages == [("user", "Hi."), ("assistant", "")]
 

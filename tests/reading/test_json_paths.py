@@ -81,14 +81,12 @@ def test_half_a_surrogate_pair_reads_as_json_loads_reads_it():
     assert [scalar.text for scalar in cursor_after(text).ended] == json.loads(text)
 
 
-def test_forks_keep_their_own_keys():
-    one = cursor_after('{"a": 1, ')
+def test_forks_go_their_own_ways():
+    one = cursor_after('{"a": [1, ')
     other, third = one.fork(), pickle.loads(pickle.dumps(one))
-    one.read('"b": 1, "c"')
-    other.read('"c": 1, "b": 1, "c"')
-    assert (list(one.keys[-1]), one.repeated_keys) == (["a", "b", "c"], 0)
-    assert (list(other.keys[-1]), other.repeated_keys) == (["a", "c", "b"], 1)
-    assert list(third.keys[-1]) == ["a"]
+    one.read('2, {"b": "')
+    other.read('2], "c": 1')
+    assert (one.path, other.path, third.next_path) == (("a", 2, "b"), ("c",), ("a", 1))
 
 
 def test_a_reader_gives_the_path_past_flaws_and_the_scalars_that_a_token_ends():

@@ -12,7 +12,7 @@ from benchmarks.structure import mode_share
 from safedecode import Span, classify
 from safedecode._reading import Reader, split_reply
 from safedecode._reading.json_grammar import JsonState, advance
-from safedecode._reading.pieces import EVERYTHING
+from safedecode._reading.token_text import EVERYTHING
 from tests.strategies import json_values, replies
 from tests.support import read_rows, shared_path
 
@@ -169,7 +169,7 @@ def test_the_short_way_and_a_fork_lead_to_the_same_place(text, fork_at):
             quick, left = quick.fork(), quick
             left.feed(b' other" words}\n```\n')
         quick.feed(token.encode(), 0)
-        slow._wakers = EVERYTHING
+        slow._triggers = EVERYTHING
         slow.feed(token.encode())
         assert place(quick) == place(slow)
 

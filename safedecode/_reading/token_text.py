@@ -23,7 +23,7 @@ def signs_of(text: str) -> int:
     return functools.reduce(operator.or_, (_BITS.get(sign, _OTHER) for sign in text if sign != " "), 0)
 
 
-class Piece:
+class TokenText:
     __slots__ = ("atoms", "ending", "is_spaced", "signs", "stretches", "text", "word")
 
     def __init__(self, text: str) -> None:
@@ -35,7 +35,7 @@ class Piece:
         # The commonest token of all is one word, with or without a space before it.
         self.is_spaced = shape == " a"
         self.word = self.atoms[-1][1] if shape in ("a", " a") and not self.atoms[-1][2] else ""
-        self.stretches: tuple[Piece, ...] = ()  # where it has to be read in several
+        self.stretches: tuple[TokenText, ...] = ()  # where it has to be read in several
 
 
 def describe(atom: str) -> Atom:
