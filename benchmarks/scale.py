@@ -20,7 +20,8 @@ from benchmarks.speed import real_text
 from harness.replay import STRONG, chat_text
 from safedecode._chat import Prompt
 from safedecode._rules import Rules
-from safedecode._sequence import Sequence, Task
+from safedecode._sequence import Sequence
+from safedecode._task import Task
 from safedecode._vocabulary import Vocabulary
 
 PHRASES = {"no_repeat_ngram_size": 3, "dry_multiplier": 0.8}

@@ -22,7 +22,8 @@ from harness.replay import STRONG, chat_text, read_rows
 from safedecode._chat import Prompt
 from safedecode._events import EventReader
 from safedecode._rules import Rules
-from safedecode._sequence import Sequence, Task
+from safedecode._sequence import Sequence
+from safedecode._task import Task
 from safedecode._vocabulary import Vocabulary
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -10,7 +10,7 @@ from safedecode._forking import Shared
 from safedecode._keywords import GuideKeywords, Seed, StopTexts, WrapKeywords
 from safedecode._policy import OPTIONS, Policy, checks, merge
 from safedecode._schema import Schema
-from safedecode._sequence import Task
+from safedecode._task import Task
 from safedecode._tools import Toolset
 
 KEYWORDS = ("policy", *WrapKeywords.__annotations__)

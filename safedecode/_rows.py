@@ -1,6 +1,5 @@
 """Finds the `Sequence` of each row from its tokens alone, which makes beams, drafts and rewinds all one case."""
 
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -19,7 +18,7 @@ _ID_BYTES = np.dtype(np.int64).itemsize
 
 @dataclass(slots=True)
 class _Row:
-    key: bytearray  # its tokens, prompt and all; a prefix test on bytes runs at the speed of memory
+    key: bytes  # its tokens, prompt and all; a prefix test on bytes runs at the speed of memory
     sequence: Sequence
 
 
@@ -35,6 +34,7 @@ class Rows:
         self._ends_turn = ends_turn
         self.prompts: list[_Row] = []
         self._live: list[_Row] = []
+        self._sequences: list[Sequence] = []  # theirs
         # Where the last rewind went. A draft's rewinds never go behind that, so none replays the whole reply.
         self._anchors: list[_Row] = []
         self._verdicts: dict[int, dict[int, Verdict]] = {}  # by the size of a key, and its hash
@@ -42,15 +42,16 @@ class Rows:
     def follow(self, ids: Ids) -> list[Sequence]:
         # Should this call be interrupted, no half-advanced row is left behind.
         live, self._live = self._live, []
-        if _are_next(ids, live):
+        keys = [ids.tobytes()] if len(ids) == 1 else [row.tobytes() for row in ids]
+        if len(keys) == len(live) and all(map(_is_next, keys, live)):
             for at, row in enumerate(live):
-                token = ids.item(at, -1)
-                row.key += token.to_bytes(_ID_BYTES, sys.byteorder, signed=True)
-                row.sequence.accept(token)
+                row.key = keys[at]
+                row.sequence.accept(ids.item(at, -1))
         else:
-            live = self._rematch([row.tobytes() for row in ids], live)
+            live = self._rematch(keys, live)
+            self._sequences = [row.sequence for row in live]
         self._live = live
-        return [row.sequence for row in live]
+        return self._sequences
 
     @property
     def prompt_width(self) -> int:
@@ -63,14 +64,14 @@ class Rows:
         """Show a row that is being closed what the model preferred, and keep the verdict for replays."""
         row = self._live[at]
         if row.sequence.guide and (verdict := row.sequence.guide.weigh(scores)):
-            self._verdicts.setdefault(len(row.key), {})[hash(bytes(row.key))] = verdict
+            self._verdicts.setdefault(len(row.key), {})[hash(row.key)] = verdict
 
     def reply(self, tokens: list[int]) -> Reply:
         """The reply in a row that `generate` returned."""
         key = np.array(tokens, np.int64).tobytes()
         prompt = _longest_prefix(key, self.prompts)
         if prompt is None:  # Whisper returns the reply alone
-            prompt, key = self.prompts[0], bytes(self.prompts[0].key) + key
+            prompt, key = self.prompts[0], self.prompts[0].key + key
         verdicts = {
             prompt.sequence.length + (size - len(prompt.key)) // _ID_BYTES: verdict
             for size in self._verdicts
@@ -91,13 +92,13 @@ class Rows:
             if sequence.guide and (verdict := self._verdict(key, len(row.key) + at * _ID_BYTES)):
                 sequence.guide.recall(verdict)
             sequence.accept(token)
-        return _Row(bytearray(key), sequence)
+        return _Row(key, sequence)
 
     def _rematch(self, keys: list[bytes], live: list[_Row]) -> list[_Row]:
         parents = [_longest_prefix(key, live) for key in keys]
         if any(self._is_new(key, parent, live) for key, parent in zip(keys, parents, strict=True)):
             self.prompts, self._anchors, self._verdicts = [], [], {}
-            self.prompts = [_Row(bytearray(key), self._start(_tokens(key))) for key in dict.fromkeys(keys)]
+            self.prompts = [_Row(key, self._start(_tokens(key))) for key in dict.fromkeys(keys)]
             parents = [None] * len(keys)
         anchors, self._anchors = self._anchors, []
         rewound = {key: self._rewind(key, anchors) for key, parent in zip(keys, parents, strict=True) if not parent}
@@ -123,22 +124,19 @@ class Rows:
         return len(key) - known > _ID_BYTES and self._ends_turn(_tokens(key[known:]))
 
 
-def _are_next(ids: Ids, live: list[_Row]) -> bool:
-    """Whether each row is its last self and one more token. The rows are compared in place, with no copy."""
-    if len(ids) != len(live) or not ids.shape[1]:
-        return False
-    return all(row.key == ids[at, :-1].data for at, row in enumerate(live))
+def _is_next(key: bytes, row: _Row) -> bool:
+    return len(key) == len(row.key) + _ID_BYTES and key.startswith(row.key)
 
 
 def _longest_prefix(key: bytes, rows: Iterable[_Row]) -> _Row | None:
     return max((row for row in rows if key.startswith(row.key)), key=lambda row: len(row.key), default=None)
 
 
-def _shared_length(one: bytes, other: bytearray) -> int:
+def _shared_length(one: bytes, other: bytes) -> int:
     count = min(len(one), len(other)) // _ID_BYTES
     differences = np.flatnonzero(np.frombuffer(one, np.int64, count) != np.frombuffer(other, np.int64, count))
     return _ID_BYTES * int(differences[0] if len(differences) else count)
 
 
-def _tokens(key: bytes | bytearray) -> list[int]:
+def _tokens(key: bytes) -> list[int]:
     return list(memoryview(key).cast("q"))

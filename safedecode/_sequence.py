@@ -1,39 +1,15 @@
 """One reply's state. It is a function of the prompt and the tokens accepted, and of nothing else."""
 
-import json
-from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Self
 
 from safedecode._adjustment import Adjustment
 from safedecode._chat import Prompt
-from safedecode._forking import Forkable, Shared
+from safedecode._forking import Forkable
 from safedecode._loops import Guard
 from safedecode._penalties import PenaltyState
 from safedecode._rules import Rules
-from safedecode._schema import Guide, Schema, start_guide
-from safedecode._tools import CallGuide, RepeatGuard, ToolCall, Toolset
-
-
-@dataclass(frozen=True, kw_only=True)
-class Task(Shared):
-    """What a reply must be, and how it may end."""
-
-    eos_ids: frozenset[int]
-    pad_id: int | None = None
-    budget: int | None = None
-    min_tokens: int = 0
-    schema: Schema | None = None
-    tools: Toolset | None = None
-    schema_scope: Literal["reply", "block"] = "reply"
-    answer_tokens: int | None = None
-    on_budget: Literal["close", "cut", "raise"] = "close"
-    masks: bool = True  # False where the host's own grammar does the masking
-
-    @property
-    def json_schemas(self) -> list[object]:
-        """As plain data, from which the guard learns how many items are demanded."""
-        schemas = [self.schema, *(tool.schema for tool in (self.tools.tools if self.tools else ()))]
-        return [json.loads(schema.json_schema) for schema in schemas if schema and not schema.bare]
+from safedecode._task import Task as Task
+from safedecode._tools import CallGuide, RepeatGuard, ToolCall
 
 
 class Sequence(Forkable):
@@ -42,105 +18,63 @@ class Sequence(Forkable):
     _owned = ("reader", "penalties", "guard", "guide", "_repeats")
 
     def __init__(self, rules: Rules, prompt: Prompt, task: Task) -> None:
+        vocabulary = rules.vocabulary
         self.rules = rules
         self.task = task
         self.length = 0  # in tokens
         self.has_ended = False
+        self.begins_text = not prompt.open_end
         self.discarded = b""  # what a rewind took from the reply
         self._rewound_to = -1
-        self._pads: tuple[int, ...] = ()  # the lengths at which one came, since the guard does not count them
-        self.begins_text = not prompt.open_end
+        self._pieces = vocabulary.pieces
         # Some callers pad with an ordinary token, which the model may also mean.
-        self._pad_id = task.pad_id if task.pad_id in rules.vocabulary.special else None
-        self.reader = prompt.reader(rules.penalties.fixed_mode)
-        self.begun_document = prompt.open_end[-begun:] if (begun := self.reader.document_length) else ""
-        self.guide = self._start_guide(prompt)
+        self._pad_id = task.pad_id if task.pad_id in vocabulary.special else None
+        self._pads_and_ends = task.eos_ids | {self._pad_id}
+
+        reader = self.reader = prompt.reader(rules.penalties.fixed_mode)
+        self.begun_document = prompt.open_end[-begun:] if (begun := reader.document_length) else ""
+        self.guide = task.start_guide(vocabulary, prompt, reader, self.begun_document)
+        self.guard = Guard(rules.guard, prompt, task.eos_ids, reader, task.json_schemas) if rules.guard.guards else None
+        self.penalties = PenaltyState(rules.penalties, prompt, reader, schema_fixes=self._schema_fixes)
         is_bound = task.tools is not None or not task.masks  # a host's own grammar may bind calls unseen
-        self._repeats = RepeatGuard.of(rules.max_repeated_calls, prompt, rules.vocabulary, is_bound=is_bound)
-        self._forced_before_call: tuple[str, ...] = ()
-        self._forced_in_calls: frozenset[str] = frozenset()  # of the guard's pointers; a call lists its own
-        self.guard = (
-            Guard(rules.guard, prompt, task.eos_ids, self.reader, task.json_schemas) if rules.guard.guards else None
-        )
-        self.penalties = PenaltyState(rules.penalties, prompt, self.reader, schema_fixes=self._schema_fixes)
+        self._repeats = RepeatGuard.of(rules.max_repeated_calls, prompt, vocabulary, is_bound=is_bound)
+        # A bound call lists its own forced values, so the guard's pointers into one are set aside.
+        self._forced_outside_calls: tuple[str, ...] = ()
+        self._forced_in_calls: frozenset[str] = frozenset()
 
     def __deepcopy__(self, memo: object) -> Self:
         return self.fork()
 
-    def _start_guide(self, prompt: Prompt) -> Guide | CallGuide | None:
-        task, answer = self.task, self._start_answer_guide()
-        if task.tools is None:
-            return answer
-        return CallGuide(
-            task.tools,
-            self.rules.vocabulary,
-            prompt,
-            self.reader,
-            answer=answer,
-            budget=task.budget,
-            eos_ids=task.eos_ids,
-            on_budget=task.on_budget,
-            min_tokens=task.min_tokens,
-        )
-
-    def _start_answer_guide(self) -> Guide | None:
-        task = self.task
-        if task.schema is None and task.answer_tokens is None:
-            return None
-        return start_guide(
-            task.schema,
-            self.rules.vocabulary,
-            reader=self.reader,
-            prefill=self.begun_document.encode(),
-            budget=task.budget,
-            eos_ids=task.eos_ids,
-            scope=task.schema_scope,
-            answer_tokens=task.answer_tokens,
-            on_budget=task.on_budget,
-            min_tokens=task.min_tokens,
-            masks=task.masks,
-        )
-
     def accept(self, token: int) -> None:
-        reader, guide = self.reader, self.guide
-        in_call = isinstance(guide, CallGuide) and self._note_call(guide)
+        reader, guide, guard = self.reader, self.guide, self.guard
+        in_call = guide is not None and self._note_push_in_call()
         self.length += 1
-        if token in self.task.eos_ids:
-            self.has_ended = True
-        if token == self._pad_id:
-            self._pads += () if self.has_ended else (self.length,)
-            if guide:
-                guide.accept(token, reader)
-        else:
-            piece = self.rules.vocabulary.piece(token)
-            reader.feed(piece, token)
-            if guide:
-                guide.accept(token, reader)
-            if self.guard:
-                self.guard.accept(piece, reader)
-                if in_call:
-                    self._forced_in_calls = frozenset(self.guard.forced).difference(self._forced_before_call)
-            if self._repeats:
-                self._repeats.accept(piece, reader)
-            self.penalties.accept(token, reader, guide is not None and guide.fixed)
+        piece = self._pieces[token] if 0 <= token < len(self._pieces) else b""
+        if token in self._pads_and_ends:
+            self.has_ended |= token in self.task.eos_ids
+            if token == self._pad_id:
+                self._accept_pad(token)
+                return
+        reader.feed(piece, token)
+        if guide:
+            guide.accept(token, reader)
+        if guard:
+            guard.accept(piece, reader)
+            if in_call:
+                self._forced_in_calls = frozenset(guard.forced).difference(self._forced_outside_calls)
+        if self._repeats:
+            self._repeats.accept(piece, reader)
+        self.penalties.accept(token, reader, guide is not None and guide.fixed)
         if self.length == self._rewound_to:
             self._resume()
 
-    def _note_call(self, guide: CallGuide) -> bool:
-        """Before each token of a reply with tools. Returns whether the token is part of a call."""
-        if self.is_pushed or self.is_at_rewind:
-            guide.touch()
-        if not guide.in_call:
-            self._forced_before_call = self.guard_forced
-        return guide.in_call
-
     def adjustment(self) -> Adjustment:
-        adjustment = Adjustment()
-        self.penalties.charge(adjustment, self.reader)
+        adjustment, reader = Adjustment(), self.reader
+        self.penalties.charge(adjustment, reader)
         if self.guide:
             adjustment.schema_mask = self.guide.allowed()
         if self.guard:
-            self.guard.push(adjustment, self.reader)
+            self.guard.push(adjustment, reader)
         if self._repeats:
             self._repeats.push(adjustment)
         return adjustment
@@ -183,10 +117,7 @@ class Sequence(Forkable):
 
     def rewind_point(self, *, out_of_budget: bool) -> int | None:
         """How many tokens to keep, once the guard is sure of a loop."""
-        kept = self.guard.rewind_point(self.reader, out_of_budget=out_of_budget) if self.guard else None
-        for length in self._pads if kept else ():
-            kept = (kept or 0) + (length <= (kept or 0))
-        return kept
+        return self.guard.rewind_point(self.reader, out_of_budget=out_of_budget) if self.guard else None
 
     def rewound(self, kept: int, discarded: bytes) -> Self:
         """This sequence before its first token, for a reply whose loop was taken back to `kept` tokens."""
@@ -200,10 +131,30 @@ class Sequence(Forkable):
     def is_at_rewind(self) -> bool:
         return self.length == self._rewound_to
 
-    def _resume(self) -> None:
-        if self.guard:
-            self.guard.resume(self.discarded, self.reader)
-
     @property
     def _schema_fixes(self) -> bool:
         return self.guide is not None and self.guide.fixed
+
+    def _accept_pad(self, token: int) -> None:
+        """A pad is no text, but it uses up the budget, and counts among the tokens that a rewind keeps."""
+        if self.guide:
+            self.guide.accept(token, self.reader)
+        if self.guard and not self.has_ended:
+            self.guard.accept(b"", self.reader)
+        if self.is_at_rewind:
+            self._resume()
+
+    def _note_push_in_call(self) -> bool:
+        """Before each token. Returns whether it is part of a bound call."""
+        guide = self.guide
+        if not isinstance(guide, CallGuide):
+            return False
+        if self.is_pushed or self.is_at_rewind:
+            guide.touch()
+        if not guide.in_call:
+            self._forced_outside_calls = self.guard_forced
+        return guide.in_call
+
+    def _resume(self) -> None:
+        if self.guard:
+            self.guard.resume(self.discarded, self.reader)

@@ -24,7 +24,8 @@ from safedecode._reply import Reply
 from safedecode._request import KEYWORDS, Request, RunOptions
 from safedecode._rows import Rows
 from safedecode._rules import Rules
-from safedecode._sequence import Sequence, Task
+from safedecode._sequence import Sequence
+from safedecode._task import Task
 from safedecode._vocabulary import Vocabulary
 
 # transformers' own penalties, which we take over, with the values that switch them off.

@@ -18,7 +18,8 @@ from safedecode._result import warn_of_document, warn_of_loop
 from safedecode._rows import Rows
 from safedecode._rules import Rules
 from safedecode._schema import Guide
-from safedecode._sequence import Sequence, Task
+from safedecode._sequence import Sequence
+from safedecode._task import Task
 from safedecode._vocabulary import Vocabulary
 
 _Minimum = Annotated[int, checks.whole_number(0)]

@@ -36,12 +36,12 @@ class Step(LogitsProcessor):
         self.pushed_rows.add(row)
 
     def follow(self, input_ids: torch.Tensor, scores: torch.Tensor) -> list[Sequence]:
-        if input_ids.ndim != 2 or scores.ndim != 2 or len(ids := input_ids.numpy(force=True)) != scores.shape[0]:
+        ids = (input_ids if input_ids.is_cpu else input_ids.cpu()).numpy().astype(np.int64, copy=False)
+        if ids.ndim != 2 or len(shape := scores.shape) != 2 or len(ids) != shape[0]:
             raise SafeDecodeError(
                 "expected ids of shape (rows, length) and scores of shape (rows, vocabulary), got "
                 f"{tuple(input_ids.shape)} and {tuple(scores.shape)}; continuous batching is not supported"
             )
-        ids = np.ascontiguousarray(ids, np.int64)
         if len(self.groups) == 1:
             return self.groups[0].follow(ids)
         size, rest = divmod(len(ids), len(self.groups))

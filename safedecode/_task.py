@@ -1,0 +1,65 @@
+"""What a reply must be, and how it may end."""
+
+import json
+from dataclasses import dataclass
+from typing import Literal
+
+from safedecode._chat import Prompt
+from safedecode._forking import Shared
+from safedecode._reading import Reader
+from safedecode._schema import Guide, Schema, start_guide
+from safedecode._tools import CallGuide, Toolset
+from safedecode._vocabulary import Vocabulary
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task(Shared):
+    eos_ids: frozenset[int]
+    pad_id: int | None = None
+    budget: int | None = None
+    min_tokens: int = 0
+    schema: Schema | None = None
+    tools: Toolset | None = None
+    schema_scope: Literal["reply", "block"] = "reply"
+    answer_tokens: int | None = None
+    on_budget: Literal["close", "cut", "raise"] = "close"
+    masks: bool = True  # False where the host's own grammar does the masking
+
+    @property
+    def json_schemas(self) -> list[object]:
+        """As plain data, from which the guard learns how many items are demanded."""
+        schemas = [self.schema, *(tool.schema for tool in (self.tools.tools if self.tools else ()))]
+        return [json.loads(schema.json_schema) for schema in schemas if schema and not schema.bare]
+
+    def start_guide(
+        self, vocabulary: Vocabulary, prompt: Prompt, reader: Reader, prefill: str
+    ) -> Guide | CallGuide | None:
+        """The guide of a reply whose document has begun with `prefill`; None if it needs none."""
+        answer = None
+        if self.schema is not None or self.answer_tokens is not None:
+            answer = start_guide(
+                self.schema,
+                vocabulary,
+                reader=reader,
+                prefill=prefill.encode(),
+                budget=self.budget,
+                eos_ids=self.eos_ids,
+                scope=self.schema_scope,
+                answer_tokens=self.answer_tokens,
+                on_budget=self.on_budget,
+                min_tokens=self.min_tokens,
+                masks=self.masks,
+            )
+        if self.tools is None:
+            return answer
+        return CallGuide(
+            self.tools,
+            vocabulary,
+            prompt,
+            reader,
+            answer=answer,
+            budget=self.budget,
+            eos_ids=self.eos_ids,
+            on_budget=self.on_budget,
+            min_tokens=self.min_tokens,
+        )
