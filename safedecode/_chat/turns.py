@@ -28,7 +28,8 @@ class TurnSpan(NamedTuple):
 class TurnFormat:
     """`ends` has a pattern for what follows the text of each role's turn, which is sure to be there if `is_learnt`.
 
-    With `joins_replies`, the assistant's header also stands between the parts of one reply.
+    With `joins_replies`, the assistant's header also stands between the parts of one reply. `begins` is a lookahead
+    that every header passes, for a quicker search.
     """
 
     def __init__(
@@ -38,9 +39,11 @@ class TurnFormat:
         *,
         joins_replies: bool = False,
         is_learnt: bool = False,
+        begins: str = "",
     ) -> None:
         self._headers = list(headers)
-        self._any_header = re.compile("|".join(f"({header.pattern})" for header in headers) or "(?!)")
+        alternatives = "|".join(f"({header.pattern})" for header in headers) or "(?!)"
+        self._any_header = re.compile(f"{begins}(?:{alternatives})")
         self._ends = {role: re.compile(rf"(?:{pattern})\s*+\Z") for role, pattern in ends.items() if pattern}
         self.joins_replies = joins_replies
         self._user_has_end = is_learnt and "user" in self._ends
@@ -101,7 +104,7 @@ def _known(headers: list[TurnHeader], *, joins_replies: bool = False) -> TurnFor
         header._replace(pattern=re.sub(r"(?<!\?)(<|\\\[)", rf"{CONTROL}?\1", header.pattern)) for header in headers
     ]
     ends = dict.fromkeys(_ROLE_NAMES, rf"{CONTROL}?(?:{_KNOWN_END})")
-    return TurnFormat(either, ends, joins_replies=joins_replies)
+    return TurnFormat(either, ends, joins_replies=joins_replies, begins=rf"(?=[{CONTROL}<\[])")
 
 
 def _named(shape: str) -> list[TurnHeader]:
@@ -117,4 +120,4 @@ KNOWN_TURNS = [
     _known(_named(r"<[|｜]ROLE(?:_TOKEN)?[|｜]>\n?")),
     _known([TurnHeader("user", r"\[INST\]"), TurnHeader("assistant", r"\[/INST\]")]),
 ]
-LABELLED_TURNS = TurnFormat(_named(r"(?m:^)(?:### ?)?ROLE:"), {})
+LABELLED_TURNS = TurnFormat(_named(r"(?:### ?)?ROLE:"), {}, begins="(?m:^)")

@@ -15,11 +15,15 @@ from safedecode._reading.mentions import PendingOpener, Placement
 from safedecode._reading.spans import Mode, Track, Zone
 
 TAIL_LENGTH = 160  # more than any marker, or an HTML tag with its attributes
-_RAW_HTML = re.compile(r"(?:^|(?<=[\n>])) *<(script|style|pre\b)[^<>]*>\Z").search
+_RAW_HTML = re.compile(r"(?:^|(?<=[\n>])) *<(script|style|pre\b)[^<>]*>\Z")
 _RAW_HTML_LANGUAGES = {"script": "javascript", "style": "css", "pre": "text"}
 
 OuterScanner = Markdown | Listing | Inline
 QuietScanner = Markdown | Inline | Document | Code
+
+
+def _raw_html_at_end(tail: str) -> re.Match[str] | None:
+    return _RAW_HTML.match(tail, len(tail[: tail.rfind("<")].rstrip(" ")))
 
 
 class Layout(Forkable):
@@ -89,13 +93,13 @@ class Layout(Forkable):
         if self._ends_at_prose and isinstance(self.scanner, Listing) and (at := self.scanner.prose_start):
             self._resume(at, Markdown(), text[at - self.offset :])
         if self.header:
-            self.header = self.header.plus(text)
+            self._extend_header(self.header, text)
         if tail[-1] in self.format.last_characters:
             if self._closer and tail.endswith(self.format.marked(self._closer)) and (is_control or not self._in_string):
                 self._restart()
             elif marker := self.format.marker_at_end(tail):
                 self._meet(marker)
-            elif tail[-1] == ">" and (tag := _RAW_HTML(tail)) and not (self._is_quoted or self._fixed):
+            elif tail[-1] == ">" and (tag := _raw_html_at_end(tail)) and not (self._is_quoted or self._fixed):
                 self._open_listing(self.offset - len(tag[0]), _RAW_HTML_LANGUAGES[tag[1]], f"</{tag[1]}>")
         if self.header:
             self._follow_header(self.header)
@@ -191,6 +195,13 @@ class Layout(Forkable):
     def _open_header(self, header: Header) -> None:
         self.header, self.part = header, "header"
         self.track.enter(header.start, "header")
+
+    def _extend_header(self, header: Header, text: str) -> None:
+        """A marker at the end of `text` is judged as it would be had the characters come one by one."""
+        self.header = header.plus(text)
+        if not header.plus(text[:-1]).is_plausible:
+            self.header = None
+            self._enter(header.start)
 
     def _follow_header(self, header: Header) -> None:
         announced = header.announced
