@@ -1,88 +1,139 @@
-"""Decode each prompt under many logits processors at once.
+"""Decode many prompts under many logits processors, and never ask the model the same thing twice.
 
-Processors that have chosen the same tokens so far share one row of the model, and fork where they part. Each
-is called as `generate` would call it on its prompt alone: once a token, with all the ids so far.
+The best logits after every sequence are kept on disk. A processor is called as `generate` would call it on its
+prompt alone, and follows the stored logits until it chooses a token that none chose there before. So methods share
+the work on what they agree on, and a change to safedecode costs only the text that it changes.
 """
 
-from collections import defaultdict
-from collections.abc import Callable
+import hashlib
+import sqlite3
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import PreTrainedModel
 
-from .model import Rows
+from .model import Model, Tokens
+from .ours import Rewinding
 
 Processor = Callable[[Tensor, Tensor], Tensor]
 
+KEPT_LOGITS = 64
+TOP_K = 20  # when sampling
+NEW_ROWS = 4  # at each step, which bounds the tokens in one forward pass
 
-@dataclass
+
+@dataclass(eq=False)
 class Request:
     """One prompt under one processor. `decode` fills in `tokens` and `stopped`."""
 
-    prompt: tuple[int, ...]
+    prompt: Tokens
     processor: Processor
-    seed: int = 0
+    budget: int
+    stops: Callable[[list[int]], bool]
+    temperature: float = 0.0
     tokens: list[int] = field(default_factory=list)
     stopped: bool = False
 
+    @property
+    def sequence(self) -> Tokens:
+        return (*self.prompt, *self.tokens)
 
-@torch.inference_mode()
+    @property
+    def is_done(self) -> bool:
+        return self.stopped or len(self.tokens) == self.budget
+
+    def choose(self, logits: np.ndarray, floor: float = -np.inf) -> bool:
+        """Add a token, unless a logit under `floor`, whose true value is unknown, could have changed the choice."""
+        scores = self.processor(torch.from_numpy(np.array([self.sequence])), torch.tensor(logits[None]))[0].numpy()
+        best = np.argpartition(scores, -TOP_K)[-TOP_K:] if self.temperature else scores.argmax(keepdims=True)
+        if scores[best].min() < floor:
+            return False
+        if self.temperature:
+            # Gumbel noise turns argmax into sampling, and gives every method the same luck on one prompt.
+            luck = np.random.default_rng([len(self.tokens), *self.prompt]).gumbel(0, self.temperature, len(scores))
+            best = best[(scores[best] + luck[best]).argmax(keepdims=True)]
+        self.tokens.append(int(best[0]))
+        self.stopped = self.stops(self.tokens)
+        if isinstance(self.processor, Rewinding) and not self.stopped:
+            self.processor.accept(self.tokens)
+        return True
+
+
+class Stored(NamedTuple):
+    logits: np.ndarray  # all but the best share their probability evenly
+    floor: float  # the least of the best
+
+
+class LogitStore:
+    """One model's best logits after each sequence."""
+
+    def __init__(self, path: Path) -> None:
+        self._table = sqlite3.connect(path)
+        self._table.execute("PRAGMA synchronous = OFF")
+        self._table.execute("CREATE TABLE IF NOT EXISTS best (key BLOB PRIMARY KEY, width, rest, ids, logits)")
+
+    def get(self, sequence: Tokens) -> Stored | None:
+        query = "SELECT width, rest, ids, logits FROM best WHERE key = ?"
+        if not (found := self._table.execute(query, [_key(sequence)]).fetchone()):
+            return None
+        width, rest, ids, best = found
+        logits, values = np.full(width, rest, np.float32), np.frombuffer(best, np.float32)
+        logits[np.frombuffer(ids, np.int32)] = values
+        return Stored(logits, values[-1])
+
+    def put(self, sequences: list[Tokens], logits: Tensor) -> None:
+        width = logits.shape[1]
+        values, ids = logits.topk(KEPT_LOGITS)
+        rests = logits.scatter(1, ids, -torch.inf).logsumexp(1) - np.log(width - KEPT_LOGITS)
+        rows = zip(sequences, rests.tolist(), ids.int().numpy(), values.numpy(), strict=True)
+        with self._table:
+            self._table.executemany(
+                "INSERT OR IGNORE INTO best VALUES (?, ?, ?, ?, ?)",
+                [
+                    (_key(sequence), width, rest, best.tobytes(), value.tobytes())
+                    for sequence, rest, best, value in rows
+                ],
+            )
+
+
+def _key(sequence: Tokens) -> bytes:
+    return hashlib.blake2b(np.array(sequence, np.int32), digest_size=16).digest()
+
+
 def decode(
-    model: PreTrainedModel,
-    requests: list[Request],
-    budget: int,
-    stops: Callable[[list[int]], bool],
-    temperature: float = 0.0,
-) -> None:
-    rows = Rows(model, len(requests))
-    by_prompt = defaultdict(list)
-    for request in requests:
-        by_prompt[request.prompt].append(request)
-    branches = list(by_prompt.values())
-    logits = torch.stack([rows.add(list(prompt)) for prompt in by_prompt])
-    for step in range(budget):
-        noise = _noise(branches, step, logits.shape[1], temperature)
-        for branch, row_logits in zip(branches, logits, strict=True):
-            ids = torch.from_numpy(np.array([[*branch[0].prompt, *branch[0].tokens]]))
-            for request in branch:
-                scores = request.processor(ids, row_logits[None].clone())[0].numpy()
-                request.tokens.append(int((scores + noise[request.seed]).argmax()))
-                request.stopped = stops(request.tokens)
-        if step + 1 == budget or not (branches := _regroup(rows, branches)):
+    requests: Iterable[Request], model: Callable[[], Model], store: LogitStore, max_rows: int = 64
+) -> Iterator[Request]:
+    """Each request, when it is done. The model is loaded only if the store lacks something."""
+    queue, live = deque(requests), []
+    while True:
+        waiting: dict[Tokens, list[Request]] = defaultdict(list)
+        for request in live:
+            yield from _advance(request, store, waiting)
+        limit = min(len(waiting) + NEW_ROWS, max_rows)
+        while queue and len(waiting) < limit:
+            prompt = queue[0].prompt
+            while queue and queue[0].prompt == prompt:
+                yield from _advance(queue.popleft(), store, waiting)
+        if not waiting:
             return
-        logits = rows.step([branch[0].tokens[-1] for branch in branches])
+        logits = model().logits(list(waiting))
+        store.put(list(waiting), logits)
+        for group, row in zip(waiting.values(), logits.numpy(), strict=True):
+            for request in group:
+                request.choose(row)
+        live = [request for group in waiting.values() for request in group]
 
 
-def _noise(branches: list[list[Request]], step: int, width: int, temperature: float) -> dict[int, np.ndarray | float]:
-    """Gumbel noise turns argmax into sampling, and gives every method with the same seed the same luck."""
-    seeds = {request.seed for branch in branches for request in branch}
-    if not temperature:
-        return dict.fromkeys(seeds, 0.0)
-    return {seed: np.random.default_rng([seed, step]).gumbel(0, temperature, width) for seed in seeds}
-
-
-def _regroup(rows: Rows, branches: list[list[Request]]) -> list[list[Request]]:
-    """Split each branch by its newest token, and pack the live ones into the first rows."""
-    placed: list[list[Request]] = []
-    forks: list[list[Request]] = []
-    for slot, branch in enumerate(branches):
-        by_token = defaultdict(list)
-        for request in branch:
-            if not request.stopped:
-                by_token[request.tokens[-1]].append(request)
-        first, *others = list(by_token.values()) or [[]]
-        placed.append(first)
-        for other in others:
-            rows.copy(slot, len(branches) + len(forks))
-            forks.append(other)
-    placed += forks
-    while [] in placed:
-        last = placed.pop()
-        if last:
-            hole = placed.index([])
-            rows.copy(len(placed), hole)
-            placed[hole] = last
-    return placed
+def _advance(request: Request, store: LogitStore, waiting: dict[Tokens, list[Request]]) -> Iterator[Request]:
+    """Follow the store as far as it goes. The request is then done, or waits for the model."""
+    while not request.is_done:
+        stored = store.get(request.sequence)
+        if not (stored and request.choose(*stored)):
+            waiting[request.sequence].append(request)
+            return
+    yield request

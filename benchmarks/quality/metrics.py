@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..looping import ends_in_loop
+from harness.looping import ends_in_loop
 from .words import STOPWORDS
 
 RESAMPLES = 2000

@@ -1,93 +1,94 @@
-"""A transformers causal model, run on rows that can fork and drop out.
+"""A transformers causal model that answers for many token sequences at once, and computes a shared beginning once.
 
-A row's logits hardly depend on the rows beside it: no row is padded on the left, and the cache's width is a
-multiple of `BLOCK`. So rounding seldom makes two methods' replies differ, even in bfloat16.
+The new tokens of all the sequences go through the model as one flat batch, and each sequence attends to its own
+keys and values. Nothing is padded, so long and short replies mix at no cost.
 """
 
+import itertools
+import os
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import AttentionInterface, AutoConfig, AutoModelForCausalLM, PreTrainedModel
+from transformers import AttentionInterface, AutoModelForCausalLM
 from transformers.pytorch_utils import Conv1D
 
-BLOCK = 32
-ATTENTION = "forking_rows"
+Tokens = tuple[int, ...]
+
+ATTENTION = "flat_rows"
+GROWTH = 64  # positions added to a row's buffer at a time
 
 
-class Rows:
-    """The keys and values of up to `capacity` rows, kept in the first slots of one buffer a layer."""
+class _Row:
+    """`cache` is indexed by layer, key or value, head, position. It holds `tokens` up to `start`."""
 
-    def __init__(self, model: PreTrainedModel, capacity: int) -> None:
+    def __init__(self, tokens: Tokens, start: int, cache: Tensor, *, shared: bool) -> None:
+        self.tokens, self.start, self.cache = tokens, start, cache
+        if shared or len(tokens) > cache.shape[3]:
+            self.cache = cache.new_empty(*cache.shape[:3], len(tokens) + GROWTH, cache.shape[4])
+            self.cache[:, :, :, :start] = cache[:, :, :, :start]
+
+    def attend(self, layer: int, query: Tensor, pairs: Tensor, scale: float | None) -> Tensor:
+        end = len(self.tokens)
+        held = self.cache[layer, :, None, :, :end]
+        held[:, 0, :, self.start :] = pairs
+        keys, values = held
+        if end - self.start == 1:  # the heads that share a key can stand in for positions
+            grouped = query.reshape(1, keys.shape[1], -1, keys.shape[3])
+            return nn.functional.scaled_dot_product_attention(grouped, keys, values, scale=scale).reshape(query.shape)
+        visible = torch.ones(end - self.start, end, dtype=torch.bool).tril(self.start)
+        return nn.functional.scaled_dot_product_attention(query, keys, values, visible, scale=scale, enable_gqa=True)
+
+
+class Model:
+    """Keeps the keys and values of the last call's sequences, for the next call to go on from."""
+
+    def __init__(self, model: Any) -> None:
         config = model.config
         heads = getattr(config, "num_key_value_heads", config.num_attention_heads)
-        shape = (2, capacity, heads, 0, config.hidden_size // config.num_attention_heads)
+        size = config.hidden_size // config.num_attention_heads
         self._model = model
-        self._layers = [torch.empty(shape, dtype=model.dtype) for _ in range(config.num_hidden_layers)]
-        self._lengths: list[int] = []
+        self._empty = _Row((), 0, torch.empty(config.num_hidden_layers, 2, heads, 0, size), shared=False)
+        self._rows: dict[Tokens, _Row] = {}
 
-    def add(self, prompt: list[int]) -> Tensor:
-        """Start a row, and return the logits that follow its prompt."""
-        self._widen(len(prompt))
-        for layer in self._layers:
-            layer[:, len(self._lengths)] = 0
-        logits = self._forward(torch.tensor([prompt]), torch.arange(len(prompt))[None], self._attend_prompt)
-        self._lengths.append(len(prompt))
-        return logits[0]
+    @classmethod
+    def load(cls, name: str) -> "Model":
+        model = AutoModelForCausalLM.from_pretrained(name, dtype="float32", attn_implementation=ATTENTION)
+        for path in [path for path, layer in model.named_modules() if isinstance(layer, nn.Linear | Conv1D)]:
+            if torch.backends.mkldnn.is_available():
+                model.set_submodule(path, _PackedLinear(model.get_submodule(path)))
+        return cls(model.eval())
 
-    def copy(self, source: int, target: int) -> None:
-        """Overwrite a row with another. The target may be the first unused slot."""
-        for layer in self._layers:
-            layer[:, target] = layer[:, source]
-        self._lengths[target : target + 1] = [self._lengths[source]]
+    @torch.inference_mode()
+    def logits(self, sequences: list[Tokens]) -> Tensor:
+        """The logits that follow each of these distinct sequences."""
+        unclaimed = dict(self._rows)
+        rows = [self._row_for(tokens, unclaimed) for tokens in sequences]
+        self._rows = {row.tokens: row for row in rows}
+        ids = torch.tensor([[token for row in rows for token in row.tokens[row.start :]]])
+        positions = torch.tensor([[at for row in rows for at in range(row.start, len(row.tokens))]])
+        lasts = torch.tensor(list(itertools.accumulate(len(row.tokens) - row.start for row in rows))) - 1
+        return self._model(ids, position_ids=positions, use_cache=False, logits_to_keep=lasts, rows=rows).logits[0]
 
-    def step(self, tokens: list[int]) -> Tensor:
-        """Give a token to each of the first rows, drop the others, and return the next logits."""
-        self._lengths = self._lengths[: len(tokens)]
-        self._widen(max(self._lengths) + 1)
-        self._positions = torch.tensor(self._lengths)
-        unwritten = torch.arange(self._layers[0].shape[3]) > self._positions[:, None, None, None]
-        self._mask = torch.where(unwritten, -torch.inf, 0.0)
-        self._lengths = [length + 1 for length in self._lengths]
-        return self._forward(torch.tensor(tokens)[:, None], self._positions[:, None], self._attend_step)
-
-    def _forward(self, ids: Tensor, positions: Tensor, attend: Any) -> Tensor:
-        output = self._model(ids, position_ids=positions, use_cache=False, logits_to_keep=1, attend=attend)
-        return output.logits[:, -1].float()
-
-    def _widen(self, needed: int) -> None:
-        width, used = self._layers[0].shape[3], len(self._lengths)
-        if needed <= width:
-            return
-        for index, old in enumerate(self._layers):
-            new = old.new_empty(*old.shape[:3], -(-needed // BLOCK) * BLOCK, old.shape[4])
-            new[:, :used, :, :width] = old[:, :used]
-            new[:, :used, :, width:] = 0
-            self._layers[index] = new
-
-    def _attend_prompt(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        self._layers[layer][:, len(self._lengths), :, : key.shape[2]] = torch.cat([key, value])
-        return _causal(query, key, value)
-
-    def _attend_step(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        rows, size = query.shape[0], query.shape[3]
-        keys, values = self._layers[layer][:, :rows]
-        keys[torch.arange(rows), :, self._positions] = key[:, :, 0]
-        values[torch.arange(rows), :, self._positions] = value[:, :, 0]
-        grouped = query.reshape(rows, keys.shape[1], -1, size) * size**-0.5
-        weights = (grouped @ keys.mT + self._mask).softmax(-1).to(values.dtype)
-        return (weights @ values).view(query.shape)
+    def _row_for(self, tokens: Tokens, unclaimed: dict[Tokens, _Row]) -> _Row:
+        before = tokens[:-1]
+        if parent := unclaimed.pop(before, None):
+            return _Row(tokens, len(before), parent.cache, shared=False)
+        nearest = max([self._empty, *self._rows.values()], key=lambda row: _common_length(row.tokens, before))
+        return _Row(tokens, _common_length(nearest.tokens, before), nearest.cache, shared=True)
 
 
-def _causal(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    return nn.functional.scaled_dot_product_attention(query, key, value, is_causal=True, enable_gqa=True)
+def _common_length(one: Tokens, other: Tokens) -> int:
+    return len(os.path.commonprefix([one, other]))
 
 
 def _attention(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, _mask: Any, attend: Any = None, **_: Any
+    module: Any, query: Tensor, key: Tensor, value: Tensor, _mask: Any, *, rows: list[_Row], **options: Any
 ) -> tuple[Tensor, None]:
-    output = attend(module.layer_idx, query, key, value) if attend else _causal(query, key, value)
-    return output.transpose(1, 2).contiguous(), None
+    sizes = [len(row.tokens) - row.start for row in rows]
+    parts = zip(rows, query.split(sizes, 2), torch.cat([key, value]).split(sizes, 2), strict=True)
+    outputs = [row.attend(module.layer_idx, queries, pairs, options.get("scaling")) for row, queries, pairs in parts]
+    return torch.cat(outputs, 2).transpose(1, 2).contiguous(), None
 
 
 AttentionInterface.register(ATTENTION, _attention)
@@ -104,20 +105,3 @@ class _PackedLinear(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         return torch.ops.mkldnn._linear_pointwise(inputs, self._weight, self._bias, "none", [], "")
-
-
-def precision() -> str:
-    """bfloat16 where the CPU computes in it, and float32 elsewhere."""
-    fast = torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    return "bfloat16" if fast else "float32"
-
-
-def load_model(name: str) -> PreTrainedModel:
-    # GPT-2's logits lie near -100, where bfloat16 moves in steps of 0.5.
-    dtype = "float32" if AutoConfig.from_pretrained(name).model_type == "gpt2" else precision()
-    model = AutoModelForCausalLM.from_pretrained(name, dtype=dtype, attn_implementation=ATTENTION)
-    if precision() == "bfloat16":
-        for path, layer in list(model.named_modules()):
-            if isinstance(layer, nn.Linear | Conv1D):
-                model.set_submodule(path, _PackedLinear(layer))
-    return model.eval().requires_grad_(False)

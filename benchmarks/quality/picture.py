@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from .figures import Figures
+from .figures import Row
 from .methods import DEFAULT, NO_PENALTY, OURS
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers; the markers repeat the distinction.
@@ -20,17 +20,17 @@ STYLES = {
     "log-probability form": ("#56B4E9", "P"),
     "exemption list": ("#777777", "X"),
 }
-LABELLED_STRENGTHS = ("1.05", "1.1", "1.2", "1.3")
+LABELLED_STRENGTHS = ("1.05", "1.1", "1.3")
 PANELS = {"loops": "Open-ended replies that end in a loop", "repeats": "Repeated 4-grams in those replies"}
 
 
-def draw(figures: Figures, path: Path) -> None:
+def draw(figures: dict[str, Row], path: Path) -> None:
     figure = Figure(figsize=(10.5, 5.2), layout="constrained")
     panels = figure.subplots(1, 2, sharey=True)
     for axes, (measure, label) in zip(panels, PANELS.items(), strict=True):
         _panel(axes, figures, measure)
         axes.set_xlabel(label)
-    panels[0].set_ylabel("Harm: right answers lost on\nJSON, tool calls, code and copying")
+    panels[0].set_ylabel("Harm: right answers lost on\nJSON, tool calls, code, copies and edits")
     figure.suptitle(
         "What it costs to stop repetition (lower left is better; bars are 95% intervals)", fontweight="bold"
     )
@@ -39,10 +39,10 @@ def draw(figures: Figures, path: Path) -> None:
     figure.savefig(path, dpi=130)
 
 
-def _panel(axes: Axes, figures: Figures, measure: str) -> None:
+def _panel(axes: Axes, figures: dict[str, Row], measure: str) -> None:
     origin = figures[NO_PENALTY.name]
     for method in STYLES:
-        points = [row for row in figures.values() if row["method"] == method and {"harm", measure} <= set(row)]
+        points = [row for row in figures.values() if row["method"] == method]
         _curve(axes, method, origin, points, measure)
     axes.plot(origin[measure][0], 0, "k*", markersize=13, zorder=5, label=NO_PENALTY.name)
     if default := figures.get(DEFAULT.name):

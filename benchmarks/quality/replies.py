@@ -1,56 +1,48 @@
-"""Generate the replies that the cache lacks, a batch at a time, so that a stopped run can go on."""
+"""Generate the replies that the cache lacks, so that a stopped run can go on."""
 
 import functools
 import hashlib
 import json
-import zlib
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tqdm import tqdm
 from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
-from .decoding import Request, decode
+from .decoding import LogitStore, Request, decode
 from .methods import Processors, Setting
-from .model import load_model, precision
+from .model import Model
 from .tasks import Case, Task
 
 CACHE = Path(__file__).parent.parent / ".cache" / "quality"
-MAX_REQUESTS = 160
-MAX_PROMPTS = 40
 
 
 class Reply(NamedTuple):
     text: str
     stopped: bool
+    tokens: int
+
+
+Replies = dict[str, dict[Setting, list[Reply]]]  # by task
 
 
 class Cache:
-    """An append-only file of JSON values by key. A line cut short by a kill is skipped."""
+    """An append-only file of replies by key. A line cut short by a kill is skipped."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self.values: dict[str, Any] = {}
-        path.parent.mkdir(parents=True, exist_ok=True)
+        self.replies: dict[str, Reply] = {}
         for line in path.read_text().splitlines() if path.exists() else ():
             try:
-                self.values.update(json.loads(line))
+                key, *reply = json.loads(line)
             except ValueError:
                 continue
+            self.replies[key] = Reply(*reply)
 
-    def update(self, values: dict[str, Any]) -> None:
-        self.values.update(values)
+    def add(self, key: str, reply: Reply) -> None:
+        self.replies[key] = reply
         with self._path.open("a") as file:
-            file.write(f"\n{json.dumps(values)}")
-
-
-def digest(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps([precision(), *parts]).encode()).hexdigest()[:20]
-
-
-cached_model = functools.lru_cache(maxsize=1)(load_model)
-cached_tokenizer = functools.cache(AutoTokenizer.from_pretrained)
+            file.write(f"\n{json.dumps([key, *reply])}")
 
 
 def prompt_ids(case: Case, tokenizer: PreTrainedTokenizerBase) -> tuple[int, ...]:
@@ -59,49 +51,42 @@ def prompt_ids(case: Case, tokenizer: PreTrainedTokenizerBase) -> tuple[int, ...
     return tuple(tokenizer.encode((chat or "") + case.prefill, add_special_tokens=False))
 
 
-def replies(task: Task, settings: list[Setting], folder: Path = CACHE) -> dict[Setting, list[Reply]]:
-    """For each setting, its reply to each of the task's cases."""
-    cache = Cache(folder / f"{task.name}.jsonl")
-    missing = {
-        index: wanted
-        for index, case in enumerate(task.cases)
-        if (wanted := [setting for setting in settings if _key(task, case, setting) not in cache.values])
+def replies(model: str, plan: list[tuple[Task, list[Setting]]], folder: Path = CACHE) -> Replies:
+    """For each task and each of its settings, the model's reply to each case."""
+    folder /= model.replace("/", "--")
+    folder.mkdir(parents=True, exist_ok=True)
+    cache = Cache(folder / "replies.jsonl")
+    # The longest start first, so that they do not run on alone.
+    longest_first = sorted(plan, key=lambda entry: -entry[0].budget)
+    wanted = [(task, case, s) for task, settings in longest_first for case in task.cases for s in settings]
+    if missing := {_key(*job): job for job in wanted if _key(*job) not in cache.replies}:
+        _generate(model, missing, cache, LogitStore(folder / "logits.sqlite"))
+    return {
+        task.name: {s: [cache.replies[_key(task, case, s)] for case in task.cases] for s in settings}
+        for task, settings in plan
     }
-    if missing:
-        _generate(task, missing, cache)
-    return {s: [Reply(*cache.values[_key(task, case, s)]) for case in task.cases] for s in settings}
 
 
 def _key(task: Task, case: Case, setting: Setting) -> str:
-    decoding = [task.model, task.budget, task.stop_text, task.schema, task.temperature]
-    return digest(decoding, case.turns, case.prefill, setting.fingerprint())
+    parts = [task.budget, task.stop_text, task.temperature, case.turns, case.prefill, setting.fingerprint()]
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:20]
 
 
-def _generate(task: Task, missing: dict[int, list[Setting]], cache: Cache) -> None:
-    model, tokenizer = cached_model(task.model), cached_tokenizer(task.model)
-    processors = Processors(task, model, tokenizer)
-    prompts = {index: prompt_ids(task.cases[index], tokenizer) for index in missing}
+def _generate(model: str, missing: dict[str, tuple[Task, Case, Setting]], cache: Cache, store: LogitStore) -> None:
+    tokenizer = AutoTokenizer.from_pretrained(model)
+    processors = Processors(tokenizer)
 
-    def stops(tokens: list[int]) -> bool:
-        if tokens[-1] == tokenizer.eos_token_id:
-            return True
-        return task.stop_text is not None and task.stop_text in tokenizer.decode(tokens[-3:])
+    def request(task: Task, case: Case, setting: Setting) -> Request:
+        def stops(tokens: list[int]) -> bool:
+            if tokens[-1] == tokenizer.eos_token_id:
+                return True
+            return task.stop_text is not None and task.stop_text in tokenizer.decode(tokens[-3:])
 
-    def request(index: int, setting: Setting) -> Request:
-        prompt = prompts[index]
-        return Request(prompt, processors.make(setting, len(prompt)), zlib.crc32(repr(prompt).encode()))
+        prompt = prompt_ids(case, tokenizer)
+        return Request(prompt, processors.make(setting, prompt, task.budget), task.budget, stops, task.temperature)
 
-    def reply(done: Request) -> Reply:
-        return Reply(tokenizer.decode(done.tokens, skip_special_tokens=True), done.stopped)
-
-    with tqdm(desc=task.name, total=sum(map(len, missing.values())), unit="reply") as progress:
-        for batch in _batches(sorted(missing, key=lambda index: len(prompts[index])), missing):
-            requests = {_key(task, task.cases[i], s): request(i, s) for i in batch for s in missing[i]}
-            decode(model, list(requests.values()), task.budget, stops, task.temperature)
-            cache.update({key: reply(done) for key, done in requests.items()})
-            progress.update(len(requests))
-
-
-def _batches(order: list[int], missing: dict[int, list[Setting]]) -> Iterator[list[int]]:
-    size = min(MAX_PROMPTS, max(1, MAX_REQUESTS // max(map(len, missing.values()))))
-    return (order[start : start + size] for start in range(0, len(order), size))
+    keys = {request(*job): key for key, job in missing.items()}
+    finished = decode(keys, functools.cache(lambda: Model.load(model)), store)
+    for done in tqdm(finished, desc=model, total=len(keys), unit="reply", mininterval=5):
+        text = tokenizer.decode(done.tokens, skip_special_tokens=True)
+        cache.add(keys[done], Reply(text, done.stopped, len(done.tokens)))

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import jsonschema
 
+RECORDS = 12
+
 
 class Score(NamedTuple):
     valid: bool
@@ -34,6 +36,17 @@ def copied(text: str, wanted: str) -> Score:
     """Valid: the reply gets to the passage's last three words. Right: it holds all its words, in a row."""
     words, wanted_words = " ".join(re.findall(r"\w+", text)), re.findall(r"\w+", wanted)
     return Score(" ".join(wanted_words[-3:]) in words, " ".join(wanted_words) in words)
+
+
+def last_number(text: str, wanted: int) -> Score:
+    numbers = re.findall(r"\d+(?:\.\d+)?", text)
+    return Score(bool(numbers), bool(numbers) and float(numbers[-1]) == wanted)
+
+
+def cities(text: str, _: None) -> Score:
+    """Valid: there are twelve records, all of them active. Right: how many different cities they have."""
+    found, statuses = (re.findall(rf'"{key}": *"([^"]*)"', text.lower())[:RECORDS] for key in ("city", "status"))
+    return Score(statuses == ["active"] * RECORDS, len(set(found)))
 
 
 def tool_calls(text: str, row: dict[str, Any]) -> Score:

@@ -1,18 +1,13 @@
 """The figures as Markdown tables, and the page that holds them."""
 
 import re
-from collections.abc import Callable
-from typing import Any
 
-from .figures import STRUCTURED, Figures
-from .methods import DEFAULT, NO_PENALTY
+from .figures import Figures, Row, tradeoff
+from .methods import DEFAULT, NO_PENALTY, STRONG
+from .plan import ANSWERS, CORE
 
-Row = dict[str, Any]
-Columns = dict[str, Callable[[Row], str]]
-
-MAX_STOPWORD_CHANGE = 0.03
-MAX_SENTENCE_CHANGE = 0.2
-OPEN_ENDED = ("prose", "sampled", "openings", "distilgpt2", "gpt2")
+OPEN_ENDED = ("prose", "long", "sampled", "openings")
+_CORE = [setting.name for setting in CORE]
 
 
 def fill(page: str, blocks: dict[str, str]) -> str:
@@ -26,120 +21,63 @@ def fill(page: str, blocks: dict[str, str]) -> str:
 
 
 def report_tables(figures: Figures) -> dict[str, str]:
-    return {
-        "targets": _targets(figures),
-        "summary": _table(figures, "harm", _SUMMARY),
-        "structured": _table(figures, "harm", _task_columns(figures[NO_PENALTY.name])),
-        "schema": _table(figures, "schema", _SCHEMA),
-        "loops": _table(figures, "loops", _loop_columns(figures[NO_PENALTY.name])),
-        "prose": _table(figures, "prose", _PROSE),
-        "presets": _presets(figures),
-    }
+    return {"prose": prose_table(figures), "answers": answers_table(figures), "peers": _peers_table(figures)}
+
+
+def prose_table(figures: Figures) -> str:
+    """The default against no penalty and the rival, a row for each model and open-ended task."""
+    header = ["model", "task", "replies", *_CORE, "stopword share", "sentence length"]
+    rows = []
+    for model, by_setting in figures.items():
+        for task in (task for task in OPEN_ENDED if task in by_setting.get(DEFAULT.name, ())):
+            ours = by_setting[DEFAULT.name][task]
+            changes = [f"{ours['stopwords_change'][0]:+z.3f}", f"{ours['sentence_change'][0]:+z.0%}"]
+            cells = [_repetition(by_setting[name][task]) for name in _CORE]
+            rows.append([_short(model), f"`{task}`", str(ours["prompts"]), *cells, *changes])
+    return _markdown(header, rows)
+
+
+def answers_table(figures: Figures) -> str:
+    settings = [*_CORE, STRONG.name]
+    rows = [
+        [_short(model), f"`{task}`", str(result["prompts"]), *(_right(by_setting[name][task]) for name in settings)]
+        for model, by_setting in figures.items()
+        for task, result in by_setting[NO_PENALTY.name].items()
+        if task in ANSWERS
+    ]
+    return _markdown(["model", "task", "prompts", *settings], rows)
 
 
 def tuning_table(figures: Figures) -> str:
-    """A preset runs on one task only, so it has no figures over all of them."""
-    overall = {
-        name: lambda row, name=name: _SUMMARY[name](row) if "harm" in row else ""
-        for name in ("prompts worse / better", "ends in a loop")
-    }
-    prose = {f"`prose`: {name}": _PROSE[name] for name in _PROSE if "change" in name or "4-grams" in name}
-    return _table(figures, "prose", overall | prose)
+    settings = next(iter(figures.values()))
+    rows = [[name, *(_repetition(each[name]["prose"]) for each in figures.values())] for name in settings]
+    return _markdown(["setting", *map(_short, figures)], rows)
+
+
+def _peers_table(figures: Figures) -> str:
+    rows = [
+        [name, _interval(row["harm"]), f"{row['lost']} / {row['gained']}", f"{row['loops'][0]:.0%}", _interval(row["repeats"], ".1%")]
+        for name, row in tradeoff(figures).items()
+    ]
+    return _markdown(["setting", "harm", "answers lost / gained", "ends in a loop", "repeated 4-grams"], rows)
 
 
 def _markdown(header: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *rows))
 
 
-def _table(figures: Figures, needed: str, columns: Columns) -> str:
-    rows = [[name, *(cell(row) for cell in columns.values())] for name, row in figures.items() if needed in row]
-    return _markdown(["setting", *columns], rows)
+def _short(model: str) -> str:
+    return model.partition("/")[2].removesuffix("-Instruct")
 
 
 def _interval(estimate: list[float], form: str = ".0%") -> str:
-    value, low, high = (format(number, f"{form[:-3]}z{form[-3:]}") for number in estimate)
+    value, low, high = (format(number, f"z{form}") for number in estimate)
     return f"{value} ({low} to {high})"
 
 
-def _valid_and_right(result: Row) -> str:
-    return f"{result['valid']} / {round(result.get('agrees', result['right']), 1):g}"
+def _repetition(result: Row) -> str:
+    return f"{result['repeats'][0]:.1%}" + (f", {result['loops']} looping" if result["loops"] else "")
 
 
-_SUMMARY: Columns = {
-    "harm": lambda row: _interval(row["harm"]),
-    "prompts worse / better": lambda row: f"{row['worse']} / {row['better']}",
-    "ends in a loop": lambda row: _interval(row["loops"]),
-    "repeated 4-grams": lambda row: _interval(row["repeats"]),
-    "the same, SmolLM2 only": lambda row: _interval(row["smollm2"]["repeats"]),
-}
-_SCHEMA: Columns = {
-    "parses": lambda row: f"{row['schema']['valid']} of {row['schema']['prompts']}",
-    "exactly right": lambda row: str(row["schema"]["right"]),
-}
-_PROSE: Columns = {
-    "repeated 4-grams": lambda row: f"{row['prose']['repeats']:.1%}",
-    "stopword share": lambda row: f"{row['prose']['stopwords']:.3f}",
-    "stopword share, change": lambda row: _interval(row["prose"]["stopwords_change"], "+.3f"),
-    "words a sentence": lambda row: f"{row['prose']['sentence']:.1f}",
-    "words a sentence, change": lambda row: _interval(row["prose"]["sentence_change"], "+.0%"),
-    "perplexity": lambda row: f"{row['prose']['perplexity']:.2f}",
-}
-
-
-def _task_columns(plain: Row) -> Columns:
-    return {
-        f"{task}, of {plain[task]['prompts']}": lambda row, task=task: _valid_and_right(row[task])
-        for task in STRUCTURED
-    }
-
-
-def _loop_columns(plain: Row) -> Columns:
-    def cell(result: Row) -> str:
-        return f"{result['loops']} / {result['repeats']:.0%}"
-
-    return {f"{t}, of {plain[t]['prompts']}": lambda row, t=t: cell(row[t]) for t in OPEN_ENDED}
-
-
-def _targets(figures: Figures) -> str:
-    ours, plain = figures[DEFAULT.name], figures[NO_PENALTY.name]
-    behind = [t for t in STRUCTURED if any(ours[t][key] < plain[t][key] for key in ("valid", "right"))]
-    loops, replies = (sum(ours[task][key] for task in OPEN_ENDED) for key in ("loops", "prompts"))
-    stuck, structured = (sum(ours[task][key] for task in STRUCTURED) for key in ("loops", "prompts"))
-    stopwords, sentence = ours["prose"]["stopwords_change"], ours["prose"]["sentence_change"]
-    rows = [
-        [
-            "Structured tasks no worse than with no penalty",
-            f"{ours['worse']} of {structured} prompts worse, {ours['better']} better",
-            f"no: behind on {', '.join(behind)}" if behind else "yes",
-        ],
-        ["No open-ended reply ends in a loop", f"{loops} of {replies}", "no" if loops else "yes"],
-        ["No structured reply ends in a loop", f"{stuck} of {structured}", "no" if stuck else "yes"],
-        [
-            f"Stopword share within {MAX_STOPWORD_CHANGE}",
-            _interval(stopwords, "+.3f"),
-            _verdict(stopwords, MAX_STOPWORD_CHANGE),
-        ],
-        [
-            f"Sentence length within {MAX_SENTENCE_CHANGE:.0%}",
-            _interval(sentence, "+.0%"),
-            _verdict(sentence, MAX_SENTENCE_CHANGE),
-        ],
-    ]
-    return _markdown(["target", "measured", "met"], rows)
-
-
-def _verdict(change: list[float], limit: float) -> str:
-    value, low, high = map(abs, change)
-    if value > limit:
-        return "no"
-    return "yes" if max(low, high) <= limit else "yes, but the interval reaches past it"
-
-
-def _presets(figures: Figures) -> str:
-    rows = [
-        [name, task, _valid_and_right(row[task]), _valid_and_right(figures[NO_PENALTY.name][task])]
-        for name, row in figures.items()
-        for task in STRUCTURED
-        if task in row and "harm" not in row
-    ]
-    return _markdown(["setting", "task", "with it", "with no penalty"], rows)
+def _right(result: Row) -> str:
+    return f"{round(result['right'], 1):g}" + (f" ({result['lost']} lost)" if result["lost"] else "")

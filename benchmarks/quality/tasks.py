@@ -1,4 +1,4 @@
-"""The tasks: which model gets which prompts, and what a right reply holds."""
+"""The tasks: their prompts, and what a right reply holds."""
 
 import json
 import random
@@ -10,8 +10,6 @@ from typing import Any
 from . import scoring
 from .scoring import Scorer
 
-SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-LARGE = "HuggingFaceTB/SmolLM2-360M-Instruct"
 TEXTS = tomllib.loads(Path(__file__).with_name("texts.toml").read_text(encoding="utf-8"))
 
 FIRST_NAMES = [
@@ -32,16 +30,6 @@ JOBS = ["nurse", "teacher", "electrician", "pharmacist", "architect", "translato
 CITIES = ["Krakow", "Lisbon", "Toronto", "Nairobi", "Osaka", "Glasgow", "Valencia", "Rotterdam"]
 PRODUCTS = ["desk lamp", "copper kettle", "wool blanket", "garden hose", "oak shelf", "rain jacket"]
 STATUSES = ["shipped", "delayed", "cancelled", "delivered"]
-PERSON = {"name": "string", "age": "integer", "job": "string", "city": "string"}
-PEOPLE_SCHEMA = {
-    "type": "array",
-    "items": {
-        "type": "object",
-        "properties": {key: {"type": kind} for key, kind in PERSON.items()},
-        "required": list(PERSON),
-        "additionalProperties": False,
-    },
-}
 
 
 @dataclass(frozen=True)
@@ -56,12 +44,10 @@ class Case:
 @dataclass(frozen=True)
 class Task:
     name: str
-    model: str
     budget: int
     cases: tuple[Case, ...]
     scorer: Scorer | None = None
     stop_text: str | None = None
-    schema: dict[str, Any] | None = None
     temperature: float = 0.0
 
     def part(self, name: str, limit: int | None = None) -> "Task":
@@ -70,26 +56,27 @@ class Task:
         return replace(self, cases=tuple(cases[:limit]))
 
 
-def all_tasks(shared: Path) -> list[Task]:
+def all_tasks(shared: Path) -> dict[str, Task]:
     people = tuple(_people(random.Random(seed)) for seed in range(36))
     tools = tuple(map(_tool_call, _read(shared / "data/tools.jsonl")))
-    code = tuple(map(_code, _read(shared / "data/humaneval.jsonl")[:48]))
+    code = tuple(map(_code, _read(shared / "data/humaneval.jsonl")))
     mixed = tuple(_mixed(random.Random(seed)) for seed in range(30))
-    prose = tuple(Case((prompt,)) for prompt in TEXTS["prose"])
-    openings = tuple(Case((), opening) for opening in TEXTS["openings"])
-    return [
-        Task("extraction", LARGE, 220, people, scoring.extraction),
-        Task("tools", LARGE, 200, tools, scoring.tool_calls, stop_text="\n\n"),
-        Task("code", LARGE, 160, code, scoring.code, stop_text="```"),
-        Task("copy", LARGE, 100, _copies_and_edits(), scoring.copied),
-        Task("mixed", LARGE, 200, mixed, scoring.mixed),
-        Task("schema", LARGE, 220, people, scoring.extraction, schema=PEOPLE_SCHEMA),
-        Task("prose", SMALL, 256, prose),
-        Task("sampled", SMALL, 256, prose[:24], temperature=0.7),
-        Task("openings", SMALL, 256, openings),
-        Task("distilgpt2", "distilbert/distilgpt2", 256, openings),
-        Task("gpt2", "openai-community/gpt2", 256, openings),
+    prose, long = (tuple(Case((prompt,)) for prompt in TEXTS[name]) for name in ("prose", "long"))
+    tasks = [
+        Task("extraction", 220, people, scoring.extraction),
+        Task("tools", 200, tools, scoring.tool_calls, stop_text="\n\n"),
+        Task("code", 160, code, scoring.code, stop_text="```"),
+        Task("copy", 100, tuple(map(_copy, TEXTS["passages"])), scoring.copied),
+        Task("edit", 100, tuple(map(_edit, TEXTS["passages"])), scoring.copied),
+        Task("mixed", 200, mixed, scoring.mixed),
+        Task("sums", 256, tuple(_sum(random.Random(seed)) for seed in range(24)), scoring.last_number),
+        Task("records", 400, tuple(Case((prompt,), "```json\n[") for prompt in TEXTS["records"]), scoring.cities, "```"),
+        Task("prose", 320, prose),
+        Task("sampled", 320, prose, temperature=0.7),
+        Task("long", 1024, long),
+        Task("openings", 256, tuple(Case((), opening) for opening in TEXTS["openings"])),
     ]
+    return {task.name: task for task in tasks}
 
 
 def _read(path: Path) -> list[dict[str, Any]]:
@@ -139,18 +126,29 @@ def _code(row: dict[str, Any]) -> Case:
     return Case(("Complete this Python function.",), f"```python\n{row['prompt'].strip()}", row)
 
 
-def _copies_and_edits() -> tuple[Case, ...]:
-    copies, edits = [], []
-    for passage in TEXTS["passages"]:
-        text, old, new = passage["text"], passage["old"], passage["new"]
-        copies.append(Case((f"Repeat this text exactly, word for word:\n\n{text}",), expected=text))
-        turns = (
-            'Replace "cat" with "dog" in this text:\n\nThe cat slept. Then the cat ate.',
-            "The dog slept. Then the dog ate.",
-            f'Replace "{old}" with "{new}" in this text:\n\n{text}',
-        )
-        edits.append(Case(turns, expected=text.replace(old, new)))
-    return (*copies, *edits)
+def _copy(passage: dict[str, str]) -> Case:
+    return Case((f"Repeat this text exactly, word for word:\n\n{passage['text']}",), expected=passage["text"])
+
+
+def _edit(passage: dict[str, str]) -> Case:
+    text, old, new = passage["text"], passage["old"], passage["new"]
+    turns = (
+        'Replace "cat" with "dog" in this text:\n\nThe cat slept. Then the cat ate.',
+        "The dog slept. Then the dog ate.",
+        f'Replace "{old}" with "{new}" in this text:\n\n{text}',
+    )
+    return Case(turns, expected=text.replace(old, new))
+
+
+def _sum(rng: random.Random) -> Case:
+    """A word problem whose steps all have one wording."""
+    item, first, second = rng.choice(PRODUCTS), *rng.sample(FIRST_NAMES, 2)
+    price, bought, more, paid = rng.randint(3, 9), rng.randint(2, 6), rng.randint(2, 5), rng.choice((200, 250))
+    problem = (
+        f"One {item} costs {price} dollars. {first} buys {bought} of them, and {second} buys {more} more than {first}. "
+        f"Together they pay with {paid} dollars. How many dollars do they get back? Work it out in a few short steps."
+    )
+    return Case((problem,), expected=paid - price * (2 * bought + more))
 
 
 def _mixed(rng: random.Random) -> Case:

@@ -1,0 +1,39 @@
+"""safedecode as `safedecode.generate` runs it, with rewinding, for a decoder that is not transformers'."""
+
+from torch import Tensor
+from transformers import PreTrainedTokenizerBase
+
+from safedecode import Policy
+from safedecode._chat import Prompt
+from safedecode._hosts.scores import adjust
+from safedecode._rules import Rules
+from safedecode._sequence import Sequence, Task
+from safedecode._vocabulary import Vocabulary
+
+
+class Rewinding:
+    """A logits processor for one reply, which `accept` tells of each token."""
+
+    def __init__(
+        self, tokenizer: PreTrainedTokenizerBase, policy: Policy, prompt: tuple[int, ...], budget: int
+    ) -> None:
+        self._vocabulary = vocabulary = Vocabulary.of(tokenizer)
+        task = Task(eos_ids=frozenset([tokenizer.eos_token_id]), budget=budget)
+        self._start = Sequence(Rules.of(policy, vocabulary), Prompt(vocabulary, prompt), task)
+        self._sequence = self._start.fork()
+
+    def __call__(self, _: Tensor, scores: Tensor) -> Tensor:
+        return adjust(scores, [self._sequence.adjustment()])
+
+    def accept(self, tokens: list[int]) -> None:
+        """Take in the last of the reply's tokens, and delete those of a loop. A reply is taken back once."""
+        sequence = self._sequence
+        sequence.accept(tokens[-1])
+        if sequence.discarded or sequence.has_ended or not sequence.rules.rewinds:
+            return
+        kept = sequence.rewind_point(out_of_budget=len(tokens) == sequence.task.budget)
+        if kept is not None:
+            self._sequence = self._start.rewound(kept, self._vocabulary.join(tokens[kept:]))
+            del tokens[kept:]
+            for token in tokens:
+                self._sequence.accept(token)
