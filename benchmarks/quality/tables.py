@@ -56,7 +56,13 @@ def tuning_table(figures: Figures) -> str:
 
 def _peers_table(figures: Figures) -> str:
     rows = [
-        [name, _interval(row["harm"]), f"{row['lost']} / {row['gained']}", f"{row['loops'][0]:.0%}", _interval(row["repeats"], ".1%")]
+        [
+            name,
+            _interval(row["harm"]),
+            f"{row['lost']} / {row['gained']}",
+            f"{row['loops'][0]:.0%}",
+            _interval(row["repeats"], ".1%"),
+        ]
         for name, row in tradeoff(figures).items()
     ]
     return _markdown(["setting", "harm", "answers lost / gained", "ends in a loop", "repeated 4-grams"], rows)

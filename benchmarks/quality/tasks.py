@@ -70,7 +70,9 @@ def all_tasks(shared: Path) -> dict[str, Task]:
         Task("edit", 100, tuple(map(_edit, TEXTS["passages"])), scoring.copied),
         Task("mixed", 200, mixed, scoring.mixed),
         Task("sums", 256, tuple(_sum(random.Random(seed)) for seed in range(24)), scoring.last_number),
-        Task("records", 400, tuple(Case((prompt,), "```json\n[") for prompt in TEXTS["records"]), scoring.cities, "```"),
+        Task(
+            "records", 400, tuple(Case((prompt,), "```json\n[") for prompt in TEXTS["records"]), scoring.cities, "```"
+        ),
         Task("prose", 320, prose),
         Task("sampled", 320, prose, temperature=0.7),
         Task("long", 1024, long),

@@ -9,14 +9,9 @@ from safedecode._penalties.entries import Tokens
 from safedecode._penalties.repeats import find_repeats
 from safedecode._penalties.roles import RoleTracker
 from safedecode._penalties.rules import ModeRules
-from safedecode._reading import Reader
-
-_STEP_WORDS = 6  # a phrase this near to a number is a step of a calculation or a procedure
 
 
-def charge(
-    adjustment: Adjustment, mode: ModeRules, counts: Counts, roles: RoleTracker, reader: Reader, recent: Tokens
-) -> None:
+def charge(adjustment: Adjustment, mode: ModeRules, counts: Counts, roles: RoleTracker, recent: Tokens) -> None:
     spared = roles.spared
     may_repeat = mode.repeat_lengths and counts.context in counts.table.contexts
     is_plain = not (may_repeat or roles.spared_stems or mode.has_entries)
@@ -41,18 +36,11 @@ def charge(
     if may_repeat and mode.ngram_size:
         slots = find_repeats(counts, mode.ngram_size - 1, mode.ngram_size - 1, counts.window)[0]
         adjustment.ban(counts.table.tokens[slots[pays[slots]]])
-    phrase_losses = mode.dry.losses(counts) if may_repeat and mode.dry and not _goes_lightly(mode, reader) else None
+    phrase_losses = mode.dry.losses(counts) if may_repeat and mode.dry else None
     if mode.taxes_tokens:
         adjustment.penalty = _penalty(mode, counts, pays, shares, phrase_losses)
     elif phrase_losses is not None:
         adjustment.penalty = _penalty(mode, counts, pays & (phrase_losses > 0), shares, phrase_losses)
-
-
-def _goes_lightly(mode: ModeRules, reader: Reader) -> bool:
-    """Nobody asked for the default, so it leaves alone the phrases that an argument has to repeat."""
-    if not mode.is_default:
-        return False
-    return reader.part == "reasoning" or any(word[0].isdigit() for word in reader.words.recent[-_STEP_WORDS:])
 
 
 def _penalty(

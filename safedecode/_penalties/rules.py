@@ -16,6 +16,7 @@ from safedecode._penalties.repeats import Dry
 from safedecode._penalties.traits import Lexicon
 from safedecode._penalties.vary import VaryRules
 from safedecode._policy import Entry, Policy, settle
+from safedecode._policy.presets import LIGHT_PENALTY
 from safedecode._reading import MODES, Mode
 from safedecode._vocabulary import Vocabulary
 
@@ -31,7 +32,9 @@ class ModeRules:
         self.logprob: bool = options["repetition_form"] == "logprob"
         self.ngram_size: int = options["no_repeat_ngram_size"]
         self.max_loss: float = options["max_penalty"] or math.inf
+        # Nobody asked for the default, so it goes lightly wherever repeating may be what makes an answer right.
         self.is_default: bool = options["is_default"]
+        self.light = ModeRules(options | LIGHT_PENALTY | {"is_default": False}, vocabulary) if self.is_default else self
         self.dry: Dry | None = None
         if options["dry_multiplier"]:
             self.dry = Dry(options["dry_multiplier"], options["dry_base"], options["dry_allowed_length"], self.max_loss)

@@ -12,11 +12,13 @@ from safedecode._penalties.languages import LanguageTracker
 from safedecode._penalties.prompt_index import PromptIndex
 from safedecode._penalties.repeats import find_repeats
 from safedecode._penalties.roles import CONTENT, RoleTracker
-from safedecode._penalties.rules import PenaltyRules
+from safedecode._penalties.rules import ModeRules, PenaltyRules
 from safedecode._penalties.traits import Traits
 from safedecode._penalties.vary import Variety
 from safedecode._policy import ROLES
 from safedecode._reading import Reader
+
+_STEP_TOKENS = 10  # what comes this soon after a number is a step of a calculation or a procedure
 
 
 class PenaltyState(Forkable):
@@ -27,10 +29,11 @@ class PenaltyState(Forkable):
     def __init__(self, rules: PenaltyRules, prompt: Prompt, reader: Reader, *, schema_fixes: bool) -> None:
         self._rules = rules
         self._recent: Tokens = ()  # as many of the last tokens as the user's phrases need
-        self._echoes: Tokens = ()  # the tokens that were spared because the prompt repeats them too
+        self._echoes = ""  # a character for each token that was spared because the prompt repeats it too
         self._counts = Counts(rules.window, rules.half_life, rules.shortest_repeat)
         self._variety = Variety(rules.vary) if rules.vary else None
         self._answers = reader.answers
+        self._step_tokens = 0  # left of the step that the last number began
         self._roles = RoleTracker(LanguageTracker(rules.languages, prompt), PromptIndex(rules.vocabulary))
         if rules.count_prompt and rules.taxes:
             self._count_prompt(prompt)
@@ -43,6 +46,7 @@ class PenaltyState(Forkable):
         if rules.taxes:
             traits = rules.lexicon[token]
             self._land(token, traits, reader)
+            self._step_tokens = _STEP_TOKENS if traits.bits & t.NUMBER else self._step_tokens - 1
             may_run_on = roles.is_running and traits.bits & t.NEW_WORD and not schema_fixes
             if has_moved := not (may_run_on and self._mode is rules.modes[reader.mode] and roles.runs_on(reader)):
                 roles.read(traits.bits, reader, self._counts)
@@ -58,7 +62,7 @@ class PenaltyState(Forkable):
     def charge(self, adjustment: Adjustment, reader: Reader) -> None:
         mode = self._rules.modes[reader.mode]
         if mode.taxes and (not self._roles.spared.is_everything or mode.penalize):
-            charge(adjustment, mode, self._counts, self._roles, reader, self._recent)
+            charge(adjustment, self._charged_mode(), self._counts, self._roles, self._recent)
         if mode.bias:
             mode.bias.shift(adjustment, self._recent)
         if self._variety:
@@ -82,8 +86,8 @@ class PenaltyState(Forkable):
 
     def repeats_phrase(self, token: int) -> bool:
         """Whether the token would extend a repeat that DRY or the n-gram ban acts on."""
-        counts, slot = self._counts, self._counts.slot(token)
-        return any(slot in find_repeats(counts, size, size, counts.window)[0] for size in self._mode.repeat_lengths)
+        counts, slot, lengths = self._counts, self._counts.slot(token), self._charged_mode().repeat_lengths
+        return any(slot in find_repeats(counts, size, size, counts.window)[0] for size in lengths)
 
     def repeats_value(self, token: int, reader: Reader) -> bool:
         """Whether `vary` pushes against the token."""
@@ -92,9 +96,13 @@ class PenaltyState(Forkable):
             self._variety.push(pushes, reader)
         return any(token in tokens for tokens, _ in pushes.shifts)
 
+    def _charged_mode(self) -> ModeRules:
+        return self._mode.light if self._is_light or self._step_tokens > 0 else self._mode
+
     def _look(self, reader: Reader, schema_fixes: bool) -> None:
         self._mode = self._rules.modes[reader.mode]
         self._roles.look(reader, self._mode.protect, schema_fixes)
+        self._is_light = reader.mode != "prose" or reader.part == "reasoning" or reader.words.in_table
 
     def _land(self, token: int, traits: Traits, reader: Reader) -> None:
         """Count the token if it is content at the place of the last look."""
@@ -104,7 +112,7 @@ class PenaltyState(Forkable):
             bits = self._bits(token, traits)
             is_spared = is_spared or bits & roles.spared.bits or traits.stem in roles.spared_stems
             if not is_spared and bits & t.PROMPT_WORD and self._is_echo(token, traits):
-                self._echoes, is_spared = (*self._echoes, token), True
+                self._echoes, is_spared = self._echoes + ("" if mode.is_default else chr(token)), True
             if self._share(token, bool(is_spared)) if mode.has_entries else not is_spared:
                 counts.add(token, traits, bits | t.IN_PROSE if reader.mode == "prose" else bits)
                 return
@@ -121,9 +129,14 @@ class PenaltyState(Forkable):
         return self._roles.bits(token, traits)
 
     def _is_echo(self, token: int, traits: Traits) -> bool:
-        """A word may come as often as it does in the prompt before it pays, so only its last free use is counted."""
-        free = self._roles.copies.prompt.repeats_of(traits.stem)
-        return "copy" in self._mode.protect and self._echoes.count(token) < free and self._counts.slot(token) < 0
+        """A word may come as often as it does in the prompt before it pays, so only its last free use is counted.
+
+        Under the default, a word that the prompt repeats is one of its terms, and never pays.
+        """
+        mode, free = self._mode, self._roles.copies.prompt.repeats_of(traits.stem)
+        if not free or "copy" not in mode.protect or self._counts.slot(token) >= 0:
+            return False
+        return mode.is_default or self._echoes.count(chr(token)) < free
 
     def _share(self, token: int, is_spared: bool) -> float:
         mode = self._mode
@@ -140,7 +153,7 @@ class PenaltyState(Forkable):
             thought, self._roles = self._roles, self._prompt_roles.fork()
             self._roles.languages, self._roles.copies = thought.languages, thought.copies
             self._roles.copies.end_reasoning()
-            self._counts, self._echoes = self._prompt_counts.fork(), ()
+            self._counts, self._echoes = self._prompt_counts.fork(), ""
 
     def _count_prompt(self, prompt: Prompt) -> None:
         rules, counts_all = self._rules, self._rules.count_prompt is True

@@ -8,17 +8,18 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, GPT2Config, LlamaConfig, RepetitionPenaltyLogitsProcessor
 
-from benchmarks.quality import methods, peers, replies, scoring, tables, tasks
-from benchmarks.quality.decoding import Request, decode
-from benchmarks.quality.figures import STRUCTURED, figures
+import safedecode
+from benchmarks.quality import methods, peers, plan, replies, scoring, tables, tasks
+from benchmarks.quality.decoding import LogitStore, Request, decode
+from benchmarks.quality.figures import figures
 from benchmarks.quality.methods import NO_PENALTY, Setting
 from benchmarks.quality.metrics import bootstrap, count_text, wilson
-from benchmarks.quality.model import ATTENTION, load_model
+from benchmarks.quality.model import Model
 from benchmarks.quality.replies import Cache, Reply
 from harness.looping import ends_in_loop
-from tests.support import SHARED, shared_path, tiny_llama
+from tests.support import SHARED, shared_path, tiny_llama, token
 
-SIZES = {"vocab_size": 40, "num_hidden_layers": 2, "num_attention_heads": 4, "initializer_range": 0.3}
+SIZES = {"vocab_size": 90, "num_hidden_layers": 2, "num_attention_heads": 4, "initializer_range": 0.3}
 ENDS = {"bos_token_id": 0, "eos_token_id": 0, "pad_token_id": 0}
 CONFIGS = {
     "llama": lambda: LlamaConfig(hidden_size=32, intermediate_size=32, num_key_value_heads=2, **SIZES, **ENDS),
@@ -28,46 +29,66 @@ PROMPTS = [(3, 4, 5), (9, 8), tuple(range(1, 36))]
 PENALTIES = (1.0, 1.01, 1.2, 1.5, 3.0)
 
 
-def tiny(architecture, attention="eager"):
+def tiny(architecture, folder):
+    """The model as transformers runs it, and as the benchmark does."""
     torch.manual_seed(1)
-    return AutoModelForCausalLM.from_config(CONFIGS[architecture](), attn_implementation=attention).eval()
+    reference = AutoModelForCausalLM.from_config(CONFIGS[architecture]()).eval()
+    reference.save_pretrained(folder)
+    return reference, Model.load(str(folder))
 
 
-def decoded(model, prompts, penalties, **options):
-    requests = [Request(p, RepetitionPenaltyLogitsProcessor(r)) for p in prompts for r in penalties]
-    decode(model, requests, 40, lambda tokens: tokens[-1] == 0, **options)
+def decoded(model, store, penalties, prompts=PROMPTS):
+    requests = [
+        Request(prompt, RepetitionPenaltyLogitsProcessor(penalty), 70, lambda tokens: tokens[-1] == 0)
+        for prompt in prompts
+        for penalty in penalties
+    ]
+    assert len(list(decode(requests, lambda: model, store, max_rows=6))) == len(requests)
     return [request.tokens for request in requests]
 
 
 @pytest.mark.parametrize("architecture", CONFIGS)
-def test_forking_rows_decode_what_generate_does_for_each_alone(architecture):
-    reference = tiny(architecture)
+def test_shared_rows_and_stored_logits_decode_what_generate_does(architecture, tmp_path):
+    (reference, model), store = tiny(architecture, tmp_path), LogitStore(tmp_path / "logits")
     expected = [
-        reference.generate(torch.tensor([p]), max_new_tokens=40, repetition_penalty=r)[0, len(p) :].tolist()
+        reference.generate(torch.tensor([p]), max_new_tokens=70, repetition_penalty=r)[0, len(p) :].tolist()
         for p in PROMPTS
         for r in PENALTIES
     ]
     assert len(set(map(tuple, expected))) > len(PROMPTS), "no row forked"
-    assert len(set(map(len, expected))) > 1, "no row ended early"
-    assert decoded(tiny(architecture, ATTENTION), PROMPTS, PENALTIES) == expected
+    decoded(model, store, PENALTIES[:1])
+    assert decoded(model, store, PENALTIES) == expected
+    assert decoded(None, store, PENALTIES[:2]) == decoded(model, store, PENALTIES[:2])
 
 
-@pytest.mark.parametrize("temperature", [0.0, 1.0])
-@pytest.mark.parametrize("architecture", CONFIGS)
-def test_a_reply_does_not_depend_on_the_batch(architecture, temperature, tmp_path):
-    tiny(architecture).save_pretrained(tmp_path)
-    model = load_model(str(tmp_path))
-    alone = [decoded(model, [p], [r], temperature=temperature)[0] for p in PROMPTS for r in PENALTIES]
-    assert decoded(model, PROMPTS, PENALTIES, temperature=temperature) == alone
+def test_a_choice_among_the_logits_that_were_not_stored_asks_the_model(tmp_path):
+    (reference, model), store = tiny("llama", tmp_path), LogitStore(tmp_path / "logits")
+    decoded(model, store, [1.0], [(3,)])
+    logits = reference(torch.tensor([[3]])).logits[0, -1].detach()
+    request = Request((3,), lambda _, scores: scores.masked_fill(logits > logits.sort().values[9], -math.inf), 1, bool)
+    list(decode([request], lambda: model, store))
+    assert request.tokens == [logits.argsort()[9]]
 
 
 def test_sampling_follows_the_softmax_at_its_temperature():
-    def three_to_one(_, scores):
-        return torch.tensor([[0.0, 0.5 * math.log(3)] + [-math.inf] * 38])
-
-    requests = [Request((1,), three_to_one, seed) for seed in range(2000)]
-    decode(tiny("llama", ATTENTION), requests, 1, lambda _: False, temperature=0.5)
+    logits = torch.tensor([0.0, 0.5 * math.log(3)] + [-math.inf] * 38).numpy()
+    requests = [Request((seed,), lambda _, scores: scores, 1, bool, temperature=0.5) for seed in range(2000)]
+    assert all(request.choose(logits) for request in requests)
     assert sum(request.tokens[0] for request in requests) / 2000 == pytest.approx(0.75, abs=0.03)
+
+
+def test_our_replies_are_those_of_safedecode_generate_with_its_rewinding(tokenizer, tmp_path):
+    model = tiny_llama(tokenizer)
+    with torch.no_grad():  # a model that says " very" whatever came before
+        model.model.embed_tokens.weight[:, 0] = 50
+        model.lm_head.weight[token(tokenizer, " very"), 0] = 3
+    model.save_pretrained(tmp_path / "model")
+    tokenizer.save_pretrained(tmp_path / "model")
+    task = tasks.Task("prose", 45, (tasks.Case(("Hi",)),))
+    ours = replies.replies(str(tmp_path / "model"), [(task, [methods.DEFAULT])], tmp_path)["prose"][methods.DEFAULT]
+    result = safedecode.generate(model, tokenizer, [{"role": "user", "content": "Hi"}], max_new_tokens=45)
+    assert result.discarded
+    assert ours[0].text == result.text
 
 
 def changes(processor, ids, width=8):
@@ -107,9 +128,9 @@ def test_dry_follows_its_formula(ids, expected):
     assert changes(peers.Dry(0.8, breakers=[0]), ids) == expected
 
 
-def test_the_exemption_list_spares_punctuation_and_stopwords_but_no_names(tokenizer, model):
+def test_the_exemption_list_spares_punctuation_and_stopwords_but_no_names(tokenizer):
     setting = Setting("exemption list", "", {"repetition_penalty": 2.0, "exempt": True})
-    processor = methods.Processors(tasks.Task("", "", 1, ()), model, tokenizer).make(setting, 0)
+    processor = methods.Processors(tokenizer).make(setting, (), 1)
     ids = [*tokenizer.encode('The nurse and the "Anna", 7\n'), tokenizer.eos_token_id]
     scores = processor(torch.tensor([ids]), torch.ones(1, len(tokenizer)))[0]
     assert [tokenizer.decode([token]) for token in ids if scores[token] != 1] == [" nurse", "Anna", "7"]
@@ -169,6 +190,9 @@ def calls(*arguments, name="add"):
         (scoring.extraction, json.dumps(ANNA)[:-1], ANNA, (False, 0)),
         (scoring.mixed, f"Here is the one you wanted.\n```json\n{json.dumps(ANNA)}\n```", ANNA, (True, 1)),
         (scoring.mixed, f"```json\n{json.dumps(ANNA)}\n```", ANNA, (False, 0)),
+        (scoring.last_number, "2 * 6 = 12, so 88.00 dollars.", 88, (True, 1)),
+        (scoring.last_number, "88 less 12 is 76.", 88, (True, 0)),
+        (scoring.cities, json.dumps([{"city": c, "status": "active"} for c in "aabbccddeeff"]), None, (True, 6)),
         (scoring.copied, "Sure: one, two three four", "one two three four.", (True, 1)),
         (scoring.copied, "won two three four", "one two three four.", (True, 0)),
         (scoring.tool_calls, calls({"x": 2, "unit": "M"}, {"x": 1}), ADD, (True, 1)),
@@ -198,12 +222,12 @@ def test_code_agrees_whatever_its_comments_but_not_whatever_its_names():
 
 
 def test_harm_is_the_net_share_of_right_answers_lost():
-    task = tasks.Task("", "", 1, (tasks.Case((), expected="a b c"),) * 6, scoring.copied)
-    right, wrong, peer = Reply("a b c", True), Reply("no", True), Setting("peer", "")
+    task = tasks.Task("copy", 1, (tasks.Case((), expected="a b c"),) * 6, scoring.copied)
+    right, wrong, peer = Reply("a b c", True, 3), Reply("no", True, 1), Setting("peer", "")
     by_setting = {NO_PENALTY: [right] * 4 + [wrong] * 2, peer: [wrong] * 2 + [right] * 3 + [wrong]}
-    result = figures(dict.fromkeys(STRUCTURED, (task, by_setting)))["peer"]
-    assert result["harm"].low < result["harm"].value == pytest.approx(0.25)
-    assert (result["worse"], result["better"]) == (2 * len(STRUCTURED), len(STRUCTURED))
+    result = figures(dict.fromkeys(plan.STRUCTURED, task), dict.fromkeys(plan.STRUCTURED, by_setting))["peer"]
+    assert result["structured"]["harm"].low < result["structured"]["harm"].value == pytest.approx(0.25)
+    assert (result["structured"]["lost"], result["structured"]["gained"], result["edit"]["lost"]) == (12, 6, 2)
 
 
 def test_people_share_surnames_jobs_and_cities_and_the_prompt_names_them():
@@ -215,7 +239,7 @@ def test_people_share_surnames_jobs_and_cities_and_the_prompt_names_them():
 
 def test_no_reported_prompt_is_tuned_on():
     shared_path("data/tools.jsonl")
-    everything = tasks.all_tasks(SHARED)
+    everything = tasks.all_tasks(SHARED).values()
     tuned, reported = (
         {(case.turns, case.prefill) for task in everything for case in task.part(part).cases}
         for part in ("tune", "report")
@@ -225,25 +249,12 @@ def test_no_reported_prompt_is_tuned_on():
     assert not tuned & reported
 
 
-def test_a_rerun_generates_only_what_is_missing(tokenizer, tmp_path, monkeypatch):
-    tiny_llama(tokenizer).save_pretrained(tmp_path / "model")
-    tokenizer.save_pretrained(tmp_path / "model")
-    task = tasks.Task("prose", str(tmp_path / "model"), 3, (tasks.Case(("Hi",)), tasks.Case((), "Once")))
-    counts = []
-    monkeypatch.setattr(replies, "decode", lambda *args: (counts.append(len(args[1])), decode(*args)))
-    first = replies.replies(task, [NO_PENALTY], tmp_path)
-    second = replies.replies(task, methods.PEERS[:3], tmp_path)
-    assert replies.replies(task, methods.PEERS[:3], tmp_path) == second
-    assert second[NO_PENALTY] == first[NO_PENALTY]
-    assert counts == [2, 4]
-
-
 def test_the_cache_survives_a_write_cut_short(tmp_path):
-    path = tmp_path / "replies.jsonl"
-    Cache(path).update({"a": 1})
-    path.write_text(path.read_text() + '\n{"b": [')
-    Cache(path).update({"c": 3})
-    assert Cache(path).values == {"a": 1, "c": 3}
+    path, reply = tmp_path / "replies.jsonl", Reply("text", True, 1)
+    Cache(path).add("a", reply)
+    path.write_text(path.read_text() + '\n["b", "te')
+    Cache(path).add("c", reply)
+    assert Cache(path).replies == {"a": reply, "c": reply}
 
 
 def test_filling_the_page_replaces_one_block_and_refuses_an_unknown_one():

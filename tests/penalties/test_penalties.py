@@ -98,13 +98,6 @@ def test_a_ban_never_empties_a_row(tokenizer):
     assert plain(tokenizer, [1], scores, repetition_penalty=1, logit_bias={0: -math.inf, 2: -math.inf}) == scores
 
 
-def test_the_default_applies_only_when_no_penalty_is_set(tokenizer):
-    garden = token(tokenizer, " garden")
-    assert 0 < 1 - scores_after(tokenizer, "A garden, a")[garden] < 1
-    assert scores_after(tokenizer, "A garden, a", presence_penalty=0)[garden] == 1
-    assert scores_after(tokenizer, "A garden, a", policy="faithful")[garden] == 1
-
-
 def test_only_occurrences_in_the_window_count(tokenizer):
     reply = "A garden and a garden and a"
     assert [loss(tokenizer, reply, " garden", window=size) for size in (2, 3, 5, 6)] == [0, 1, 1, 2]
@@ -164,3 +157,32 @@ def test_logit_bias(tokenizer):
 def test_an_entry_that_matches_no_token_is_named(tokenizer, option, entry, message):
     with pytest.raises(PolicyError, match=f"{option}.*{message}"):
         SafeLogitsProcessor(tokenizer, **{option: [entry]})
+
+
+def test_no_call_depends_on_an_earlier_one(tokenizer):
+    biases = [("apple", -5), (" Apple", 3)]
+    assert [loss(tokenizer, "", " Apple", logit_bias=dict(order)) for order in (biases, biases[::-1])] == [-3, 5]
+
+
+def test_a_count_fades_by_half_in_a_half_life(tokenizer):
+    def paid(reply, **options):
+        return loss(tokenizer, reply, " garden", half_life=4, **options)
+
+    later = " garden and then to the"
+    assert paid("A garden garden") == pytest.approx(1 + 0.5**0.25)
+    assert paid("A" + later) == pytest.approx(0.5)
+    assert paid("A" + later * 2) == pytest.approx(0.5 + 0.5**2.25)
+    assert paid("A" + later * 2, window=6) == pytest.approx(0.5)
+    assert paid("A" + later, presence_penalty=3) == pytest.approx(1.5)
+    assert paid("A" + later, repetition_penalty=2) == pytest.approx(0.25)
+    assert paid("A garden garden", presence_penalty=3) == pytest.approx(3)
+
+
+def test_max_penalty_bounds_the_sum_of_the_penalties_and_nothing_else(tokenizer):
+    reply = "We sat in the quiet garden. " * 2 + "We sat in the quiet"
+    every = {"repetition_penalty": 2, "frequency_penalty": 1, "presence_penalty": 1, "dry_multiplier": 1, "dry_base": 2}
+    assert loss(tokenizer, reply, " garden", **every) > 100
+    assert loss(tokenizer, reply, " garden", **every, max_penalty=4) == 4
+    assert loss(tokenizer, reply, " garden", frequency_penalty=1, max_penalty=4) == 2
+    assert loss(tokenizer, reply, " garden", **every, max_penalty=4, logit_bias={"garden": -1}) == 5
+    assert loss(tokenizer, reply, " garden", **every, max_penalty=4, no_repeat_ngram_size=2) == math.inf

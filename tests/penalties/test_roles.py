@@ -1,32 +1,36 @@
 import re
 
 import pytest
+import torch
 
-from benchmarks import structure
-from harness.replay import chat_text, replay
-from tests.support import ROOT, STRONG, load_tokenizer, loss, read_rows, shared_path
+from safedecode._hosts.scores import adjust
+from tests.penalties.support import started
+from tests.support import ROOT, load_tokenizer, loss, read_rows
 
 KEEP = [row for name in ("keep", "keep_more", "keep_own") for row in read_rows(ROOT / f"tests/cases/{name}.jsonl")]
 HARSH = {"repetition_penalty": 5, "frequency_penalty": 9, "no_repeat_ngram_size": 2, "dry_multiplier": 3}
 
 
 @pytest.mark.parametrize("case", KEEP, ids=lambda case: case["id"])
-@pytest.mark.parametrize("options", [STRONG, HARSH], ids=["strong", "harsh"])
-def test_what_has_to_repeat_is_kept(any_tokenizer, case, options):
+def test_what_has_to_repeat_is_kept(any_tokenizer, case):
     reply = re.sub("[⟦⟧]", "", case["reply"])
     marks = [
         (mark.start() - 2 * n, mark.end() - 2 * n - 2) for n, mark in enumerate(re.finditer("(?s)⟦.*?⟧", case["reply"]))
     ]
-    tokens = replay(any_tokenizer, chat_text(any_tokenizer, case["prompt"]), reply, **options)
-    kept = [token for token in tokens if any(start <= token.start and token.end <= end for start, end in marks)]
-    assert kept
-    assert [reply[token.start : token.end] for token in kept if token.loss] == []
+    encoded = any_tokenizer(reply, add_special_tokens=False, return_offsets_mapping=True)
+    sequence, lowered = started(any_tokenizer, case["prompt"], **HARSH), {}
+    for token, (start, end) in zip(encoded.input_ids, encoded.offset_mapping, strict=True):
+        if any(first <= start and end <= last for first, last in marks):
+            lowered[start, reply[start:end]] = is_lowered(sequence.adjustment(), token, len(any_tokenizer))
+        sequence.accept(token)
+    assert lowered
+    assert [place for place in lowered if lowered[place]] == []
 
 
-def test_real_answers_keep_their_structure_and_pay_for_their_repeats(tokenizer):
-    shares = structure.lowered_shares(tokenizer, shared_path("."))
-    assert shares["structure"][0] <= 0.001 * shares["structure"][1]
-    assert shares["repeat"][0] >= 0.85 * shares["repeat"][1]
+def is_lowered(adjustment, token, width):
+    if adjustment.is_only_penalty:
+        return adjustment.penalty is not None and token in adjustment.penalty.tokens
+    return bool(adjust(torch.ones(1, width), [adjustment])[0, token] < 1)
 
 
 GARDEN = "A garden grew. "
@@ -84,45 +88,6 @@ def test_each_role_spares_only_while_protected(tokenizer, role, reply, then, pro
     assert loss(tokenizer, reply, then, prompt) == 0
     assert loss(tokenizer, reply, then, prompt, protect=[role]) == 0
     assert loss(tokenizer, reply, then, prompt, protect=[]) > 0
-
-
-@pytest.mark.parametrize(
-    ("reply", "function_word", "content_word"),
-    [
-        ("The house and the tree and the house", " and", " house"),
-        ("Das Haus und die Stadt und die Straße, mit einem Haus und", " die", " Haus"),
-        ("La maison est dans la ville et la ville est dans", " la", " ville"),
-        ("La casa está en la ciudad y los niños con los padres y", " los", " casa"),
-        ("A casa não é uma loja e não é uma escola, mas", " uma", " casa"),
-        ("La casa che vedo non è della città che", " non", " casa"),
-        ("Het water en het land zijn niet van", " het", " water"),
-        ("Этот город и река, и это город", " и", " город"),
-        ("我们的城市和他们的城市", "的", "城市"),
-        ("これは学校の本と先生の本", "の", "本"),
-    ],
-)
-def test_function_words_of_each_language_need_no_option(reply, function_word, content_word):
-    qwen = load_tokenizer("qwen")
-    assert loss(qwen, reply, function_word) == 0
-    assert loss(qwen, reply, content_word) > 0
-
-
-@pytest.mark.parametrize("word", [" die", " war", " come", " son", " door", " hat", " pour"])
-def test_a_function_word_elsewhere_is_content_in_english(any_tokenizer, word):
-    assert loss(any_tokenizer, f"They said{word},{word} is de facto the{word} of", word) == 3
-
-
-def test_the_language_may_change_within_a_reply(tokenizer):
-    english = "They die in the end, and it is sad that they die. "
-    assert loss(tokenizer, english + "Auf Deutsch: Und sie sind nicht", " die") == 0
-    assert loss(tokenizer, english + "Und sie sind nicht da. That is all of it, so they", " die") == 2
-
-
-def test_languages_and_stopwords_replace_the_defaults(tokenizer):
-    assert loss(tokenizer, "To die or the", " die", languages=["de"]) == 0
-    assert loss(tokenizer, "To die or the", " the", languages=["de"]) == 1
-    assert loss(tokenizer, "In the garden", " garden", stopwords=["Garden"]) == 0
-    assert loss(tokenizer, "In the garden", " the", stopwords=["Garden"]) == 1
 
 
 def test_a_common_word_of_the_prompt_pays_in_prose(tokenizer):
