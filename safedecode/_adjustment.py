@@ -38,7 +38,8 @@ class Adjustment:
 
     @property
     def is_only_penalty(self) -> bool:
-        return not (self.shifts or self.bans) and self.pressure is self.schema_mask is self.guard_mask is None
+        is_sparse = self.pressure is None and self.schema_mask is None and self.guard_mask is None
+        return is_sparse and not (self.shifts or self.bans)
 
     def shift(self, tokens: Ids, amounts: Amounts) -> None:
         banned = np.isneginf(amounts)

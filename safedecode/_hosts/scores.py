@@ -173,7 +173,7 @@ def _ceilings_on(device: torch.device, dtype: torch.dtype) -> torch.Tensor:
 
 
 def _flattened(
-    rows: Sequence[int], tokens: Sequence[Ids], columns: list[Sequence[Amounts]], width: int
+    rows: Sequence[int], tokens: Sequence[Ids], columns: Sequence[Sequence[Amounts]], width: int
 ) -> tuple[Ids, list[Amounts]]:
     """Positions in the flattened scores, and their amounts, less any token that the model is too narrow for."""
     ids, amounts = np.concatenate(tokens), [np.concatenate(column) for column in columns]

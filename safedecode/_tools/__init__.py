@@ -8,7 +8,7 @@
 
 from safedecode._tools.calls import ToolCall
 from safedecode._tools.guide import CallGuide
-from safedecode._tools.repeats import RepeatGuard
+from safedecode._tools.repeats import RepeatGuard, build_tool_tables
 from safedecode._tools.toolset import Toolset
 
-__all__ = ["CallGuide", "RepeatGuard", "ToolCall", "Toolset"]
+__all__ = ["CallGuide", "RepeatGuard", "ToolCall", "Toolset", "build_tool_tables"]

@@ -21,6 +21,8 @@ from safedecode._vocabulary import Vocabulary
 _OPENER_PUSH = 8.0  # logits, for each time that the call was made again in spite of it
 _HEADER_LENGTH = 256  # bytes before a call's arguments, in which its name must be
 _CONTEXT = 9  # characters that tell an id from an argument, or from a number in a result
+_LONGEST_HEAD = 32  # bytes of a value that one token may hold, along with its end
+_STOP = re.compile(rb'["\n<,\]}]')
 _IS_XML = re.compile(r"[^{]*</")
 _XML_VALUE = re.compile(r"\b(?i:true|false|none|null)\b|(\w++|\S)\s*</(?![^<>]*(?:key|call|func|invoke))")
 # The name and the keys are matched only to be passed over.
@@ -91,6 +93,12 @@ class RepeatGuard(Forkable):
             adjustment.shift(self._openers, np.full(len(self._openers), -self._strength, np.float32))
 
 
+def build_tool_tables(vocabulary: Vocabulary) -> None:
+    """Builds now what the first push would otherwise wait for."""
+    vocabulary.table(_id_pattern)
+    vocabulary.table(_stops)
+
+
 def _id_pattern(vocabulary: Vocabulary) -> re.Pattern[str]:
     try:
         syntax = vocabulary.table(learn_syntax)
@@ -117,17 +125,24 @@ def _last_value(call: str, vocabulary: Vocabulary) -> _LastValue | None:
     end = start + values[-1].end(values[-1].lastindex or 0)
     start = max(start, call.rfind(ID, 0, end) + 1)
     text, rest = _squeezed(call[start:end]), call[end:].encode(errors="replace")
-    stops = re.compile(b"|".join(map(re.escape, {rest[:1], rest.lstrip()[:1]})))
-    is_last = not rest.lstrip(b'" \n').startswith(b",")
-    endings: dict[bytes, list[int]] = {}
-    for token, piece in enumerate(vocabulary.pieces):
-        # To go on to another argument is to make another call.
-        if (stop := stops.search(piece)) and not (is_last and piece.startswith(b",", stop.end())):
-            head = b"".join(piece[: stop.start()].split())
-            if text.endswith(head):
-                endings.setdefault(text.removesuffix(head), []).append(token)
+    # To go on to another argument is to make another call.
+    goes_on = (False, True) if rest.lstrip(b'" \n').startswith(b",") else (False,)
+    table, endings = vocabulary.table(_stops), dict[bytes, list[int]]()
+    for size, stop, comma in itertools.product(range(_LONGEST_HEAD), {rest[:1], rest.lstrip()[:1]}, goes_on):
+        if size <= len(text) and (tokens := table.get((text[len(text) - size :], stop, comma))):
+            endings.setdefault(text[: len(text) - size], []).extend(tokens)
     names = [word.encode() for word in re.findall(r"[\w.-]+", MARKER.sub(" ", call[:start])) if word != "json"]
-    return _LastValue(names, {text: np.array(tokens, np.int64) for text, tokens in endings.items()})
+    return _LastValue(names, {text: np.unique(tokens) for text, tokens in endings.items()})
+
+
+def _stops(vocabulary: Vocabulary) -> dict[tuple[bytes, bytes, bool], list[int]]:
+    """Tokens by what they hold before a byte that may end a value, that byte, and whether a comma follows it."""
+    table: dict[tuple[bytes, bytes, bool], list[int]] = {}
+    for token, piece in enumerate(vocabulary.pieces):
+        for stop in _STOP.finditer(piece):
+            key = b"".join(piece[: stop.start()].split()), stop[0], piece.startswith(b",", stop.end())
+            table.setdefault(key, []).append(token)
+    return table
 
 
 def _openers(call: str, vocabulary: Vocabulary) -> Ids:

@@ -14,17 +14,16 @@ import torch
 from safedecode._adjustment import Ids
 from safedecode._hosts.scores import upload
 
-_NONE = -1
-
 # One request at one step: its slot, its first row, the committed tokens that are new to us, and its drafts.
 # It has a row for its committed tokens, and one more after each draft.
 Progress = tuple[int, int, list[int], Sequence[int]]
 
 
 class _Transfer(NamedTuple):
+    places: dict[int, int]  # for each slot, its place in the batch, until it has been read
+    starts: dict[int, int]  # for each slot that is to be adjusted, where its earlier tokens begin
     row_count: int
-    sizes: Ids  # for each request of the batch, how many of its tokens come; _NONE if it is not to be adjusted
-    wait: Callable[[], Ids]  # for each row its offset in its request, its position, and its input; then those tokens
+    wait: Callable[[], Ids]  # the rows' offsets in their requests, their positions, their inputs; then earlier tokens
 
 
 def download(values: torch.Tensor) -> Callable[[], Ids]:
@@ -44,77 +43,69 @@ def download(values: torch.Tensor) -> Callable[[], Ids]:
 class Histories:
     def __init__(self, states: Any) -> None:
         self._states = states
-        slot_count = len(states.all_token_ids.gpu)
-        self.lengths = np.full(slot_count, _NONE)  # by slot, how many tokens have been read; _NONE if not followed
+        self.lengths: dict[int, int] = {}  # for each slot that is followed, how many of its tokens have been read
         self._ahead: _Transfer | None = None
-        self._places = np.full(slot_count, _NONE)  # by slot, its place in `_ahead`, until it has been read
 
     def follow(self, slot: int) -> None:
-        self.lengths[slot], self._places[slot] = 0, _NONE
+        self.lengths[slot], self._ahead = 0, None
 
     def forget(self, slot: int) -> None:
-        self.lengths[slot] = self._places[slot] = _NONE
+        self.lengths.pop(slot, None)
 
     def read_ahead(self, batch: Any) -> None:
         """`batch` is the model runner's `InputBatch`, whose forward pass is not queued yet."""
-        self._ahead = None
-        slots, rows = batch.idx_mapping_np, batch.logits_indices
-        sizes = self._sizes(slots, batch.seq_lens_cpu_upper_bound.numpy())
-        if (sizes != _NONE).any():
-            self._places.fill(_NONE)
-            self._places[slots] = np.arange(len(slots))
-            layout = batch.expanded_local_pos, batch.positions[rows], batch.input_ids[rows]
-            self._ahead = self._begin(slots, sizes, layout)
+        self._ahead, rows = None, batch.logits_indices
+        layout = batch.expanded_local_pos, batch.positions[rows], batch.input_ids[rows]
+        self._ahead = self._begin(batch.idx_mapping_np.tolist(), batch.seq_lens_cpu_upper_bound.numpy(), layout)
 
     def read(self, context: Any) -> list[Progress]:
         """The requests of one call of `apply`, which may have only a part of the step's batch."""
-        slots, row_count = context.idx_mapping_np, len(context.pos)
-        places, self._places[slots] = self._places[slots], _NONE
-        if self._ahead and _NONE not in places and (step := self._unpack(self._ahead, slots, places, row_count)):
+        slots, row_count = context.idx_mapping_np.tolist(), len(context.pos)
+        if (step := self._unpack(self._ahead, slots, row_count)) is not None:
             return step
-        sizes = self._sizes(slots, context.seq_lens_upper_bound_np)
-        if (sizes == _NONE).all():
-            return []
-        transfer = self._begin(slots, sizes, (context.expanded_local_pos, context.pos, context.input_ids))
-        return self._unpack(transfer, slots, np.arange(len(slots)), row_count) or []
+        layout = context.expanded_local_pos, context.pos, context.input_ids
+        return self._unpack(self._begin(slots, context.seq_lens_upper_bound_np, layout), slots, row_count) or []
 
-    def _sizes(self, slots: Ids, bounds: Ids) -> Ids:
-        """Exact lengths are on the device, so we fetch up to the bounds that the host knows, and trim afterwards."""
-        lengths, bounds = self.lengths[slots], np.minimum(bounds[: len(slots)], self._states.all_token_ids.gpu.shape[1])
-        # The row of a prompt that is still being read, a chunk at a time, is never sampled from.
-        is_wanted = (lengths != _NONE) & (bounds >= self._states.prefill_len.np[slots])
-        return np.where(is_wanted, np.maximum(bounds - lengths, 0), _NONE)
-
-    def _begin(self, slots: Ids, sizes: Ids, layout: tuple[torch.Tensor, ...]) -> _Transfer:
-        table, counts = self._states.all_token_ids.gpu, np.maximum(sizes, 0)
-        origins = slots.astype(np.int64) * table.shape[1] + self.lengths[slots] - (counts.cumsum() - counts)
-        index = upload(origins.repeat(counts) + np.arange(counts.sum()), table.device)
-        return _Transfer(len(layout[0]), sizes, download(torch.cat([*layout, table.view(-1)[index]])))
-
-    def _unpack(self, transfer: _Transfer, slots: Ids, places: Ids, row_count: int) -> list[Progress] | None:
-        """`places` are those of `slots` in the transfer. None if it has other rows for them than the scores have."""
-        offsets, positions, inputs, fetched = np.split(transfer.wait(), transfer.row_count * np.arange(1, 4))
-        firsts = np.flatnonzero(offsets == 0)
-        firsts, heights = firsts[places], np.diff(firsts, append=transfer.row_count)[places]
-        if heights.sum() != row_count:
+    def _begin(self, slots: list[int], bounds: Ids, layout: tuple[torch.Tensor, ...]) -> _Transfer | None:
+        """Exact lengths are on the device, so this fetches up to the bounds that the host knows."""
+        table, prefills = self._states.all_token_ids.gpu, self._states.prefill_len.np.tolist()
+        width, starts, index = table.shape[1], {}, list[int]()
+        for slot, bound in zip(slots, bounds.tolist(), strict=False):
+            # The row of a prompt that is still being read, a chunk at a time, is never sampled from.
+            if (length := self.lengths.get(slot)) is not None and bound >= prefills[slot]:
+                starts[slot] = len(index)
+                if bound > length + 1:  # the last token, which is usually the only new one, is the row's input
+                    index += range(slot * width + length, slot * width + min(bound - 1, width))
+        if not starts:
             return None
-        counts = np.maximum(transfer.sizes, 0)
-        columns = slots, heights.cumsum() - heights, firsts, heights, (counts.cumsum() - counts)[places], counts[places]
-        slots, rows, firsts, heights, begins, counts = np.stack(columns)[:, transfer.sizes[places] != _NONE]
-        lengths = positions[firsts] + 1
-        counts = (lengths - self.lengths[slots]).clip(0, counts)
-        self.lengths[slots] += counts
-        tokens = fetched.tolist()
-        committed = [tokens[begin:end] for begin, end in zip(begins.tolist(), (begins + counts).tolist(), strict=True)]
-        # Drafts follow only a token that has been sampled. Before that, their rows are placeholders.
-        heights[lengths <= self._states.prefill_len.np[slots]] = 1
-        drafts = _drafts(inputs.tolist(), firsts, heights)
-        return list(zip(slots.tolist(), rows.tolist(), committed, drafts, strict=True))
+        earlier = [table.view(-1)[upload(np.array(index), table.device)]] if index else []
+        places = dict(zip(slots, itertools.count()))
+        return _Transfer(places, starts, len(layout[0]), download(torch.cat([*layout, *earlier])))
 
+    def _unpack(self, transfer: _Transfer | None, slots: list[int], row_count: int) -> list[Progress] | None:
+        """None unless the transfer holds these requests, unread, with as many rows as the scores have."""
+        if transfer is None or not transfer.places.keys() >= set(slots):
+            return None
+        values, size = transfer.wait().tolist(), transfer.row_count
+        offsets, positions, inputs = (values[at : at + size] for at in (0, size, 2 * size))
+        earlier, firsts = values[3 * size :], [row for row, offset in enumerate([*offsets, 0]) if not offset]
+        places = list(map(transfer.places.pop, slots))
+        if sum(firsts[place + 1] - firsts[place] for place in places) != row_count:
+            return None
+        step, row = list[Progress](), 0
+        for slot, place in zip(slots, places, strict=True):
+            first, end = firsts[place], firsts[place + 1]
+            if slot in transfer.starts and slot in self.lengths:
+                start, length = transfer.starts[slot], positions[first] + 1
+                count = length - self.lengths[slot]
+                tokens = [*earlier[start : start + count - 1], inputs[first]] if count > 0 else []
+                self.lengths[slot] += len(tokens)
+                drafts = self._drafts(slot, length, inputs[first + 1 : end]) if end > first + 1 else ()
+                step.append((slot, row, tokens, drafts))
+            row += end - first
+        return step
 
-def _drafts(inputs: list[int], firsts: Ids, heights: Ids) -> list[Sequence[int]]:
-    """A negative id stands in for a draft that was not made."""
-    if (heights == 1).all():
-        return [()] * len(firsts)
-    spans = zip((firsts + 1).tolist(), (firsts + heights).tolist(), strict=True)
-    return [list(itertools.takewhile(lambda token: token >= 0, inputs[begin:end])) for begin, end in spans]
+    def _drafts(self, slot: int, length: int, inputs: list[int]) -> list[int]:
+        """A row is only a placeholder if its input is negative, or if no token has been sampled yet."""
+        has_sampled = length > self._states.prefill_len.np[slot]
+        return list(itertools.takewhile(lambda token: token >= 0, inputs)) if has_sampled else []

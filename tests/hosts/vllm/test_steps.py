@@ -105,7 +105,7 @@ def test_a_step_reads_the_device_once_however_long_the_replies(tokenizer, prompt
         )
     # Scores on this device have no values, so any read of them would fail, and be logged.
     engine.apply(scores.expand(4, -1).to("meta"), *((slot, prompt, reply) for slot in range(4)))
-    assert reads == [4 * 4]
+    assert reads == [4 * 3]
     assert not log.text
 
 
