@@ -28,7 +28,9 @@ class Line(NamedTuple):
 def read_lines(path: Path | None, example: str) -> Iterator[Line]:
     """Each line that is not blank, as it is read, or each item of an array. `example` is a row, for an error."""
     with open_text(path) as file:
-        lines = (Line(number, text) for number, raw in enumerate(lines_of(file), 1) if (text := raw.strip()))
+        lines: Iterator[Line] = (
+            Line(number, text) for number, raw in enumerate(lines_of(file), 1) if (text := raw.strip())
+        )
         head = list(itertools.islice(lines, _SAMPLE_LINES))
         if _is_array(head):
             lines = _items(name_of(path), [*head, *lines])

@@ -69,6 +69,7 @@ def result_data(result: Result) -> dict[str, Any]:
         **(checked if result.valid is not None else {}),
         "forced": result.forced,
         "reasoning": result.reasoning,
+        "tool_calls": [asdict(call) for call in result.tool_calls],
         "message": result.message,
         "spans": [asdict(span) for span in result.spans],
         "loops": [asdict(loop) for loop in result.loops],

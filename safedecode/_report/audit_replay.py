@@ -62,7 +62,9 @@ class Finding:
 def replay(rules: Rules, exchange: Exchange) -> Finding:
     vocabulary = rules.vocabulary
     task = Task(eos_ids=frozenset(() if vocabulary.eos_id is None else [vocabulary.eos_id]))
-    sequence = Sequence(rules, Prompt(vocabulary, exchange.prompt_tokens), task)
+    # With no template to end the prompt's turn, the reply would be read as the rest of its last line or fence.
+    prompt = Prompt(vocabulary, exchange.prompt_tokens, None if vocabulary.templates else [])
+    sequence = Sequence(rules, prompt, task)
     tokens, decoder = vocabulary.encode(exchange.reply), ReplyDecoder(sequence)
     parts = [decoder.decode(token) for token in tokens]
     offsets = [0, *itertools.accumulate(map(len, parts))]
@@ -78,7 +80,7 @@ def replay(rules: Rules, exchange: Exchange) -> Finding:
         may_pay = taxes_new_tokens or (token in seen and sequence.penalties.share(token))  # far quicker than the loss
         if may_pay and (loss := _loss(sequence, token)) > 0:
             found.taxed_kinds[kind] += 1
-            found.taxes.append(Tax(*_word_at(found.text, offsets[at], parts[at]), loss))
+            found.taxes.append(Tax(*_word_at(found.text, offsets[at], offsets[at + 1], vocabulary.piece(token)), loss))
         seen.add(token)
         sequence.accept(token)
     found.loops = find_loops(found.text, exchange.prompt)
@@ -110,12 +112,11 @@ def _loss(sequence: Sequence, token: int) -> float:
     return ASSUMED_LOGIT if any(token in tokens for tokens in adjustment.bans) else min(loss, ASSUMED_LOGIT)
 
 
-def _word_at(text: str, offset: int, part: str) -> tuple[int, int]:
-    """Where the word lies that a token begins. `part`, the token's text, is empty if it only begins a character."""
-    start = offset + (len(part) - len(part.lstrip()) if part.strip() else 0)
-    end = offset + len(part)
-    if start == end or not part.strip():
-        end = min(start + 1, len(text))
+def _word_at(text: str, start: int, end: int, piece: bytes) -> tuple[int, int]:
+    """Where the word lies that a token begins. A character that the token only begins is not in its `start:end`."""
+    if piece.strip():
+        start = end - len(text[start:end].lstrip())
+    end = min(max(end, start + 1), len(text))
     last = text[end - 1 : end]
     tail = _WORD_TAIL.match(text, end) if last.isalpha() and not is_unspaced(last) else None
     return start, tail.end() if tail else end

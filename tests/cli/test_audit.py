@@ -48,6 +48,18 @@ def test_the_policy_taxes_words_and_transformers_taxes_structure_too(audit):
     assert audit(GARDEN, flags=["--repetition-penalty", 2])["words"][0]["loss"] == 2 * 10
 
 
+def test_a_word_is_named_whole_though_its_first_token_is_part_of_a_character(audit):
+    report = audit({"prompt": "Go on.", "reply": "그 정원 옆 정원 앞 정원"}, flags=["--frequency-penalty", 1])
+    assert "정원" in [word["word"] for word in report["words"]]
+    assert all(word["word"].strip() for word in report["words"])
+
+
+def test_with_no_chat_template_a_reply_is_still_its_own_text(audit):
+    row = GARDEN | {"prompt": "Explain:\n```python\nx = 1"}
+    report = audit(row, flags=["-m", "openai-community/gpt2", "--frequency-penalty", 1])
+    assert (report["words"][0]["word"], "code" in report["kinds"]) == ("garden", False)
+
+
 def test_a_reply_may_be_the_last_message(audit):
     asked = {"role": "user", "content": [{"type": "text", "text": LOOP["prompt"]}]}
     answered = {"role": "assistant", "content": LOOP["reply"]}
