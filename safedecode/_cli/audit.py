@@ -54,7 +54,7 @@ def audit(
     as_json: JsonFlag = False,
     **flags: Any,
 ) -> None:
-    """Find the loops in a log of replies, and what a policy would do to them. Loads only the tokenizer."""
+    """Find the loops and taxed words in a log of replies. Loads only the tokenizer."""
     policy, path = merged(read_sources(flags)), input_path(log)
     name = model_name(flags["model"], "tokenizer_config.json", "tokenizer.json", "config.json")
     if html:

@@ -32,7 +32,7 @@ def read_job(row: Mapping[str, Any], settings: Settings) -> Job:
     given = {key: whole(value) for key, value in row.items() if value is not None or key in _LIFTED_BY_NULL}
     policy = from_data({key: value for key, value in given.items() if key in _POLICY_KEYS}, folder=None)
     guide = dict(settings.guide)
-    if "tools" in given:  # the flags' choice was among other tools
+    if "tools" in given and ("tools" in guide or not given["tools"]):  # the flags' choice was among other tools
         guide.pop("tool_choice", None)
     guide |= {key: value for key, value in given.items() if key in GUIDE_OPTIONS}
     if not isinstance(given.get("schema"), str | None):

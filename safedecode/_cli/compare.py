@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 USUAL_PENALTY = 1.2
 _UNTOUCHED = Policy(repetition_penalty=1.0, no_repeat_ngram_size=0, loop_guard=False)
 
-_Prompt = Annotated[str | None, typer.Argument(metavar="[PROMPT]", help="What to ask; - reads standard input.")]
+_Prompt = Annotated[str | None, typer.Argument(metavar="PROMPT", help="What to ask; - reads standard input.")]
 _Prompts = Annotated[
     str | None,
     typer.Option(
@@ -60,7 +60,7 @@ def compare(
     as_json: JsonFlag = False,
     **flags: Any,
 ) -> int:
-    """Compare no penalty, transformers' penalty and safedecode: one reply side by side, or a file's in a table."""
+    """Set safedecode beside no penalty and transformers' penalty, on one prompt or a file."""
     settings = Settings.read(flags, gives_json=as_json)
     if prompts is not None and prompt is None:
         return _compare_file(prompts, settings, batch_size, as_json)

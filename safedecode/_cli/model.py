@@ -48,6 +48,8 @@ class Model:
         self.tokenizer = load_tokenizer(name)
         options = {**settings.guide, "max_new_tokens": settings.options["max_new_tokens"]}
         options.pop("schema_in_prompt", None)  # a processor builds no prompt
+        if prompt is None and "tools" not in options:  # rows may bring the tools
+            options.pop("tool_choice", None)
         SafeLogitsProcessor(self.tokenizer, settings.policy, **options)
         if prompt is not None:
             self.check_prompt(prompt)

@@ -27,6 +27,7 @@ TOKEN_ID = re.compile("0|[1-9][0-9]{0,9}")  # text that could as well be one
 _LONG_TOML_KEY = re.compile(
     r"""(?:^|[{,])[ \t\[]*+(?:(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+){32}""", re.MULTILINE
 )
+_DECIMAL = re.compile(r"-?(0|[1-9]\d*)(\.\d+(e[-+]\d+)?)?")
 _YAML_TEXT_KEYS = ("text", "pattern", "flags", "file")
 _YAML_EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
 _YAML_OCTAL = re.compile(r"[-+]?0[0-9_]+")
@@ -103,8 +104,9 @@ class _YamlLoader(yaml.SafeLoader):
     """Words stay words: to plain YAML, the `no`, `on` and `null` of a word list would be something else."""
 
     def construct_sequence(self, node: Any, deep: bool = False) -> Any:
+        number = getattr(node, "number", TOKEN_ID)
         for item in node.value if isinstance(node, yaml.SequenceNode) else ():
-            if isinstance(item.value, str) and item.value and not TOKEN_ID.fullmatch(item.value):
+            if isinstance(item.value, str) and item.value and not number.fullmatch(item.value):
                 self._keep_as_text(item)
         return super().construct_sequence(node, deep)
 
@@ -117,6 +119,8 @@ class _YamlLoader(yaml.SafeLoader):
                 raise ParseError(f"the key {quote(key.value)} is given twice", key.start_mark.line + 1)
             seen.add(key.value)
             self._keep_as_text(key)
+            if key.value[:1] in ("", "/"):  # a pointer of `vary`, at which any number may have been taken
+                value.number = _DECIMAL
             if key.value in _YAML_TEXT_KEYS and value.value != "" and not value.tag.endswith((":int", ":float")):
                 self._keep_as_text(value)
             elif isinstance(value, yaml.ScalarNode) and value.style is None:

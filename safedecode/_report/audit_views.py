@@ -74,8 +74,8 @@ def _sections(data: dict[str, Any]) -> list[Section]:
     sections = [
         Section(
             "Longest loops",
-            "A loop is wasted from its first needless copy on.",
-            ("reply", "tokens", "wasted", "guard acts at token"),
+            "A loop is wasted from its first needless copy on. The last column is the token at which the guard acts.",
+            ("reply", "tokens", "wasted", "guard at"),
             loops,
         ),
         Section(
@@ -87,7 +87,7 @@ def _sections(data: dict[str, Any]) -> list[Section]:
         Section(
             "Tokens whose score would be lowered",
             "transformers' repetition_penalty, at any strength, lowers each token that the prompt or reply has had.",
-            ("kind", "tokens", "this policy", "transformers"),
+            ("kind", "tokens", "policy", "transformers"),
             kinds,
         ),
     ]

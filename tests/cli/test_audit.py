@@ -49,7 +49,8 @@ def test_the_policy_taxes_words_and_transformers_taxes_structure_too(audit):
 
 
 def test_a_word_is_named_whole_though_its_first_token_is_part_of_a_character(audit):
-    report = audit({"prompt": "Go on.", "reply": "그 정원 옆 정원 앞 정원"}, flags=["--frequency-penalty", 1])
+    flags = ["--frequency-penalty", 1, "--languages", "en"]
+    report = audit({"prompt": "Go on.", "reply": "그 정원 옆 정원 앞 정원"}, flags=flags)
     assert "정원" in [word["word"] for word in report["words"]]
     assert all(word["word"].strip() for word in report["words"])
 

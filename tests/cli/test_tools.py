@@ -37,6 +37,12 @@ def test_a_row_may_bring_its_own_tools_or_lift_the_flags(run, flags):
     assert "dimm" in wrong["error"]
 
 
+def test_a_choice_among_no_tools_holds_for_those_of_the_rows(run, flags):
+    Path("in.json").write_text(json.dumps({"prompt": "Hi", "tools": [tool("own")]}))
+    run("batch", "in.json", "-o", "out.jsonl", *flags[:4], "--tool-choice", "required")
+    assert json.loads(Path("out.jsonl").read_bytes())["tool_calls"][0]["name"] == "own"
+
+
 @pytest.mark.usefixtures("no_weights")
 def test_a_template_with_no_tools_is_refused_before_the_weights_load(run, tiny, flags):
     done = run("generate", "Hi", *flags, "-m", tiny)

@@ -30,7 +30,7 @@ from safedecode._policy.presets import PRESETS
         ({"window": 2.5}, "window .*got 2.5"),
         ({"count_prompt": 1}, "count_prompt must be False, True or 'assistant', got 1"),
         ({"protect": ["stopwords"]}, r"protect\[0\]: unknown role 'stopwords'; did you mean 'stopword'"),
-        ({"languages": ["klingon"]}, "unknown language 'klingon'; choose from en, de"),
+        ({"languages": ["klingon"]}, "unknown language 'klingon'; choose from .*de, .*en"),
         ({"exempt": "Acme"}, "exempt must be a list"),
         ({"exempt": [""]}, r"exempt\[0\] must be .* text of 1 to 1000 characters, got ''"),
         ({"exempt": [-1]}, r"exempt\[0\] must be a token id from 0 up.*got -1"),
@@ -46,7 +46,7 @@ from safedecode._policy.presets import PRESETS
         ({"logit_bias": {-1: 2}}, "each key of logit_bias must be a token id"),
         ({"penalize": [re.compile(b"a")]}, r"penalize\[0\] must be"),
         ({"vary": ["city"]}, r"vary\[0\] must be a JSON pointer such as '/\*/city', got 'city'"),
-        ({"vary": {"/city": "Paris"}}, r"vary\['/city'\] must be a list of words, got 'Paris'"),
+        ({"vary": {"/city": "Paris"}}, r"vary\['/city'\] must be a list of values, got 'Paris'"),
         ({"loop_patience": -1}, "loop_patience must be a number greater than 0"),
     ],
 )
