@@ -20,7 +20,8 @@ from safedecode._policy.presets import PRESETS
 from safedecode._request import Request
 from safedecode._rules import Rules
 from safedecode._schema import build_schema_tables
-from safedecode._sequence import Sequence, Task
+from safedecode._sequence import Sequence
+from safedecode._task import Task
 from safedecode._vocabulary import Vocabulary
 
 SUPPORTED_RELEASE = "0.35"

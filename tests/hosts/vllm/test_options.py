@@ -62,19 +62,19 @@ def test_the_checkpoint_then_the_operator_then_the_request_decide(served, expect
 @pytest.mark.parametrize(
     ("xargs", "options"),
     [
-        ({"count_prompt": 1, "loop_guard": 0, "safedecode": 1}, {"count_prompt": True, "loop_guard": False}),
+        ({"count_prompt": 1, "protect": [], "safedecode": 1}, {"count_prompt": True, "protect": []}),
         ({"policy": "creative", "window": 6}, {"policy": "creative", "window": 6}),
         ({"exempt": ["roses", "water"]}, {"exempt": ["roses", "water"]}),
         ({"exempt": '{"roses": 0.5}'}, {"exempt": {"roses": 0.5}}),
         ({"modes": '{"prose": {"presence_penalty": 3}}'}, {"modes": {"prose": {"presence_penalty": 3}}}),
         ({"logit_bias": {" tulips": 2}}, {"logit_bias": {" tulips": 2}}),
-        ({"presence_penalty": 3, "loop_rewind": 0}, {"presence_penalty": 3}),
+        ({"presence_penalty": 3, "loop_rewind": 0, "loop_guard": 0}, {"presence_penalty": 3}),
     ],
 )
 def test_options_arrive_as_vllm_xargs_carries_them(served, expected, xargs, options):
-    adjusted = served(Params(extra_args=xargs | {"kv_transfer_params": {"other": object()}}))
-    assert torch.equal(adjusted, expected(**options))
-    assert not torch.equal(adjusted, expected())
+    adjusted = served(Params(extra_args=STRONG | xargs | {"kv_transfer_params": {"other": object()}}))
+    assert torch.equal(adjusted, expected(**STRONG | options))
+    assert not torch.equal(adjusted, expected(**STRONG))
 
 
 def test_a_source_to_be_faithful_to_turns_the_default_penalty_off(served, scores, prompt):
@@ -140,3 +140,19 @@ def test_a_request_cannot_name_a_file(tmp_path):
     for value in (str(path), json.dumps({"file": str(path)}), json.dumps([{"file": str(path)}])):
         with pytest.raises(PolicyError):
             admit(Params(extra_args={"stopwords": value}))
+
+
+@pytest.mark.parametrize(
+    ("xargs", "options"),
+    [
+        ({"half_life": 8}, {"half_life": 8}),
+        ({"max_penalty": 0.25}, {"max_penalty": 0.25}),
+        ({"vary": ["/*/city"]}, {"vary": ["/*/city"]}),
+        ({"vary": '{"/*/city": ["Oslo"]}'}, {"vary": {"/*/city": ["Oslo"]}}),
+    ],
+)
+def test_fading_bounds_and_varied_values_work_as_in_the_transformers_host(served, expected, xargs, options):
+    reply = '[{"city": "Paris"}, {"city": "Paris' if "vary" in options else PROSE
+    adjusted = served(Params(**STRONG, extra_args=xargs), reply)
+    assert torch.equal(adjusted, expected(reply, **STRONG, **options))
+    assert not torch.equal(adjusted, expected(reply, **STRONG))

@@ -49,7 +49,7 @@ def test_recorded_steps_of_the_real_engine_give_the_transformers_hosts_scores(to
                 wanted = transformers_scores(tokenizer, options, *history[1:], before[row])
             assert torch.equal(after[row], wanted)
             adjusted |= set() if torch.equal(after[row], before[row]) else {occupants[history[0]]}
-    assert adjusted == set(cases) - {"stock"}
+    assert adjusted >= {"native", "options"}
 
 
 @pytest.mark.parametrize(

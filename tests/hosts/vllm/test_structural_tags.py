@@ -5,10 +5,12 @@ import json
 import pytest
 import torch
 
-from harness.vllm_engine import Params, StructuredOutputs
+from harness.replay import chat_text
+from harness.vllm_engine import Engine, Params, StructuredOutputs
 from safedecode import SchemaError
 from safedecode._hosts.vllm.admission import admit
 from safedecode._hosts.vllm.constraints import Constraint, constraint_of
+from tests.chat.families import tokenizer_of
 from tests.hosts.vllm.samples import PROSE, REVIEW, closing
 from tests.support import STRONG
 
@@ -104,3 +106,24 @@ def test_json_that_is_the_whole_answer_can_be_closed_and_other_json_is_a_400(ser
     admit(closing_under(gpt_oss(JSON)))
     with pytest.raises(SchemaError, match="cannot end tool calls"):
         admit(closing_under(either(triggered(REVIEW), JSON)))
+
+
+@pytest.mark.parametrize("header", ["final json", "final <|constrain|>json"])
+def test_for_gpt_oss_the_schema_binds_after_reasoning_and_its_header(header, log):
+    tokenizer = tokenizer_of("gpt-oss")
+    prompt = tokenizer.encode(chat_text(tokenizer, "Review it."))
+    engine, scores = Engine(tokenizer), torch.ones(1, len(tokenizer))
+    opening = f"<|channel|>analysis<|message|>A truly good one.<|end|><|start|>assistant<|channel|>{header}<|message|>"
+
+    def after(answer, outputs=None, **xargs):
+        reply = tokenizer.encode(opening + answer)
+        xargs |= {"protect": ["schema"]}
+        engine.add(0, Params(**STRONG, max_tokens=len(reply) + 50, structured_outputs=outputs, extra_args=xargs))
+        return engine.apply(scores, (0, prompt, reply))
+
+    tagged = outputs(gpt_oss(JSON))
+    assert not torch.equal(after(VERDICT), scores)
+    assert torch.equal(after(VERDICT, tagged), scores)
+    assert after('{"review": "Fine', tagged).isfinite().all()
+    assert after('{"review": "Fine', tagged, on_budget="close").isinf().any()
+    assert not log.text
