@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 from safedecode._adjustment import Adjustment
 from safedecode._chat import Prompt
 from safedecode._loops import find_loops
-from safedecode._policy import settle
+from safedecode._policy import Policy, settle
 from safedecode._reading import MODES, Mode, Span
 from safedecode._reading.atoms import is_unspaced
 from safedecode._reply import ReplyDecoder
 from safedecode._rules import Rules
-from safedecode._sequence import Sequence, Task
+from safedecode._sequence import Sequence
+from safedecode._task import Task
 
 # `repetition_penalty` scales a score, and a log has none. These are typical of a token that a model chooses.
 ASSUMED_LOGIT, ASSUMED_LOGPROB = 20.0, -1.0
@@ -69,16 +70,16 @@ def replay(rules: Rules, exchange: Exchange) -> Finding:
     parts = [decoder.decode(token) for token in tokens]
     offsets = [0, *itertools.accumulate(map(len, parts))]
     found, seen = Finding("".join(parts), len(tokens)), set(exchange.prompt_tokens)
-    taxes_new_tokens = any(settle(rules.policy, mode)[name] for mode in MODES for name in ("logit_bias", "vary"))
+    spared = _always_spared(rules.policy)
     for at, token in enumerate(tokens):
         if found.guard_token is None and _would_act(sequence):
             found.guard_token, found.guard_offset = at, offsets[at]
-        kind = _kind(sequence.role(token), sequence.reader.mode)
+        role = sequence.role(token)
+        kind = _kind(role, sequence.reader.mode)
         found.kinds[kind] += 1
         if token in seen:
             found.repeated_kinds[kind] += 1
-        may_pay = taxes_new_tokens or (token in seen and sequence.penalties.share(token))  # far quicker than the loss
-        if may_pay and (loss := _loss(sequence, token)) > 0:
+        if role not in spared and (loss := _loss(sequence, token)) > 0:
             found.taxed_kinds[kind] += 1
             found.taxes.append(Tax(*_word_at(found.text, offsets[at], offsets[at + 1], vocabulary.piece(token)), loss))
         seen.add(token)
@@ -88,6 +89,14 @@ def replay(rules: Rules, exchange: Exchange) -> Finding:
         bisect.bisect_left(offsets, loop.end) - bisect.bisect_left(offsets, loop.start) for loop in found.loops
     )
     return found
+
+
+def _always_spared(policy: Policy) -> set[str]:
+    """The roles whose loss need not be worked out, which most tokens have."""
+    modes = [settle(policy, mode) for mode in MODES]
+    if any(options[name] for options in modes for name in ("penalize", "logit_bias", "vary")):
+        return set()
+    return set.intersection(*(set(options["protect"]) for options in modes))
 
 
 def _would_act(sequence: Sequence) -> bool:

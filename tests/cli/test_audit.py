@@ -45,6 +45,7 @@ def test_the_policy_taxes_words_and_transformers_taxes_structure_too(audit):
     assert report["words"][0] == {"word": "garden", "times": 2, "replies": 1, "loss": 1 + 2}
     assert report["kinds"]["json"]["policy"] == 0 < report["kinds"]["json"]["transformers"]
     assert audit(GARDEN, flags=["--frequency-penalty", 1, "--exempt", "garden"])["words"] == []
+    assert audit(GARDEN, flags=["--frequency-penalty", 1, "--penalize", "a"])["kinds"]["stopword"]["policy"] == 1
     assert audit(GARDEN, flags=["--repetition-penalty", 2])["words"][0]["loss"] == 2 * 10
 
 
