@@ -1,6 +1,6 @@
 """Tool calls in every chat template that can be bound, with no model.
 
-    python -m benchmarks.tools --templates FOLDER
+    python -m benchmarks.tools_formats --templates FOLDER
 
 Each case of `tools.jsonl` is written twice in each format. With random scores, a call required and a budget of a few
 tokens more than the shortest call, every call must be valid. With scores that prefer the right calls, as the template

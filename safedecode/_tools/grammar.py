@@ -22,6 +22,7 @@ _OPTIONAL = re.compile(rf'({_TYPE_MEMBER}|,\s*"\w+":\s*"{ID}"|\[[A-Z_]+\]{ID})')
 _FREE_AFTER, _FREE_BEFORE = tuple("{[,:}]>"), tuple("{[]}<")
 # Harmony takes the recipient before or after the channel; its template shows the first, and models write the second.
 _CHANNEL, _MESSAGE, _CONTENT_TYPES = "<|channel|>commentary", "<|message|>", ("json", "<|constrain|>json", "")
+_RECIPIENT = " to"  # in a header, nothing else begins so
 
 
 class Grammar(Shared):
@@ -36,8 +37,8 @@ class Grammar(Shared):
         self.syntax = syntax = toolset.syntax(vocabulary)
         self._values: dict[tuple[Tool, str | None], Parts] = {}
         self._texts: dict[str, Parts] = {}
-        self._is_harmony = _CHANNEL in syntax.middle
-        self.header: Parts = (Either(((), self.parts(_CHANNEL))),) if self._is_harmony else ()
+        self.is_harmony = _CHANNEL in syntax.middle and syntax.opener.startswith(_RECIPIENT)
+        self.header: Parts = (Either(((), self.parts(_CHANNEL))),) if self.is_harmony else ()
         self.is_repeatable = toolset.parallel and syntax.between is not None
         names = self._names(())
         self._more = self._endings(names)
@@ -45,10 +46,10 @@ class Grammar(Shared):
         if syntax.opener.startswith('{"'):
             opener = (b"{", Gap(), *self.parts(_TYPE_MEMBER + syntax.opener[1:]))
         self.opened = self.mentioned = _trimmed((*opener, self._names((Event.COMMIT,))))
-        if syntax.marker:
-            rest = syntax.opener.removeprefix(syntax.marker)
+        if marker := _RECIPIENT if self.is_harmony else syntax.marker:
+            rest = syntax.opener.removeprefix(marker)
             gap = (Gap(),) if rest.startswith(_FREE_BEFORE) else ()
-            self.opened = _trimmed((*self.parts(syntax.marker), Event.COMMIT, *gap, *self.parts(rest), names))
+            self.opened = _trimmed((*self.parts(marker), Event.COMMIT, *gap, *self.parts(rest), names))
         self.first_text = cast("bytes", self.opened[0])
 
     def parts(self, text: str) -> Parts:
@@ -103,7 +104,7 @@ class Grammar(Shared):
         return Either(tuple(map(call, self.toolset.callable)))
 
     def _middle(self, tool: Tool) -> Parts:
-        if not self._is_harmony:
+        if not self.is_harmony:
             return self.parts(self.syntax.middle.replace(NAME, tool.name))
         return (*self.header, Gap(b" "), Either(tuple(map(self.parts, _CONTENT_TYPES))), *self.parts(_MESSAGE))
 

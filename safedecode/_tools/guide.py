@@ -225,7 +225,7 @@ class CallGuide(Forkable):
         scanner = self._scanner
         if not scanner.is_talking:
             return
-        scanner.is_quoting = "```" in reader.closer
+        scanner.look(reader)
         if self._is_due:
             way = self._way_to_call(reader)
             if not self._is_reasoning or self._room <= self._masker.cost([Thread(way)]) + _LEEWAY:

@@ -3,6 +3,7 @@
 import re
 
 from safedecode._forking import Forkable
+from safedecode._reading import Reader
 from safedecode._tools.grammar import Grammar
 from safedecode._tools.parts import End, Parts
 from safedecode._tools.threads import Draft, Thread, read, settle
@@ -11,6 +12,7 @@ _RECENT = 8  # bytes, which the patterns below look back over
 _HEAD = 256  # bytes of an answer, enough to see that it is a call
 _IN_A_SENTENCE = re.compile(rb"(?:[\w,] |(?:^|[\s(])(?:[`\"']|\*\*))\Z")
 _AT_LINE_START = re.compile(rb"(?:^|[\n\xff])[ \t]*\Z")
+_AFTER_JSON = re.compile(rb"}[\s;,]*\Z")
 
 
 class Scanner(Forkable):
@@ -20,7 +22,8 @@ class Scanner(Forkable):
         self.grammar = grammar
         self.threads: list[Thread] = []
         self.is_talking = True
-        self.is_quoting = False  # in a block of code, where a call is only an example until it proves real
+        self._is_quoting = False  # in a block of code, where a call is only an example until it proves real
+        self._may_open, self._has_called = True, False
         self.offset = 0
         self._recent = self._head = b""
 
@@ -31,6 +34,11 @@ class Scanner(Forkable):
         opener, middle = (re.escape("".join(text.split())) for text in (syntax.opener, syntax.middle))
         head = re.sub(rb"\xff[^\xff]+\xff|\s", b"", self._head).decode(errors="replace")
         return found[1] if not syntax.marker and (found := re.match(f'{opener}([^"]+){middle}{{', head)) else None
+
+    def look(self, reader: Reader) -> None:
+        """Notes the place of the next token."""
+        self._is_quoting = "```" in reader.closer
+        self._may_open = not self.grammar.is_harmony or reader.part == "header"
 
     def expect(self, parts: Parts, *, is_due: bool) -> None:
         """The answer may begin with these parts, or if they are due it must."""
@@ -47,6 +55,7 @@ class Scanner(Forkable):
         ended: tuple[Draft, ...] = ()
         if last := next((thread for thread in threads if isinstance(thread.parts[0], End)), None):
             threads, ended, self.is_talking = [], last.ended, True
+            self._has_called |= bool(ended)
         if self.is_talking:
             threads += self.opened_by(piece)
             self.is_talking = not any(thread.is_committed for thread in threads)
@@ -77,6 +86,9 @@ class Scanner(Forkable):
     def opening(self, head: bytes = b"") -> Parts:
         """How a call may begin after `head`. A marker in mid-sentence or in quotes may be a mere mention of it."""
         grammar, before = self.grammar, self._recent + head
+        if not self._may_open:
+            return ()
         if not grammar.syntax.marker:
-            return grammar.mentioned if _AT_LINE_START.search(before) and not self.is_quoting else ()
-        return grammar.mentioned if self.is_quoting or _IN_A_SENTENCE.search(before) else grammar.opened
+            stands_apart = _AT_LINE_START.search(before) or (self._has_called and _AFTER_JSON.search(before))
+            return grammar.mentioned if stands_apart and not self._is_quoting else ()
+        return grammar.mentioned if self._is_quoting or _IN_A_SENTENCE.search(before) else grammar.opened

@@ -69,7 +69,8 @@ class CallSyntax:
     @property
     def stands_alone(self) -> bool:
         """Whether each call is whole in itself, rather than an item of a list."""
-        return self.between is not None and _squeezed(self.between) == _squeezed(self.closer + self.opener)
+        between, closer, opener = map(_squeezed, (self.between or "", self.closer, self.opener))
+        return between.startswith(closer) and between.removeprefix(closer).endswith(opener)
 
     def write(self, calls: Sequence[Call]) -> str:
         """The calls as the model would write them, with holes for their ids."""
@@ -144,14 +145,14 @@ class _Prober:
             opener=opener,
             middle=middle.replace(_FIRST, NAME),
             between=tails[0].partition(_SECOND)[0] if is_parallel else None,
-            closer=tails[-1],
+            closer=self._without_turn_end(tails[-1]),
             parameter=parameter,
             marker=_marker(opener, self.plain.rpartition(_USER["content"])[2]),
             follows_content=self.chat.reply.content_opener in self._turn([(_FIRST, _STRINGS)]),
             shape=self.shape,
         )
         trial = _TRIAL[: 1 + is_parallel]
-        if _comparable(syntax.write(trial), parameter) != _comparable(self.render(trial), parameter):
+        if not _comparable(self.render(trial), parameter).startswith(_comparable(syntax.write(trial), parameter)):
             raise ValueError("the syntax does not hold for other calls")
         return syntax
 
@@ -165,9 +166,20 @@ class _Prober:
         text = _INDEX.sub(INDEX, re.sub("|".join(_IDS), ID, text))
         return text if calls[0][0] in text else ""
 
+    def _message(self, calls: Sequence[Call]) -> dict[str, Any]:
+        return assistant_message("", [(*call, id_) for call, id_ in zip(calls, _IDS, strict=False)], self.shape)
+
     def _turn(self, calls: Sequence[Call]) -> str:
-        message = assistant_message("", [(*call, id_) for call, id_ in zip(calls, _IDS, strict=False)], self.shape)
-        return (self.chat.render([_USER, message], _TOOLS, adapt=False) or "").rpartition(_USER["content"])[2]
+        text = self.chat.render([_USER, self._message(calls)], _TOOLS, adapt=False) or ""
+        return text.rpartition(_USER["content"])[2]
+
+    def _without_turn_end(self, closer: str) -> str:
+        """Some templates end a turn of calls with a token of its own, for which any end of sequence will do."""
+        reply = self.chat.reply_of(self._message(_TRIAL), _TOOLS) or self.chat.reply_of(
+            self._message(_TRIAL[:1]), _TOOLS
+        )
+        ends = (found.start() for found in MARKER.finditer(closer) if reply and found[0] not in reply)
+        return closer[: next(ends, None)]
 
     def _parameters(self, text: str) -> tuple[ParameterSyntax, str, list[str]]:
         """Also the middle, and the text after each call's arguments."""

@@ -79,6 +79,7 @@ BOUND = {
 }
 TEMPLATES = {
     **BOUND,
+    "bare, several": _template(_each('{"name": "{{ f.name }}", "parameters": ' + _JSON + "}", "; ")),
     "no tools": _template("", shows_tools=False),
     "unexplained": _template(""),
     "hidden tools": _template(_each("<|call|>{{ f.name }}<|with|>" + _JSON + "<|done|>"), shows_tools=False),

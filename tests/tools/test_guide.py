@@ -98,10 +98,10 @@ def test_random_calls_are_valid_within_a_tight_budget(kind, controls):
 
 @pytest.mark.parametrize("kind", ["hermes", "bare", "array", "xml", "pairs"])
 def test_at_any_budget_a_call_is_the_models_own_or_says_that_it_is_not(kind):
-    wanted = {"city": "Rio de Janeiro", "tags": ["sea", "sun"], "days": 10}
+    wanted = {"tags": ["sea", "sun"], "days": 10, "city": "the old town of Rio de Janeiro"}
     reply, seen = rendered(kind, [("get_weather", wanted)]), set()
     length = len(vocabulary(kind).encode(reply))
-    for budget in range(length - 24, length + 3):
+    for budget in (8, length - 20, length - 12, length - 4, length - 1, length + 2):
         guide = write(kind, reply, [WEATHER], budget=budget).guide
         outcome = guide.outcome()
         assert outcome.valid is not False
@@ -180,6 +180,10 @@ def test_a_call_may_be_spelt_as_models_do_rather_than_as_the_template_does(kind,
     assert (conversation.text, made(conversation)) == (reply, [("get", {})])
 
 
+def test_a_bare_call_may_follow_another_on_its_line():
+    assert made(write("bare, several", rendered("bare, several", CALLS))) == CALLS
+
+
 def test_a_bare_call_of_an_unknown_tool_is_reported():
     outcome = write("bare", '{"name": "launch", "parameters": {}}').guide.outcome()
     assert outcome.valid is False
@@ -213,7 +217,7 @@ def test_a_required_call_may_follow_reasoning_which_ends_in_time(kind, controls)
     assert guide.calls
 
 
-@pytest.mark.parametrize("kind", ["hermes", "bare", "xml"])
+@pytest.mark.parametrize("kind", ["hermes", "bare", "xml", "channels"])
 def test_tool_choice(kind):
     assert write(kind, "No need.", choice="required", budget=60).guide.calls
     assert [name for name, _ in made(write(kind, rendered(kind, OSLO), choice="get"))] == ["get"]
