@@ -26,6 +26,7 @@ KeyOrder = Literal["required", "schema", "any"]
 MAX_SHORTEST = 100_000
 KEY_BITS = 64  # of the parameter of one of llguidance's rules
 _LONG_STRING = 40
+_AFTER_ALL = chr(sys.maxunicode) * 2
 
 
 class Gap(NamedTuple):
@@ -93,9 +94,10 @@ class EnumShape(_Shape):
     def _sorted(self) -> list[str]:
         return sorted(self.strings)
 
-    def starting_with(self, text: str) -> list[str]:
+    def starting_with(self, text: str, last: str = "") -> list[str]:
+        """With `last`, also those that start with it, or with anything between the two."""
         first = bisect.bisect_left(self._sorted, text)
-        return self._sorted[first : bisect.bisect(self._sorted, text + chr(sys.maxunicode) * 2, first)]
+        return self._sorted[first : bisect.bisect(self._sorted, (last or text) + _AFTER_ALL, first)]
 
     def has_fresh(self, text: str, taken: Taken) -> bool:
         values = self.starting_with(text)
@@ -156,11 +158,8 @@ class StringShape(_Shape):
         """The fewest characters that complete `text` to a string that is not `taken`."""
         if self.least > MAX_SHORTEST:
             return None
-        most = None if self.most is None else self.most - length
-        return next(
-            (rest for rest in self.automaton.endings(state, self.least - length, most) if text + rest not in taken),
-            None,
-        )
+        rests = self.automaton.endings(state, self.least - length, None if self.most is None else self.most - length)
+        return next((rest for rest in rests if text + rest not in taken), None)
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,12 +9,12 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from safedecode._reading.json_grammar import WHITESPACE
 from safedecode._schema.compile.automaton import Automaton
 from safedecode._schema.compile.frames import Frame, shortest, then
-from safedecode._schema.compile.shapes import Shape
+from safedecode._schema.compile.shapes import EnumShape, Shape, StringShape
 from safedecode._schema.compile.spelling import escape
 from safedecode._schema.follow.escapes import completions
 
@@ -61,6 +61,31 @@ class SchemaCursor(abc.ABC):
     @property
     def done(self) -> bool:
         return False
+
+
+class Reading(NamedTuple):
+    """One thing that the string may be, with the state of its automaton."""
+
+    shape: EnumShape | StringShape
+    frame: Frame
+    state: int
+
+    def after(self, more: str, text: str | None) -> Reading | None:
+        """`text` is the whole string, `more` included."""
+        shape, frame, state = self
+        if isinstance(shape, EnumShape):
+            return self if shape.starting_with(text or "") else None
+        return Reading(shape, frame, shape.automaton.run(state, more))
+
+    def is_whole(self, text: str | None, length: int) -> bool:
+        shape, _, state = self
+        return text in shape.strings if isinstance(shape, EnumShape) else shape.ends_at(state, length)
+
+    def missing(self, text: str, length: int) -> str | None:
+        shape, frame, state = self
+        if isinstance(shape, EnumShape):
+            return shape.finish(text, frame.taken)
+        return shape.finish(state, length, text, frame.taken)
 
 
 class InQuotes(SchemaCursor):

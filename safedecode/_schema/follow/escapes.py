@@ -41,7 +41,7 @@ def read_plain(data: bytes) -> tuple[str, bytes]:
 
 def completions(pending: bytes, wanted: Iterable[str], borders: Iterable[list[int]]) -> Iterator[bytes]:
     """A few ways to finish a character: as one that is `wanted`, or as one from each automaton's classes."""
-    low, high = _reach(pending)
+    low, high = reach(pending)
     codes = [*map(ord, wanted)]
     codes += [*(b'\n"\\\t\r\b\f' if pending == b"\\" else ()), low] + [high] * bool(codes)
     for edges in borders:
@@ -64,7 +64,7 @@ def rest_of(code: int, pending: bytes) -> bytes | None:
 
 
 @functools.lru_cache(maxsize=4096)
-def _reach(pending: bytes) -> tuple[int, int]:
+def reach(pending: bytes) -> tuple[int, int]:
     """The lowest and highest code point that the unfinished character can become."""
     if pending[:1] != b"\\":
         size = 2 if pending[0] < 0xE0 else 3 if pending[0] < 0xF0 else 4
@@ -72,7 +72,8 @@ def _reach(pending: bytes) -> tuple[int, int]:
         for byte in pending[1:]:
             bits = bits << 6 | byte & 0x3F
         free = 6 * (size - len(pending))
-        return max(bits << free, (0x80, 0x800, 0x10000)[size - 2]), min((bits + 1 << free) - 1, sys.maxunicode)
+        first, last = max(bits << free, (0x80, 0x800, 0x10000)[size - 2]), (bits + 1 << free) - 1
+        return min(first, sys.maxunicode), min(last, sys.maxunicode)
     digits = pending.replace(b"\\u", b"").replace(b"\\", b"").decode()
     if not re.match(_HIGH.decode(), digits):
         return int(digits.ljust(4, "0"), 16), int(digits.ljust(4, "f"), 16)

@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from safedecode._adjustment import Ids
-from safedecode._schema.compile.shapes import StringShape
+from safedecode._schema.compile.shapes import EnumShape, StringShape
 from safedecode._schema.compile.work import spend
 from safedecode._schema.follow.cursor import InQuotes, SchemaCursor
 from safedecode._schema.follow.states import InKey, InString
@@ -49,12 +49,16 @@ def group_tokens(tables: TokenTables, cursor: SchemaCursor, tokens: Ids) -> tupl
     spend(len(tokens) // _TOKENS_SORTED_PER_UNIT)
     if not isinstance(cursor, InQuotes):
         kinds = tables.kinds_outside_strings[tokens]
-    elif cursor.pending or len(tokens) <= _FEW_TOKENS:
+    elif cursor.pending or len(tokens) <= _FEW_TOKENS or _is_choice(cursor):
         kinds = tokens
     else:
         kinds = _kinds_in_string(tables, cursor, tokens)
     _, firsts, groups = np.unique(kinds, return_index=True, return_inverse=True)
     return tokens[firsts].tolist(), groups
+
+
+def _is_choice(cursor: InQuotes) -> bool:
+    return isinstance(cursor, InString) and all(isinstance(shape, EnumShape) for shape, _ in cursor.options())
 
 
 def _kinds_in_string(tables: TokenTables, cursor: InQuotes, tokens: Ids) -> Ids:

@@ -6,15 +6,15 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from safedecode._schema.compile.automaton import START, Automaton
 from safedecode._schema.compile.frames import Frame, Slot, after_scalar, fill, shortest, then
 from safedecode._schema.compile.numbers import finish_word, read_word
 from safedecode._schema.compile.shapes import ArrayShape, EnumShape, Node, NumberShape, ObjectShape, StringShape
 from safedecode._schema.compile.spelling import escape
-from safedecode._schema.follow.cursor import BLANKS, InQuotes, Move, Option, SchemaCursor, missing_from
-from safedecode._schema.follow.escapes import read_plain, read_string
+from safedecode._schema.follow.cursor import BLANKS, InQuotes, Move, Option, Reading, SchemaCursor, missing_from
+from safedecode._schema.follow.escapes import reach, read_plain, read_string
 
 MAX_NESTING = 1000
 _word = re.compile(rb"([\w.+-]*)(.*)", re.DOTALL).findall
@@ -25,6 +25,7 @@ def start_cursor(root: Node, *, bare: bool) -> SchemaCursor:
     return (bare and _begin_string(BareString, before.options())) or before
 
 
+# Cursors never change. They are not declared frozen only because that would make them several times slower to make.
 @dataclass(slots=True, unsafe_hash=True)
 class BeforeValue(SchemaCursor):
     """Before a value, and perhaps before its colon."""
@@ -145,31 +146,6 @@ class InWord(SchemaCursor):
         return not any(shape.is_free for shape, _ in self.words)
 
 
-class Reading(NamedTuple):
-    """One thing that the string may be, with the state of its automaton."""
-
-    shape: EnumShape | StringShape
-    frame: Frame
-    state: int
-
-    def after(self, more: str, text: str | None) -> Reading | None:
-        """`text` is the whole string, `more` included."""
-        shape, frame, state = self
-        if isinstance(shape, EnumShape):
-            return self if shape.starting_with(text or "") else None
-        return Reading(shape, frame, shape.automaton.run(state, more))
-
-    def is_whole(self, text: str | None, length: int) -> bool:
-        shape, _, state = self
-        return text in shape.strings if isinstance(shape, EnumShape) else shape.ends_at(state, length)
-
-    def missing(self, text: str, length: int) -> str | None:
-        shape, frame, state = self
-        if isinstance(shape, EnumShape):
-            return shape.finish(text, frame.taken)
-        return shape.finish(state, length, text, frame.taken)
-
-
 @dataclass(slots=True, unsafe_hash=True)
 class InString(InQuotes):
     """In a string value. Its `text` is kept only if something depends on it."""
@@ -215,7 +191,8 @@ class InString(InQuotes):
     def targets(self) -> list[str]:
         if self.text is None:
             return []
-        choices = (shape.starting_with(self.text) for shape, *_ in self.readings if isinstance(shape, EnumShape))
+        first, last = (self.text + chr(code) for code in reach(self.pending)) if self.pending else (self.text, "")
+        choices = (shape.starting_with(first, last) for shape, *_ in self.readings if isinstance(shape, EnumShape))
         return missing_from(self.text, *choices, *(frame.taken for frame in self.frames))
 
     def options(self) -> list[Option]:
