@@ -13,9 +13,10 @@ from typing import Any
 import jsonschema
 import referencing.exceptions
 
-from safedecode._reading import JsonPath, to_pointer, value_spans
+from safedecode._reading import to_pointer, value_spans
+from safedecode._schema.compile.graph import shapes_at
 from safedecode._schema.compile.search import search
-from safedecode._schema.compile.shapes import ArrayShape, EnumShape, Node, NumberShape, ObjectShape
+from safedecode._schema.compile.shapes import EnumShape, Node, NumberShape, Shape
 from safedecode._schema.compile.spelling import exactly
 from safedecode._schema.compile.work import spend
 from safedecode._schema.compile.written import REGISTRY, WrittenSchema, brief
@@ -36,7 +37,9 @@ def load_json(text: str) -> object:
 def with_plain_integers(text: str, root: Node) -> str:
     """The document with 1 for 1.0 wherever the schema wants an integer, so that the data holds an `int`."""
     for path, start, end in reversed(value_spans(text) if _ZERO_FRACTION.search(text) else []):
-        if (whole := re.fullmatch(r"(-?\d+)\.0+", text[start:end])) and _is_integer_place(root, path, int(whole[1])):
+        if (whole := re.fullmatch(r"(-?\d+)\.0+", text[start:end])) and _is_integer_place(
+            shapes_at(root, path), int(whole[1])
+        ):
             text = text[:start] + whole[1] + text[end:]
     return text
 
@@ -142,15 +145,8 @@ class Checker:
                 yield from self._evaluated_keys(validator, part, value, is_own=False)
 
 
-def _is_integer_place(root: Node, path: JsonPath, value: int) -> bool:
-    """Whether a whole number at this path can only be meant as an integer."""
-    shapes = set(root.shapes)
-    for step in path:
-        if isinstance(step, int):
-            nodes = [shape.item(step) for shape in shapes if isinstance(shape, ArrayShape)]
-        else:
-            nodes = [node for shape in shapes if isinstance(shape, ObjectShape) and (node := shape.value_of(step))]
-        shapes = {shape for node in nodes for shape in node.shapes}
+def _is_integer_place(shapes: set[Shape], value: int) -> bool:
+    """Whether a whole number that has one of these shapes can only be meant as an integer."""
     constants = (known for shape in shapes if isinstance(shape, EnumShape) for known in shape.values if known == value)
     is_float = any(isinstance(shape, NumberShape) and not shape.integer for shape in shapes)
     return not (is_float or any(isinstance(known, float) for known in constants))

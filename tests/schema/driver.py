@@ -1,15 +1,21 @@
 """Runs a guide without a model: scores come from a random generator or from a script."""
 
+import functools
 import json
+import re
 import warnings
 from dataclasses import dataclass
 
 import numpy as np
+import pytest
 
-from safedecode._errors import SchemaWarning
+from safedecode._errors import SchemaError, SchemaWarning
 from safedecode._reading import Reader
 from safedecode._schema import Guide, GuideOutcome, Schema, start_guide
 from safedecode._vocabulary import Vocabulary
+from tests.chat.families import start_of, tokenizer_with
+
+ORDERS = ["required", "any", "schema"]
 
 
 @dataclass
@@ -20,6 +26,14 @@ class Run:
     narrowed: bool
 
 
+@functools.cache
+def small_tokenizer():
+    """Every byte, and tokens that reach across the parts of JSON in every awkward way."""
+    tokenizer = tokenizer_with(None)
+    tokenizer.add_tokens(r""""," ":" {" "} "] [" ", "a "ab ","a {"a "a" "" }] ], 10 11 .0 ab a" b" \" \n k6""".split())
+    return tokenizer
+
+
 def parse_quietly(spec, key_order=None):
     """The schema, and whether it came with a warning."""
     with warnings.catch_warnings(record=True) as caught:
@@ -27,13 +41,21 @@ def parse_quietly(spec, key_order=None):
         return Schema.parse(spec, key_order=key_order), bool(caught)
 
 
-def begin(spec, tokenizer, budget, *, prompt="", prefill="", key_order=None, **options) -> tuple[Guide, Reader]:
-    reader = Reader()
+def begin(
+    spec, tokenizer, budget, *, prompt="", prefill="", key_order=None, chat=False, **options
+) -> tuple[Guide, Reader]:
+    reader = start_of(tokenizer) if chat else Reader()
     reader.feed((prompt + prefill).encode())
     options.setdefault("eos_ids", frozenset([tokenizer.eos_token_id]))
     schema = None if spec is None else Schema.parse(spec, key_order=key_order)
     vocabulary = Vocabulary.of(tokenizer)
     return start_guide(schema, vocabulary, reader=reader, prefill=prefill.encode(), budget=budget, **options), reader
+
+
+def least_budget(schema, tokenizer, **options):
+    with pytest.raises(SchemaError, match="too small") as refusal:
+        begin(schema, tokenizer, 0, **options)
+    return int(re.search(r"max_new_tokens=(\d+)", str(refusal.value))[1])
 
 
 def run(spec, tokenizer, budget, scores_for, *, steps=None, weigh=True, **options):
@@ -87,7 +109,7 @@ def scripted(tokenizer, reply):
 
     def scores_for(text):
         scores = -vocabulary.table(_tie_breaks)
-        scores[ids[b" more"]] = 1
+        scores[ids.get(b" more") or ids[b"m"]] = 1
         rest = wanted[len(text) :] if wanted.startswith(text) else b""
         for size in range(1, min(len(rest), 16) + 1):
             if rest[:size] in ids:

@@ -6,8 +6,8 @@ import re
 import pytest
 
 from safedecode import SchemaError
-from tests.schema.driver import begin, random_scores, run, scripted
-from tests.schema.test_closing import least_budget
+from tests.chat.families import tokenizer_of
+from tests.schema.driver import begin, least_budget, random_scores, run, scripted
 from tests.support import ROOT
 
 VERDICT = ROOT / "schemas" / "verdict.json"
@@ -80,6 +80,48 @@ def test_answer_tokens_ends_endless_reasoning_with_no_schema(tokenizer):
     assert re.fullmatch(r"<think>( more){17}\n</think>\n\n( more)+", result.text)
     assert result.outcome.valid is None
     assert run(None, tokenizer, 40, scripted(tokenizer, " more" * 99), answer_tokens=20).text == " more" * 40
+
+
+@pytest.mark.parametrize(
+    ("later", "error"),
+    [
+        (f"\n```json\n{JSON}\n```", None),
+        ('\nOr {"confidence": "low", "answer": "Lyon"}, see [1] and ["a"].', None),
+        ('\n```python\nx = {"a": 1}\n```', None),
+        ('\n```json\n{"answer": "Par', None),
+        ('\n```json\n{"answer": "Lyon", "confidence": 50}\n```', "later block.*/confidence"),
+        ('\n<tool_call>\n{"answer": "é"}\n</tool_call>', "later block.*required"),
+        ('\n{"answer": 1, "confidence": "low"}', "later block.*/answer"),
+        ("\n```json\n{'answer': 1}\n```", "not JSON"),
+        ('\n```json\n{"answer": "a", "confidence": 5', "unfinished"),
+    ],
+)
+def test_a_later_block_is_left_alone_and_must_fit_too(tokenizer, later, error):
+    reply = f"```json\n{JSON}\n```\nAlso:{later}"
+    result = run(VERDICT, tokenizer, 200, scripted(tokenizer, reply), scope="block")
+    assert (result.text, result.outcome.valid, result.outcome.data) == (reply, not error, None if error else ANSWER)
+    assert not error or re.search(error, result.outcome.error)
+
+
+@pytest.mark.parametrize("controls", [True, False])
+@pytest.mark.parametrize("reasoning", ["", '<|channel|>analysis<|message|>Not {"a": 1}.<|end|><|start|>assistant'])
+def test_a_channel_header_comes_before_the_document(controls, reasoning):
+    tokenizer, reply = tokenizer_of("gpt-oss", controls), f"{reasoning}<|channel|>final<|message|>{JSON}"
+    result = run(VERDICT, tokenizer, 400, scripted(tokenizer, reply), chat=True)
+    assert (result.text, result.outcome.data, result.outcome.forced) == (reply, ANSWER, [])
+
+
+@pytest.mark.parametrize("controls", [True, False])
+@pytest.mark.parametrize("scope", ["reply", "block"])
+def test_a_channel_of_endless_reasoning_gives_way_in_time(controls, scope):
+    tokenizer, options = tokenizer_of("gpt-oss", controls), {"chat": True, "scope": scope}
+    model = scripted(tokenizer, "<|channel|>analysis<|message|>" + "Hm. " * 99)
+    least = least_budget(VERDICT, tokenizer, **options)
+    for budget in range(least, least + 90, 6):
+        result = run(VERDICT, tokenizer, budget, model, **options)
+        assert result.outcome.valid, result.text
+        assert result.text.count("<|channel|>final<|message|>") == 1
+    assert "Hm." in result.text
 
 
 def test_options_that_cannot_work_are_refused(tokenizer):

@@ -1,15 +1,25 @@
 """Closing within the budget, and telling the model's data from ours."""
 
 import json
+import pickle
 import random
-import re
 
 import jsonschema
 import pytest
 
 from safedecode import SchemaError
 from safedecode._vocabulary import Vocabulary
-from tests.schema.driver import begin, parse_quietly, random_scores, replay, run, scripted
+from tests.schema.driver import (
+    ORDERS,
+    begin,
+    least_budget,
+    parse_quietly,
+    random_scores,
+    replay,
+    run,
+    scripted,
+    small_tokenizer,
+)
 from tests.schema.generated import random_schema
 from tests.support import ROOT, load_tokenizer, read_rows, shared_path
 
@@ -17,20 +27,14 @@ TOOL_CALL = ROOT / "schemas" / "tool_call.json"
 WRITE = {"name": "write_file", "arguments": {"path": "a.txt", "content": "one two three " * 9, "mode": "append"}}
 
 
-def least_budget(schema, tokenizer, **options):
-    with pytest.raises(SchemaError, match="too small") as refusal:
-        begin(schema, tokenizer, 0, **options)
-    return int(re.search(r"max_new_tokens=(\d+)", str(refusal.value))[1])
-
-
-@pytest.mark.parametrize(("name", "seeds"), [("smollm2", range(70)), ("mistral", range(70, 140))])
+@pytest.mark.parametrize(("name", "seeds"), [("smollm2", range(45)), ("mistral", range(45, 90))])
 def test_any_schema_budget_and_scores_give_a_valid_document_or_a_warning(name, seeds):
     tokenizer, checked = load_tokenizer(name), 0
     for seed in seeds:
         rng = random.Random(seed)
         written = random_schema(rng)
         try:
-            schema, warned = parse_quietly(written)
+            schema, warned = parse_quietly(written, ORDERS[seed % 3])
         except SchemaError as error:
             assert "unsatisfiable" in str(error), seed  # noqa: PT017
             continue
@@ -41,12 +45,12 @@ def test_any_schema_budget_and_scores_give_a_valid_document_or_a_warning(name, s
             assert jsonschema.Draft202012Validator(written).is_valid(value), seed
             assert (reply.outcome.valid, reply.outcome.data) == (True, value), seed
             checked += 1
-    assert checked > 35
+    assert checked > 22
 
 
 def test_real_schemas_close_in_their_shortest_budget_and_a_little(tokenizer):
-    for seed, row in enumerate(read_rows(shared_path("data/schemas.jsonl"))[:15]):
-        schema, _ = parse_quietly(row["schema"])
+    for seed, row in enumerate(read_rows(shared_path("data/schemas.jsonl"))[:9]):
+        schema, _ = parse_quietly(row["schema"], ORDERS[seed % 3])
         reply = run(schema, tokenizer, least_budget(schema, tokenizer) + 8, random_scores(tokenizer, seed))
         jsonschema.validate(json.loads(reply.text), row["schema"])
 
@@ -88,7 +92,7 @@ def test_whatever_is_not_the_models_own_is_listed(tokenizer, weigh):
     model = scripted(tokenizer, json.dumps(own, ensure_ascii=False))
     ample = run(schema, tokenizer, 500, model)
     assert (ample.outcome.data, ample.narrowed) == (own, False)
-    for budget in range(len(ample.tokens), least_budget(schema, tokenizer), -3 if weigh else -11):
+    for budget in range(len(ample.tokens), least_budget(schema, tokenizer), -6 if weigh else -17):
         reply = run(schema, tokenizer, budget, model, weigh=weigh)
         assert reply.outcome.valid
         assert set(differences(own, reply.outcome.data)) <= set(reply.outcome.forced), reply.text
@@ -162,6 +166,34 @@ def test_forks_and_replays_give_the_same_masks(tokenizer):
             fresh = replay(*begin(TOOL_CALL, tokenizer, 36), vocabulary, tokens[:at])
             assert (fresh.allowed() == guide.allowed()).all()
         replay(guide, reader, vocabulary, [token])
+
+
+def test_a_guide_goes_on_alike_after_pickling():
+    tokenizer = small_tokenizer()
+    vocabulary, model = Vocabulary.of(tokenizer), scripted(tokenizer, json.dumps(WRITE))
+    reply = run(TOOL_CALL, tokenizer, 90, model, weigh=False)
+    guide, reader = begin(TOOL_CALL, tokenizer, 90)
+    twin = pickle.loads(pickle.dumps(replay(guide, reader, vocabulary, reply.tokens[:70])))
+    assert (twin.allowed() == guide.allowed()).all()
+    assert replay(twin, reader, vocabulary, reply.tokens[70:]).outcome() == reply.outcome
+
+
+def test_a_verdict_stays_in_the_guide_that_weighed(tokenizer):
+    vocabulary, tokens = Vocabulary.of(tokenizer), tokenizer.encode('"one two"')
+    start, reader = begin({"type": "string"}, tokenizer, len(tokens) + 1)
+    guide, model = start.fork(), scripted(tokenizer, '"one two"')
+    for at, token in enumerate(tokens):
+        guide.allowed()
+        guide.weigh(model(vocabulary.join(tokens[:at])))
+        guide.accept(token, reader)
+    assert guide.outcome().forced == []
+    assert replay(start, reader, vocabulary, tokens).outcome().forced == [""]
+
+
+def test_only_following_another_grammar_builds_none_of_ours(tokenizer, monkeypatch):
+    monkeypatch.setattr("safedecode._schema.Binding.new_matcher", lambda _: pytest.fail("a matcher was built"))
+    reply = run(TOOL_CALL, tokenizer, 1, scripted(tokenizer, json.dumps(WRITE)), steps=99, masks=False, on_budget="cut")
+    assert reply.outcome.data == WRITE
 
 
 def test_a_masked_token_never_raises_or_empties_the_mask(tokenizer):

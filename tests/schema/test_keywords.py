@@ -7,7 +7,7 @@ import pytest
 
 from safedecode import SchemaError, SchemaWarning
 from safedecode._schema import Schema
-from tests.schema.driver import can_write
+from tests.schema.driver import can_write, small_tokenizer
 
 pytestmark = pytest.mark.filterwarnings("error::safedecode.SchemaWarning")
 
@@ -101,6 +101,50 @@ CASES = [
         [{"on": True}],
     ),
     ("unevaluated", {"allOf": [record(a=WHOLE)], "unevaluatedProperties": False}, [{"a": 1}], [{"b": 1}]),
+    (
+        "evaluated by additionalProperties",
+        {"allOf": [{"additionalProperties": True}], "unevaluatedProperties": False},
+        [{"b": 1}],
+        [],
+    ),
+    (
+        "evaluated by every branch that passes",
+        {"anyOf": [record("a", a=WHOLE), record("b", b=WHOLE)], "unevaluatedProperties": False},
+        [{"a": 1}, {"b": 1}, {"a": 1, "b": 1}],
+        [{"a": 1, "b": "x"}, {"a": 1, "c": 1}],
+    ),
+    (
+        "not evaluated by a cousin",
+        {"allOf": [record(a=WHOLE), {"unevaluatedProperties": False}]},
+        [{}],
+        [{"a": 1}],
+    ),
+    (
+        "evaluated by a condition that holds",
+        {"if": record("a", a={"const": True}), "else": record(b=WHOLE), "unevaluatedProperties": False},
+        [{"a": True}, {"b": 1}],
+        [{"a": False}, {"a": True, "b": 1}],
+    ),
+    ("evaluated by items", {"allOf": [{"items": True}], "unevaluatedItems": False}, [[1, "a"]], []),
+    (
+        "evaluated by the longest prefix",
+        {"anyOf": [{"prefixItems": [WHOLE]}, {"prefixItems": [True, TEXT]}], "unevaluatedItems": False},
+        [[1], [1, "a"]],
+        [[1, 2], [1, "a", 3]],
+    ),
+    ("evaluated by contains", {"contains": TEXT, "minContains": 0, "unevaluatedItems": WHOLE}, [["a", 1]], [[None]]),
+    ("Unicode properties", text(pattern=r"^\p{Letter}\P{Number}\p{Script=Greek}$"), ["é-λ"], ["1-λ", "é1λ", "é-l"]),
+    ("zero fraction", {**WHOLE, "minimum": -15, "exclusiveMaximum": 120}, [1.0, -15.0, 119], [1.5, 120.0, -16]),
+    ("zero fraction on a step", {**WHOLE, "multipleOf": 5}, [10.0], [7.0]),
+    ("zero fraction in an enum", {"enum": [[0], 2.0, 2.5]}, [[0.0], 2, 2.0, 2.5], [2.1, 0.0]),
+    ("zero fraction as a repeat", unique(WHOLE), [[1.0, 10]], [[1, 1.0], [1.0, 1]]),
+    ("no zero fraction in draft 4", {"$schema": DRAFT_4, **WHOLE}, [1], [1.0]),
+    (
+        "prefix and sizes",
+        {"prefixItems": [TEXT, WHOLE], "minItems": 1, "maxItems": 3},
+        [["a"], ["a", 1, 2]],
+        [[], ["a", 1, 2, 3]],
+    ),
     ("draft 4 bounds", {"$schema": DRAFT_4, **WHOLE, "minimum": 1, "exclusiveMinimum": True}, [2], [1]),
     ("undeclared old draft", {"items": [TEXT], "additionalItems": False}, [["a"]], [["a", "b"], [1]]),
     (
@@ -121,8 +165,9 @@ CASES = [
 
 
 @pytest.mark.parametrize(("schema", "good", "bad"), [pytest.param(*case[1:], id=case[0]) for case in CASES])
-@pytest.mark.parametrize("budget", [None, 64])
+@pytest.mark.parametrize("budget", [None, 72])
 def test_keyword(tokenizer, schema, good, bad, budget):
+    tokenizer = small_tokenizer() if budget else tokenizer
     assert [value for value in good if not can_write(schema, tokenizer, value, budget)] == []
     assert [value for value in bad if can_write(schema, tokenizer, value, budget)] == []
 
@@ -140,6 +185,20 @@ def test_a_number_must_survive_being_parsed(tokenizer, number):
     schema = {"type": "number"} if "e" in number else {"type": "number", "exclusiveMaximum": 1}
     assert can_write(schema, tokenizer, None, text=number[:4])
     assert not can_write(schema, tokenizer, None, text=number)
+
+
+@pytest.mark.parametrize(("least", "most"), [(-105, 1203), (7, 7), (90, None), (None, -19), (0, 99), (999, 1001)])
+def test_an_integer_keeps_to_its_bounds_exactly(least, most):
+    schema = {**WHOLE, **{key: bound for key, bound in (("minimum", least), ("maximum", most)) if bound is not None}}
+    for number in (mark + step for mark in (-1000, -100, -20, 0, 7, 90, 100, 1000, 1200) for step in range(-6, 7)):
+        expected = (least is None or least <= number) and (most is None or number <= most)
+        assert can_write(schema, small_tokenizer(), number) == expected, number
+
+
+def test_a_whole_number_is_an_int_where_only_an_integer_fits():
+    schema = Schema.parse(record(a={"items": WHOLE}, b={"type": "number"}, c={"enum": [1]}, d=TEXT))
+    data = schema.read('{"a": [1.0, -2.00], "b": 1.0, "c": 1.0, "d": "1.0"}')
+    assert json.dumps(data) == '{"a": [1, -2], "b": 1.0, "c": 1, "d": "1.0"}'
 
 
 def test_indented_json_can_be_written(any_tokenizer):
@@ -191,6 +250,8 @@ def nested(depth):
     [
         (record(a={"type": "strin"}), "'/properties/a/type'"),
         (record(a=text(pattern="(")), "'/properties/a/pattern'"),
+        (text(pattern=r"\p{Lettre}"), "no property 'Lettre'"),
+        (text(pattern="(?<=a+)b"), "fixed-width"),
         (record(a={"$ref": "#/$defs/missing"}), r"'/properties/a/\$ref'"),
         ({"$ref": "#/x", "x": {"minLength": "3"}}, "'/x/minLength'"),
         (record("a", a=record("b", b=text(minLength=3, maxLength=2))), "unsatisfiable.*'/properties/a/properties/b'"),

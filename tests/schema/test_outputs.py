@@ -5,6 +5,7 @@ import datetime
 import decimal
 import enum
 import json
+import pickle
 import re
 import threading
 from typing import Annotated, Literal, NotRequired, TypedDict
@@ -13,7 +14,7 @@ import pydantic
 import pytest
 from outlines import types
 
-from safedecode import SchemaError
+from safedecode import SchemaError, SchemaWarning
 from safedecode._schema import Schema
 from tests.schema.driver import can_write, random_scores, run, scripted
 from tests.support import load_tokenizer
@@ -91,6 +92,56 @@ def test_data_has_the_type_that_was_asked_for(tokenizer, kind, reply, data):
 def test_strings_that_pydantic_parses_are_written_so_that_it_can(tokenizer, kind):
     assert run(kind, tokenizer, 30, scripted(tokenizer, '"none"')).outcome.valid
     assert run(kind, tokenizer, 30, random_scores(tokenizer, 1)).outcome.valid
+
+
+@pytest.mark.parametrize(("kind", "reply", "data"), CASES, ids=[case[1] for case in CASES])
+def test_a_schema_survives_pickling(kind, reply, data):
+    assert pickle.loads(pickle.dumps(Schema.parse(kind))).read(reply) == data
+
+
+LEVEL = {"type": "object", "properties": {"schema": {"maximum": 10}}, "required": ["schema"]}
+NAMED = {"name": "level", "strict": True, "schema": LEVEL}
+
+
+@pytest.mark.parametrize(
+    "wrapper",
+    [
+        NAMED,
+        json.dumps(NAMED),
+        {"type": "json_schema", "json_schema": NAMED},
+        {"type": "json_schema", **NAMED},
+        {"response_format": {"type": "json_schema", "json_schema": NAMED}},
+        {"type": "function", "function": {"name": "level", "parameters": LEVEL}},
+        {"name": "level", "description": "Set it.", "input_schema": LEVEL},
+    ],
+)
+def test_the_wrappers_of_hosted_apis_are_taken_off(wrapper):
+    assert json.loads(Schema.parse(wrapper).json_schema) == LEVEL
+
+
+def test_only_a_wrapper_is_taken_for_one():
+    schema = {"type": "string", "schema": {"type": "integer"}}
+    assert json.loads(Schema.parse(schema).json_schema) == schema
+    assert json.loads(Schema.parse({"type": "json_object"}).json_schema) == {"type": "object"}
+
+
+def test_a_dict_that_is_no_schema_is_not_taken_in_silence():
+    with pytest.warns(SchemaWarning, match=r"allows any JSON: \['name', 'age'\]"):
+        Schema.parse({"name": {"type": "string"}, "age": "integer"})
+    assert Schema.parse({"title": "Anything", "$comment": "at all"}, strict=True).read("1") == 1
+
+
+def test_the_members_of_an_object_can_be_bound_apart(tokenizer):
+    size = {"anyOf": [{"enum": ["s", 'x"l', None]}, {"type": "string", "pattern": "^[0-9]+$", "maxLength": 2}]}
+    members = Schema.parse(
+        {"type": "object", "properties": {"size": size, "no": False}, "required": ["size"]}
+    ).members()
+    assert (list(members.listed), members.required) == (["size"], ("size",))
+    text, rest = pickle.loads(pickle.dumps(members.listed["size"].unquoted())), members.listed["size"].without_strings()
+    tries = ['x"l', "42", "421", "null", '"s"']
+    assert [each for each in tries if can_write(text, tokenizer, None, text=each)] == ['x"l', "42"]
+    assert [each for each in tries if can_write(rest, tokenizer, None, text=each)] == ["null"]
+    assert rest.unquoted() is rest.members() is None
 
 
 def test_a_class_takes_no_keys_but_its_own(tokenizer):

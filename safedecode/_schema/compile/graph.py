@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Iterator
 
 from safedecode._errors import SchemaError
+from safedecode._reading import JsonPath
 from safedecode._schema.compile.frames import shortest_of
 from safedecode._schema.compile.grammar import can_tell_apart
 from safedecode._schema.compile.intersect import has_value, member, with_gaps
@@ -61,6 +62,18 @@ def graph_of(shapes: tuple[Shape, ...], has_zero_fractions: bool = True) -> Grap
     root.shapes = shapes
     _find_shortest([root])
     return Graph(_reachable(root), [], has_zero_fractions)
+
+
+def shapes_at(root: Node, path: JsonPath) -> set[Shape]:
+    """Every shape that a value may have at this place in a document."""
+    shapes = set(root.shapes)
+    for step in path:
+        if isinstance(step, int):
+            nodes = [shape.item(step) for shape in shapes if isinstance(shape, ArrayShape)]
+        else:
+            nodes = [node for shape in shapes if isinstance(shape, ObjectShape) and (node := shape.value_of(step))]
+        shapes = {shape for node in nodes for shape in node.shapes}
+    return shapes
 
 
 def _reachable(root: Node) -> list[Node]:

@@ -61,6 +61,12 @@ class Fences:
             tokens += [*own[:1], *(vocabulary.ids.get(plain[:size], -1) for size in range(1, len(plain) + 1))]
         return vocabulary.table(TokenTables).mask_of(tokens) if tokens else None
 
+    def detour(self, reader: Reader) -> int:
+        """In a header, the tokens that it would take to begin reasoning instead of the answer, and end it."""
+        if len(reader.header_endings) <= 1:
+            return 0
+        return len(self.spell(reader.header_endings[-1] + reader.layout.format.reasoning_closer))
+
     def overhead(self, reader: Reader, *, block: bool) -> int:
         """The tokens needed around the document, if it had to begin now."""
         return len(self.opener(reader, block=block)) + block * len(self.spell(_CLOSE))

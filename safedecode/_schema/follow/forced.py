@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import json
+from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 from safedecode._reading import JsonPath, to_pointer, value_spans
+from safedecode._schema.compile.graph import shapes_at
+from safedecode._schema.compile.shapes import ObjectShape
+from safedecode._schema.schema import Schema
 
 
 class Overruled(NamedTuple):
@@ -23,11 +27,11 @@ class Overruled(NamedTuple):
         return Overruled(start + own, start + len(piece), extends)
 
 
-def forced_pointers(document: bytes, overruled: Sequence[Overruled]) -> list[str]:
+def forced_pointers(document: bytes, overruled: Sequence[Overruled], schema: Schema | None = None) -> list[str]:
     """The values that were cut short or filled in, in the order in which that happened.
 
-    A value is listed if the model did not choose all of it, or its key. An array is listed if the model did
-    not choose to end it; an object likewise, unless something inside it already shows that it is not whole.
+    A value is listed if the model did not choose all of it, or its key. An array is listed if the model did not
+    choose to end it. So is an object, unless something in it is listed and it has every key that the schema lists.
     """
     foreign = bytearray(len(document) + 1)
     for start, end, _ in overruled:
@@ -37,12 +41,22 @@ def forced_pointers(document: bytes, overruled: Sequence[Overruled]) -> list[str
     text = document.decode("ascii", "surrogateescape")
     spans = value_spans(text)
     openings = [(start + 1, start, path) for path, start, _ in spans if text[start] in "[{"]
-    listed: list[tuple[int, JsonPath]] = []
-    since = 0  # the end of the last value or bracket
-    for end, start, path in sorted([*openings, *((end, start, path) for path, start, end in spans)]):
-        touched = b"\1" in foreign[since:end] or (text[end - 1].isdigit() and end in extended)
-        if touched and not (text[end - 1] == "}" and listed and listed[-1][0] > start + 1):
-            listed.append((end, path))
+    listed: list[JsonPath] = []
+    since = listed_to = 0  # the end of the last value or bracket, and of the last that was listed
+    for end, start, steps in sorted([*openings, *((end, start, path) for path, start, end in spans)]):
+        if b"\1" in foreign[since:end] or (text[end - 1].isdigit() and end in extended):
+            path = tuple(
+                step.encode(errors="surrogateescape").decode() if isinstance(step, str) else step for step in steps
+            )
+            is_told = text[end - 1] == "}" and listed_to > start + 1
+            if not is_told or (schema and _lacks_a_key(schema, path, json.loads(document[start:end]).keys())):
+                listed.append(path)
+                listed_to = end
         since = end
-    pointers = (to_pointer(path).encode(errors="surrogateescape").decode() for _, path in listed)
-    return list(dict.fromkeys(pointers))
+    return list(dict.fromkeys(map(to_pointer, listed)))
+
+
+def _lacks_a_key(schema: Schema, path: JsonPath, keys: Set[str]) -> bool:
+    objects = (shape for shape in shapes_at(schema.compiled.graph.root, path) if isinstance(shape, ObjectShape))
+    meant = (shape for shape in objects if keys >= set(shape.required))
+    return any(shape.listed[position][0] not in keys for shape in meant for position in shape.usable)

@@ -179,7 +179,10 @@ class Guide(Forkable):
         if settings.binding is None or not settings.closes:
             return settings.answer_tokens or -1
         overhead = settings.fences.overhead(reader, block=settings.block)
-        return max(settings.answer_tokens, overhead + settings.shortest + settings.spare + _LEEWAY)
+        return max(
+            settings.answer_tokens,
+            overhead + settings.shortest + settings.spare + max(_LEEWAY, settings.fences.detour(reader)),
+        )
 
     def _begun_value(self, binding: Binding, reader: Reader) -> BoundValue | None:
         """The document that the model has begun by itself, if it is one, and can still come to fit."""

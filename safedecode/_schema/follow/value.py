@@ -179,7 +179,7 @@ class BoundValue(Forkable):
         cut = is_complete and not (self._ended or self.done)
         forced = [""] if cut or (schema.bare and self.overruled) else []
         if self.overruled and is_complete and not forced:
-            forced = forced_pointers(self.text, self.overruled)
+            forced = forced_pointers(self.text, self.overruled, schema)
         try:
             return GuideOutcome(True, schema.read(self.text.decode()), forced, bool(forced))
         except ValueError as error:
