@@ -109,7 +109,7 @@ def _first_needless(clauses: list[bytes]) -> int:
 
 def overlap(text: bytes, closer: bytes) -> int:
     """How many bytes of a closer the text ends in, short of all of it."""
-    return next((size for size in range(len(closer) - 1, 0, -1) if text.endswith(closer[:size])), 0)
+    return next((size % len(closer) for size in range(len(closer), 0, -1) if text.endswith(closer[:size])), 0)
 
 
 def string_start(text: bytes) -> int:

@@ -4,18 +4,19 @@ from typing import NamedTuple
 
 from safedecode._forking import Forkable
 from safedecode._loops import cuts
-from safedecode._loops.allowance import DATA, FILLER, TEXT, Turn, accounted_turns, allowance_of, columns_above
+from safedecode._loops.allowance import DATA, TEXT, Allowance, Repetition, accounted_turns, allowance_of, columns_above
 from safedecode._loops.cuts import Border
-from safedecode._loops.evidence import BLOCK, Evidence, Staleness
-from safedecode._loops.request import Request
-from safedecode._loops.rules import ModeRules
-from safedecode._loops.wording import has_new_numbers, phrases, wording
+from safedecode._loops.evidence import BLOCK, BY_CHANCE, Evidence, Staleness
+from safedecode._loops.prompt_counts import PromptCounts
+from safedecode._loops.rules import LoopRules
+from safedecode._loops.wording import has_new_numbers, has_new_rows, phrases, wording
 from safedecode._reading import Reader
 from safedecode._reading.document import Document
 
 SAMPLE = 400  # bytes at the end of a repetition, which tell what kind of place it is
 _LONG_SAMPLE = 1500  # and those in which numbers are compared, or columns counted
-_MARGIN = 1.5  # both the turns and the request's account of them are rough counts
+_NEXT_TURN = 64  # bytes of one turn more, which show that it has begun: a song may end on its first line
+_MARGIN = 1.5  # both the turns and the prompt's account of them are rough counts
 _RECHECK = 16  # an excuse holds until the repetition has grown by this part, which keeps honest data cheap
 
 
@@ -34,8 +35,8 @@ def open_document(reader: Reader) -> Document | None:
 class Detector(Forkable):
     _owned = ("evidence",)
 
-    def __init__(self, request: Request, reader: Reader) -> None:
-        self.request = request
+    def __init__(self, prompt: PromptCounts, reader: Reader) -> None:
+        self.prompt = prompt
         self.evidence = Evidence()
         self.has_answered = reader.answers > 0
         self._due = 0  # the offset until which the last excuse holds
@@ -46,13 +47,15 @@ class Detector(Forkable):
         if reader.answers and not self.has_answered:  # an answer may repeat its draft
             self.evidence, self.has_answered, self._due = Evidence(evidence.end + len(data)), True, 0
             return False
-        return evidence.extend(data) and evidence.is_stale and evidence.read >= self._due
+        return evidence.extend(data) and evidence.stale_blocks > BY_CHANCE and evidence.read >= self._due
 
-    def judge(self, reader: Reader, rules: ModeRules, patience: float = 1) -> Loop | None:
+    def judge(self, reader: Reader, rules: LoopRules, patience: float = 1) -> Loop | None:
         """The loop that the text ends in, if it has outlasted `patience` times its allowance."""
+        if not rules.guards:
+            return None
         evidence, patience = self.evidence, patience * rules.patience
         loop, length = None, 0
-        if evidence.period and _outlasts(evidence, TEXT.turns, TEXT.extra, patience):
+        if evidence.period and _outlasts(evidence, TEXT, patience):
             loop, length = self._cycle(reader, rules, patience), evidence.read - evidence.cycle_start
         for stale, least in ((evidence.recycled, TEXT.recycled), (evidence.reworded, TEXT.reworded)):
             if loop is None and stale.amount > patience * least[0]:
@@ -61,17 +64,17 @@ class Detector(Forkable):
         self._due = 0 if loop else evidence.read + min(length // _RECHECK, _LONG_SAMPLE)
         return loop
 
-    def _cycle(self, reader: Reader, rules: ModeRules, patience: float) -> Loop | None:
+    def _cycle(self, reader: Reader, rules: LoopRules, patience: float) -> Loop | None:
         evidence = self.evidence
         start, period = evidence.cycle_start, evidence.period
         turns, rest = divmod(evidence.read - start, period)
         text = _whole_turn(evidence.between(evidence.read - rest - period, evidence.read - rest))
-        turn = Turn(text, wording(text), period, is_numbered=False)
+        turn = Repetition(text, wording(text), period, is_numbered=False)
         place = allowance_of(turn, reader)
-        if not _outlasts(evidence, place.turns, place.extra, patience):
+        if not _outlasts(evidence, place, patience, 1 if turn.said else period / len(text)):
             return None
-        accounted = accounted_turns(turn, place, self.request)
-        if place is DATA or place is FILLER:
+        accounted = accounted_turns(turn, place, self.prompt)
+        if place.is_data:
             above = evidence.between(start - _LONG_SAMPLE, start).decode(errors="ignore")
             accounted = max(accounted, columns_above(turn, above))
         if turns <= _MARGIN * accounted or rules.exempts(evidence.text, period):
@@ -82,7 +85,7 @@ class Detector(Forkable):
         return self._locate(needless, period, reader, period)
 
     def _stale(
-        self, stale: Staleness, reader: Reader, rules: ModeRules, patience: float, *, is_reworded: bool
+        self, stale: Staleness, reader: Reader, rules: LoopRules, patience: float, *, is_reworded: bool
     ) -> Loop | None:
         evidence = self.evidence
         text = evidence.between(evidence.read - min(stale.length, _LONG_SAMPLE), evidence.read).decode(errors="ignore")
@@ -91,21 +94,20 @@ class Detector(Forkable):
         recent = sorted(phrases(said[-SAMPLE // 2 :]), key=said.count) or [said]
         phrase = recent[len(recent) // 2]
         turns = said.count(phrase) * stale.said / len(said) if said else stale.length / BLOCK
-        turn = Turn(text[-SAMPLE:], phrase, stale.length / turns, is_numbered=is_reworded)
+        turn = Repetition(text[-SAMPLE:], phrase, stale.length / turns, is_numbered=is_reworded)
         place = allowance_of(turn, reader)
         plain, varied = place.reworded if is_reworded else place.recycled
         if stale.amount <= patience * plain:
             return None
-        accounted = accounted_turns(turn, place, self.request)
+        accounted = accounted_turns(turn, place, self.prompt)
         if turns <= _MARGIN * accounted or rules.exempts(evidence.text, SAMPLE):
             return None
-        has_new_rows = place is DATA and said.count(said[-SAMPLE // 2 :]) == 1
-        if stale.amount <= patience * varied and (has_new_rows or has_new_numbers(text)):
+        if stale.amount <= patience * varied and ((place is DATA and has_new_rows(text)) or has_new_numbers(text)):
             return None
         earliest = evidence.read - stale.length - 2 * BLOCK  # the first words of a copy have new neighbours
         if accounted > place.turns:
             earliest += int(accounted * turn.size)
-        elif place is not DATA:  # the order of its items is what data says, but clauses say the same in any order
+        elif not place.is_data:  # the order of its items is what data says, but clauses say the same in any order
             earliest = 0
         needless = self._last_news(earliest)
         return self._locate(needless, min(max(2 * int(turn.size), SAMPLE), stale.length), reader)
@@ -133,9 +135,10 @@ class Detector(Forkable):
         return Loop(origin + cuts.best_place(text, at, at + turn_size)[0], border, depth, period)
 
 
-def _outlasts(evidence: Evidence, turns: int, extra: int, patience: float) -> bool:
-    """However short the patience, a cycle has to come round twice."""
-    allowed = max(patience * turns, 2) * evidence.period + patience * extra
+def _outlasts(evidence: Evidence, place: Allowance, patience: float, sign_size: float = 1) -> bool:
+    """However short the patience, a cycle has to come round twice. A drawing's length is in signs."""
+    turns = max(patience * place.turns, TEXT.turns)
+    allowed = max(turns * evidence.period + patience * _NEXT_TURN, patience * place.length * sign_size)
     return evidence.end - evidence.cycle_start > allowed and evidence.is_in_cycle()
 
 

@@ -20,6 +20,7 @@ from safedecode._loops.wording import spaced_wording
 BLOCK = 20  # bytes, and on to the end of the word: about the shortest text that does not come again by chance
 MEMORY = 8192  # bytes of wording that are kept, which bounds a step's work and a fork's size
 TEXT_MEMORY = 2 * MEMORY  # signs, spaces and lead bytes are up to half of a text
+BY_CHANCE = 2  # blocks in a row with no new word, which any text has, and which are not worth weighing
 _WORN = 16  # what was said this often before counts in full
 _NEW_BLOCK = 4  # for how much stale text a new block makes up, size for size
 _NEW_WORD = 16  # and a block with a new word in it, which is the surer sign of news
@@ -51,7 +52,7 @@ class Evidence(Forkable):
         self.said = b""  # the wording of the blocks
         self.end = start  # the offset at which `text` ends
         self.read = start  # and that at which the last block does
-        self.is_stale = False  # the last block has no new word
+        self.stale_blocks = 0  # in a row, that have no new word
         self.period = 0  # of the cycle that the blocks end in, or 0
         self.cycle_start = start
         self.recycled = self.reworded = _FRESH
@@ -59,6 +60,10 @@ class Evidence(Forkable):
     @property
     def start(self) -> int:
         return self.end - len(self.text)
+
+    @property
+    def is_stale(self) -> bool:
+        return self.stale_blocks > 0
 
     def between(self, start: int, end: int) -> bytes:
         return self.text[max(start - self.start, 0) : max(end - self.start, 0)]
@@ -85,13 +90,15 @@ class Evidence(Forkable):
         spaced, before = spaced_wording(characters), self.said[-MEMORY:]
         words, said = _find_words(spaced), spaced.replace(b" ", b"")
         self.said = before + said
-        is_stale = self.is_stale = all(map(before.__contains__, words))
-        if not (is_stale or self.recycled.amount or self.reworded.amount):  # the common case
+        is_stale = all(map(before.__contains__, words))
+        self.stale_blocks = self.stale_blocks + 1 if is_stale else 0
+        if self.stale_blocks <= BY_CHANCE and not (self.recycled.amount or self.reworded.amount):  # the common case
             self.period = 0
             return
         exact = _WORN if characters.isspace() else is_stale and self.text.count(block, 0, end - 1)
         alike = is_stale and (min(map(before.count, words), default=_WORN) if said else exact)
-        size = (len(said) + len(characters)) / 2  # layout comes again by nature, so it counts half
+        # Layout comes again by nature. It counts half, and a rule or padding is left to the measure of cycles.
+        size = (len(said) + len(characters)) / 2 if characters.strip(characters[:1]) else 0
         news = _NEW_BLOCK if is_stale else _NEW_WORD
         self.recycled = self.recycled.after(block, said, size * (min(exact / _WORN, 1) or -news))
         self.reworded = self.reworded.after(block, said, size * (min(alike / _WORN, 1) or -news))

@@ -4,8 +4,8 @@ import re
 
 from safedecode._loops.detector import Detector, Loop
 from safedecode._loops.evidence import BLOCK, Evidence
-from safedecode._loops.request import Request
-from safedecode._loops.rules import ModeRules
+from safedecode._loops.prompt_counts import PromptCounts
+from safedecode._loops.rules import LoopRules
 from safedecode._reading import Mode, Reader, Span
 
 _STEP = re.compile(rb"(?s).{1,%d}" % BLOCK)
@@ -21,7 +21,7 @@ def find_loops(text: str, prompt: str = "") -> list[Span]:
         if not isinstance(value, str):
             raise TypeError(f"find_loops takes a str as its {name}, got {type(value).__name__}")
     data, reader = text.encode(errors="replace"), Reader()
-    detector = Detector(Request(prompt), reader)
+    detector = Detector(PromptCounts(prompt), reader)
     found: list[tuple[Mode, int, int]] = []
     loop: Loop | None = None
     for step in _STEP.findall(data):
@@ -33,7 +33,7 @@ def find_loops(text: str, prompt: str = "") -> list[Span]:
             evidence.forgive()
         elif loop:
             found[-1] = (*found[-1][:2], evidence.read)
-        elif is_due and (loop := detector.judge(reader, ModeRules())):
+        elif is_due and (loop := detector.judge(reader, LoopRules())):
             is_relapse = found and loop.start <= found[-1][2]
             found.append((*(found.pop()[:2] if is_relapse else (reader.mode, loop.start)), evidence.read))
     if loop and (not loop.period or detector.evidence.is_in_cycle()):

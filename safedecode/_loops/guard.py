@@ -9,18 +9,18 @@ loops, so the guard stays strict: it has less patience, and in running text it p
 from safedecode._adjustment import Adjustment
 from safedecode._chat import Prompt
 from safedecode._forking import Forkable
-from safedecode._loops import pushes
-from safedecode._loops.detector import Detector, open_document
+from safedecode._loops import echoes
+from safedecode._loops.detector import Detector, Loop, open_document
 from safedecode._loops.evidence import BLOCK, MEMORY, TEXT_MEMORY
 from safedecode._loops.exits import Exits
+from safedecode._loops.prompt_counts import PromptCounts
 from safedecode._loops.pushes import Episode, Push
-from safedecode._loops.request import Request
 from safedecode._loops.rules import GuardRules
 from safedecode._reading import Reader, to_pointer
 from safedecode._reading.document import Document
 
-_STRICT = 0.25  # of the patience, for a reply that has looped
-_AT_BUDGET = 0.3  # and for one that its budget has cut, where a rewind can only gain
+_CALM_READ = 2 * BLOCK  # bytes that a calm guard reads at a time, so that most tokens cost it next to nothing
+_STRICT = 0.25  # of the patience, for a reply that has looped already, or that its budget has cut
 
 
 class Guard(Forkable):
@@ -31,13 +31,14 @@ class Guard(Forkable):
     ) -> None:
         self._rules = rules
         self._eos_ids = eos_ids
-        self._detector = Detector(Request(prompt, json_schema), reader)
-        self._unread: tuple[bytes, ...] = ()  # a calm guard reads a block at a time
-        self._room = BLOCK  # in bytes, until it does
+        self._detector = Detector(PromptCounts(prompt, json_schema), reader)
+        self._unread: tuple[bytes, ...] = ()
+        self._room = _CALM_READ  # in bytes, until it reads them
         self._tokens = 0
         self._sizes = ""  # a character for each of the last tokens, whose code is the token's size in bytes
         self._episode: Episode | None = None
         self._is_strict = False
+        self._echoes = 0.0  # how many there have been lately
         self._document_start = -1  # of the last JSON document that looped
         self.loops = 0  # how often it has begun to act
         self.pushing: Push | None = None
@@ -57,16 +58,16 @@ class Guard(Forkable):
         if self.forced and (document := self._looped_document(reader)) and not document.flawed:
             self._rules.vocabulary.table(Exits).keep_whole(adjustment, document.state)
 
-    def rewind_point(self, reader: Reader | None = None, *, out_of_budget: bool) -> int | None:
+    def rewind_point(self, reader: Reader, *, out_of_budget: bool) -> int | None:
         """How many of the reply's tokens to keep, once the guard is sure that the rest is a loop."""
-        if self._episode:
-            return self._tokens_before(self._episode.loop.start, round_up=not self._episode.loop.depth)
-        if not (out_of_budget and reader):
+        if self._episode and not self._episode.overrun:  # a token later, it may have said something new
+            return self._tokens_before(self._episode.loop)
+        if not out_of_budget:
             return None
-        twin, rules = self.fork(), self._rules.modes[reader.mode]
+        twin = self.fork()
         twin._read(reader)
-        loop = twin._detector.judge(reader, rules, _AT_BUDGET) if rules.guards else None
-        return twin._tokens_before(loop.start, round_up=not loop.depth) if loop else None
+        loop = twin._detector.judge(reader, self._rules.modes[reader.mode], _STRICT)
+        return twin._tokens_before(loop) if loop else None
 
     def resume(self, discarded: bytes, reader: Reader) -> None:
         """The reply went on with the loop `discarded`, which has been taken back. Lead it another way."""
@@ -88,20 +89,22 @@ class Guard(Forkable):
         if detector.has_answered != had_answered:
             self._episode, self._is_strict, self.pushing = None, False, None
         elif episode:
-            self._episode = episode.after(data, detector.evidence, reader)
+            self._episode = episode.after(data, detector.evidence, reader, was_pushed=self.pushing is not None)
             if self._episode is None:
                 detector.evidence.forgive()
-        elif is_due and (rules := self._rules.modes[reader.mode]).guards:
-            if loop := detector.judge(reader, rules, _STRICT if self._is_strict else 1):
-                self._begin(Episode.in_place(loop, detector.evidence, is_relapse=self._is_strict))
+        elif is_due and (loop := detector.judge(reader, self._rules.modes[reader.mode], self._patience)):
+            self._begin(Episode.in_place(loop, detector.evidence, is_relapse=self._is_strict))
         if self._is_strict:
             self._plan(reader)
         else:
-            self._room = BLOCK
+            self._room = _CALM_READ
+
+    @property
+    def _patience(self) -> float:
+        return _STRICT if self._is_strict else 1
 
     def _begin(self, episode: Episode) -> None:
         self._episode, self._is_strict, self._room = episode, True, 0
-        self._detector.evidence.forgive()
         self.loops += 1
 
     def _plan(self, reader: Reader) -> None:
@@ -114,7 +117,8 @@ class Guard(Forkable):
             if self.pushing:
                 self._force(self._episode, reader)
         elif not rules.closes_loops and (not document or self._is_forced(reader)):
-            self.pushing = pushes.against_echo(text, reader, self._detector.request)
+            self.pushing = echoes.against_echo(text, reader, self._detector.prompt, self._echoes)
+            self._echoes = self._echoes * echoes.FADING + bool(self.pushing)
             self.loops += bool(self.pushing and not was_pushing)
 
     def _force(self, episode: Episode, reader: Reader) -> None:
@@ -131,13 +135,16 @@ class Guard(Forkable):
         document = self._looped_document(reader)
         return document is not None and document.pointer in self.forced
 
-    def _tokens_before(self, offset: int, *, round_up: bool) -> int | None:
-        """The tokens up to a place, or None if that is all of them. A cut never falls inside a character."""
-        evidence = self._detector.evidence
+    def _tokens_before(self, loop: Loop) -> int | None:
+        """The tokens before a loop, or None if that is all of them. A cut never falls inside a character.
+
+        A token across the loop's start is kept, unless it holds the comma that would call for another item.
+        """
+        evidence, offset = self._detector.evidence, loop.start
         kept, end, best = self._tokens, evidence.end, None
         for size in map(ord, reversed(self._sizes)):
             kept, end = kept - 1, end - size
-            if end < evidence.start or (round_up and end < offset):
+            if end < evidence.start or (end < offset and not loop.depth):
                 break
             if not b"\x80" <= evidence.between(end, end + 1) < b"\xc0":
                 best = kept

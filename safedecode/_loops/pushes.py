@@ -8,8 +8,6 @@ from safedecode._loops.cuts import Border
 from safedecode._loops.detector import SAMPLE, Loop, open_document
 from safedecode._loops.evidence import Evidence
 from safedecode._loops.json_moves import trace
-from safedecode._loops.request import Request
-from safedecode._loops.wording import wording
 from safedecode._reading import Reader, Zone
 
 LONGEST_TOKEN = 64  # bytes of a text that a push looks at
@@ -18,9 +16,6 @@ _DOUBLING = 32  # bytes that the loop goes on, for each doubling of the push
 _MOST_DOUBLINGS = 9  # finite in float16, so the last legal token is never lost
 _KNOWN = 3 * _DOUBLING  # after a rewind it is known where the discarded text leads, so the push starts this far on
 _STUCK = 8 * _DOUBLING  # a model that is still in its loop this far on has no way out of its own
-_ECHOES = ((48, 24.0), (24, 8.0), (12, 3.0))  # characters said before, and the push against going on as before
-_ECHO_REACH = 2000  # bytes
-_UNSPACED = "\u3000"  # the scripts from here on have no spaces between words
 _ITEM_END = re.compile(rb'[^\s\w"]{0,3}"?[\s\]}]*(?=,)')
 
 
@@ -60,19 +55,23 @@ class Episode(NamedTuple):
         border = cuts.best_border(sample, 0)
         return cls(Loop(0, border, depth, 0), sample, cuts.openings(sample, border), _KNOWN, is_rewound=True)
 
-    def after(self, piece: bytes, evidence: Evidence, reader: Reader) -> Self | None:
+    def after(self, piece: bytes, evidence: Evidence, reader: Reader, *, was_pushed: bool) -> Self | None:
         """The episode a token later, or None if that has left the loop."""
         upcoming, depth, document = self.upcoming, self.loop.depth, open_document(reader)
-        if upcoming.startswith(piece) or piece.startswith(upcoming):
-            cut = len(piece) % len(upcoming) if upcoming else 0
-            goes_on, upcoming = (upcoming * (len(piece) + 1)).startswith(piece), upcoming[cut:] + upcoming[:cut]
-        else:  # a blank changes nothing
-            goes_on = piece.isspace()
         if depth is not None and (document is None or len(document.state.stack) < depth):
             return None
-        if not (depth or (goes_on if self.upcoming else evidence.is_stale) or self._is_closing(evidence.text, reader)):
+        if upcoming and (upcoming * (len(piece) // len(upcoming) + 1)).startswith(piece):
+            turned = len(piece) % len(upcoming)
+            upcoming = upcoming[turned:] + upcoming[:turned]
+        elif self.overrun > 2 * _STUCK:
+            return None  # whatever goes on now is another loop, to be judged anew
+        elif not piece.isspace():  # a blank changes nothing
+            upcoming = b""
+        # A turn that goes otherwise by itself has not been left while it has nothing new, as when a line grows.
+        has_left = (self.upcoming and (was_pushed or document)) or not evidence.is_stale
+        if has_left and not (upcoming or depth or self._is_closing(evidence.text, reader)):
             return None
-        return self._replace(upcoming=upcoming if goes_on else b"", overrun=self.overrun + len(piece))
+        return self._replace(upcoming=upcoming, overrun=self.overrun + len(piece))
 
     def _is_closing(self, text: bytes, reader: Reader) -> bool:
         return cuts.overlap(text, closer_of(reader)) > 0
@@ -103,22 +102,3 @@ class Episode(NamedTuple):
 def closer_of(reader: Reader) -> bytes:
     """What closes the open fence, tool call or reasoning; empty if only the reply is left to end."""
     return (reader.closer or reader.to_content).strip().encode()
-
-
-def against_echo(text: bytes, reader: Reader, request: Request) -> Push | None:
-    """In running text, push against going on as the last few words went on before; gently while they are few."""
-    if reader.zone is not Zone.TEXT or reader.mode == "code" or reader.part != "content" or reader.partial:
-        return None
-    recent = text[-_ECHO_REACH:].decode(errors="ignore")
-    (longest, _), *_, (shortest, _) = _ECHOES
-    sequels = [sequel for sequel in recent.split(recent[-shortest:] or "\0")[1:] if _begins_word(sequel)]
-    if not sequels or reader.words.in_table:
-        return None
-    size, strength = next(echo for echo in _ECHOES if echo[0] == shortest or recent[-echo[0] :] in recent[:-1])
-    if size < longest and request.quotes(wording(recent[-size:])):
-        return None
-    return Push(strength, tuple({sequel[:LONGEST_TOKEN].encode(): None for sequel in sequels}))
-
-
-def _begins_word(text: str) -> bool:
-    return text[1:2].isalpha() if text[:1] == " " else text[:1] >= _UNSPACED and text[:1].isalpha()

@@ -10,7 +10,7 @@ from safedecode._reading import MODES, Mode
 from safedecode._vocabulary import Vocabulary
 
 
-class ModeRules(NamedTuple):
+class LoopRules(NamedTuple):
     guards: bool = True
     patience: float = 1
     closes_loops: bool = False
@@ -32,9 +32,9 @@ class ModeRules(NamedTuple):
 class GuardRules(Shared):
     def __init__(self, policy: Policy, vocabulary: Vocabulary, exempt_texts: Mapping[Mode, list[bytes]]) -> None:
         self.vocabulary = vocabulary
-        self.modes: dict[Mode, ModeRules] = {}
+        self.modes: dict[Mode, LoopRules] = {}
         for mode in MODES:
             options = settle(policy, mode)
             closes = options["loop_exit"] == "close"
-            self.modes[mode] = ModeRules(options["loop_guard"], options["loop_patience"], closes, exempt_texts[mode])
+            self.modes[mode] = LoopRules(options["loop_guard"], options["loop_patience"], closes, exempt_texts[mode])
         self.guards = any(rules.guards for rules in self.modes.values())

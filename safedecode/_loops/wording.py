@@ -3,18 +3,19 @@
 import re
 
 PHRASE = 16  # bytes of wording, about three words: anything shorter comes again by chance
-_LONGEST_ROW = 16  # numbers in one turn of a count
+_LONGEST_ROW = 48  # numbers in one turn of a count
 _COUNTED_SHARE = 0.9  # a count may start again now and then, as days do each month
 _NUMBER_GAP = 100  # characters for each number, beyond which numbers are not what a text is about
+_ROWS = 200  # bytes of wording: a few rows, or a long one
 _DIGITS = 18  # of a number that are compared
 
 _ID = (
     r"(?=[A-Za-z0-9]{8})[A-Za-z0-9]*?(?:[0-9][A-Za-z]|[a-z][A-Z][a-z]?[A-Z0-9]|[A-Z]{2}[a-z]{1,2}[A-Z0-9])[A-Za-z0-9]*"
 )
 _ITEM_LABEL = r"(?:[IVXLC]+|[ivxlc]+|[A-Za-z]{1,2})(?=[.)])"
-_NUMERAL = re.compile(
-    rf"(?<![A-Za-z0-9])(?:({_ID})|{_ITEM_LABEL})|\d+:\d\d[\d:.,]*|(\d+)|[〇零一二三四五六七八九十百千]+"
-)
+_CHINESE_DIGITS = "〇零一二三四五六七八九十百千"
+_NUMERAL = re.compile(rf"(?<![A-Za-z0-9])(?:({_ID})|{_ITEM_LABEL})|\d+:\d\d[\d:.,]*|(\d+)|[{_CHINESE_DIGITS}]+")
+_may_have_numeral = re.compile(rf"[\d.)A-Z{_CHINESE_DIGITS}](?<![ ][A-Z])").search
 _SIGNS = re.compile(r"\\[nrt]|[\W_]+")
 _LEAD_BYTES = bytes(range(0xC0, 0x100))
 
@@ -25,7 +26,9 @@ def spaced_wording(text: str) -> bytes:
     Less UTF-8's lead bytes, a letter of an alphabet takes one byte and a Chinese character two, so that a length
     holds about as much in any language.
     """
-    return _SIGNS.sub(" ", _NUMERAL.sub("0", text)).lower().encode().translate(None, _LEAD_BYTES)
+    if _may_have_numeral(text):
+        text = _NUMERAL.sub("0", text)
+    return _SIGNS.sub(" ", text).lower().encode().translate(None, _LEAD_BYTES)
 
 
 def wording(text: str) -> bytes:
@@ -47,6 +50,12 @@ def has_new_numbers(text: str) -> bool:
         if sum(counts) >= _COUNTED_SHARE * len(counts):
             return False
     return len(numbers) * _NUMBER_GAP > len(text)
+
+
+def has_new_rows(text: str) -> bool:
+    """Whether a text ends in old words in a new order, as a list of permutations or a truth table does."""
+    spaced = spaced_wording(text)
+    return spaced.count(spaced[-_ROWS:]) == 1
 
 
 def phrases(said: bytes) -> list[bytes]:

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from harness.guarding import Guarded
+from harness.loop_cases import STORY, answers_to, call, lists_of, numbered, shuffled
 from safedecode._adjustment import Adjustment
-from tests.loops.cases import STORY, answers_to, call, lists_of, numbered, shuffled
 from tests.support import ROOT, encode, read_rows, token
 
 CASES = [*read_rows(ROOT / "tests/cases/loops.jsonl"), *read_rows(ROOT / "tests/cases/more_loops.jsonl")]
@@ -71,7 +71,7 @@ def test_text_is_cut_before_its_first_needless_copy(any_tokenizer, name):
     kept, guarded = rewound(any_tokenizer, needed + needless)
     assert kept.rstrip() == needed.rstrip()
     rest = guarded.vocabulary.spell((needed + needless)[len(kept) :][:40])
-    assert list(guarded.lowered(rest))[0] < 2
+    assert next(guarded.lowered(rest)) < 2
     assert guarded.guard.forced == ()
 
 
@@ -123,7 +123,7 @@ def test_the_budget_makes_sure_of_a_loop_but_not_of_a_list(tokenizer):
     assert rewound(tokenizer, numbered("Week #: rest\n", 40))[0] is None
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case["unit"]], ids=lambda case: case["id"])
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
 def test_a_model_that_wants_only_the_loop_is_led_out_whole(any_tokenizer, case):
     """It prefers the loop's next token by 25 logits, then to end, then what closes or breaks JSON."""
     guarded, eos = Guarded(any_tokenizer, case["prompt"]), any_tokenizer.eos_token_id

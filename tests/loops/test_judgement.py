@@ -9,9 +9,9 @@ import sys
 import pytest
 
 from harness.guarding import Guarded
+from harness.loop_cases import CHORUS, HONEST, LOOPING, STORY, answers_to, lists_of, numbered
 from harness.replay import chat_text
 from safedecode._loops import find_loops
-from tests.loops.cases import CHORUS, HONEST, LOOPING, STORY, answers_to, lists_of, numbered
 from tests.support import ROOT, encode, read_rows, scores_after, shared_path, token
 
 SENTENCE = " The boats rocked on the grey water."

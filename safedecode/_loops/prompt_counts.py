@@ -1,4 +1,4 @@
-"""How much repetition the request accounts for: what it lists, counts, or holds itself."""
+"""How much repetition the prompt accounts for: what it lists, counts, or holds itself."""
 
 import math
 import re
@@ -36,7 +36,7 @@ _JSON_ITEM = re.compile(r'"\s*,\s*"|\}\s*,\s*\{')
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+|[^\w\s]")
 
 
-class Request(Shared):
+class PromptCounts(Shared):
     """Shared by the forks of a reply, and idle until a repetition outlasts its place's allowance."""
 
     def __init__(self, prompt: Prompt | str, json_schema: object = None) -> None:

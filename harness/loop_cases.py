@@ -107,6 +107,8 @@ HONEST = {
     "fizzbuzz": ("", "\n".join(map(_fizzbuzz, range(1, 101)))),
     "times tables": ("", "".join(f"{a} x {b} = {a * b}\n" for a in range(1, 13) for b in range(1, 13))),
     "truth table": ("", "".join(f"| {' | '.join(row)} |\n" for row in itertools.product("TF", repeat=6))),
+    "permutations": ("", "".join(f"{list(order)},\n" for order in itertools.permutations(["ab", "a", "b", "ba", "c"]))),
+    "padded table": ("", "".join(f"| {n * n:<150} | {n**3 % 97:<150} |\n" for n in range(60))),
     "chess board": ("", json.dumps(_SQUARES, indent=2)),
     "cards": ("", json.dumps(_CARDS, indent=2)),
     "few equal items": ("", json.dumps([{"item": "walnut", "price": "two coins", "note": "no shell please"}] * 8)),

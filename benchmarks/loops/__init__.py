@@ -1,0 +1,1 @@
+"""The loop guard on recorded replies, beside its peers, and on real models."""

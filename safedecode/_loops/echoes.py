@@ -1,0 +1,41 @@
+"""After a loop: a push against going on as the last few words went on before.
+
+Left alone, a model that has been led out of a loop changes one word and goes round again. But any text says some
+phrases twice, so the push is gentle unless the echo is long, or the text is full of echoes.
+"""
+
+import re
+
+from safedecode._loops.prompt_counts import PromptCounts
+from safedecode._loops.pushes import LONGEST_TOKEN, Push
+from safedecode._loops.wording import wording
+from safedecode._reading import Reader, Zone
+
+FADING = 0.97  # of the count of recent echoes, with each token: it spans about two sentences
+_REACH = 2000  # bytes
+_GENTLEST = 3.0  # in logits, to which each recent echo adds one
+_LONG = 24  # characters. An echo of this length is pushed twice as hard, and one of twice this length four times
+_UNSPACED = "\u3000"  # the scripts from here on have no spaces between words
+_last_words = re.compile(r"(?:(?<!\S)(?:\S+\s+){2}\S+\s*|\S{12})\Z").search
+
+
+def against_echo(text: bytes, reader: Reader, prompt: PromptCounts, recent_echoes: float) -> Push | None:
+    is_running_text = reader.zone is Zone.TEXT and reader.mode != "code" and not reader.words.in_table
+    if not is_running_text or reader.part != "content" or reader.partial:
+        return None
+    recent = text[-_REACH:].decode(errors="ignore")
+    words = _last_words(recent[-2 * _LONG :])
+    if words is None:
+        return None
+    sequels = [sequel for sequel in recent.split(words[0])[1:] if _begins_word(words[0], sequel)]
+    doublings = sum(recent[-size:] in recent[:-1] for size in (_LONG, 2 * _LONG)) if sequels else 0
+    if not sequels or (not doublings and prompt.quotes(wording(words[0]))):
+        return None
+    against = dict.fromkeys(sequel[:LONGEST_TOKEN].encode() for sequel in sequels)
+    return Push((_GENTLEST + recent_echoes) * 2**doublings, tuple(against))
+
+
+def _begins_word(before: str, after: str) -> bool:
+    """A push within a word would misspell it, and one against a number would change a fact."""
+    letter = after.removeprefix(" ")[:1]
+    return letter.isalpha() and (after[0] == " " or before[-1].isspace() or letter >= _UNSPACED)
