@@ -50,6 +50,11 @@ def calls(*cities: str) -> list[dict[str, Any]]:
     ]
 
 
+def _is_only(turn: str, said: str) -> bool:
+    """Some templates put the system's text at the head of a user's turn."""
+    return turn.endswith(said) if SYSTEM in turn else turn == said
+
+
 class Judge:
     """Each check yields its faults, and nothing where the template cannot render what it would check."""
 
@@ -63,9 +68,18 @@ class Judge:
         self.tokenizer.chat_template = template
         self.vocabulary = Vocabulary.of(self.tokenizer)
         self.checked: set[str] = set()
+        self._wants_parts = False
+        self._wants_parts = QUESTION not in self.render([user(QUESTION)])
 
     def render(self, messages: list[dict[str, Any]], **options: Any) -> str:
         options = {"functions": "", "datetime": "", "enable_thinking": True, **options}
+        if self._wants_parts:
+            messages = [
+                {**each, "content": [{"type": "text", "text": each["content"]}]}
+                if isinstance(each["content"], str)
+                else each
+                for each in messages
+            ]
         for tools in (options.pop("tools", None), TOOLS):
             try:
                 return str(self.tokenizer.apply_chat_template(messages, tools=tools, tokenize=False, **options))
@@ -106,7 +120,10 @@ class Judge:
 
     def turns(self) -> Iterator[str]:
         known = self.tokenizer.chat_template + self.render([user(QUESTION), assistant(ANSWER)])
-        odd = " ".join(["Strike <s>this</s> out,", *(text for text in FOREIGN if text.strip()[:9] not in known), "ok?"])
+        foreign = [
+            text for text in FOREIGN if text.strip()[:9] not in known and text in self.render([user(f"a{text}a")])
+        ]
+        odd = " ".join(["Strike <s>this</s> out,", *foreign, "ok?"])
         messages = [user(odd), assistant(ANSWER), user(FOLLOW_UP)]
         text = self.render([{"role": "system", "content": SYSTEM}, *messages], add_generation_prompt=True)
         prompt = self.prompt(text or self.render(messages, add_generation_prompt=True))
@@ -115,7 +132,7 @@ class Judge:
             holders = [turn for turn in prompt.messages if message["content"] in turn.text]
             if [turn.role for turn in holders] != [message["role"]]:
                 yield f"{message['content'][:20]!r} is in {[turn.role for turn in holders]}"
-            elif message["role"] == "user" and holders[0].text.replace(SYSTEM, "").strip() != message["content"]:
+            elif message["role"] == "user" and not _is_only(holders[0].text.strip(), message["content"]):
                 yield f"a user's turn reads {holders[0].text!r}"
         if SYSTEM in text and SYSTEM not in prompt.given:
             yield "the system's text is not among what was given"

@@ -1,4 +1,5 @@
 import copy
+import pickle
 
 import pytest
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
@@ -52,6 +53,15 @@ def test_other_schemes_tell_content_from_function_words(make):
 def test_a_slow_tokenizer_of_single_bytes():
     tokenizer = ByT5Tokenizer()
     assert Vocabulary.of(tokenizer).join(encode(tokenizer, "é {")) == "é {".encode()
+
+
+@pytest.mark.parametrize("make", [ByT5Tokenizer, lambda: small_tokenizer(models.WordLevel(NAMES, "[UNK]"))])
+def test_a_vocabulary_pickles_without_its_tables(make):
+    tokenizer = make()
+    vocabulary = Vocabulary.of(tokenizer)
+    vocabulary.table(lambda _: lambda: "no pickle can hold this")
+    twin = pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(vocabulary))))
+    assert (twin.pieces, twin.encode("the garden")) == (vocabulary.pieces, encode(tokenizer, "the garden"))
 
 
 def test_tables_are_built_once_and_again_when_tokens_are_added(tokenizer):

@@ -25,14 +25,14 @@ class TurnLearner:
         if not (to_user.strip() and reply_start.strip()):
             return
         assistant = self._divide(reply_start, "user", "assistant", [to_user])
-        user = self._divide(to_user, "assistant", "user", [to_answer])
+        user = self._divide(to_user, "assistant", "user", [to_answer, gaps.after_answer or ""])
         self._add_end("assistant", gaps.after_answer or "")
         self._add_end("system", (gaps.system_to_user or "").removesuffix(user))
         first = gaps.start_to_user or ""
         if not self._cutter.tag.sub("", first.removesuffix(user)).strip():  # tags that stand before any first turn
             self._add_end("system", first.removesuffix(user))
         if not first.endswith(user) and (bare := self._cutter.common_end(first, user)).strip():
-            self._headers.append(TurnHeader("user", r"(?:^|(?<=[\n>]))" + self._pattern(bare.lstrip(), []), (None,)))
+            self._headers.append(TurnHeader("user", r"(?:^|(?<=[\s>]))" + self._pattern(bare.lstrip(), []), (None,)))
         system = self._learn_system(gaps.start_to_system or "", user, [to_user, to_answer])
         if gaps.call_to_result is not None and gaps.after_result is not None:
             others = [to_user, to_answer, system, gaps.user_to_call or ""]

@@ -13,7 +13,7 @@ _Kind = Literal["reasoning", "reasoning end", "header", "call", "turn end"]
 # In the text that markers are sought in, this noncharacter stands before a control token's name. So a marker that is
 # a control token is matched by its id, and never by ordinary tokens that spell it.
 CONTROL = "\uffff"
-TAG = re.compile(r"<[^<>\[\]\s]+>|\[/?[A-Z_]+\]")
+TAG = re.compile(r"<[^<>\[\]\s]+>|</?｜[^<>\n]+>|\[/?[A-Z_]+\]")
 _INDENT = re.compile(r"(?<=\n)( {2,})")
 _LONGEST_TOKEN = 256  # bytes
 _TOKENS_KEPT = 2**15  # nearly all text is made of fewer tokens, which take about 15 MB

@@ -136,6 +136,7 @@ FAMILIES = {
         calls="<|ACTION|>[@]<|END_ACTION|>",
         call='{"tool_name": "NAME", "parameters": ARGUMENTS}',
     ),
+    "vicuna": Family("USER: @ ", "ASSISTANT: @</s>", "@ "),
     "unheard of": _named(
         "<voice:ROLE>@<hush>\n",
         result="<voice:oracle>@<hush>\n",

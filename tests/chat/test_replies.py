@@ -5,6 +5,7 @@ from safedecode._chat import ChatFormat
 from safedecode._reading import Zone
 from safedecode._vocabulary import Vocabulary
 from tests.chat.families import FAMILIES, parts_of, prompt_of, read, start_of, tokenizer_of, tokenizer_with
+from tests.support import scores_after
 
 either_spelling = pytest.mark.parametrize("controls", [True, False], ids=["control tokens", "text"])
 THOUGHT, ANSWER = "Let me see.\n```py\nunclosed", "It is raining."
@@ -118,6 +119,25 @@ def test_headers_that_the_template_never_writes(reply, content, calls):
 def test_a_long_open_end_still_begins_in_its_reasoning():
     text = "<voice:user>Hi.<hush>\n<voice:assistant><ponder>" + "It is raining.\n\n" * 1000
     assert prompt_of(tokenizer_of("unheard of"), text).reader().part == "reasoning"
+
+
+def test_a_tag_may_hold_a_space():
+    tokenizer = tokenizer_with(
+        FAMILIES["phi"]._replace(call="<｜DSML｜ calls><f NAME>ARGUMENTS</｜DSML｜ calls>").template
+    )
+    assert parts_of(tokenizer, "<｜DSML｜ calls><f a>{}</｜DSML｜ calls>Done.").content == "Done."
+
+
+def test_a_schema_lets_the_model_write_its_header():
+    tokenizer = tokenizer_of("gpt-oss")
+
+    def allowed(reply):
+        scores = scores_after(tokenizer, reply, schema={"type": "object"})
+        return {tokenizer.decode(token) for token in scores.isfinite().nonzero().flatten().tolist()}
+
+    assert allowed("") & {"<|channel|>", "{"} == {"<|channel|>"}
+    assert {text[0] for text in allowed("<|channel|>")} == {"a", "f"}
+    assert allowed("<|channel|>final<|message|>") & {"{", "a"} == {"{"}
 
 
 def test_a_generation_prompt_shows_reasoning_that_history_drops():

@@ -23,7 +23,9 @@ def chat(*texts):
 def test_turns_come_back_with_their_roles(name, controls):
     messages = [{"role": "system", "content": "Be brief."}, *chat("Hi, you.", "Hello.", "Bye:\n```py\nx")]
     prompt = prompt_of(tokenizer_of(name, controls), messages)
-    found = [(role, text.removeprefix(FAMILIES[name].answer.partition("@")[0])) for role, text in prompt.messages]
+    found = [
+        (role, text.removeprefix(FAMILIES[name].answer.partition("@")[0]).rstrip(" ")) for role, text in prompt.messages
+    ]
     assert found[:-1] == [(message["role"], message["content"]) for message in messages]
     assert prompt.messages[-1] == ("assistant", FAMILIES[name].prompt)
     assert (prompt.request, prompt.reader().mode) == ("Bye:\n```py\nx", "prose")
