@@ -125,7 +125,7 @@ def _read_exchange(line: Line, asked: Mapping[int, Line] | None, tokenizer: Any)
     row = read_row(line)
     prompt, reply = _prompt_and_reply(row if asked is None else _joined(row, asked))
     origin = {"line": line.number} | ({"id": row["id"]} if "id" in row else {})
-    return Exchange(origin, plain_text(prompt), _prompt_tokens(tokenizer, prompt), reply)
+    return Exchange(origin, plain_text(prompt), _prompt_tokens(tokenizer, prompt), reply, bool(row.get("discarded")))
 
 
 def _joined(row: Mapping[str, Any], asked: Mapping[int, Line]) -> Mapping[str, Any]:

@@ -128,8 +128,8 @@ NEUTRAL_PENALTIES = {name: OPTIONS[name]["default"] for name in PENALTIES}
 
 def _explained(name: str) -> str:
     default = OPTIONS[name]["default"]
-    is_plain = isinstance(default, float | int | str) and name not in DEFAULT_PENALTY
-    meaning = OPTIONS[name]["help"] + (f" Default: {default!r}." if is_plain else "")
+    meaning = OPTIONS[name]["help"] + (f" Default: {default!r}." if isinstance(default, float | int | str) else "")
+    meaning += f" Where no penalty is set: {DEFAULT_PENALTY[name]!r}." if name in DEFAULT_PENALTY else ""
     return f"\n{name}\n{textwrap.fill(meaning, initial_indent='    ', subsequent_indent='    ')}"
 
 

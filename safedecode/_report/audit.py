@@ -25,6 +25,7 @@ class Audit:
     has_guard: bool
     replies: int = 0
     tokens: int = 0
+    rewound_replies: int = 0
     bad_lines: int = 0
     errors: list[dict[str, Any]] = field(default_factory=list)
     looping: list[dict[str, Any]] = field(default_factory=list)  # replies that loop, or on which the guard would act
@@ -39,6 +40,7 @@ class Audit:
     def add(self, exchange: Exchange, finding: Finding) -> None:
         self.replies += 1
         self.tokens += finding.tokens
+        self.rewound_replies += exchange.was_rewound
         self._kinds.update(finding.kinds)
         self._taxed_kinds.update(finding.taxed_kinds)
         self._repeated_kinds.update(finding.repeated_kinds)
@@ -82,6 +84,7 @@ class Audit:
             "tokens": self.tokens,
             "looping_replies": sum(bool(reply["loops"]) for reply in self.looping),
             "wasted_tokens": sum(reply["wasted_tokens"] for reply in self.looping),
+            "rewound_replies": self.rewound_replies,
             "guard": guard if self.has_guard else None,
             "words": [
                 {

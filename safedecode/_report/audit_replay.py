@@ -29,6 +29,7 @@ class Exchange(NamedTuple):
     prompt: str
     prompt_tokens: list[int]
     reply: str
+    was_rewound: bool  # `batch` took a loop back, so the reply no longer shows it
 
 
 class Tax(NamedTuple):

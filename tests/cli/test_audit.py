@@ -36,6 +36,7 @@ def test_loops_are_counted_with_what_they_wasted(audit, tokenizer):
     assert report["wasted_tokens"] == pytest.approx(sizes[1] - needed, abs=6)
     assert needed < loop["guard_token"] < sizes[1]
     assert report["guard"] == {"replies": 1, "tokens_after": sizes[1] - loop["guard_token"]}
+    assert (report["rewound_replies"], audit(GARDEN | {"discarded": SENTENCE})["rewound_replies"]) == (0, 1)
     unguarded = audit(LOOP, flags=["--no-loop-guard"])
     assert (unguarded["guard"], unguarded["looping_replies"]) == (None, 1)
 
