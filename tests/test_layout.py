@@ -1,6 +1,7 @@
 """Imports point one way, and only the hosts know a framework."""
 
 import ast
+from collections import Counter
 
 import pytest
 
@@ -48,6 +49,22 @@ def test_imports_point_one_way():
                 is_allowed = package not in ("torch", "transformers", "vllm") or DEPTH[own] <= DEPTH["_hosts"]
             faults += [] if is_allowed else [f"{module} imports {'.'.join([package, *inner])}"]
     assert faults == []
+
+
+def test_tests_and_benchmarks_do_not_import_each_other():
+    def imports(folder, other):
+        paths = (path for path in (ROOT / folder).rglob("*.py") if other not in path.relative_to(ROOT).parts)
+        return [path.name for path in paths if any(names[0] == other for names in imports_of(path))]
+
+    assert imports("tests", "benchmarks") + imports("benchmarks", "tests") == []
+    assert imports("harness", "tests") + imports("harness", "benchmarks") == []
+
+
+def test_no_class_name_stands_for_two_things():
+    trees = (ast.parse((PACKAGE / module).read_text(encoding="utf-8")) for module in MODULES)
+    names = Counter(node.name.lstrip("_") for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
+    # vLLM's is the same thing for another host.
+    assert [name for name, count in names.items() if count > 1] == ["SafeLogitsProcessor"]
 
 
 def test_the_public_names_are_these_and_no_more():
