@@ -37,15 +37,15 @@ def stream(model: Any, tokenizer: Any, prompt: One, **options: Any) -> Generator
     shown cannot be taken back, so a loop is pushed in place.
     """
     deliveries: queue.SimpleQueue[Delivery] = queue.SimpleQueue()
-    writer = _Writer(deliveries.put, model, tokenizer, prompt, options)
+    generation = _Generation(deliveries.put, model, tokenizer, prompt, options)
     try:
         while (event := _opened(deliveries.get())).result is None:
             yield event
-            writer.ask_for_more()
+            generation.ask_for_more()
         yield event
     finally:
-        writer.abandon()
-        writer.join()
+        generation.abandon()
+        generation.join()
 
 
 @overload
@@ -65,14 +65,14 @@ async def astream(model: Any, tokenizer: Any, prompt: One, **options: Any) -> As
         with contextlib.suppress(RuntimeError):  # the loop has closed, so nobody is reading
             loop.call_soon_threadsafe(deliveries.put_nowait, delivery)
 
-    writer = _Writer(deliver, model, tokenizer, prompt, options)
+    generation = _Generation(deliver, model, tokenizer, prompt, options)
     try:
         while (event := _opened(await deliveries.get())).result is None:
             yield event
-            writer.ask_for_more()
+            generation.ask_for_more()
         yield event
     finally:
-        writer.abandon()
+        generation.abandon()
 
 
 def _opened(delivery: Delivery) -> Event:
@@ -85,7 +85,7 @@ class _Abandoned(Exception):
     """Ends a generation whose reader has left."""
 
 
-class _Writer:
+class _Generation:
     """Runs the generation, and is its streamer: transformers calls `put` with the prompt, and then each token."""
 
     def __init__(
