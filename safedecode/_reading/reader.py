@@ -62,10 +62,6 @@ class Reader(Forkable):
         return listing is not None and listing.awaits_json
 
     @property
-    def reasoning(self) -> str:
-        return self.to_content.strip()
-
-    @property
     def answers(self) -> int:
         """How often reasoning has ended."""
         return self.layout.answers

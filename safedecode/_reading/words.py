@@ -17,7 +17,7 @@ _APOSTROPHES = frozenset("'’")
 
 
 class Words(Forkable):
-    """Words are kept in lower case. What ends is appended to `ended_*`, which each token begins anew."""
+    """Words are kept in lower case. `ended_*` hold what the last token ended."""
 
     def __init__(self) -> None:
         self.recent: Phrase = ()
