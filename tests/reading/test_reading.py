@@ -8,7 +8,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.structure import mode_share
 from safedecode import Span, classify
 from safedecode._reading import Reader, split_reply
 from safedecode._reading.json_grammar import JsonState, advance
@@ -194,6 +193,10 @@ def test_fences_and_code_spans_agree_with_commonmark():
 
 
 def test_unfenced_programs_and_tool_calls_are_recognised():
+    def mode_share(texts, mode):
+        sizes = (span.end - span.start for text in texts for span in classify(text) if span.mode == mode)
+        return sum(sizes) / sum(map(len, texts))
+
     programs = [row["prompt"] + row["canonical_solution"] for row in read_rows(shared_path("data/humaneval.jsonl"))]
     calls = ["\n".join(map(json.dumps, row["calls"])) for row in read_rows(shared_path("data/tools.jsonl"))]
     assert mode_share(programs, "code") >= 0.95
