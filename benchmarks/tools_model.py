@@ -114,14 +114,15 @@ class Bench:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--shared", type=Path, default=Path("../shared"), help="the folder of public data")
-    parser.add_argument("--cases", type=int, default=50)
+    parser.add_argument("--cases", type=int, default=50, help="how many, from the shortest calls up")
     parser.add_argument("--cache", type=Path, help="a file in which to keep the free runs")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     torch.compiler.set_stance("force_eager")  # outlines would spend a minute compiling its mask
-    cases, bench = read_rows(arguments.shared / "data/tools.jsonl")[: arguments.cases], Bench()
+    cases = sorted(read_rows(arguments.shared / "data/tools.jsonl"), key=lambda case: len(str(case["calls"])))
+    cases, bench = cases[: arguments.cases], Bench()
     free = torch.load(arguments.cache) if arguments.cache and arguments.cache.exists() else {}
-    pending = sorted((case for case in cases if case["id"] not in free), key=lambda case: len(str(case["calls"])))
+    pending = [case for case in cases if case["id"] not in free]
     for at in range(0, len(pending), BATCH):
         free |= bench.free_runs(pending[at : at + BATCH])
         if arguments.cache:

@@ -92,6 +92,28 @@ TEMPLATES = {
 }
 
 
+def _longest_first(ids, text, add_special_tokens=False):
+    rest, tokens = text.encode(), []
+    while rest:
+        piece = next(rest[:size] for size in range(12, 0, -1) if rest[:size] in ids)
+        rest, tokens = rest[len(piece) :], [*tokens, ids[piece]]
+    return tokens
+
+
 @functools.cache
-def vocabulary(name, controls=True, tokenizer="smollm2"):
-    return with_template(Vocabulary.of(load_tokenizer(tokenizer)), TEMPLATES[name], controls=controls)
+def _small():
+    """Every byte, SmolLM2's commonest tokens and its punctuation: tables for a whole vocabulary take a second each."""
+    pieces = Vocabulary.of(load_tokenizer("smollm2")).pieces
+    crossing = [piece for piece in pieces if not piece.strip(b' \n"{}[]<>/:,=') and len(piece) < 5]
+    pieces = sorted({*(bytes([byte]) for byte in range(256)), *pieces[17:1500], *crossing})
+    return Vocabulary(pieces, frozenset(), functools.partial(_longest_first, {p: at for at, p in enumerate(pieces)}))
+
+
+def vocabulary(name, controls=True, tokenizer=None):
+    return _vocabulary(name, controls, tokenizer)
+
+
+@functools.cache
+def _vocabulary(name, controls, tokenizer):
+    base = Vocabulary.of(load_tokenizer(tokenizer)) if tokenizer else _small()
+    return with_template(base, TEMPLATES[name], controls=controls)

@@ -51,9 +51,9 @@ def rendered(kind, calls, **fields):
     return chat.render([user, message]).removeprefix(chat.render([user], None, True)).removesuffix("<|stop|>")
 
 
-def write(kind, reply, tools=TOOLS, controls=True, tokenizer="smollm2", **options):
+def write(kind, reply, tools=TOOLS, controls=True, tokenizer=None, **options):
     words = vocabulary(kind, controls, tokenizer)
-    return Conversation(words, tools, **{"budget": 300, **options}).write(scripted(words, reply))
+    return Conversation(words, tools, **{"budget": 500, **options}).write(scripted(words, reply))
 
 
 def made(conversation):
@@ -76,8 +76,7 @@ def test_right_calls_come_out_unchanged(kind, controls):
     assert (conversation.guide.outcome().valid, conversation.guide.outcome().forced) == (True, [])
 
 
-@pytest.mark.parametrize("tokenizer", ["qwen", "mistral"])
-@pytest.mark.parametrize("kind", ["hermes", "xml"])
+@pytest.mark.parametrize(("kind", "tokenizer"), [("hermes", "qwen"), ("xml", "mistral"), ("typed", "smollm2")])
 def test_tokens_may_cross_the_borders_of_markers_and_values(kind, tokenizer):
     reply = "Looking.\n" + rendered(kind, CALLS) + "Done."
     conversation = write(kind, reply, controls=False, tokenizer=tokenizer)
@@ -101,7 +100,7 @@ def test_at_any_budget_a_call_is_the_models_own_or_says_that_it_is_not(kind):
     wanted = {"tags": ["sea", "sun"], "days": 10, "city": "the old town of Rio de Janeiro"}
     reply, seen = rendered(kind, [("get_weather", wanted)]), set()
     length = len(vocabulary(kind).encode(reply))
-    for budget in (8, length - 20, length - 12, length - 4, length - 1, length + 2):
+    for budget in (8, *range(length - 30, length + 3, 2)):
         guide = write(kind, reply, [WEATHER], budget=budget).guide
         outcome = guide.outcome()
         assert outcome.valid is not False

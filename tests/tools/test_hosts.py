@@ -2,6 +2,7 @@
 
 import functools
 import pickle
+import re
 
 import pytest
 import torch
@@ -9,7 +10,7 @@ from transformers import AutoTokenizer
 
 import safedecode
 from safedecode import BudgetWarning, LoopWarning, SchemaError, ToolCall
-from tests.support import SMOLLM2, STRONG, encode, load_tokenizer, tiny_llama
+from tests.support import ROOT, SMOLLM2, STRONG, encode, load_tokenizer, tiny_llama
 from tests.tools.templates import TEMPLATES
 from tests.tools.test_guide import OSLO, TOOLS, rendered
 from tests.tools.test_repeats import history
@@ -156,3 +157,9 @@ def test_the_agent_preset_changes_a_repeated_call_and_says_so():
     processor = safedecode.SafeLogitsProcessor(tokenizer(), "agent")
     with pytest.warns(LoopWarning):
         model().generate(**inputs, logits_processor=[*script(reply), processor], max_new_tokens=40)
+
+
+def test_the_manuals_loop_is_that_of_the_example_which_is_run():
+    excerpt = re.search(r"```py\n(.*?)```", (ROOT / "docs/tools.md").read_text(encoding="utf-8"), re.DOTALL)[1]
+    example = (ROOT / "examples/agent.py").read_text(encoding="utf-8")
+    assert [block for block in excerpt.split("\n\n\n") if block not in example] == []
