@@ -12,6 +12,7 @@ from safedecode._chat import Prompt
 from safedecode._forking import Forkable
 from safedecode._reading import to_pointer
 from safedecode._schema import GuideOutcome, Overruled, Verdict, forced_pointers
+from safedecode._tools.definitions import Tool
 from safedecode._tools.messages import MessageShape, assistant_message, named_id
 from safedecode._tools.syntax import LEXEME, CallSyntax, shared_length
 from safedecode._tools.threads import Argument, Draft
@@ -78,7 +79,7 @@ class CallLog(Forkable):
             text = "{" + ",".join(f"{json.dumps(key)}:{value}" for key, value in members) + "}"
         else:
             text = members[0][1]
-        forced = list(dict.fromkeys(_forced(draft.arguments, self._touches)))
+        forced = list(dict.fromkeys(_forced(tool, draft.arguments, self._touches)))
         self.made, self._touches, self.has_faults = self.made + 1, (), self.has_faults or bool(forced)
         try:
             value = tool.schema.read(text)
@@ -122,7 +123,7 @@ def _json(argument: Argument) -> str:
     return json.dumps(text) if argument.is_raw else text
 
 
-def _forced(arguments: Sequence[Argument], touches: Sequence[_Touch]) -> Iterator[str]:
+def _forced(tool: Tool, arguments: Sequence[Argument], touches: Sequence[_Touch]) -> Iterator[str]:
     outside = {touch for touch in touches if touch.is_refusal}
     for argument in arguments:
         start, end = argument.start, argument.end
@@ -133,7 +134,8 @@ def _forced(arguments: Sequence[Argument], touches: Sequence[_Touch]) -> Iterato
                 place._replace(start=max(place.start - start, 0), end=min(place.end, end) - start)
                 for place, _ in inside
             ]
-            pointers = [] if argument.is_raw else forced_pointers(_text(argument), places)
+            schema = tool.schema if argument.key is None else tool.members.listed.get(argument.key)
+            pointers = [] if argument.is_raw else forced_pointers(_text(argument), places, schema)
             prefix = "" if argument.key is None else to_pointer([argument.key])
             yield from (prefix + pointer for pointer in pointers or [""])
     if outside:

@@ -7,7 +7,20 @@ from typing import cast
 from safedecode._forking import Shared
 from safedecode._schema import Binding, BoundValue, Schema
 from safedecode._tools.definitions import Tool
-from safedecode._tools.parts import CONTROL, Either, End, Event, Gap, Key, Parameters, Part, Parts, Role, Value, Word
+from safedecode._tools.parts import (
+    CONTROL,
+    Blanks,
+    End,
+    Key,
+    Milestone,
+    OneOf,
+    Parameters,
+    Part,
+    Parts,
+    Role,
+    Value,
+    Word,
+)
 from safedecode._tools.syntax import ID, INDEX, LEXEME, MARKER, NAME, ParameterSyntax
 from safedecode._tools.toolset import Toolset
 from safedecode._vocabulary import Vocabulary
@@ -38,24 +51,24 @@ class Grammar(Shared):
         self._values: dict[tuple[Tool, str | None], Parts] = {}
         self._texts: dict[str, Parts] = {}
         self.is_harmony = _CHANNEL in syntax.middle and syntax.opener.startswith(_RECIPIENT)
-        self.header: Parts = (Either(((), self.parts(_CHANNEL))),) if self.is_harmony else ()
+        self.header: Parts = (OneOf(((), self.parts(_CHANNEL))),) if self.is_harmony else ()
         self.is_repeatable = toolset.parallel and syntax.between is not None
         names = self._names(())
         self._more = self._endings(names)
         opener = self.parts(syntax.opener)
         if syntax.opener.startswith('{"'):
-            opener = (b"{", Gap(), *self.parts(_TYPE_MEMBER + syntax.opener[1:]))
-        self.opened = self.mentioned = _trimmed((*opener, self._names((Event.COMMIT,))))
+            opener = (b"{", Blanks(), *self.parts(_TYPE_MEMBER + syntax.opener[1:]))
+        self.opened = self.mentioned = _trimmed((*opener, self._names((Milestone.COMMIT,))))
         if marker := _RECIPIENT if self.is_harmony else syntax.marker:
             rest = syntax.opener.removeprefix(marker)
-            gap = (Gap(),) if rest.startswith(_FREE_BEFORE) else ()
-            self.opened = _trimmed((*self.parts(marker), Event.COMMIT, *gap, *self.parts(rest), names))
+            gap = (Blanks(),) if rest.startswith(_FREE_BEFORE) else ()
+            self.opened = _trimmed((*self.parts(marker), Milestone.COMMIT, *gap, *self.parts(rest), names))
         self.first_text = cast("bytes", self.opened[0])
 
     def parts(self, text: str) -> Parts:
         if text not in self._texts:
             pieces = (self._plain_parts(piece) for piece in _OPTIONAL.split(text))
-            self._texts[text] = sum(((Either(((), p)),) if n % 2 else p for n, p in enumerate(pieces)), ())
+            self._texts[text] = sum(((OneOf(((), p)),) if n % 2 else p for n, p in enumerate(pieces)), ())
         return self._texts[text]
 
     def marked(self, text: str) -> bytes:
@@ -65,9 +78,9 @@ class Grammar(Shared):
         pattern = b"|".join(map(re.escape, sorted(names, key=len, reverse=True)))
         return re.sub(pattern, lambda found: CONTROL + found[0] + CONTROL, data) if names else data
 
-    def ways(self, part: Either | Parameters | Event) -> list[Parts]:
+    def ways(self, part: OneOf | Parameters | Milestone) -> list[Parts]:
         """What may stand in the part's place."""
-        if isinstance(part, Either):
+        if isinstance(part, OneOf):
             return list(part.ways)
         if not isinstance(part, Parameters):
             return self._more
@@ -76,44 +89,52 @@ class Grammar(Shared):
         ways = [self._parameter(part, key) for key in [*keys, *([None] if members.other else [])]]
         return [*ways, ()] if part.written.issuperset(members.required) else ways
 
-    def shortest_ways(self, part: Either | Parameters | Event) -> list[Parts]:
+    def shortest_ways(self, part: OneOf | Parameters | Milestone) -> list[Parts]:
         """Those of `ways` that may end soonest."""
         if isinstance(part, Parameters):
             key = next((key for key in part.tool.members.required if key not in part.written), None)
             return [() if key is None else self._parameter(part, key)]
-        return self._more[:1] if part is Event.MORE else self.ways(part)
+        return self._more[:1] if part is Milestone.MORE else self.ways(part)
 
-    def _endings(self, names: Either) -> list[Parts]:
+    def _endings(self, names: OneOf) -> list[Parts]:
         syntax, vocabulary = self.syntax, self.vocabulary
         stops = (vocabulary.piece(token).decode(errors="replace") for token in self.eos_ids & vocabulary.special)
         closer = functools.reduce(lambda text, stop: text.partition(stop)[0], stops, syntax.closer).rstrip()
-        ways = [(*self._tail(closer), Event.CALL_END, End.ANY if closer and self.is_repeatable else End.BLANKS)]
+        ways = [(*self._tail(closer), Milestone.CALL_END, End.ANY if closer and self.is_repeatable else End.BLANKS)]
         if self.is_repeatable and not syntax.stands_alone:
-            ways.append((*self._tail(syntax.between or ""), Event.CALL_END, names))
+            ways.append((*self._tail(syntax.between or ""), Milestone.CALL_END, names))
         return ways
 
     def _tail(self, text: str) -> Parts:
         parts = self.parts(text)
-        return parts if not parts or isinstance(parts[0], Gap) else (Gap(), *parts)
+        return parts if not parts or isinstance(parts[0], Blanks) else (Blanks(), *parts)
 
-    def _names(self, commit: Parts) -> Either:
+    def _names(self, commit: Parts) -> OneOf:
         def call(tool: Tool) -> Parts:
             arguments: Part = Parameters(tool) if self.syntax.parameter else self._value(tool.schema, "arguments")
-            return (tool.name.encode(), tool, *self._middle(tool), *commit, arguments, Event.ARGUMENTS_END, Event.MORE)
+            return (
+                tool.name.encode(),
+                tool,
+                *self._middle(tool),
+                *commit,
+                arguments,
+                Milestone.ARGUMENTS_END,
+                Milestone.MORE,
+            )
 
-        return Either(tuple(map(call, self.toolset.callable)))
+        return OneOf(tuple(map(call, self.toolset.callable)))
 
     def _middle(self, tool: Tool) -> Parts:
         if not self.is_harmony:
             return self.parts(self.syntax.middle.replace(NAME, tool.name))
-        return (*self.header, Gap(b" "), Either(tuple(map(self.parts, _CONTENT_TYPES))), *self.parts(_MESSAGE))
+        return (*self.header, Blanks(b" "), OneOf(tuple(map(self.parts, _CONTENT_TYPES))), *self.parts(_MESSAGE))
 
     def _parameter(self, part: Parameters, key: str | None) -> Parts:
         tool = part.tool
         if (tool, key) not in self._values and (syntax := self.syntax.parameter):
             schema = tool.members.other if key is None else tool.members.listed[key]
             named = (self._pattern(_UNLISTED_KEY, "key"),) if key is None else (key.encode(), Key(key))
-            values = Either(tuple(self._spellings(schema, syntax)) if schema else ())
+            values = OneOf(tuple(self._spellings(schema, syntax)) if schema else ())
             self._values[tool, key] = (*self.parts(syntax.before_key), *named, values)
         return (*self._values[tool, key], part if key is None else Parameters(tool, part.written | {key}))
 
@@ -123,14 +144,14 @@ class Grammar(Shared):
         if others := schema.without_strings():
             value = self._value(others, "json")
             words = ((word, Word(json)) for word, json in _PYTHON_WORDS.items() if _admits(value, json))
-            before = Either(tuple(map(self.parts, syntax.before_others)))
-            ways.append((before, Either(((value,), *words)), *self._tail(syntax.after_value)))
+            before = OneOf(tuple(map(self.parts, syntax.before_others)))
+            ways.append((before, OneOf(((value,), *words)), *self._tail(syntax.after_value)))
         if strings := schema.unquoted():
             after, lead = syntax.after_value.lstrip(), syntax.before_string.rstrip()
             padding = syntax.after_value.removesuffix(after).encode()
             closer = self.marked(after[: found.end()] if (found := MARKER.search(after)) else after)
             string = Value(Binding(strings, self.vocabulary, self.eos_ids), "string", closer, padding)
-            blanks = syntax.before_string.removeprefix(lead).encode()  # no Gap, for more would belong to the string
+            blanks = syntax.before_string.removeprefix(lead).encode()  # no Blanks, for more would belong to the string
             ways.append((*self.parts(lead), *([blanks] if blanks else []), string, *self.parts(after)))
         return ways
 
@@ -144,11 +165,11 @@ class Grammar(Shared):
             elif lexeme.isspace() and (
                 "\n" in lexeme or before.endswith(_FREE_AFTER) or after.startswith(_FREE_BEFORE)
             ):
-                following = Gap(lexeme.encode())
+                following = Blanks(lexeme.encode())
             else:
                 pending += lexeme
                 is_joint = lexeme.endswith(_FREE_AFTER) and after.startswith((*_FREE_BEFORE, '"', ","))
-                following = Gap() if is_joint and not (lexeme[-1] == ">" and after == '"') else None
+                following = Blanks() if is_joint and not (lexeme[-1] == ">" and after == '"') else None
             if following:
                 parts += [self.marked(pending), following] if pending else [following]
                 pending = ""
@@ -167,4 +188,4 @@ def _admits(value: Value, text: bytes) -> bool:
 
 
 def _trimmed(parts: Parts) -> Parts:
-    return parts[isinstance(parts[0], Gap) :]
+    return parts[isinstance(parts[0], Blanks) :]

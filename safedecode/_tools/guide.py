@@ -16,7 +16,7 @@ from safedecode._schema import Guide, GuideOutcome, Verdict
 from safedecode._tools.calls import CallLog, ToolCall
 from safedecode._tools.grammar import Grammar
 from safedecode._tools.masks import NEVER, Masker
-from safedecode._tools.parts import Either, End, Gap, Parts
+from safedecode._tools.parts import Blanks, End, OneOf, Parts
 from safedecode._tools.scanner import Scanner
 from safedecode._tools.talk import TalkMasker
 from safedecode._tools.threads import Thread
@@ -238,13 +238,13 @@ class CallGuide(Forkable):
 
         def after(to_content: str) -> Parts:
             lead = to_content if grammar.syntax.follows_content else to_content.removesuffix(markers.content_opener)
-            return (*grammar.parts(lead.rstrip()), Gap(), *grammar.header, *grammar.opened)
+            return (*grammar.parts(lead.rstrip()), Blanks(), *grammar.header, *grammar.opened)
 
         way = after(reader.to_content)
         if not (self._is_due and self._may_reason and markers.reasoning_opener) or self._is_reasoning:
             return way
-        opener = (Gap(), *grammar.parts(markers.reasoning_opener.strip()), End.REASONING)
-        return (Either((way, (*opener, *after(markers.reasoning_closer + markers.content_opener)))),)
+        opener = (Blanks(), *grammar.parts(markers.reasoning_opener.strip()), End.REASONING)
+        return (OneOf((way, (*opener, *after(markers.reasoning_closer + markers.content_opener)))),)
 
     def _next_masks(self) -> tuple[Mask | None, Mask | None]:
         scanner = self._scanner

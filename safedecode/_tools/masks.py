@@ -16,7 +16,7 @@ from safedecode._adjustment import Mask
 from safedecode._forking import Shared
 from safedecode._schema import Speller, TokenTables
 from safedecode._tools.grammar import Grammar
-from safedecode._tools.parts import BLANKS, CONTROL, Either, End, Event, Gap, Parameters, Parts, Value
+from safedecode._tools.parts import BLANKS, CONTROL, Blanks, End, Milestone, OneOf, Parameters, Parts, Value
 from safedecode._tools.pieces import Ids, PieceIndex
 from safedecode._tools.threads import Thread, read, settle
 
@@ -34,24 +34,24 @@ class Choices(NamedTuple):
     commits: Ids  # the tokens that open a call, whether or not it can go on as they do
 
 
-class _Place:
+class _WalkState:
     """Where a walk stands. Hundreds of tokens are whitespace, and they pass through the same few places."""
 
-    def __init__(self, grammar: Grammar, threads: list[Thread], known: dict[Hashable, "_Place"]) -> None:
+    def __init__(self, grammar: Grammar, threads: list[Thread], known: dict[Hashable, "_WalkState"]) -> None:
         self._grammar, self.threads, self._known = grammar, threads, known
-        self._afters: dict[bytes, _Place | None] = {}
+        self._afters: dict[bytes, _WalkState | None] = {}
         self.cost: int | None = None
         self.is_committed = any(thread.is_committed for thread in threads)
         firsts = [thread.parts[0] for thread in threads]
         initials = b"".join(first[:1] if isinstance(first, bytes) else BLANKS for first in firsts)
-        self.initials = set(initials) if all(isinstance(first, bytes | Gap) for first in firsts) else None
+        self.initials = set(initials) if all(isinstance(first, bytes | Blanks) for first in firsts) else None
 
-    def after(self, byte: bytes) -> "_Place | None":
+    def after(self, byte: bytes) -> "_WalkState | None":
         if byte not in self._afters:
             threads = read(self._grammar, self.threads, byte)
             key = tuple(map(_future, threads))
             if threads and key not in self._known:
-                self._known[key] = _Place(self._grammar, threads, self._known)
+                self._known[key] = _WalkState(self._grammar, threads, self._known)
             self._afters[byte] = self._known.get(key)
         return self._afters[byte]
 
@@ -103,9 +103,9 @@ class Masker(Shared):
         """What the threads that are outside a value can take."""
         bare = tuple(Thread(thread.parts, thread.is_committed) for thread in threads if thread.value is None)
         with self._lock:
-            return self._cached(bare, lambda: self._walk(_Place(self.grammar, list(bare), {})))
+            return self._cached(bare, lambda: self._walk(_WalkState(self.grammar, list(bare), {})))
 
-    def _walk(self, start: "_Place") -> Choices:
+    def _walk(self, start: "_WalkState") -> Choices:
         priced: list[tuple[int, int]] = []
         commits = [np.empty(0, np.intp)]
         pending = [(b"", start)]
@@ -167,7 +167,7 @@ class Masker(Shared):
     def _cost(self, thread: Thread) -> int:
         if thread.value is None or not isinstance(part := thread.parts[0], Value):
             first, *rest = thread.parts  # how much more whitespace may come has no bearing on the ending
-            return self._count(self._ending((first.usual, *rest) if isinstance(first, Gap) else thread.parts))
+            return self._count(self._ending((first.usual, *rest) if isinstance(first, Blanks) else thread.parts))
         ending = thread.value.shortest_ending()
         return NEVER if ending is None else len(ending) + self._cost_after(thread, part)
 
@@ -181,10 +181,10 @@ class Masker(Shared):
     def _shortest(self, parts: Parts) -> bytes:
         text = b""
         for index, part in enumerate(parts):
-            if isinstance(part, Either | Parameters) or part is Event.MORE:
+            if isinstance(part, OneOf | Parameters) or part is Milestone.MORE:
                 endings = (self._ending(way + parts[index + 1 :]) for way in self.grammar.shortest_ways(part))
                 return text + min(endings, key=self._count)
-            if isinstance(part, bytes | Gap):
+            if isinstance(part, bytes | Blanks):
                 text += part if isinstance(part, bytes) else part.usual
             elif isinstance(part, Value):
                 text += _BREAK + part.binding.schema.shortest + _BREAK + part.padding

@@ -20,7 +20,7 @@ Role = Literal["arguments", "json", "string", "key", "id"]
 
 
 @dataclass(frozen=True, slots=True)
-class Gap:
+class Blanks:
     """Up to `most` bytes of whitespace. `usual` is the template's, for which the budget keeps room."""
 
     usual: bytes = b""
@@ -28,7 +28,7 @@ class Gap:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Either:
+class OneOf:
     """Where several ways read the same text, the first counts."""
 
     ways: tuple[Parts, ...]
@@ -66,7 +66,7 @@ class Parameters:
     written: frozenset[str] = frozenset()
 
 
-class Event(enum.Enum):
+class Milestone(enum.Enum):
     COMMIT = enum.auto()  # what has been read can no longer be talk
     ARGUMENTS_END = enum.auto()
     CALL_END = enum.auto()
@@ -82,5 +82,5 @@ class End(enum.Enum):
 
 
 # Bytes stand for themselves, and a tool for the fact that its name has been read.
-Part = bytes | Gap | Either | Value | Key | Word | Parameters | Event | End | Tool
+Part = bytes | Blanks | OneOf | Value | Key | Word | Parameters | Milestone | End | Tool
 Parts = tuple[Part, ...]

@@ -31,7 +31,7 @@ _JSON_VALUE = re.compile(
 )
 
 
-class _Turn(NamedTuple):
+class _Exchange(NamedTuple):
     """Less whitespace and ids."""
 
     calls: bytes
@@ -110,10 +110,10 @@ def _id_pattern(vocabulary: Vocabulary) -> re.Pattern[str]:
     return re.compile("|".join(rf"(?<={re.escape(lead)})[\w-]+(?={re.escape(end)})" for lead, end in sides) or "(?!)")
 
 
-def _without_ids(calls: str, results: str, ids: re.Pattern[str]) -> _Turn:
+def _without_ids(calls: str, results: str, ids: re.Pattern[str]) -> _Exchange:
     for found in ids.finditer(calls):
         results = results.replace(calls[max(min(found.start(), found.end() - _CONTEXT), 0) : found.end()], "", 1)
-    return _Turn(_squeezed(ids.sub("", calls)), _squeezed(results))
+    return _Exchange(_squeezed(ids.sub("", calls)), _squeezed(results))
 
 
 def _last_value(call: str, vocabulary: Vocabulary) -> _LastValue | None:

@@ -132,6 +132,7 @@ class _Prober:
         """Raises ValueError if the calls do not follow the plan."""
         text = self.render([(_FIRST, _STRINGS), (_SECOND, _STRINGS)])
         is_parallel = _SECOND in text
+        trial = _TRIAL[: 1 + is_parallel]
         text = text if is_parallel else self.render([(_FIRST, _STRINGS)])
         opener, text = text.split(_FIRST, 1)
         if not opener.strip():
@@ -145,13 +146,12 @@ class _Prober:
             opener=opener,
             middle=middle.replace(_FIRST, NAME),
             between=tails[0].partition(_SECOND)[0] if is_parallel else None,
-            closer=self._without_turn_end(tails[-1]),
+            closer=self._without_turn_end(tails[-1], trial),
             parameter=parameter,
             marker=_marker(opener, self.plain.rpartition(_USER["content"])[2]),
             follows_content=self.chat.reply.content_opener in self._turn([(_FIRST, _STRINGS)]),
             shape=self.shape,
         )
-        trial = _TRIAL[: 1 + is_parallel]
         if not _comparable(self.render(trial), parameter).startswith(_comparable(syntax.write(trial), parameter)):
             raise ValueError("the syntax does not hold for other calls")
         return syntax
@@ -173,11 +173,12 @@ class _Prober:
         text = self.chat.render([_USER, self._message(calls)], _TOOLS, adapt=False) or ""
         return text.rpartition(_USER["content"])[2]
 
-    def _without_turn_end(self, closer: str) -> str:
+    def _without_turn_end(self, closer: str, calls: Sequence[Call]) -> str:
         """Some templates end a turn of calls with a token of its own, for which any end of sequence will do."""
-        reply = self.chat.reply_of(self._message(_TRIAL), _TOOLS) or self.chat.reply_of(
-            self._message(_TRIAL[:1]), _TOOLS
-        )
+        usual = self.plain.rpartition(_TEXT)[2].strip()
+        if usual and self._turn(calls).rstrip().endswith(usual):
+            return closer.rstrip().removesuffix(usual)
+        reply = self.chat.reply_of(self._message(calls), _TOOLS)
         ends = (found.start() for found in MARKER.finditer(closer) if reply and found[0] not in reply)
         return closer[: next(ends, None)]
 

@@ -8,7 +8,7 @@ from safedecode._adjustment import Mask
 from safedecode._forking import Shared
 from safedecode._schema import TokenTables
 from safedecode._tools.masks import NEVER, Choices, Masker
-from safedecode._tools.parts import Event
+from safedecode._tools.parts import Milestone
 from safedecode._tools.pieces import Ids
 from safedecode._tools.scanner import Scanner
 
@@ -55,7 +55,7 @@ class TalkMasker(Shared):
     def _openers(self) -> tuple[Choices, int]:
         """The tokens that hold a whole marker, and the room beyond which none of them needs masking."""
         masker, grammar = self.masker, self.masker.grammar
-        holders = masker.index.holding(grammar.first_text).tolist() if grammar.opened[1] is Event.COMMIT else []
+        holders = masker.index.holding(grammar.first_text).tolist() if grammar.opened[1] is Milestone.COMMIT else []
         starts = {token: Scanner(grammar).opened_by(masker.index.pieces[token]) for token in holders}
         choices = masker.priced((token, masker.cost(threads)) for token, threads in starts.items())
         ample = int(choices.costs.max(initial=0)) if len(choices.tokens) == len(holders) else NEVER

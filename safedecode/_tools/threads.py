@@ -7,7 +7,7 @@ from typing import NamedTuple
 from safedecode._schema import BoundValue
 from safedecode._tools.definitions import Tool
 from safedecode._tools.grammar import Grammar
-from safedecode._tools.parts import BLANKS, CONTROL, Either, End, Event, Gap, Key, Parameters, Parts, Value, Word
+from safedecode._tools.parts import BLANKS, CONTROL, Blanks, End, Key, Milestone, OneOf, Parameters, Parts, Value, Word
 
 # No part begins in the middle of a word, so a value can be given a word at a time.
 _CHUNKS = re.compile(rb"\xff[^\xff]+\xff|[\w\x80-\xfd]+|.", re.DOTALL)
@@ -60,10 +60,10 @@ def settle(grammar: Grammar, thread: Thread, at: int = 0) -> Iterator[Thread]:
         for after in _left(thread, part, at):
             yield from settle(grammar, after, at)
         yield thread
-    elif isinstance(part, Gap):
+    elif isinstance(part, Blanks):
         yield thread
         yield from settle(grammar, thread._replace(parts=rest), at)
-    elif isinstance(part, Either | Parameters) or part is Event.MORE:
+    elif isinstance(part, OneOf | Parameters) or part is Milestone.MORE:
         for way in grammar.ways(part):
             yield from settle(grammar, thread._replace(parts=way + rest), at)
     else:
@@ -78,9 +78,9 @@ def _read(grammar: Grammar, thread: Thread, chunk: bytes, at: int) -> Iterator[T
             yield from read(grammar, afters, chunk[len(part) :], at + len(part))
         elif part.startswith(chunk):
             yield thread._replace(parts=(part[len(chunk) :], *rest))
-    elif isinstance(part, Gap):
+    elif isinstance(part, Blanks):
         if part.most and chunk in BLANKS:
-            gap = Gap(part.usual[1:] if part.usual[:1] == chunk else b"", part.most - 1)
+            gap = Blanks(part.usual[1:] if part.usual[:1] == chunk else b"", part.most - 1)
             yield from settle(grammar, thread._replace(parts=(gap, *rest)), end)
     elif isinstance(part, Value):
         tail = thread.tail + chunk if part.closer else b""
@@ -111,7 +111,7 @@ def _left(thread: Thread, part: Value, at: int) -> list[Thread]:
     return [thread._replace(parts=way, draft=draft, value=None) for way in ways]
 
 
-def _noted(thread: Thread, part: Key | Word | Event | Tool, at: int) -> Thread:
+def _noted(thread: Thread, part: Key | Word | Milestone | Tool, at: int) -> Thread:
     draft = thread.draft
     if isinstance(part, Tool):
         return thread._replace(draft=Draft(part))
@@ -120,9 +120,9 @@ def _noted(thread: Thread, part: Key | Word | Event | Tool, at: int) -> Thread:
     if isinstance(part, Word):
         argument = Argument(draft.key, part.json, False, at - len(part.json), at)
         return thread._replace(draft=draft._replace(arguments=(*draft.arguments, argument)))
-    if part is Event.ARGUMENTS_END:
+    if part is Milestone.ARGUMENTS_END:
         return thread._replace(draft=draft._replace(is_whole=True))
-    if part is Event.CALL_END:
+    if part is Milestone.CALL_END:
         return thread._replace(draft=Draft(), ended=(*thread.ended, draft))
     return thread._replace(is_committed=True)
 

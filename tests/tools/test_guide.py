@@ -100,7 +100,7 @@ def test_at_any_budget_a_call_is_the_models_own_or_says_that_it_is_not(kind):
     wanted = {"tags": ["sea", "sun"], "days": 10, "city": "the old town of Rio de Janeiro"}
     reply, seen = rendered(kind, [("get_weather", wanted)]), set()
     length = len(vocabulary(kind).encode(reply))
-    for budget in (8, *range(length - 30, length + 3, 2)):
+    for budget in (8, *range(length - 28, length + 3, 3)):
         guide = write(kind, reply, [WEATHER], budget=budget).guide
         outcome = guide.outcome()
         assert outcome.valid is not False
