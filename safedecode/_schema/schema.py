@@ -16,7 +16,7 @@ from safedecode._schema.compile.automaton import START
 from safedecode._schema.compile.grammar import json_grammar, text_grammar
 from safedecode._schema.compile.graph import build_graph, graph_of
 from safedecode._schema.compile.patterns import Pattern, Series, read_pattern, to_python
-from safedecode._schema.compile.shapes import EnumShape, Gap, Graph, KeyOrder, ObjectShape, Shape, StringShape
+from safedecode._schema.compile.shapes import EnumShape, Graph, KeyOrder, ObjectShape, SchemaGap, Shape, StringShape
 from safedecode._schema.compile.written import WrittenSchema
 from safedecode._schema.types.specs import SchemaSpec, read_spec
 
@@ -183,14 +183,14 @@ def _compile_pattern(text: str, *, spaced: bool = False) -> CompiledSchema:
         raise ValueError("the reply does not match the pattern")
 
     graph = graph_of((StringShape(patterns=(_after_a_space(pattern),)) if spaced else match,))
-    return CompiledSchema(graph, read, bare=True, doubt=_describe([] if pattern.exact else [Gap("", "pattern")]))
+    return CompiledSchema(graph, read, bare=True, doubt=_describe([] if pattern.exact else [SchemaGap("", "pattern")]))
 
 
 def _after_a_space(pattern: Pattern) -> Pattern:
     return replace(pattern, tree=Series((read_pattern(" ?", whole=True).tree, pattern.tree)))
 
 
-def _describe(gaps: list[Gap]) -> str:
+def _describe(gaps: list[SchemaGap]) -> str:
     named = ", ".join(f"{gap.keyword} at {gap.pointer!r}" for gap in gaps[:_NAMED_GAPS])
     more = f" and {len(gaps) - _NAMED_GAPS} more" if len(gaps) > _NAMED_GAPS else ""
     return named and f"decoding cannot fully enforce {named}{more}, so the final check decides"

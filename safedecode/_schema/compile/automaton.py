@@ -14,8 +14,8 @@ from collections.abc import Iterator
 from safedecode._schema.compile.characters import Ranges
 from safedecode._schema.compile.patterns import (
     ANYTHING,
+    Alternation,
     Chars,
-    Either,
     Pattern,
     Repeat,
     Series,
@@ -167,7 +167,7 @@ def _empty_moves(rest: _Rest) -> Iterator[_Rest]:
     tree, count = rest[0] if rest else (None, 0)
     if isinstance(tree, Series):
         yield (*((item, 0) for item in tree.items), *rest[1:])
-    elif isinstance(tree, Either):
+    elif isinstance(tree, Alternation):
         yield from (((item, 0), *rest[1:]) for item in tree.items)
     elif isinstance(tree, Repeat):
         if count >= tree.least or not _least(tree.item, 0):

@@ -58,7 +58,7 @@ _LIMITS = llguidance.LLParserLimits(
 
 
 def json_grammar(graph: Graph) -> str:
-    return _OPTIONS + _FRAME + "\n".join(_Writer(graph).lines)
+    return _OPTIONS + _FRAME + "\n".join(_LarkWriter(graph).lines)
 
 
 def text_grammar(graph: Graph) -> str:
@@ -121,7 +121,7 @@ def _all_set(first: int, end: int) -> str:
     return f"is_ones([{first}:{end}])" if end > first else _ALWAYS
 
 
-class _Writer:
+class _LarkWriter:
     def __init__(self, graph: Graph) -> None:
         self.lines: list[str] = []
         self._fraction = f"(?:{ZERO_FRACTION})?" if graph.has_zero_fractions else ""

@@ -16,11 +16,11 @@ from safedecode._schema.compile.shapes import (
     MAX_SHORTEST,
     ArrayShape,
     EnumShape,
-    Gap,
     Graph,
     KeyOrder,
     Node,
     ObjectShape,
+    SchemaGap,
     Shape,
     StringShape,
     children,
@@ -117,7 +117,7 @@ def _find_shortest(nodes: list[Node]) -> None:
                     node.container, improved = text, True
 
 
-def _gaps(shape: Shape) -> Iterator[Gap]:
+def _gaps(shape: Shape) -> Iterator[SchemaGap]:
     yield from shape.gaps
     if isinstance(shape, ArrayShape) and shape.unique and (shape.most is None or shape.most > 1):
         items = (item for node in children(shape) if node.shortest for item in node.shapes)

@@ -12,10 +12,10 @@ from safedecode._schema.compile.keywords import tightest_high
 from safedecode._schema.compile.shapes import (
     ArrayShape,
     EnumShape,
-    Gap,
     Node,
     NumberShape,
     ObjectShape,
+    SchemaGap,
     Shape,
     StringShape,
     children,
@@ -72,12 +72,12 @@ def union(shapes: Iterable[Shape]) -> tuple[Shape, ...]:
     return (*choices, *distinct.values())
 
 
-def with_gaps(shape: Shape, gaps: Iterable[Gap]) -> Shape:
+def with_gaps(shape: Shape, gaps: Iterable[SchemaGap]) -> Shape:
     gaps = shape.gaps.union(gaps)
     return shape if gaps == shape.gaps else dataclasses.replace(shape, gaps=gaps)
 
 
-def loosely(shapes: Iterable[Shape], origin: Gap) -> Shapes:
+def loosely(shapes: Iterable[Shape], origin: SchemaGap) -> Shapes:
     return tuple(with_gaps(shape, [origin]) for shape in shapes)
 
 

@@ -11,10 +11,10 @@ from safedecode._schema.compile.patterns import read_pattern
 from safedecode._schema.compile.shapes import (
     ArrayShape,
     EnumShape,
-    Gap,
     Node,
     NumberShape,
     ObjectShape,
+    SchemaGap,
     Shape,
     StringShape,
 )
@@ -58,11 +58,11 @@ def constant_shapes(values: list[Any], node_of: NodeOf) -> Iterator[Shape]:
             yield ObjectShape(node_of(False), members, required=tuple(value))
 
 
-def gap(pointer: str, keyword: str) -> Gap:
-    return Gap(f"{pointer}/{keyword}", keyword)
+def gap(pointer: str, keyword: str) -> SchemaGap:
+    return SchemaGap(f"{pointer}/{keyword}", keyword)
 
 
-def _gaps(pointer: str, **unenforced: object) -> frozenset[Gap]:
+def _gaps(pointer: str, **unenforced: object) -> frozenset[SchemaGap]:
     return frozenset(gap(pointer, keyword) for keyword, present in unenforced.items() if present)
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from safedecode._schema.compile.intersect import loosely, with_gaps
 from safedecode._schema.compile.keywords import TYPES, types_of
-from safedecode._schema.compile.shapes import Gap, NumberShape, ObjectShape, Shape
+from safedecode._schema.compile.shapes import NumberShape, ObjectShape, SchemaGap, Shape
 
 if TYPE_CHECKING:
     from safedecode._schema.compile.rewrite import Rewriter
@@ -30,7 +30,7 @@ _DEPENDENT = ("format", "then", "else", "minContains", "maxContains")
 _TYPE_NAMES = {str: "string", int: "number", float: "number", list: "array", dict: "object", bool: "boolean"}
 
 
-def failing(rewriter: Rewriter, written: dict[str, Any], origin: Gap) -> Iterator[Shape]:
+def failing(rewriter: Rewriter, written: dict[str, Any], origin: SchemaGap) -> Iterator[Shape]:
     """A schema fails when any one of its keywords does."""
     schema = rewriter.schema.in_force(written)
     for keyword, value in schema.items():

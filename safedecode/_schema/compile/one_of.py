@@ -11,7 +11,7 @@ from safedecode._errors import SchemaError
 from safedecode._schema.compile.automaton import START
 from safedecode._schema.compile.formats import is_format
 from safedecode._schema.compile.intersect import MAX_ALTERNATIVES, Shapes, intersect, loosely, member, union, with_gaps
-from safedecode._schema.compile.shapes import ArrayShape, EnumShape, Gap, Node, ObjectShape, Shape, StringShape
+from safedecode._schema.compile.shapes import ArrayShape, EnumShape, Node, ObjectShape, SchemaGap, Shape, StringShape
 from safedecode._schema.compile.spelling import Constant
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ class CycleError(SchemaError):
 
 
 class OneOf:
-    def __init__(self, rewriter: Rewriter, origin: Gap) -> None:
+    def __init__(self, rewriter: Rewriter, origin: SchemaGap) -> None:
         self._rewriter, self._origin = rewriter, origin
 
     def exclusive(self, branches: list[Shapes]) -> Iterator[Shape]:

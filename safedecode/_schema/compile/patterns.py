@@ -39,7 +39,7 @@ class Series:
 
 
 @dataclass(frozen=True, eq=False)
-class Either:
+class Alternation:
     items: tuple[Tree, ...]
 
 
@@ -50,7 +50,7 @@ class Repeat:
     most: int | None
 
 
-Tree = Chars | Series | Either | Repeat
+Tree = Chars | Series | Alternation | Repeat
 ANYTHING = Repeat(Chars(_EVERYTHING), 0, None)
 _NOTHING = Series(())
 
@@ -137,7 +137,7 @@ class _Reader:
         if kind.name == "SUBPATTERN":
             return self._between(list(value[3]), (flags | value[1]) & ~value[2], before, after)
         if kind.name == "BRANCH":
-            return Either(tuple(self._between(list(way), flags, before, after) for way in value[1]))
+            return Alternation(tuple(self._between(list(way), flags, before, after) for way in value[1]))
         tree = self._atom(kind, value, flags)
         return Series((before or _NOTHING, tree, after or _NOTHING)) if before or after else tree
 

@@ -1,7 +1,7 @@
 """Multiplies a schema's applicators out into unions of shapes.
 
 A node stands for a set of terms (subschemas) that must all hold. Nodes are interned and opened on demand,
-so recursive schemas come to an end. Where the result admits more than the schema does, it carries a `Gap`.
+so recursive schemas come to an end. Where the result admits more than the schema does, it carries a `SchemaGap`.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from safedecode._schema.compile.intersect import MAX_ALTERNATIVES, Shapes, inter
 from safedecode._schema.compile.keywords import constant_shapes, gap, own_shapes
 from safedecode._schema.compile.negation import failing
 from safedecode._schema.compile.one_of import CycleError, OneOf
-from safedecode._schema.compile.shapes import EnumShape, Evaluated, Gap, Node, ObjectShape, Shape
+from safedecode._schema.compile.shapes import EnumShape, Evaluated, Node, ObjectShape, SchemaGap, Shape
 from safedecode._schema.compile.unevaluated import EVERYTHING, with_evaluated, with_unevaluated
 from safedecode._schema.compile.work import spend
 from safedecode._schema.compile.written import WrittenSchema
@@ -33,7 +33,7 @@ class _Term:
     """A subschema that must hold, or, on behalf of the keyword `denied_by`, must fail."""
 
     schema: Any
-    denied_by: Gap | None
+    denied_by: SchemaGap | None
     annotated: bool  # it is within reach of `unevaluatedProperties` or `unevaluatedItems`
 
 
@@ -42,7 +42,7 @@ class Rewriter:
         self.schema = schema
         self._accepts = accepts
         self._closed = closed
-        self._terms: dict[tuple[int, Gap | None, bool], _Term] = {}
+        self._terms: dict[tuple[int, SchemaGap | None, bool], _Term] = {}
         self._nodes: dict[frozenset[_Term], Node] = {}
         self._members: dict[Node, tuple[_Term, ...]] = {}
         self._expanded: dict[_Term, Shapes] = {}
@@ -55,7 +55,7 @@ class Rewriter:
     def node_of(self, *schemas: Any) -> Node:
         return self._node(self._term(schema) for schema in schemas if schema not in (True, {}))
 
-    def node_against(self, schemas: list[Any], origin: Gap) -> Node:
+    def node_against(self, schemas: list[Any], origin: SchemaGap) -> Node:
         """The node for a value that fits none of the schemas."""
         return self._node(self._term(schema, origin) for schema in schemas)
 
@@ -72,13 +72,13 @@ class Rewriter:
         if node not in self._opened:
             shapes = self.every
             for term in self._members[node]:
-                origin = term.denied_by or Gap(self.schema.pointer(term.schema), "allOf")
+                origin = term.denied_by or SchemaGap(self.schema.pointer(term.schema), "allOf")
                 shapes = self.narrow(shapes, self._expand(term), origin)
             node.shapes = tuple(self._sifted(shape, self._members[node]) for shape in shapes)
             self._opened.add(node)
         return node.shapes
 
-    def _term(self, schema: Any, denied_by: Gap | None = None, annotated: bool = False) -> _Term:
+    def _term(self, schema: Any, denied_by: SchemaGap | None = None, annotated: bool = False) -> _Term:
         return self._terms.setdefault((id(schema), denied_by, annotated), _Term(schema, denied_by, annotated))
 
     def _node(self, terms: Iterable[_Term]) -> Node:
@@ -102,7 +102,7 @@ class Rewriter:
         kept = (v for v in shape.values if all(fits(t.schema, v) == (t.denied_by is None) for t in terms))
         return EnumShape(tuple(kept))
 
-    def shapes(self, schema: Any, denied_by: Gap | None = None, annotated: bool = False) -> Shapes:
+    def shapes(self, schema: Any, denied_by: SchemaGap | None = None, annotated: bool = False) -> Shapes:
         return self._expand(self._term(schema, denied_by, annotated))
 
     def _expand(self, term: _Term) -> Shapes:
@@ -123,7 +123,7 @@ class Rewriter:
                 self._expanding.remove(term)
         return self._expanded[term]
 
-    def narrow(self, ours: Shapes, theirs: Shapes, origin: Gap) -> Shapes:
+    def narrow(self, ours: Shapes, theirs: Shapes, origin: SchemaGap) -> Shapes:
         """The intersection; if that has too many alternatives, `ours` with a gap."""
         if ours is self.every:
             return theirs
@@ -181,7 +181,7 @@ class Rewriter:
                 absent = self.shapes({"properties": {name: False}, "additionalProperties": True})
                 yield keyword, absent + self.narrow(present, needed, gap(pointer, keyword))
 
-    def _alternatives(self, branches: list[Shapes], origin: Gap, annotated: bool) -> list[Shape]:
+    def _alternatives(self, branches: list[Shapes], origin: SchemaGap, annotated: bool) -> list[Shape]:
         """Each branch of an `anyOf`. Every branch that passes evaluates, so then each combination counts too."""
         shapes = [shape for branch in branches for shape in branch]
         combined: Shapes = ()

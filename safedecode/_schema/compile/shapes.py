@@ -29,7 +29,7 @@ _LONG_STRING = 40
 _AFTER_ALL = chr(sys.maxunicode) * 2
 
 
-class Gap(NamedTuple):
+class SchemaGap(NamedTuple):
     """A keyword that decoding does not fully enforce."""
 
     pointer: str
@@ -66,7 +66,7 @@ class Evaluated(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _Shape:
-    gaps: frozenset[Gap] = frozenset()
+    gaps: frozenset[SchemaGap] = frozenset()
     evaluated: Evaluated = Evaluated()  # noqa: RUF009
 
     @cached_property
@@ -189,7 +189,7 @@ class ArrayShape(_Shape):
     prefix: tuple[Node, ...] = ()
     least: int = 0
     most: int | None = None
-    unique: Gap | None = None
+    unique: SchemaGap | None = None
 
     def item(self, index: int) -> Node:
         return self.prefix[index] if index < len(self.prefix) else self.rest
@@ -207,7 +207,7 @@ class ObjectShape(_Shape):
     most: int | None = None
     names: tuple[Node, ...] = ()
     # Where `patternProperties` and `propertyNames` stand, in case they turn out not to be enforceable.
-    origins: frozenset[Gap] = field(default=frozenset(), compare=False)
+    origins: frozenset[SchemaGap] = field(default=frozenset(), compare=False)
     order: KeyOrder = "schema"
 
     @cached_property
@@ -277,7 +277,7 @@ class Graph:
     """`nodes` begins with the root, and holds only nodes that some value fits."""
 
     nodes: list[Node]
-    gaps: list[Gap]
+    gaps: list[SchemaGap]
     has_zero_fractions: bool  # 1.0 is an integer, except in draft 4
 
     @property

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from safedecode._schema.compile.frames import Frame
 from safedecode._schema.compile.shapes import ArrayShape, EnumShape, StringShape
+from safedecode._schema.compile.spelling import escape
 from safedecode._schema.follow.cursor import InQuotes, missing_from
 from safedecode._schema.follow.escapes import PLAIN, rest_of
 from safedecode._schema.follow.groups import recent
@@ -72,7 +73,8 @@ class Repeats:
                     break
                 dead += tables.split.by_head.get(rest[:size], ())
                 if rest[size - 1] not in PLAIN:  # a token may stop halfway through that character
-                    suspects += tables.split.unfinished.get(rest[: size - 1], ())
+                    halves, whole = tables.split.unfinished.get(rest[: size - 1], ()), escape(rest[:size])
+                    suspects += (token for token in halves if whole.startswith(tables.pieces[token]))
         return Found(tuple(dead), tuple(suspects))
 
     def _opening(self, frame: Frame, texts: Iterable[str | bytes]) -> list[int]:
