@@ -161,7 +161,7 @@ def _compile_json(text: str, closed: bool, order: KeyOrder) -> CompiledSchema:
         return plain, value if plain is reply else load_json(plain)
 
     if strangers := written.strangers():
-        doubt = f"the schema allows any JSON: {strangers!r:.200} are not keywords of JSON Schema"
+        doubt = f"the schema allows any JSON: {strangers!r:.200} are no keywords of JSON Schema"
         return CompiledSchema(graph, read, doubt=doubt)
     return CompiledSchema(graph, read, doubt=_describe(graph.gaps))
 
@@ -193,4 +193,4 @@ def _after_a_space(pattern: Pattern) -> Pattern:
 def _describe(gaps: list[SchemaGap]) -> str:
     named = ", ".join(f"{gap.keyword} at {gap.pointer!r}" for gap in gaps[:_NAMED_GAPS])
     more = f" and {len(gaps) - _NAMED_GAPS} more" if len(gaps) > _NAMED_GAPS else ""
-    return named and f"decoding cannot fully enforce {named}{more}, so the final check decides"
+    return named and f"decoding cannot fully enforce {named}{more} (the final check does)"

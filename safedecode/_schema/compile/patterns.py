@@ -71,7 +71,7 @@ class Pattern:
 def read_pattern(source: str, *, whole: bool = False, unicode: bool = False) -> Pattern:
     """Raises `re.error`. Unless `unicode`, it keeps to what both Python and JavaScript would match."""
     parsed = parse(source)
-    reader = _Reader(unicode)
+    reader = _PatternReader(unicode)
     tree = reader.series(list(parsed), parsed.state.flags, _NOTHING if whole else ANYTHING)
     if not reader.exact:
         search(source, "")  # which raises of a look-behind that `re` would refuse
@@ -108,7 +108,7 @@ def longest_way_out(tree: Tree) -> int:
     return sum(lengths) if isinstance(tree, Series) else max(lengths)
 
 
-class _Reader:
+class _PatternReader:
     def __init__(self, unicode: bool) -> None:
         self.unicode = unicode
         self.exact = True
