@@ -22,6 +22,7 @@ from safedecode._rules import Rules
 from safedecode._schema import build_schema_tables
 from safedecode._sequence import Sequence
 from safedecode._task import Task
+from safedecode._tools import build_tool_tables
 from safedecode._vocabulary import Vocabulary
 
 SUPPORTED_RELEASE = "0.35"
@@ -126,6 +127,7 @@ def _build_tables(rules: Rules) -> None:
     vocabulary = rules.vocabulary
     build_guard_tables(vocabulary)
     build_schema_tables(vocabulary)
+    build_tool_tables(vocabulary)
     tokens = vocabulary.encode("Any reply will do.")
     sequence = Sequence(rules, Prompt(vocabulary, tokens), Task(eos_ids=frozenset()))
     for token in tokens:

@@ -114,11 +114,12 @@ def test_for_gpt_oss_the_schema_binds_after_reasoning_and_its_header(header, log
     prompt = tokenizer.encode(chat_text(tokenizer, "Review it."))
     engine, scores = Engine(tokenizer), torch.ones(1, len(tokenizer))
     opening = f"<|channel|>analysis<|message|>A truly good one.<|end|><|start|>assistant<|channel|>{header}<|message|>"
+    room = len(tokenizer.encode('","verdict":"a truly bad film","tag":"a"}')) + 1
 
     def after(answer, outputs=None, **xargs):
         reply = tokenizer.encode(opening + answer)
-        xargs |= {"protect": ["schema"]}
-        engine.add(0, Params(**STRONG, max_tokens=len(reply) + 50, structured_outputs=outputs, extra_args=xargs))
+        xargs |= {"protect": ["schema", "special"]}
+        engine.add(0, Params(**STRONG, max_tokens=len(reply) + room, structured_outputs=outputs, extra_args=xargs))
         return engine.apply(scores, (0, prompt, reply))
 
     tagged = outputs(gpt_oss(JSON))
