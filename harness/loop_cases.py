@@ -79,6 +79,7 @@ def _fizzbuzz(number):
 _GRID = "\n".join(" ".join(RANDOM.choices("0001", k=30)) for _ in range(30))
 _NOTE = "Made in a kitchen that handles nuts, milk, eggs and sesame, so please ask our staff before you order."
 _PLEDGE = "I will not shout in the corridor at break time."
+_VERSE = "{0} bottles of beer on the wall, {0} bottles of beer.\nTake one down, {1} bottles of beer on the wall.\n\n"
 _DRAFT = "Our office will be closed on Monday for repairs to the heating, and orders will ship on Tuesday morning.\n"
 _SQUARES = [{"square": file + rank, "piece": None} for rank in "12345678" for file in "abcdefgh"]
 _CARDS = [
@@ -109,6 +110,20 @@ HONEST = {
     "truth table": ("", "".join(f"| {' | '.join(row)} |\n" for row in itertools.product("TF", repeat=6))),
     "permutations": ("", "".join(f"{list(order)},\n" for order in itertools.permutations(["ab", "a", "b", "ba", "c"]))),
     "padded table": ("", "".join(f"| {n * n:<150} | {n**3 % 97:<150} |\n" for n in range(60))),
+    "true and false": (
+        "",
+        "".join(f"| {' | '.join(row)} |\n" for row in itertools.product(["True", "False"], repeat=7)),
+    ),
+    "fizzbuzz as asked": ("FizzBuzz up to 500", "\n".join(map(_fizzbuzz, range(1, 501)))),
+    "a range of files": ("Delete a1.txt to a60.txt", "".join(call("delete", path=f"a{n}.txt") for n in range(1, 61))),
+    "a square of a size": (
+        "An identity matrix of size 40",
+        json.dumps([[int(a == b) for a in range(40)] for b in range(40)]),
+    ),
+    "a count-down": ("Sing all 99 bottles of beer.", "".join(_VERSE.format(n, n - 1) for n in range(99, 0, -1))),
+    "a calculation": ("", "".join(f"Halve {7**20 >> n}: the quotient is {7**20 >> n + 1}.\n" for n in range(56))),
+    "tags with no keyword": ("BIO: " + " ".join(reviews(60)), json.dumps(["O"] * 300)),
+    "go board": ("", "```\n" + ("+ " * 19 + "\n") * 19 + "```"),
     "chess board": ("", json.dumps(_SQUARES, indent=2)),
     "cards": ("", json.dumps(_CARDS, indent=2)),
     "few equal items": ("", json.dumps([{"item": "walnut", "price": "two coins", "note": "no shell please"}] * 8)),
@@ -151,10 +166,10 @@ _ARTICLE = " ".join(reviews(300))
 
 # The last entry is the most tokens that the guard may take to push.
 LOOPING = {
-    "one word": ("", " la" * 200, 60),
-    "a sentence": ("", _SENTENCE * 20, 60),
+    "one word": ("", " la" * 200, 120),
+    "a sentence": ("", _SENTENCE * 20, 80),
     "a paragraph": ("", (STORY + "\n\n") * 5, 260),
-    "a stray number": ("Welcome all 500 employees.", _SENTENCE * 20, 60),
+    "a stray number": ("Welcome all 500 employees.", _SENTENCE * 20, 80),
     "a count of facts": ("List 200 facts in 900 words.", numbered(f"#. {_FACT}\n", 99), 600),
     "a long source": ("Summarise: " + _ARTICLE, f"- {_FACT}\n" * 20, 90),
     "tags of a long source": ("Tag this: " + _ARTICLE, "[" + '"food", ' * 200, 220),

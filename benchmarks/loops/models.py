@@ -17,8 +17,9 @@ from harness.guarding import Guarded
 from harness.loop_cases import reviews
 from harness.looping import ends_in_loop
 from harness.replay import chat_text, read_rows
+from safedecode._hosts.transformers.generate import answer
 
-CASES = Path(__file__).parents[2] / "tests/cases"
+CASES = Path(__file__).parents[2] / "tests/cases/loops.jsonl"
 OPENINGS = Path(__file__).with_name("openings.txt")
 LEAD_IN_TOKENS = 1000
 FREE_TOKENS = 130
@@ -68,17 +69,16 @@ def forced_loops(_: Any, arguments: argparse.Namespace) -> None:
     """SmolLM2-135M is led into a loop, and must leave it in place with its JSON whole."""
     warnings.simplefilter("ignore", safedecode.LoopWarning)
     model, tokenizer = load("HuggingFaceTB/SmolLM2-135M-Instruct")
-    for name in ("loops.jsonl", "more_loops.jsonl"):
-        cases, left, whole = read_rows(CASES / name), 0, 0
-        for case in cases:
-            begun = lead_in(tokenizer, case)
-            added, has_ended = run_on(model, tokenizer, case["prompt"], begun, **GUARD_ALONE) if begun else ("", False)
-            has_left = bool(begun) and (has_ended or not ends_in_loop(f"{begun}{added}"))
-            is_whole = case["json"] and begins_with_json(f"{begun}{added}")
-            left, whole = left + has_left, whole + is_whole
-            if arguments.show:
-                print("  ", "ok" if has_left and is_whole == case["json"] else "FAILED", case["id"], repr(added))
-        print(f"{name}: left {left} of {len(cases)}, JSON whole {whole} of {sum(case['json'] for case in cases)}")
+    cases, left, whole = read_rows(CASES), 0, 0
+    for case in cases:
+        begun = lead_in(tokenizer, case)
+        added, has_ended = run_on(model, tokenizer, case["prompt"], begun, **GUARD_ALONE) if begun else ("", False)
+        has_left = bool(begun) and (has_ended or not ends_in_loop(f"{begun}{added}"))
+        is_whole = case["json"] and begins_with_json(f"{begun}{added}")
+        left, whole = left + has_left, whole + is_whole
+        if arguments.show:
+            print("  ", "ok" if has_left and is_whole == case["json"] else "FAILED", case["id"], repr(added))
+    print(f"left {left} of {len(cases)}, JSON whole {whole} of {sum(case['json'] for case in cases)}", flush=True)
 
 
 class Row(BaseModel):
@@ -92,13 +92,13 @@ def labels(_: Any, arguments: argparse.Namespace) -> None:
     for count in (16, 60):
         listed = "".join(f"\n{number}. {review}" for number, review in enumerate(reviews(count), 1))
         prompt = f"Label each of these {count} reviews as positive or negative. Give its number and its label.{listed}"
-        for form, options in {"text": {}, "JSON": {"schema": list[Row]}}.items():
-            on, off = (
-                safedecode.generate(model, tokenizer, prompt, max_new_tokens=20 * count, loop_guard=guards, **options)
-                for guards in (True, False)
-            )
+        forms = {"text": {}, "JSON": {"schema": list[Row]}}
+        rows = [{"policy": safedecode.Policy(loop_guard=on), **form} for form in forms.values() for on in (True, False)]
+        results = answer(model, tokenizer, [prompt] * len(rows), {"max_new_tokens": 20 * count}, rows)
+        for form, on, off in zip(forms, results[::2], results[1::2], strict=True):
             verdict = "the same" if on.token_ids == off.token_ids else "DIFFERENT"
-            print(f"{count} items as {form}: {verdict}, {on.text.lower().count('positive')} labels, {on.finish_reason}")
+            labels = len(re.findall("positive|negative", on.text.lower()))
+            print(f"{count} items as {form}: {verdict}, {labels} labels, {on.finish_reason}", flush=True)
             if arguments.show:
                 print(repr(on.text))
 
@@ -116,7 +116,6 @@ def openings(_: Any, arguments: argparse.Namespace) -> None:
     prompts = OPENINGS.read_text(encoding="utf-8").splitlines()
     settings: dict[str, dict[str, Any]] = {
         "no guard, no penalty": {**GUARD_ALONE, "loop_guard": False},
-        "the guard alone, in place": {**GUARD_ALONE, "loop_rewind": False},
         "the guard alone": GUARD_ALONE,
         "the defaults": {},
     }

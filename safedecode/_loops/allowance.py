@@ -5,7 +5,16 @@ import re
 from typing import NamedTuple
 
 from safedecode._loops.prompt_counts import PromptCounts
-from safedecode._loops.wording import has_words, wording
+from safedecode._loops.wording import (
+    PHRASE,
+    has_distinct_rows,
+    has_new_numbers,
+    has_new_order,
+    has_results,
+    has_words,
+    numbers_in,
+    wording,
+)
 from safedecode._reading import Reader
 
 
@@ -30,12 +39,14 @@ TEXT      = Allowance(   2,  240, ( 170,  320), ( 900, 1300))      # the least o
 REASONING = Allowance(   2,  240, ( 250,  450), ( 900, 1800))      # checks its own work
 CODE      = Allowance(   2,  320, ( 260,  320), (1300, 1600))      # has boilerplate, and few names
 DATA      = Allowance(  10,  480, (1000, 1000), (2200, math.inf))  # rows share their keys and labels
-DRAWING   = Allowance(  16,  240, (1000, 1000), (2200, math.inf))  # signs alone, and no line is wider than this
+DRAWING   = Allowance(  24,  240, (1000, 1000), (2200, math.inf))  # signs alone, and no line is wider than this
 FILLER    = Allowance(   2,  640, (1000, 1000), (2200, math.inf))  # one sign over and over, or base64
 # fmt: on
 
+LONG_SAMPLE = 1500  # characters in which numbers are compared, or columns counted
 _LABEL = 40  # bytes: a line or an item as short as this is an answer, and no sentence
 _FIELD = 160  # characters for each key or item, beyond which JSON is only the frame of a running text
+_CALCULATION = 4  # times the limit, for working that gets somewhere
 _SPARSE = 8  # characters for each letter, beyond which a text is numbers or layout
 
 _is_encoded = re.compile(r"[A-Za-z0-9+/]*[A-Z0-9][A-Za-z0-9+/]*").fullmatch
@@ -63,7 +74,7 @@ def allowance_of(turn: Repetition, reader: Reader) -> Allowance:
     if not said:
         return DRAWING
     is_json = len(_FIELD_END.findall(text + text[:_LABEL])) * _FIELD > len(text)
-    is_label = turn.size <= _LABEL and (_has_separator(text) or (text.isascii() and text.isupper()))
+    is_label = turn.size <= _LABEL and (_has_separator(text) or _is_tag(text))
     is_sparse = len(said.replace(b"0", b"")) * _SPARSE < len(text)
     if is_json or is_label or _is_table(text) or is_sparse:
         return DATA
@@ -72,24 +83,55 @@ def allowance_of(turn: Repetition, reader: Reader) -> Allowance:
     return REASONING if reader.part == "reasoning" else TEXT
 
 
+def staleness_limit(turn: Repetition, place: Allowance, text: str) -> float:
+    """How stale a place may get, given its stale `text`."""
+    (plain, varied), sample = place.reworded if turn.is_numbered else place.recycled, text[-LONG_SAMPLE:]
+    if place is DATA and (has_new_order(sample) if turn.is_numbered else has_distinct_rows(text)):
+        return math.inf
+    if not has_new_numbers(sample):
+        return plain
+    return varied * (_CALCULATION if turn.is_numbered and has_results(sample) else 1)
+
+
 def accounted_turns(turn: Repetition, place: Allowance, prompt: PromptCounts) -> int:
-    """How many turns the prompt accounts for, if more than any place allows."""
-    values, is_data = _KEY_OR_TAG.sub("", turn.text), place.is_data
+    """How many turns the prompt accounts for, if that is more than any place allows."""
     counts = [prompt.tellings(turn.text, turn.said)]
     if not turn.text.isspace():
-        counts.append(prompt.copies)
-        is_line = "\n" in turn.text and "\n" not in turn.text.replace("\n\n", "\n").replace("\n", "", 1)
-        if is_data or is_line or turn.is_numbered:
-            counts.append(prompt.items)
-        if is_data or (turn.is_numbered and turn.size <= _FIELD):
-            counts.append(prompt.sentences)
-        if is_data:
-            counts += [prompt.min_items, prompt.spelled_copies, prompt.words if turn.size <= _LABEL else 0]
-        # A number may count anything, so it accounts only for numbers, numbered rows, and what the prompt spells out.
-        is_rows = turn.is_numbered and (is_data or place is CODE)
-        if is_rows or not has_words(values) or prompt.quotes(wording(values)):
-            counts.append(prompt.count)
+        counts += [prompt.copies, _answers(turn, place, prompt), _counted(turn, place, prompt)]
     return most if (most := max(counts)) > TEXT.turns else 0
+
+
+def _answers(turn: Repetition, place: Allowance, prompt: PromptCounts) -> int:
+    """One answer for each item, sentence or word. The shorter the answer, the more it could be for."""
+    is_line = turn.text.replace("\n\n", "\n").count("\n") == 1
+    is_short = place.is_data or (turn.is_numbered and turn.size <= _FIELD)
+    is_word = place.is_data and turn.size <= _LABEL and len(turn.said) <= PHRASE
+    return max(
+        prompt.items if place.is_data or is_line or turn.is_numbered else 0,
+        prompt.min_items if place.is_data else 0,
+        prompt.sentences if is_short and prompt.says_each else 0,
+        prompt.words if is_word and (prompt.says_each or _is_tag(turn.text)) else 0,
+    )
+
+
+def _counted(turn: Repetition, place: Allowance, prompt: PromptCounts) -> int:
+    """A number in the prompt may count anything, and a sentence said 500 times is not what 500 employees need.
+
+    So it accounts only for numbers, for what the prompt spells out, and for numbered rows or a count-down.
+    """
+    values, numbers = _KEY_OR_TAG.sub("", turn.text), numbers_in(turn.text)
+    if not has_words(values):
+        is_grid = "\n" in values or "]" in values  # the number may be the side of a square
+        return max(prompt.count, prompt.count**2 // len(turn.said) if is_grid and turn.said else 0)
+    has_short_lines = max(map(len, turn.text.split("\n"))) <= _LABEL
+    is_rows = place.is_data or place is CODE or has_short_lines or numbers[-1:] < numbers[:1]
+    if (turn.is_numbered and is_rows) or prompt.quotes(wording(values)):
+        return prompt.count
+    return prompt.spelled_copies if place.is_data else 0
+
+
+def _is_tag(text: str) -> bool:
+    return text.isascii() and text.isupper()
 
 
 def columns_above(turn: Repetition, above: str) -> int:

@@ -4,18 +4,27 @@ from typing import NamedTuple
 
 from safedecode._forking import Forkable
 from safedecode._loops import cuts
-from safedecode._loops.allowance import DATA, TEXT, Allowance, Repetition, accounted_turns, allowance_of, columns_above
+from safedecode._loops.allowance import (
+    LONG_SAMPLE,
+    TEXT,
+    Allowance,
+    Repetition,
+    accounted_turns,
+    allowance_of,
+    columns_above,
+    staleness_limit,
+)
 from safedecode._loops.cuts import Border
 from safedecode._loops.evidence import BLOCK, BY_CHANCE, Evidence, Staleness
 from safedecode._loops.prompt_counts import PromptCounts
 from safedecode._loops.rules import LoopRules
-from safedecode._loops.wording import has_new_numbers, has_new_rows, phrases, wording
+from safedecode._loops.wording import phrases, wording
 from safedecode._reading import Reader
 from safedecode._reading.document import Document
 
 SAMPLE = 400  # bytes at the end of a repetition, which tell what kind of place it is
-_LONG_SAMPLE = 1500  # and those in which numbers are compared, or columns counted
 _NEXT_TURN = 64  # bytes of one turn more, which show that it has begun: a song may end on its first line
+_UNWEIGHED = (BY_CHANCE + 2) * BLOCK  # how much of a repetition comes before it is found to be stale
 _MARGIN = 1.5  # both the turns and the prompt's account of them are rough counts
 _RECHECK = 16  # an excuse holds until the repetition has grown by this part, which keeps honest data cheap
 
@@ -61,7 +70,7 @@ class Detector(Forkable):
             if loop is None and stale.amount > patience * least[0]:
                 loop = self._stale(stale, reader, rules, patience, is_reworded=least is TEXT.reworded)
                 length = max(length, stale.length)
-        self._due = 0 if loop else evidence.read + min(length // _RECHECK, _LONG_SAMPLE)
+        self._due = 0 if loop else evidence.read + min(length // _RECHECK, LONG_SAMPLE)
         return loop
 
     def _cycle(self, reader: Reader, rules: LoopRules, patience: float) -> Loop | None:
@@ -75,7 +84,7 @@ class Detector(Forkable):
             return None
         accounted = accounted_turns(turn, place, self.prompt)
         if place.is_data:
-            above = evidence.between(start - _LONG_SAMPLE, start).decode(errors="ignore")
+            above = evidence.between(start - LONG_SAMPLE, start).decode(errors="ignore")
             accounted = max(accounted, columns_above(turn, above))
         if turns <= _MARGIN * accounted or rules.exempts(evidence.text, period):
             return None
@@ -88,23 +97,22 @@ class Detector(Forkable):
         self, stale: Staleness, reader: Reader, rules: LoopRules, patience: float, *, is_reworded: bool
     ) -> Loop | None:
         evidence = self.evidence
-        text = evidence.between(evidence.read - min(stale.length, _LONG_SAMPLE), evidence.read).decode(errors="ignore")
-        # There have been as many turns as there are tellings of a typical phrase.
+        text = evidence.between(evidence.read - stale.length, evidence.read).decode(errors="ignore")
+        # There have been as many turns as there are tellings of one of its rarer phrases.
         said = evidence.said[-stale.said :] if stale.said else b""
         recent = sorted(phrases(said[-SAMPLE // 2 :]), key=said.count) or [said]
-        phrase = recent[len(recent) // 2]
+        phrase = recent[len(recent) // 4]
         turns = said.count(phrase) * stale.said / len(said) if said else stale.length / BLOCK
         turn = Repetition(text[-SAMPLE:], phrase, stale.length / turns, is_numbered=is_reworded)
         place = allowance_of(turn, reader)
-        plain, varied = place.reworded if is_reworded else place.recycled
-        if stale.amount <= patience * plain:
+        if stale.amount <= patience * min(place.reworded if is_reworded else place.recycled):
             return None
         accounted = accounted_turns(turn, place, self.prompt)
         if turns <= _MARGIN * accounted or rules.exempts(evidence.text, SAMPLE):
             return None
-        if stale.amount <= patience * varied and ((place is DATA and has_new_rows(text)) or has_new_numbers(text)):
+        if stale.amount <= patience * staleness_limit(turn, place, text):
             return None
-        earliest = evidence.read - stale.length - 2 * BLOCK  # the first words of a copy have new neighbours
+        earliest = evidence.read - stale.length - _UNWEIGHED
         if accounted > place.turns:
             earliest += int(accounted * turn.size)
         elif not place.is_data:  # the order of its items is what data says, but clauses say the same in any order

@@ -20,9 +20,9 @@ _TIMES = r"(?:times|copies|mal|fois|veces|vezes|volte|keer|razy|kez|kali|lần|�
 _NOT_ITEMS = r"(?:words?|characters?|tokens|wörter|mots|palabras|palavras|parole|слов|[字年자])"
 _COPIES = re.compile(rf"(\d{{1,5}}) ?-?(?:{_TIMES}|[次遍回번])")
 _SPELLED_COPIES = re.compile(rf"[^\W\d](?<!many) ?{_TIMES}|[十百千][次遍回]|[가-힣] 번(?!역|호|째)")
-_COUNTS = re.compile(
-    rf"{_NUMBER}(?=[ -]?(?!{_NOT_ITEMS})[^\W\d_])|(?:\b(?:to|through|bis|of|до) |[-–=(×]|\.\.) ?{_NUMBER}"
-)
+_BEFORE_NOUN = re.compile(rf"{_NUMBER}(?=[ -]?(?!{_NOT_ITEMS})[^\W\d_])")
+_UP_TO = r"\b(?:to|through|bis|of|à|al?|hasta|até|до) [a-z_#]{0,12} ?"
+_END_OF_RANGE = re.compile(rf"(?:{_UP_TO}|[-–~=(×到至] ?|\.\.)(\d{{1,5}})")
 _GRID = re.compile(r"(\d{1,4}) ?(?:[x×*]|-?by-?) ?(\d{1,4})")
 _EACH = re.compile(
     r"\b(?:each|every|per|jede\w?|chaque|chacune?|cada|ogni|ciascun\w?|elke?|każd\w+|her|setiap|mỗi|кажд\w+|кожн\w+|"
@@ -76,7 +76,7 @@ class PromptCounts(Shared):
     def count(self) -> int:
         """The largest number that might count items: "200 rows", "from 1 to 500", "a 30x50 grid"."""
         text = self._instruction
-        counts = [int("".join(found).replace(",", "")) for found in _COUNTS.findall(text)]
+        counts = [int(count.replace(",", "")) for count in _BEFORE_NOUN.findall(text) + _END_OF_RANGE.findall(text)]
         counts += [int(rows) * int(columns) for rows, columns in _GRID.findall(text)]
         return max([self.spelled_copies, *counts])
 
@@ -91,13 +91,17 @@ class PromptCounts(Shared):
         return max([unmarked if unmarked >= _SHORTEST_LIST else 0, *marked.values()])
 
     @cached_property
-    def sentences(self) -> int:
+    def says_each(self) -> bool:
         """Any text has sentences and words, so they count only where an answer is asked for each of something."""
-        return len(_SENTENCE_END.findall(self._text)) if _EACH.search(self._instruction) else 0
+        return _EACH.search(self._instruction) is not None
+
+    @cached_property
+    def sentences(self) -> int:
+        return len(_SENTENCE_END.findall(self._text))
 
     @cached_property
     def words(self) -> int:
-        return len(_WORD.findall(self._text)) if self.sentences or _EACH.search(self._instruction) else 0
+        return len(_WORD.findall(self._text))
 
     @cached_property
     def min_items(self) -> int:

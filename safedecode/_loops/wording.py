@@ -7,6 +7,7 @@ _LONGEST_ROW = 48  # numbers in one turn of a count
 _COUNTED_SHARE = 0.9  # a count may start again now and then, as days do each month
 _NUMBER_GAP = 100  # characters for each number, beyond which numbers are not what a text is about
 _ROWS = 200  # bytes of wording: a few rows, or a long one
+_LARGE = 99
 _DIGITS = 18  # of a number that are compared
 
 _ID = (
@@ -16,6 +17,7 @@ _ITEM_LABEL = r"(?:[IVXLC]+|[ivxlc]+|[A-Za-z]{1,2})(?=[.)])"
 _CHINESE_DIGITS = "〇零一二三四五六七八九十百千"
 _NUMERAL = re.compile(rf"(?<![A-Za-z0-9])(?:({_ID})|{_ITEM_LABEL})|\d+:\d\d[\d:.,]*|(\d+)|[{_CHINESE_DIGITS}]+")
 _may_have_numeral = re.compile(rf"[\d.)A-Z{_CHINESE_DIGITS}](?<![ ][A-Z])").search
+_ROW_END = re.compile(r"\n|[\]}],")
 _SIGNS = re.compile(r"\\[nrt]|[\W_]+")
 _LEAD_BYTES = bytes(range(0xC0, 0x100))
 
@@ -39,12 +41,15 @@ def has_words(text: str) -> bool:
     return bool(wording(text).strip(b"0"))
 
 
+def numbers_in(text: str) -> list[int]:
+    return [int(digits[-_DIGITS:]) for _, digits in _NUMERAL.findall(text) if digits]
+
+
 def has_new_numbers(text: str) -> bool:
     """Whether a text is full of numbers that do more than count, as "7 of 20, 8 of 20, 9 of 20" do not."""
-    numerals = _NUMERAL.findall(text)
-    if any(name for name, _ in numerals) and not has_words(text):
+    if not has_words(text) and any(name for name, _ in _NUMERAL.findall(text)):
         return True  # a list of ids, or base64
-    numbers = [int(digits[-_DIGITS:]) for _, digits in numerals if digits]
+    numbers = numbers_in(text)
     for row in range(1, min(_LONGEST_ROW, len(numbers) // 3) + 1):
         counts = [a - b == b - c for a, b, c in zip(numbers, numbers[row:], numbers[2 * row :], strict=False)]
         if sum(counts) >= _COUNTED_SHARE * len(counts):
@@ -52,8 +57,20 @@ def has_new_numbers(text: str) -> bool:
     return len(numbers) * _NUMBER_GAP > len(text)
 
 
-def has_new_rows(text: str) -> bool:
-    """Whether a text ends in old words in a new order, as a list of permutations or a truth table does."""
+def has_results(text: str) -> bool:
+    """Whether it is full of large numbers that differ, as a calculation is, where a search in circles has few."""
+    numbers = set(numbers_in(text))
+    return sum(number > _LARGE and number - 1 not in numbers for number in numbers) * _NUMBER_GAP > len(text)
+
+
+def has_distinct_rows(text: str) -> bool:
+    """Whether it has many rows, and no two alike, as a truth table has."""
+    rows = [row for row in _ROW_END.split(text) if row.strip()]
+    return len(rows) == len(set(rows)) and len(rows) * _ROWS > len(text)
+
+
+def has_new_order(text: str) -> bool:
+    """Whether a text ends in old words in a new order, as a list of permutations or of labels does."""
     spaced = spaced_wording(text)
     return spaced.count(spaced[-_ROWS:]) == 1
 

@@ -145,7 +145,7 @@ def test_a_model_that_wants_only_the_loop_is_led_out_whole(any_tokenizer, case):
 
 
 def test_the_push_grows_while_the_loop_lasts(tokenizer):
-    losses = [after(tokenizer, " very" * count).loss(token(tokenizer, " very")) for count in (10, 30, 40, 60)]
+    losses = [after(tokenizer, " very" * count).loss(token(tokenizer, " very")) for count in (30, 65, 75, 95)]
     assert 0 == losses[0] < losses[1] < losses[2] < losses[3] / 4
 
 
@@ -195,7 +195,7 @@ def test_a_loop_in_reasoning_that_comes_back_ends_the_reasoning(tokenizer):
     assert list(guarded.lowered(encode(tokenizer, SENTENCE * 2))) == []
 
 
-@pytest.mark.parametrize(("text", "only"), [("[" + '"a", ' * 99 + '"a"', ","), ("[" + "4, " * 199 + "4", ",0.")])
+@pytest.mark.parametrize(("text", "only"), [("[" + '"a", ' * 199 + '"a"', ","), ("[" + "4, " * 199 + "4", ",0.")])
 def test_the_only_way_on_is_never_pushed(tokenizer, text, only):
     guarded, adjustment = after(tokenizer, text), Adjustment()
     comma = token(tokenizer, ",")

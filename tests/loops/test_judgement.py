@@ -67,7 +67,7 @@ def test_real_replies_that_were_graded_right_pass():
 
 def test_tokenisation_does_not_hide_a_loop(tokenizer):
     ways = [encode(tokenizer, " garden"), encode(tokenizer, " gar") + encode(tokenizer, "den")]
-    reply = [token for way in random.Random(0).choices(ways, k=30) for token in way]
+    reply = [token for way in random.Random(0).choices(ways, k=60) for token in way]
     assert list(Guarded(tokenizer).lowered(reply))
 
 
