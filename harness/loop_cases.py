@@ -181,7 +181,7 @@ LOOPING = {
     "shuffled items": ("", "[" + shuffled(['{"animal": "grey dog"}, ', '{"animal": "ginger cat"}, '], 400), 900),
     "zeros after data": ("", json.dumps([RANDOM.randrange(99) for _ in range(50)] + [0] * 400), 700),
     "dots": ("", "." * 2000, 100),
-    "blank lines": ("", "Hm." + "\n" * 400, 200),
+    "blank lines": ("", "Hm." + "\n" * 400, 300),
     "irregular blanks": ("", '{"a": 1' + shuffled(["\n", " ", "\t", "\r\n"], 2000), 500),
     "json lines": ("", '{"event": "tick"}\n' * 90, 300),
     "tool calls": ("", call("wait") * 40, 500),

@@ -19,14 +19,15 @@ from safedecode._reading import Reader
 
 
 class Allowance(NamedTuple):
-    """A cycle passes for `turns` turns, or for `length` bytes if that is more. Each staleness has two limits: the
-    second holds where the text varies, as step-by-step working does in its numbers. `loop_patience` scales them all.
+    """A cycle passes for `turns` turns, or for `length` bytes if that is more. Each staleness has two limits, of
+    which the second holds where the numbers are new, as in step-by-step working. `loop_patience` scales them all.
     """
 
     turns: int
     length: int
     recycled: tuple[float, float]
     reworded: tuple[float, float]
+    strict: float  # the part of each that is left to a reply that has looped, or that its budget has cut
 
     @property
     def is_data(self) -> bool:
@@ -34,13 +35,13 @@ class Allowance(NamedTuple):
 
 
 # fmt: off
-#                    turns length  recycled      reworded
-TEXT      = Allowance(   2,  240, ( 170,  320), ( 900, 1300))      # the least of each column
-REASONING = Allowance(   2,  240, ( 250,  450), ( 900, 1800))      # checks its own work
-CODE      = Allowance(   2,  320, ( 260,  320), (1300, 1600))      # has boilerplate, and few names
-DATA      = Allowance(  10,  480, (1000, 1000), (2200, math.inf))  # rows share their keys and labels
-DRAWING   = Allowance(  24,  240, (1000, 1000), (2200, math.inf))  # signs alone, and no line is wider than this
-FILLER    = Allowance(   2,  640, (1000, 1000), (2200, math.inf))  # one sign over and over, or base64
+#                   turns length  recycled      reworded       strict
+TEXT      = Allowance(  2,  240, ( 170,  320), ( 900, 1300),     0.25)  # the least of each column
+REASONING = Allowance(  2,  240, ( 250,  450), ( 900, 1800),     0.25)  # checks its own work
+CODE      = Allowance(  2,  320, ( 260,  320), (1300, 1600),     0.5)   # has boilerplate, and few names
+DATA      = Allowance( 10,  480, (1000, 1000), (2200, math.inf), 0.5)   # rows share their keys and labels
+DRAWING   = Allowance( 24,  240, (1000, 1000), (2200, math.inf), 0.5)   # signs alone; no line is wider than this
+FILLER    = Allowance(  2,  640, (1000, 1000), (2200, math.inf), 0.5)   # one sign over and over, or base64
 # fmt: on
 
 LONG_SAMPLE = 1500  # characters in which numbers are compared, or columns counted

@@ -58,29 +58,29 @@ class Detector(Forkable):
             return False
         return evidence.extend(data) and evidence.stale_blocks > BY_CHANCE and evidence.read >= self._due
 
-    def judge(self, reader: Reader, rules: LoopRules, patience: float = 1) -> Loop | None:
-        """The loop that the text ends in, if it has outlasted `patience` times its allowance."""
+    def judge(self, reader: Reader, rules: LoopRules, *, is_strict: bool = False) -> Loop | None:
+        """The loop that the text ends in, if it has outlasted its allowance."""
         if not rules.guards:
             return None
-        evidence, patience = self.evidence, patience * rules.patience
+        evidence, patience = self.evidence, _patience(TEXT, rules, is_strict)
         loop, length = None, 0
         if evidence.period and _outlasts(evidence, TEXT, patience):
-            loop, length = self._cycle(reader, rules, patience), evidence.read - evidence.cycle_start
+            loop, length = self._cycle(reader, rules, is_strict), evidence.read - evidence.cycle_start
         for stale, least in ((evidence.recycled, TEXT.recycled), (evidence.reworded, TEXT.reworded)):
-            if loop is None and stale.amount > patience * least[0]:
-                loop = self._stale(stale, reader, rules, patience, is_reworded=least is TEXT.reworded)
+            if loop is None and stale.amount > patience * min(least):
+                loop = self._stale(stale, reader, rules, is_strict, is_reworded=least is TEXT.reworded)
                 length = max(length, stale.length)
         self._due = 0 if loop else evidence.read + min(length // _RECHECK, LONG_SAMPLE)
         return loop
 
-    def _cycle(self, reader: Reader, rules: LoopRules, patience: float) -> Loop | None:
+    def _cycle(self, reader: Reader, rules: LoopRules, is_strict: bool) -> Loop | None:
         evidence = self.evidence
         start, period = evidence.cycle_start, evidence.period
         turns, rest = divmod(evidence.read - start, period)
         text = _whole_turn(evidence.between(evidence.read - rest - period, evidence.read - rest))
         turn = Repetition(text, wording(text), period, is_numbered=False)
         place = allowance_of(turn, reader)
-        if not _outlasts(evidence, place, patience, 1 if turn.said else period / len(text)):
+        if not _outlasts(evidence, place, _patience(place, rules, is_strict), 1 if turn.said else period / len(text)):
             return None
         accounted = accounted_turns(turn, place, self.prompt)
         if place.is_data:
@@ -94,7 +94,7 @@ class Detector(Forkable):
         return self._locate(needless, period, reader, period)
 
     def _stale(
-        self, stale: Staleness, reader: Reader, rules: LoopRules, patience: float, *, is_reworded: bool
+        self, stale: Staleness, reader: Reader, rules: LoopRules, is_strict: bool, *, is_reworded: bool
     ) -> Loop | None:
         evidence = self.evidence
         text = evidence.between(evidence.read - stale.length, evidence.read).decode(errors="ignore")
@@ -105,6 +105,7 @@ class Detector(Forkable):
         turns = said.count(phrase) * stale.said / len(said) if said else stale.length / BLOCK
         turn = Repetition(text[-SAMPLE:], phrase, stale.length / turns, is_numbered=is_reworded)
         place = allowance_of(turn, reader)
+        patience = _patience(place, rules, is_strict and not place.is_data)  # a list may be stale, and cut, and right
         if stale.amount <= patience * min(place.reworded if is_reworded else place.recycled):
             return None
         accounted = accounted_turns(turn, place, self.prompt)
@@ -141,6 +142,10 @@ class Detector(Forkable):
                 at = max(at, cuts.string_start(text))
         border = cuts.best_border(text, last_turn)
         return Loop(origin + cuts.best_place(text, at, at + turn_size)[0], border, depth, period)
+
+
+def _patience(place: Allowance, rules: LoopRules, is_strict: bool) -> float:
+    return rules.patience * (place.strict if is_strict else 1)
 
 
 def _outlasts(evidence: Evidence, place: Allowance, patience: float, sign_size: float = 1) -> bool:

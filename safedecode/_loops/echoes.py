@@ -5,14 +5,16 @@ phrases twice, so the push is gentle unless the echo is long, or the text is ful
 """
 
 import re
+from collections.abc import Iterator
 
 from safedecode._loops.prompt_counts import PromptCounts
-from safedecode._loops.pushes import LONGEST_TOKEN, Push
+from safedecode._loops.pushes import Push
 from safedecode._loops.wording import wording
 from safedecode._reading import Reader, Zone
 
 FADING = 0.97  # of the count of recent echoes, with each token: it spans about two sentences
 _REACH = 2000  # bytes
+_TELLINGS = 16
 _GENTLEST = 3.0  # in logits, to which each recent echo adds one
 _LONG = 24  # characters. An echo of this length is pushed twice as hard, and one of twice this length four times
 _UNSPACED = "\u3000"  # the scripts from here on have no spaces between words
@@ -27,12 +29,23 @@ def against_echo(text: bytes, reader: Reader, prompt: PromptCounts, recent_echoe
     words = _last_words(recent[-2 * _LONG :])
     if words is None:
         return None
-    sequels = [sequel for sequel in recent.split(words[0])[1:] if _begins_word(words[0], sequel)]
-    doublings = sum(recent[-size:] in recent[:-1] for size in (_LONG, 2 * _LONG)) if sequels else 0
-    if not sequels or (not doublings and prompt.quotes(wording(words[0]))):
+    sequels = dict.fromkeys(sequel.encode() for sequel in _sequels(recent, words[0]) if _begins_word(words[0], sequel))
+    if not sequels:
         return None
-    against = dict.fromkeys(sequel[:LONGEST_TOKEN].encode() for sequel in sequels)
-    return Push((_GENTLEST + recent_echoes) * 2**doublings, tuple(against))
+    doublings = sum(recent[-size:] in recent[:-1] for size in (_LONG, 2 * _LONG))
+    if not doublings and prompt.quotes(wording(words[0])):
+        return None
+    return Push((_GENTLEST + recent_echoes) * 2**doublings, tuple(sequels))
+
+
+def _sequels(text: str, words: str) -> Iterator[str]:
+    """What came after the last few tellings of the words that a text ends in."""
+    end = len(text)
+    for _ in range(_TELLINGS):
+        if (start := text.rfind(words, 0, end - 1)) < 0:
+            return
+        end = start + len(words)
+        yield text[end : end + _LONG]
 
 
 def _begins_word(before: str, after: str) -> bool:

@@ -20,7 +20,6 @@ from safedecode._reading import Reader, to_pointer
 from safedecode._reading.document import Document
 
 _CALM_READ = 2 * BLOCK  # bytes that a calm guard reads at a time, so that most tokens cost it next to nothing
-_STRICT = 0.25  # of the patience, for a reply that has looped already, or that its budget has cut
 
 
 class Guard(Forkable):
@@ -66,8 +65,9 @@ class Guard(Forkable):
             return None
         twin = self.fork()
         twin._read(reader)
-        loop = twin._detector.judge(reader, self._rules.modes[reader.mode], _STRICT)
-        return twin._tokens_before(loop) if loop else None
+        loop = twin._detector.judge(reader, self._rules.modes[reader.mode], is_strict=True)
+        # A stale text whose last clause is new has only been cut.
+        return twin._tokens_before(loop) if loop and twin._detector.evidence.end - loop.start > 2 * BLOCK else None
 
     def resume(self, discarded: bytes, reader: Reader) -> None:
         """The reply went on with the loop `discarded`, which has been taken back. Lead it another way."""
@@ -92,16 +92,12 @@ class Guard(Forkable):
             self._episode = episode.after(data, detector.evidence, reader, was_pushed=self.pushing is not None)
             if self._episode is None:
                 detector.evidence.forgive()
-        elif is_due and (loop := detector.judge(reader, self._rules.modes[reader.mode], self._patience)):
+        elif is_due and (loop := detector.judge(reader, self._rules.modes[reader.mode], is_strict=self._is_strict)):
             self._begin(Episode.in_place(loop, detector.evidence, is_relapse=self._is_strict))
         if self._is_strict:
             self._plan(reader)
         else:
             self._room = _CALM_READ
-
-    @property
-    def _patience(self) -> float:
-        return _STRICT if self._is_strict else 1
 
     def _begin(self, episode: Episode) -> None:
         self._episode, self._is_strict, self._room = episode, True, 0

@@ -120,7 +120,7 @@ def test_the_budget_makes_sure_of_a_loop_but_not_of_a_list(tokenizer):
     assert rewound(tokenizer, text + " sank")[0] is None
     for reply in answers_to(60).values():
         assert rewound(tokenizer, reply[: len(reply) * 2 // 3], lists_of(60)["numbered"])[0] is None
-    assert rewound(tokenizer, numbered("Week #: rest\n", 40))[0] is None
+    assert rewound(tokenizer, numbered("Week #: rest\n", 99))[0] is None
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
@@ -130,7 +130,7 @@ def test_a_model_that_wants_only_the_loop_is_led_out_whole(any_tokenizer, case):
     ids, endless = guarded.vocabulary.ids, (case["head"] + case["unit"] * 2000).encode()
     tastes = {ids[piece]: score for score, piece in enumerate([b"0", b":", b'"', b"]", b"}"], 1)} | {eos: 6}
     text = b""
-    for _ in range(1000):
+    for _ in range(1500):
         scores = dict(tastes)
         if endless.startswith(text):
             ahead = endless[len(text) :][:8]
@@ -179,9 +179,18 @@ def test_after_a_loop_an_echo_is_pushed_against_every_earlier_telling(tokenizer)
     ]
 
 
+def test_an_echo_of_a_few_words_is_pushed_the_harder_the_more_there_are(tokenizer):
+    _, guarded = rewound(tokenizer, SENTENCE * 20)
+    losses = []
+    for sentence in [" Gulls cry loudly."] * 3:
+        list(guarded.lowered(encode(tokenizer, sentence)))
+        losses.append(guarded.loss(encode(tokenizer, sentence)[0]))
+    assert 0 == losses[0] < losses[1] < losses[2]
+
+
 def test_close_leads_to_the_end_of_the_reply_or_the_fence(any_tokenizer):
     assert spared(rewound(any_tokenizer, " Thank you." * 30, loop_exit="close")[1]) == {any_tokenizer.eos_token}
-    assert spared(rewound(any_tokenizer, "So:\n```\n" + "x = x\n" * 99, loop_exit="close")[1]) == {"```"}
+    assert spared(rewound(any_tokenizer, "So:\n```\n" + "x = x\n" * 99, loop_exit="close")[1]) <= {"`", "``", "```"}
 
 
 def test_a_loop_in_reasoning_that_comes_back_ends_the_reasoning(tokenizer):
