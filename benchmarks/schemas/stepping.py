@@ -56,8 +56,8 @@ def prefixes(tokenizer: Any, tokens: list[int]) -> Iterator[tuple[torch.Tensor, 
 
 
 def can_write(step: Processor, tokenizer: Any, tokens: list[int]) -> bool:
-    steps = prefixes(tokenizer, tokens)
-    return all(step(ids, torch.zeros(1, len(tokenizer)))[0, token].isfinite() for ids, token in steps)
+    steps, width = prefixes(tokenizer, tokens), len(tokenizer)
+    return all(step(ids, torch.zeros(1, width))[0, token].isfinite() for ids, token in steps)
 
 
 def is_warned_of(schema: Any, tokenizer: Any) -> bool:

@@ -33,8 +33,9 @@ DRAFTS = {
 
 def ends_valid(step: Processor, tokenizer: Any, schema: Any, budget: int, seed: int) -> bool:
     generator, (ids, _) = torch.Generator().manual_seed(seed), next(prefixes(tokenizer, [0]))
+    width = len(tokenizer)
     for _ in range(budget):
-        token = step(ids, torch.rand(1, len(tokenizer), generator=generator)).argmax(1, keepdim=True)
+        token = step(ids, torch.rand(1, width, generator=generator)).argmax(1, keepdim=True)
         if token == tokenizer.eos_token_id:
             break
         ids = torch.cat([ids, token], 1)
@@ -50,11 +51,12 @@ def closing(rows: list[dict[str, Any]], tokenizer: Any) -> None:
     for seed, row in enumerate(track(rows, "closing")):
         schema = row["schema"]
         budget = min(len(encode(tokenizer, value)) for value in row["valid"]) - 1 + SPARE_TOKENS
+        warned = is_warned_of(schema, tokenizer)
         for name in (*ORDERS, "llguidance"):
             try:
                 if name in ORDERS:
                     options = {"schema": schema, "key_order": name, "max_new_tokens": budget, **STRONG}
-                    step, warned = safedecode.SafeLogitsProcessor(tokenizer, **options), is_warned_of(schema, tokenizer)
+                    step = safedecode.SafeLogitsProcessor(tokenizer, **options)
                 else:
                     step, warned = Llguidance(engine, schema, apply_with_numpy), False
             except ValueError:
