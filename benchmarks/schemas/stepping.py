@@ -11,6 +11,9 @@ import numpy as np
 import torch
 
 import safedecode
+from safedecode._reading import Reader
+from safedecode._schema import Schema, start_guide
+from safedecode._vocabulary import Vocabulary
 
 ORDERS = ("required", "schema", "any")
 
@@ -55,15 +58,21 @@ def prefixes(tokenizer: Any, tokens: list[int]) -> Iterator[tuple[torch.Tensor, 
     return ((ids[:, : at + 1], token) for at, token in enumerate(tokens))
 
 
-def can_write(step: Processor, tokenizer: Any, tokens: list[int]) -> bool:
-    steps, width = prefixes(tokenizer, tokens), len(tokenizer)
-    return all(step(ids, torch.zeros(1, width))[0, token].isfinite() for ids, token in steps)
+def can_write(schema: Schema, vocabulary: Vocabulary, tokens: list[int]) -> bool:
+    """Whether the mask lets each token through. The last is EOS."""
+    reader = Reader()
+    guide = start_guide(schema, vocabulary, reader=reader, prefill=b"", budget=None, eos_ids=frozenset(tokens[-1:]))
+    for token in tokens:
+        if not guide.allowed()[token]:
+            return False
+        guide.accept(token, reader)
+    return True
 
 
-def is_warned_of(schema: Any, tokenizer: Any) -> bool:
+def is_warned_of(schema: Any) -> bool:
     with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always", safedecode.SchemaWarning)
-        safedecode.SafeLogitsProcessor(tokenizer, schema=schema)
+        Schema.parse(schema)
     return bool(warned)
 
 

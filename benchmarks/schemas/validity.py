@@ -1,5 +1,6 @@
 """Which documents can be written, and whether a tight budget still ends in a valid one."""
 
+import contextlib
 import json
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -20,9 +21,10 @@ from benchmarks.schemas.stepping import (
     encode,
     is_warned_of,
     prefixes,
-    schema_alone,
 )
 from harness.replay import STRONG
+from safedecode._schema import Schema
+from safedecode._vocabulary import Vocabulary
 
 SPARE_TOKENS = 16
 DRAFTS = {
@@ -51,14 +53,14 @@ def closing(rows: list[dict[str, Any]], tokenizer: Any) -> None:
     for seed, row in enumerate(track(rows, "closing")):
         schema = row["schema"]
         budget = min(len(encode(tokenizer, value)) for value in row["valid"]) - 1 + SPARE_TOKENS
-        warned = is_warned_of(schema, tokenizer)
+        warned = is_warned_of(schema)
         for name in (*ORDERS, "llguidance"):
             try:
                 if name in ORDERS:
                     options = {"schema": schema, "key_order": name, "max_new_tokens": budget, **STRONG}
                     step = safedecode.SafeLogitsProcessor(tokenizer, **options)
                 else:
-                    step, warned = Llguidance(engine, schema, apply_with_numpy), False
+                    step, warned = Llguidance(engine, schema, apply_with_numpy), False  # it comes last
             except ValueError:
                 continue
             valid = ends_valid(step, tokenizer, schema, budget, seed)
@@ -68,37 +70,36 @@ def closing(rows: list[dict[str, Any]], tokenizer: Any) -> None:
 
 def instances(rows: list[dict[str, Any]], tokenizer: Any) -> None:
     engine, counts = llguidance.hf.from_tokenizer(tokenizer), defaultdict(Counter)
+    vocabulary = Vocabulary.of(tokenizer)
     for row in track(rows, "instances"):
-        schema, warned = row["schema"], is_warned_of(row["schema"], tokenizer)
+        schemas = {order: Schema.parse(row["schema"], key_order=order) for order in ORDERS}
+        warned, peer = is_warned_of(row["schema"]), None
+        with contextlib.suppress(ValueError):
+            peer = Llguidance(engine, row["schema"], apply_with_numpy).matcher
         for kind in ("valid", "invalid"):
             for tokens in (encode(tokenizer, value) for value in row[kind]):
-                for order in ORDERS:
-                    written = can_write(schema_alone(tokenizer, schema, key_order=order), tokenizer, tokens)
-                    counts[order].update({kind: 1, f"{kind}_written": written})
-                    counts[order]["invalid_unwarned"] += written and kind == "invalid" and not warned
-                try:
-                    written = can_write(Llguidance(engine, schema, apply_with_numpy), tokenizer, tokens)
-                except ValueError:
-                    written = False
-                counts["llguidance"].update({kind: 1, f"{kind}_written": written})
+                written = {order: can_write(schema, vocabulary, tokens) for order, schema in schemas.items()}
+                written["llguidance"] = peer is not None and peer.validate_tokens(tokens) == len(tokens)
+                for name, passes in written.items():
+                    is_silent = passes and kind == "invalid" and not (warned and name in ORDERS)
+                    counts[name].update({kind: 1, f"{kind}_written": passes, "invalid_unwarned": is_silent})
     report(counts, "all instances")
 
 
 def suite(folder: Path, tokenizer: Any) -> None:
     """The JSON-Schema-Test-Suite under any key order. Its remote references are refused, and so left out."""
-    count, blocked = Counter(), Counter()
+    count, blocked, vocabulary = Counter(), Counter(), Vocabulary.of(tokenizer)
     for path in track([path for draft in DRAFTS for path in sorted(folder.glob(f"tests/{draft}/*.json"))], "suite"):
         for group in json.loads(path.read_text(encoding="utf-8")):
             schema = group["schema"]
             schema = {"$schema": DRAFTS[path.parent.name], **schema} if isinstance(schema, dict) else schema
             try:
-                warned = is_warned_of(schema, tokenizer)
+                warned = is_warned_of(schema)
             except safedecode.SchemaError:
                 count["valid_of_refused_schemas"] += sum(test["valid"] for test in group["tests"])
                 continue
             for test in group["tests"]:
-                step = schema_alone(tokenizer, schema, key_order="any")
-                written = can_write(step, tokenizer, encode(tokenizer, test["data"]))
+                written = can_write(Schema.parse(schema, key_order="any"), vocabulary, encode(tokenizer, test["data"]))
                 count["valid" if test["valid"] else "invalid"] += 1
                 count["invalid_unwarned"] += written and not (test["valid"] or warned)
                 blocked[f"{path.stem}: {group['description']}"] += test["valid"] and not written
