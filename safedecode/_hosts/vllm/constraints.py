@@ -43,42 +43,47 @@ def _of_tag(tag: dict[str, Any]) -> Constraint:
     answers = _distinct(list(_answers(tag["format"])))
     if len(answers) == 1 and _is_json(answers[0]):
         return Constraint(answers[0]["json_schema"])
-    if len(answers) == 1 and answers[0]["type"] == "regex":
+    if len(answers) == 1 and _kind(answers[0]) == "regex":
         return Constraint(regex=answers[0]["pattern"], is_fixed=True)
-    if not any(part["type"] in _OPEN for part in _parts(answers)):
+    if not any(_kind(part) in _OPEN for part in _parts(answers)):
         return Constraint(is_fixed=True)
     return _embedded([part["json_schema"] for part in _parts(answers) if _is_json(part)])
 
 
 def _answers(node: _Format) -> Iterator[_Format]:
     """Each format that the answer may have, less the reasoning and the header that come before it."""
-    if node["type"] == "or":
+    if _kind(node) == "or":
         for element in node["elements"]:
             yield from _answers(element)
-    elif node["type"] == "sequence" and node["elements"] and all(map(_is_reasoning, node["elements"][:-1])):
+    elif _kind(node) == "sequence" and node["elements"] and all(map(_is_reasoning, node["elements"][:-1])):
         yield from _answers(node["elements"][-1])
-    elif node["type"] == "tag" and str(node["begin"]).startswith(_ANSWER_HEADER) and " to=" not in node["begin"]:
+    elif _kind(node) == "tag" and str(node["begin"]).startswith(_ANSWER_HEADER) and " to=" not in node["begin"]:
         yield from _answers(node["content"])
     else:
         yield node
 
 
+def _kind(node: _Format) -> str:
+    """A format may leave its type out. Unless it is a tag, it is then taken to bind nothing."""
+    return str(node.get("type", "tag" if "begin" in node else "any_text"))
+
+
 def _is_reasoning(node: _Format) -> bool:
-    kinds = {part["type"] for part in _parts(node)}
+    kinds = {_kind(part) for part in _parts(node)}
     return "tag" in kinds and kinds & _OPEN == {"any_text"}
 
 
 def _is_json(node: _Format) -> bool:
-    return bool(node["type"] == "json_schema" and node.get("style", "json") == "json")
+    return _kind(node) == "json_schema" and node.get("style", "json") == "json"
 
 
 def _parts(tree: object) -> Iterator[_Format]:
-    """Every format in a tree, but nothing from within a schema. The tags of a list may leave their type out."""
+    """Every format in a tree, but nothing from within a schema."""
     if isinstance(tree, list):
         for item in tree:
             yield from _parts(item)
     elif isinstance(tree, dict):
-        yield {"type": "tag", **tree}
+        yield tree
         yield from _parts([value for key, value in tree.items() if key != "json_schema"])
 
 

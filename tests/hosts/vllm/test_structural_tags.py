@@ -62,6 +62,7 @@ def outputs(tree):
         (gpt_oss(either(text("yes"), text("no"))), Constraint(is_fixed=True)),
         (series(text("Code: "), {"type": "regex", "pattern": "a+"}), Constraint(is_fixed=True)),
         (gpt_oss(ANY_TEXT), Constraint()),
+        (either(text("no"), {"grammar": "root ::= [a-z]*"}), Constraint()),
         (series(text("So: "), ANY_TEXT), Constraint()),
         (tag("<call>", JSON | {"style": "qwen_xml"}, "</call>"), Constraint()),
     ],
