@@ -7,7 +7,8 @@ from safedecode import Policy
 from safedecode._chat import Prompt
 from safedecode._hosts.scores import adjust
 from safedecode._rules import Rules
-from safedecode._sequence import Sequence, Task
+from safedecode._sequence import Sequence
+from safedecode._task import Task
 from safedecode._vocabulary import Vocabulary
 
 

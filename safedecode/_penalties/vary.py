@@ -41,13 +41,13 @@ class Taken(NamedTuple):
         for is_string, text in values:
             whole = (is_string, _folded(text))
             counts[whole] = counts.get(whole, 0) + 1
-            for start, is_last in _word_starts(text, is_string):
+            for start, is_firm in _word_starts(text, is_string):
                 context = (is_string, _folded(text[:start]))
                 amounts = pushes.get(context, {})
                 if amounts is self.pushes.get(context) or not amounts:
                     amounts = pushes[context] = amounts.copy()
-                for token, is_usual in _first_tokens(text[start : start + _SPELT], vocabulary).items():
-                    amount = _FIRM * counts[whole] if is_last and is_usual else _GENTLE
+                amount = _FIRM * counts[whole] if is_firm else _GENTLE
+                for token in _first_tokens(text[start : start + _SPELT], vocabulary):
                     amounts[token] = max(amounts.get(token, 0.0), amount)
         return Taken(pushes, counts)
 
@@ -63,18 +63,11 @@ def _word_starts(text: str, is_string: bool) -> list[tuple[int, bool]]:
     return [(start, False) for start in starts[:_GENTLE_WORDS]] + [(start, not is_lone_digit) for start in starts[-1:]]
 
 
-def _first_tokens(text: str, vocabulary: Vocabulary) -> dict[int, bool]:
-    """Each token that can begin the text, in any case, and whether it is as long as the tokenizer's own choice."""
-    tokens: dict[int, bool] = {}
-    for spelling in spellings(text.strip()):
-        data = spelling.encode(errors="replace")
-        spelt = vocabulary.spell(spelling) or []
-        usual = len(vocabulary.join(spelt[:1]))
-        for size in range(1, len(data) + 1):
-            if data[:size] in vocabulary.ids and not data[:size].isspace():
-                token = vocabulary.ids[data[:size]]
-                tokens[token] = tokens.get(token, False) or size >= usual
-    return tokens
+def _first_tokens(text: str, vocabulary: Vocabulary) -> set[int]:
+    """Each token that can begin the text, in any of its cases."""
+    texts = [spelling.encode(errors="replace") for spelling in spellings(text)]
+    beginnings = {data[:size] for data in texts for size in range(1, len(data) + 1)} - {b" "}
+    return {vocabulary.ids[piece] for piece in beginnings & vocabulary.ids.keys()}
 
 
 def _ending_tokens(vocabulary: Vocabulary) -> dict[bool, Ids]:

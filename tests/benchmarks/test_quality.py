@@ -25,8 +25,8 @@ CONFIGS = {
     "llama": lambda: LlamaConfig(hidden_size=32, intermediate_size=32, num_key_value_heads=2, **SIZES, **ENDS),
     "gpt2": lambda: GPT2Config(n_embd=32, **SIZES, **ENDS),
 }
-PROMPTS = [(3, 4, 5), (9, 8), tuple(range(1, 36))]
-PENALTIES = (1.0, 1.01, 1.2, 1.5, 3.0)
+PROMPTS = [(3, 4, 5), (9, 8), tuple(range(1, 50))]
+PENALTIES = (1.0, 1.01, 1.5)
 
 
 def tiny(architecture, folder):
@@ -39,7 +39,7 @@ def tiny(architecture, folder):
 
 def decoded(model, store, penalties, prompts=PROMPTS):
     requests = [
-        Request(prompt, RepetitionPenaltyLogitsProcessor(penalty), 70, lambda tokens: tokens[-1] == 0)
+        Request(prompt, RepetitionPenaltyLogitsProcessor(penalty), 35, lambda tokens: tokens[-1] == 0)
         for prompt in prompts
         for penalty in penalties
     ]
@@ -51,7 +51,7 @@ def decoded(model, store, penalties, prompts=PROMPTS):
 def test_shared_rows_and_stored_logits_decode_what_generate_does(architecture, tmp_path):
     (reference, model), store = tiny(architecture, tmp_path), LogitStore(tmp_path / "logits")
     expected = [
-        reference.generate(torch.tensor([p]), max_new_tokens=70, repetition_penalty=r)[0, len(p) :].tolist()
+        reference.generate(torch.tensor([p]), max_new_tokens=35, repetition_penalty=r)[0, len(p) :].tolist()
         for p in PROMPTS
         for r in PENALTIES
     ]

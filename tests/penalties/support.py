@@ -4,14 +4,18 @@ from harness.replay import chat_text
 from safedecode import Policy
 from safedecode._chat import Prompt
 from safedecode._rules import Rules
-from safedecode._sequence import Sequence, Task
+from safedecode._sequence import Sequence
+from safedecode._task import Task
 from safedecode._vocabulary import Vocabulary
 from tests.support import encode
 
 
 def started(tokenizer, prompt="Go on.", **options):
+    """`prompt` is a user's turn, or messages that alternate between user and assistant."""
     vocabulary = Vocabulary.of(tokenizer)
-    prompt = Prompt(vocabulary, encode(tokenizer, chat_text(tokenizer, prompt)))
+    turns = [prompt] if isinstance(prompt, str) else [message["content"] for message in prompt]
+    text = "".join(chat_text(tokenizer, turns[at]) + "".join(turns[at + 1 : at + 2]) for at in range(0, len(turns), 2))
+    prompt = Prompt(vocabulary, encode(tokenizer, text))
     return Sequence(Rules.of(Policy(**options), vocabulary), prompt, Task(eos_ids=frozenset([vocabulary.eos_id])))
 
 
