@@ -26,15 +26,16 @@ def charge(adjustment: Adjustment, mode: ModeRules, counts: Counts, roles: RoleT
         adjustment.penalty = counts.charged = _penalty(mode, counts, pays) if mode.taxes_tokens else None
         counts.charged_at, counts.charged_in = spared, mode
         return
-    for slot in counts.slots_of(roles.spared_stems):
-        pays[slot] = False
+    if roles.spared_stems:
+        for slot in counts.slots_of(roles.spared_stems):
+            pays[slot] = False
     if mode.penalize:
         pays |= (mode.penalize.values(counts, recent) > 0) & (counts.counts > 0)
     shares = 1 - mode.exempt.values(counts, recent) if mode.exempt else None
     if shares is not None:
         pays &= shares > 0
     if may_repeat and mode.ngram_size:
-        slots = find_repeats(counts, mode.ngram_size - 1, mode.ngram_size - 1, counts.window)[0]
+        slots = find_repeats(counts, mode.ngram_size - 1, mode.ngram_size - 1)[0]
         adjustment.ban(counts.table.tokens[slots[pays[slots]]])
     phrase_losses = mode.dry.losses(counts) if may_repeat and mode.dry else None
     if mode.taxes_tokens:

@@ -9,14 +9,16 @@ from safedecode._reading.atoms import is_unspaced
 from safedecode._reading.words import Phrase, Words
 
 _QUOTATION_CHARACTERS = 5  # what QUOTATION_WORDS are in a script without spaces
-_LONGEST_CLAUSE = 1000  # characters that are kept
 _LINE_CLAUSES = 16  # the last of a line, which may become refrains
 
 # A reply earns credit with each word that goes on with a quotation, and spends 1 on any other. A replaced word breaks
-# three quotations, so five quoted words carry a reply over one replacement, and seven over two in a row.
+# three quotations, so five quoted words carry a reply over one replacement, and seven over two in a row. A reply
+# that has been using its own words is in debt, and must quote nine: a shorter quotation is only a quotation.
 _QUOTATION_CREDIT = 2
-_TRACKING_CREDIT = 3
-_MAX_CREDIT = 9
+_BEGINS_TRACKING = 6
+_KEEPS_TRACKING = 3
+_MOST_CREDIT = 9
+_LEAST_CREDIT = -8
 
 
 class CopyTracker(Forkable):
@@ -35,27 +37,28 @@ class CopyTracker(Forkable):
         self.is_idle = False  # only two words of the prompt in a row could begin a copy before this clause ends
         self._in_quotes = False
         self._quotes = False  # the last words are in a source
-        self._credit = 0
+        self.credit = 0
         self._line: tuple[str, ...] = ()
         self._prose = PhraseSet()
         self._draft = PhraseSet()
 
     def end_reasoning(self) -> None:
-        self._draft, self._prose, self.refrains = self._prose, PhraseSet(), PhraseSet()
+        self._draft, self._prose, self.refrains, self.credit = self._prose, PhraseSet(), PhraseSet(), 0
 
     def read(self, word: str) -> None:
         """Take in a word that has ended."""
-        self.clause = f"{self.clause[-_LONGEST_CLAUSE:]}{word} "
-        if self._quotes or self._credit:
-            self._credit = min(self._credit + _QUOTATION_CREDIT, _MAX_CREDIT) if self._quotes else self._credit - 1
-            self.is_tracking = self._credit >= _TRACKING_CREDIT
+        self.clause += word + " "
+        credit = self.credit
+        self.credit = min(max(credit, _LEAST_CREDIT) + _QUOTATION_CREDIT, _MOST_CREDIT) if self._quotes else credit - 1
+        self.is_tracking = self.credit >= (_KEEPS_TRACKING if self.is_tracking else _BEGINS_TRACKING)
 
-    def end_clause(self, ending: int, *, in_prose: bool) -> tuple[str, ...]:
+    def end_clause(self, ending: int, reader: Reader) -> tuple[str, ...]:
         """`ending` has the traits of the token that ended it. Returns the clauses that may be refrains from here on."""
         clause, self.clause = self.clause[:-1], ""
         self._in_quotes = bool(ending & traits.ENDS_IN_QUOTE)
         self.opens = ending & (traits.ENDS_CLAUSE | traits.ENDS_IN_QUOTE)
-        if clause and in_prose:
+        in_prose = reader.mode == "prose"
+        if clause and in_prose and not reader.words.in_table:
             self._prose = self._prose.plus(clause)
         if not self.prompt.asks_for_sameness:
             return ()
@@ -79,7 +82,7 @@ class CopyTracker(Forkable):
             self.stems |= self.prompt.following(value[-QUOTATION_WORDS:]) if value else NO_STEMS
         if self.refrains:
             self.stems |= self.refrains.following(self.clause + recent[-1] if words.in_word else self.clause[:-1])
-        self.is_idle = not (self.stems or self._credit or self._draft)
+        self.is_idle = not (self.stems or self.is_tracking or self._draft)
 
     def _quoting(self, words: Words) -> Stems:
         recent = words.recent

@@ -8,9 +8,12 @@ import numpy as np
 
 from safedecode._adjustment import Penalty
 from safedecode._forking import Forkable
-from safedecode._penalties.traits import BARE_WORD, UNCOUNTED, Traits
+from safedecode._penalties.traits import BARE_WORD, UNCOUNTED, Lexicon
 
 NO_SLOT = -1
+HISTORY_COLUMNS = 3
+_LONGEST_CONTEXT = 3  # as many token ids as one int64 holds
+_ID_BITS = 21
 _GROWTH = 64  # slots
 
 
@@ -21,45 +24,38 @@ class SlotTable(Forkable):
     nothing that one adds changes what another pays.
     """
 
-    _owned = ("slots", "by_stem", "tokens", "lists", "contexts")
+    _owned = ("slots", "tokens", "lists", "contexts")
 
     def __init__(self) -> None:
         self.slots: dict[int, int] = {}
-        self.by_stem: dict[bytes, tuple[int, ...]] = {}
         self.tokens = np.zeros(_GROWTH, np.int64)
         self.lists = np.zeros(_GROWTH, np.int64)
-        self.contexts: set[bytes] = set()  # the runs of tokens that a counted one has followed
+        self.contexts: set[int] = set()  # those that a counted token has followed
 
-    def add(self, token: int, traits: Traits) -> int:
-        slot = self.slots[token] = len(self.slots)
-        if slot == len(self.tokens):
-            self.tokens, self.lists = (np.append(old, np.zeros(_GROWTH, np.int64)) for old in (self.tokens, self.lists))
-        self.tokens[slot], self.lists[slot] = token, traits.lists
-        if traits.stem:
-            self.by_stem[traits.stem] = (*self.by_stem.get(traits.stem, ()), slot)
-        return slot
+    def grow(self) -> None:
+        self.tokens, self.lists = (np.append(old, np.zeros(_GROWTH, np.int64)) for old in (self.tokens, self.lists))
 
 
 class Counts(Forkable):
     """`counts`, `faded` and `bits` go by slot. A fork shares them, and the history, until it first writes."""
 
-    def __init__(self, window: int | None, half_life: float | None, context_size: int | None) -> None:
-        """`context_size` is the shortest repeat that a phrase penalty acts on; None if there is no such penalty."""
+    def __init__(self, lexicon: Lexicon, window: int | None, half_life: float | None, repeat: int | None) -> None:
+        """`repeat` is the shortest that a phrase penalty acts on; None if there is no such penalty."""
         self.window = window
-        self.context_size = context_size
         self.table = SlotTable()
         self.counts = np.zeros(_GROWTH, np.float32)
         self.faded = np.zeros(_GROWTH) if half_life else None
         self.bits = np.full(_GROWTH, UNCOUNTED, np.int32)
         self.lists = 0  # every word list that a counted token is in
-        self.history = array("i")  # each token so far, if an option needs it
-        self.history_slots = array("i")  # and where it was counted
-        self.context = b""  # the last `context_size` of them
-        self.follows_all = bool(window or half_life) or context_size is not None  # spared tokens too
+        self.follows_all = bool(window or half_life) or repeat is not None  # spared tokens too
+        self.context_size = min(repeat or 0, _LONGEST_CONTEXT)
+        self.context = 0  # that many of the last tokens, as one number
+        self.history = array("q")  # for each token of the window: its id, its slot, and its context if it was counted
         self.charged: Penalty | None = None  # the last penalty, which holds for the same place and mode
         self.charged_at: object = None  # that place; None once anything here has changed
         self.charged_in: object = None
-        self._keeps_history = bool(window) or context_size is not None
+        self._lexicon = lexicon
+        self._context_mask = (1 << _ID_BITS * self.context_size) - 1
         self._decay = 0.5 ** (1 / half_life) if half_life else 1.0
         self._is_shared = False
 
@@ -76,38 +72,39 @@ class Counts(Forkable):
         slot = self.table.slots.get(token, NO_SLOT)
         return slot if 0 <= slot < len(self.counts) and self.counts.item(slot) else NO_SLOT
 
-    def add(self, token: int, traits: Traits, bits: int) -> None:
+    def add(self, token: int, bits: int, lists: int) -> None:
         table = self.table
         slot = table.slots.get(token)
+        is_new = slot is None
         if slot is None:
-            slot = table.add(token, traits)
+            slot = table.slots[token] = len(table.slots)
+            if slot == len(table.tokens):
+                table.grow()
+            table.tokens[slot] = token
         if self._is_shared or slot >= len(self.counts):
             self._own_arrays()
-        self.counts[slot] = self.counts.item(slot) + 1
-        self.bits[slot] = bits
-        self.lists |= traits.lists
-        self.charged_at = None
-        if self.context_size is not None:
-            table.contexts.add(self.context)
+        self.counts[slot] = 1 if is_new else self.counts.item(slot) + 1
+        self.bits[slot], self.charged_at = bits, None
+        if lists:
+            table.lists[slot] = lists
+            self.lists |= lists
         if self.follows_all:
+            table.contexts.add(self.context)
             self.advance(token, slot)
 
     def advance(self, token: int, slot: int = NO_SLOT) -> None:
         """Every token, counted or spared, moves the window on and lets the counts fade."""
+        if self._is_shared:
+            self._own_arrays()
+        self.history.fromlist([token, slot, NO_SLOT if slot < 0 else self.context])
+        self.context = (self.context << _ID_BITS | token + 1) & self._context_mask
         if self.faded is not None:
             self.faded, self.charged_at = self.faded * self._decay, None
             if slot >= 0:
                 self.faded[slot] += 1
-        if not self._keeps_history:
-            return
-        if self._is_shared:
-            self._own_arrays()
-        self.history.append(token)
-        self.history_slots.append(slot)
-        if self.context_size:
-            self.context = self.history[-self.context_size :].tobytes()
-        if self.window and len(self.history) > self.window:
-            self._expire(self.history_slots[-self.window - 1], self.window)
+        if self.window and len(self.history) > HISTORY_COLUMNS * self.window:
+            self._expire(self.history[1], self.window)
+            del self.history[:HISTORY_COLUMNS]
 
     def mark(self, stems: Iterable[bytes], bit: int, bare_bit: int = 0) -> None:
         """Give a trait to the counted tokens that have one of these stems."""
@@ -119,8 +116,8 @@ class Counts(Forkable):
                 self.bits[slot], self.charged_at = bits | bit | (bare_bit if bits & BARE_WORD else 0), None
 
     def slots_of(self, stems: Iterable[bytes]) -> list[int]:
-        by_stem, size = self.table.by_stem, len(self.bits)
-        return [slot for stem in by_stem.keys() & stems for slot in by_stem[stem] if slot < size]
+        by_stem, slots, size = self._lexicon.by_stem, self.table.slots, len(self.bits)
+        return [slot for stem in stems for token in by_stem.get(stem, ()) if (slot := slots.get(token, size)) < size]
 
     def _expire(self, slot: int, age: int) -> None:
         if slot < 0:
@@ -136,8 +133,7 @@ class Counts(Forkable):
         """Copy what is shared, with room for every slot of the table."""
         if self._is_shared:
             self._is_shared = False
-            self.counts, self.bits = self.counts.copy(), self.bits.copy()
-            self.history, self.history_slots = self.history[:], self.history_slots[:]
+            self.counts, self.bits, self.history = self.counts.copy(), self.bits.copy(), self.history[:]
         if lacking := len(self.table.tokens) - len(self.counts):
             self.counts = np.append(self.counts, np.zeros(lacking, np.float32))
             self.bits = np.append(self.bits, np.full(lacking, UNCOUNTED, np.int32))

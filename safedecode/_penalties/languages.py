@@ -5,7 +5,7 @@ import re
 from collections import Counter
 
 from safedecode._chat import Prompt
-from safedecode._forking import Forkable, Shared
+from safedecode._forking import Forkable
 from safedecode._languages import LANGUAGES, load_language
 from safedecode._reading.atoms import WORD, is_unspaced
 
@@ -13,7 +13,7 @@ _SAMPLED_TURNS = 8
 _SAMPLE = 300  # characters from the end of each of those turns
 
 
-class _Evidence(Shared):
+class _WordLanguages:
     """For each word, the languages that it is evidence of, and all those of its script."""
 
     def __init__(self, codes: tuple[str, ...]) -> None:
@@ -27,7 +27,7 @@ class _Evidence(Shared):
                 self.words[word] = (self.words.get(word, (0,))[0] | language.bit, self.scripts[language.script])
 
 
-_evidence = functools.lru_cache(maxsize=32)(_Evidence)
+_word_languages = functools.lru_cache(maxsize=32)(_WordLanguages)
 
 
 class LanguageTracker(Forkable):
@@ -41,7 +41,8 @@ class LanguageTracker(Forkable):
     """
 
     def __init__(self, codes: tuple[str, ...], prompt: Prompt) -> None:
-        self._evidence = evidence = _evidence(codes)
+        evidence = _word_languages(codes)
+        self.evidence = evidence.words
         self._last_word = ""
         every = evidence.scripts.total()
         # With no evidence, Latin letters are English.
@@ -55,7 +56,7 @@ class LanguageTracker(Forkable):
 
     def read(self, word: str) -> bool:
         """Take in a word, and say whether it is a function word of a current language."""
-        found = self._evidence.words.get(word)
+        found = self.evidence.get(word)
         if not found:
             return False
         having, script = found

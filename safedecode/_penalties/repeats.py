@@ -5,32 +5,31 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from safedecode._penalties.counts import Counts
+from safedecode._penalties.counts import HISTORY_COLUMNS, Counts
 
-Slots = NDArray[np.int32]
+Slots = NDArray[np.int64]
 
 DRY_HORIZON = 8192  # tokens
 _LARGEST_GROWTH = math.exp(30)  # far past any logit, and still far from overflow
 _LONGEST_GROWTH = 256  # tokens over which a repeat's loss grows, which bounds a step's work where the base is near 1
 
 
-def find_repeats(counts: Counts, shortest: int, longest: int, horizon: int | None) -> tuple[Slots, NDArray[np.intp]]:
+def find_repeats(counts: Counts, shortest: int, longest: int, horizon: int = 0) -> tuple[Slots, Slots | int]:
     """Each counted token that has followed the last `shortest` tokens or more, and how many, up to `longest`.
 
     After `a b c x b c`, the earlier `c` matches for two tokens (`b c`), so `x` would extend a repeat of length 2.
     """
-    first = -horizon if horizon else 0
-    tokens, slots = (np.frombuffer(column, np.int32)[first:] for column in (counts.history, counts.history_slots))
-    if not shortest:
-        slots = slots[slots >= 0]
-        return slots, np.zeros(len(slots), np.intp)
-    ends = ((tokens[:-1] == tokens[-1:]) & (slots[1:] >= 0)).nonzero()[0]
-    back = np.arange(min(longest, len(tokens)))
-    places = ends[:, None] - back
-    matches = (tokens[places] == tokens[: -len(back) - 1 : -1]) & (places >= 0)
-    lengths = np.logical_and.accumulate(matches, 1).sum(1)
-    is_long = lengths >= shortest
-    return slots[ends[is_long] + 1], lengths[is_long]
+    history, known = np.frombuffer(counts.history, np.int64)[-horizon * HISTORY_COLUMNS :], counts.context_size
+    later = history[known * HISTORY_COLUMNS :]  # the tokens whose whole context is in the history
+    found = (later[2::HISTORY_COLUMNS] == counts.context).nonzero()[0]
+    slots = later[1::HISTORY_COLUMNS][found]
+    if longest == known:
+        return slots, known
+    tokens = history[::HISTORY_COLUMNS]
+    back = np.arange(1, min(longest, len(tokens)) + 1)
+    places = found[:, None] + known - back
+    lengths = np.logical_and.accumulate((tokens[places] == tokens[-back]) & (places >= 0), 1).sum(1)
+    return slots[lengths >= shortest], lengths[lengths >= shortest]
 
 
 class Dry:
@@ -45,10 +44,13 @@ class Dry:
 
     def losses(self, counts: Counts) -> NDArray[np.float32] | None:
         """What each slot loses for its longest repeat; None if there is no repeat."""
-        shortest, horizon = self.allowed_length, min(counts.window or DRY_HORIZON, DRY_HORIZON)
-        slots, lengths = find_repeats(counts, shortest, shortest + len(self._losses) - 1, horizon)
+        shortest = self.allowed_length
+        slots, lengths = find_repeats(counts, shortest, shortest + len(self._losses) - 1, DRY_HORIZON)
         if not len(slots):
             return None
         losses = np.zeros(len(counts.counts), np.float32)
-        np.maximum.at(losses, slots, self._losses[lengths - shortest])
+        if isinstance(lengths, int):
+            losses[slots] = self._losses[lengths - shortest]
+        else:
+            np.maximum.at(losses, slots, self._losses[lengths - shortest])
         return losses

@@ -1,6 +1,7 @@
 """A token's role: its traits, read at the place where it would land. To add a role, add it to `_role_bits`."""
 
 import functools
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from safedecode._reading import Reader, Zone
 from safedecode._reading.words import Words
 
 CONTENT = "content"
+_TEXT = Zone.TEXT  # quicker to read than an attribute of the enum
 
 
 class Place(NamedTuple):
@@ -58,7 +60,7 @@ def _role_bits(place: Place) -> dict[str, int]:
     if place.starts_line:
         bits["key"] = t.WORD if place.expects_key else t.KEY
         bits["code"] |= t.KEYWORD
-        bits["label"] = t.LABEL
+        bits["label"] = t.LINE_LABEL
     if place.starts_value:
         bits["copy"] |= t.PROMPT_WORD | (t.IN_PROSE if place.in_data else 0)
         bits["label"] = t.LABEL
@@ -75,10 +77,12 @@ def _role_lists(place: Place) -> dict[str, int]:
     return {"stopword": place.languages | t.LISTED_STOPWORD, "number": place.languages << t.NUMBER_WORD_SHIFT}
 
 
-class Spared(NamedTuple):
+@dataclass(frozen=True, slots=True, eq=False)
+class Spared:
     """The traits and the word lists that spare a token at one place."""
 
     place: Place
+    zone: Zone
     bits: int
     lists: int
     mask: NDArray[np.int32]  # `bits` and UNCOUNTED, as the array that numpy would otherwise make at every step
@@ -86,13 +90,16 @@ class Spared(NamedTuple):
 
 
 @functools.lru_cache(maxsize=4096)
-def _spared(protect: frozenset[str], *fields: Any) -> Spared:
-    place = Place(*fields)
+def _spared(protect: frozenset[str], schema_fixes: bool, zone: Zone | None, fields: tuple[Any, ...] = ()) -> Spared:
+    """Text has no `zone` here, since an enum is slow to hash."""
+    place = Place(zone or Zone.TEXT, schema_fixes, *fields)
     bits, lists = (
         functools.reduce(int.__or__, (by_role.get(role, 0) for role in protect), 0)
         for by_role in (_role_bits(place), _role_lists(place))
     )
-    return Spared(place, bits, lists, np.array(bits | t.UNCOUNTED, np.int32), bits & t.EVERY_SHAPE == t.EVERY_SHAPE)
+    return Spared(
+        place, place.zone, bits, lists, np.array(bits | t.UNCOUNTED, np.int32), bits & t.EVERY_SHAPE == t.EVERY_SHAPE
+    )
 
 
 class RoleTracker(Forkable):
@@ -106,24 +113,31 @@ class RoleTracker(Forkable):
         self.languages = languages
         self.copies = CopyTracker(prompt)
         self.spared_stems = NO_STEMS
-        self.is_running = False  # in mid-clause, and no known phrase has begun
-        self._labels = self._keys = self._variables = PhraseSet()
+        self.running_on = 0  # the shapes of the tokens that may leave the place as it is
+        self._labels = self._line_labels = self._keys = self._variables = PhraseSet()
         self._openers = b""  # the first words of those and of refrains, so that one search rules most tokens out
         self._stems: dict[str, Stems] = {}  # by role, of the words that would go on with a known phrase
 
     def runs_on(self, reader: Reader) -> bool:
-        """The short way for a new word in running text. Reads it, if it leaves the place as it was."""
+        """The short way, through running text and through code. Reads a token if it leaves the place as it was."""
         words, copies = reader.words, self.copies
-        if reader.zone is not Zone.TEXT or reader.partial or not words.in_word or len(words.ended_words) != 1:
+        if reader.zone is not self.spared.zone or reader.mode != self._mode:
+            return False
+        if reader.zone is not _TEXT:  # only a letter that stands alone matters here
+            return not words.ended_words or min(map(len, words.ended_words)) > 1
+        if reader.partial or not words.in_word or len(words.ended_words) != 1:
             return False
         ended, in_prompt = words.ended_words[0], copies.prompt.positions
         if (len(ended) == 1 and ended != "a") or (ended in in_prompt and words.recent[-1] in in_prompt):
             return False
         languages = self.languages
-        languages.read(ended)
-        if languages.current != self.spared.place.languages:
-            return False  # to read a word twice running changes nothing
-        copies.read(ended)
+        if ended in languages.evidence:
+            before = languages.current
+            languages.read(ended)
+            if languages.current != before:
+                return False  # to read a word twice running changes nothing
+        copies.clause += ended + " "
+        copies.credit -= 1
         return True
 
     def read(self, bits: int, reader: Reader, counts: Counts) -> None:
@@ -137,10 +151,12 @@ class RoleTracker(Forkable):
             return
         for label in words.ended_labels:
             self._labels = self._learn(self._labels, " ".join(label), counts, t.LABEL, t.BARE_LABEL)
+            if bits & t.ENDS_LINE:
+                self._line_labels = self._learn(self._line_labels, " ".join(label), counts, t.LINE_LABEL)
         for key in words.ended_keys:
             self._keys = self._learn(self._keys, " ".join(key), counts, t.KEY)
         if bits & t.ENDS_CLAUSE:
-            for refrain in copies.end_clause(bits, in_prose=reader.mode == "prose"):
+            for refrain in copies.end_clause(bits, reader):
                 copies.refrains = self._learn(copies.refrains, refrain, counts, t.REFRAIN_OPENER)
 
     def _learn(self, known: PhraseSet, phrase: str, counts: Counts, bit: int, bare_bit: int = 0) -> PhraseSet:
@@ -158,27 +174,29 @@ class RoleTracker(Forkable):
         words, copies, zone = reader.words, self.copies, reader.zone
         if self._stems:
             self._stems, self.spared_stems = {}, NO_STEMS
-        self.is_running = False
-        if zone is not Zone.TEXT:
-            self.spared = _spared(protect, zone, schema_fixes)
+        self.running_on, self._mode = 0, reader.mode
+        if zone is not _TEXT:
+            self.spared = _spared(protect, schema_fixes, zone)
+            self.running_on = 0 if schema_fixes else t.WORD | t.NUMBER | t.SIGN
             return
         copies.look(reader)
         if words.field_size and (words.in_value or words.in_line_head):
             self._stems = self._known_fields(words)
         if copies.stems:
             self._stems = self._stems | {"copy": copies.stems}
-        for role, stems in self._stems.items():
-            self.spared_stems |= stems if role in protect else NO_STEMS
-        common = (protect, zone, schema_fixes, self.languages.current, copies.is_tracking, bool(reader.partial))
+        if self._stems:
+            self.spared_stems = NO_STEMS.union(*[self._stems[role] for role in protect.intersection(self._stems)])
+        common = (self.languages.current, copies.is_tracking, bool(reader.partial), words.joined)
         if words.field_size and not copies.opens and not words.after_comma:
-            self.spared = _spared(*common, words.joined)
-            self.is_running = copies.is_idle and words.in_word and not (self._stems or reader.partial or schema_fixes)
+            self.spared = _spared(protect, schema_fixes, None, common)
+            if copies.is_idle and words.in_word and not (self._stems or reader.partial or schema_fixes):
+                self.running_on = t.NEW_WORD
             return
         starts_line = not words.field_size and words.in_line_head and reader.mode == "prose"
         starts_value = not words.field_size and words.in_value
         in_data = reader.mode == "json" or words.in_table
         opening = (copies.opens, starts_line, words.expects_key, starts_value, in_data, words.after_comma)
-        self.spared = _spared(*common, words.joined, *opening)
+        self.spared = _spared(protect, schema_fixes, None, common + opening)
 
     def _known_fields(self, words: Words) -> dict[str, Stems]:
         if not (field := words.field):
@@ -188,7 +206,7 @@ class RoleTracker(Forkable):
         else:
             stems = {}
         if f" {field[0]} ".encode(errors="replace") in self._openers:
-            stems["label"] = self._labels.following(" ".join(field))
+            stems["label"] = (self._labels if words.in_value else self._line_labels).following(" ".join(field))
             stems["key"] = self._keys.following(" ".join(field)) if words.in_line_head else NO_STEMS
         return stems
 
@@ -202,6 +220,8 @@ class RoleTracker(Forkable):
             return bits
         if self._labels.has_opener(stem):
             bits |= t.LABEL | (t.BARE_LABEL if bits & t.BARE_WORD else 0)
+        if self._line_labels.has_opener(stem):
+            bits |= t.LINE_LABEL
         if self._keys.has_opener(stem):
             bits |= t.KEY
         if len(stem) == 1 and self._variables.has_opener(stem):

@@ -12,7 +12,7 @@ from safedecode._penalties.languages import LanguageTracker
 from safedecode._penalties.prompt_index import PromptIndex
 from safedecode._penalties.repeats import find_repeats
 from safedecode._penalties.roles import CONTENT, RoleTracker
-from safedecode._penalties.rules import ModeRules, PenaltyRules
+from safedecode._penalties.rules import PenaltyRules
 from safedecode._penalties.traits import Traits
 from safedecode._penalties.vary import Variety
 from safedecode._policy import ROLES
@@ -30,7 +30,7 @@ class PenaltyState(Forkable):
         self._rules = rules
         self._recent: Tokens = ()  # as many of the last tokens as the user's phrases need
         self._echoes = ""  # a character for each token that was spared because the prompt repeats it too
-        self._counts = Counts(rules.window, rules.half_life, rules.shortest_repeat)
+        self._counts = Counts(rules.lexicon, rules.window, rules.half_life, rules.shortest_repeat)
         self._variety = Variety(rules.vary) if rules.vary else None
         self._answers = reader.answers
         self._step_tokens = 0  # left of the step that the last number began
@@ -42,27 +42,31 @@ class PenaltyState(Forkable):
         self._look(reader, schema_fixes)
 
     def accept(self, token: int, reader: Reader, schema_fixes: bool) -> None:
-        rules, roles, has_moved = self._rules, self._roles, False
+        rules, roles = self._rules, self._roles
         if rules.taxes:
-            traits = rules.lexicon[token]
-            self._land(token, traits, reader)
-            self._step_tokens = _STEP_TOKENS if traits.bits & t.NUMBER else self._step_tokens - 1
-            may_run_on = roles.is_running and traits.bits & t.NEW_WORD and not schema_fixes
-            if has_moved := not (may_run_on and self._mode is rules.modes[reader.mode] and roles.runs_on(reader)):
-                roles.read(traits.bits, reader, self._counts)
+            traits, spared = rules.lexicon[token], roles.spared
+            bits = traits.bits
+            if not (bits & spared.bits or traits.lists & spared.lists) or self._mode.has_entries:
+                self._land(token, traits)
+            elif self._counts.follows_all:
+                self._counts.advance(token)
+            self._step_tokens = _STEP_TOKENS if bits & t.NUMBER else self._step_tokens - 1
+            if schema_fixes or not (bits & roles.running_on and roles.runs_on(reader)):
+                roles.read(bits, reader, self._counts)
+                self._look(reader, schema_fixes)
         if rules.context_size:
             self._recent = (*self._recent, token)[-rules.context_size :]
         if self._variety:
             self._variety.read(reader)
-        if (has_moved or not rules.taxes) and reader.answers != self._answers:
+        if reader.answers != self._answers:
             self._end_reasoning(reader)
-        if has_moved:
             self._look(reader, schema_fixes)
 
     def charge(self, adjustment: Adjustment, reader: Reader) -> None:
-        mode = self._rules.modes[reader.mode]
-        if mode.taxes and (not self._roles.spared.is_everything or mode.penalize):
-            charge(adjustment, self._charged_mode(), self._counts, self._roles, self._recent)
+        mode, roles = self._rules.modes[reader.mode], self._roles
+        if mode.taxes and (not roles.spared.is_everything or mode.penalize):
+            charged = mode.light if self._is_light or self._step_tokens > 0 else mode
+            charge(adjustment, charged, self._counts, roles, self._recent)
         if mode.bias:
             mode.bias.shift(adjustment, self._recent)
         if self._variety:
@@ -86,8 +90,11 @@ class PenaltyState(Forkable):
 
     def repeats_phrase(self, token: int) -> bool:
         """Whether the token would extend a repeat that DRY or the n-gram ban acts on."""
-        counts, slot, lengths = self._counts, self._counts.slot(token), self._charged_mode().repeat_lengths
-        return any(slot in find_repeats(counts, size, size, counts.window)[0] for size in lengths)
+        mode, slot = (
+            self._mode.light if self._is_light or self._step_tokens > 0 else self._mode,
+            self._counts.slot(token),
+        )
+        return any(slot in find_repeats(self._counts, size, size)[0] for size in mode.repeat_lengths)
 
     def repeats_value(self, token: int, reader: Reader) -> bool:
         """Whether `vary` pushes against the token."""
@@ -96,28 +103,22 @@ class PenaltyState(Forkable):
             self._variety.push(pushes, reader)
         return any(token in tokens for tokens, _ in pushes.shifts)
 
-    def _charged_mode(self) -> ModeRules:
-        return self._mode.light if self._is_light or self._step_tokens > 0 else self._mode
-
     def _look(self, reader: Reader, schema_fixes: bool) -> None:
-        self._mode = self._rules.modes[reader.mode]
-        self._roles.look(reader, self._mode.protect, schema_fixes)
-        self._is_light = reader.mode != "prose" or reader.part == "reasoning" or reader.words.in_table
+        self._mode = mode = self._rules.modes[reader.mode]
+        self._in_data = reader.mode != "prose" or reader.words.in_table
+        self._is_light = self._in_data or reader.part == "reasoning"
+        self._roles.look(reader, mode.protect, schema_fixes)
 
-    def _land(self, token: int, traits: Traits, reader: Reader) -> None:
+    def _land(self, token: int, traits: Traits) -> None:
         """Count the token if it is content at the place of the last look."""
-        mode, counts, roles = self._mode, self._counts, self._roles
-        is_spared = traits.bits & roles.spared.bits or traits.lists & roles.spared.lists
-        if not is_spared or mode.has_entries:
-            bits = self._bits(token, traits)
-            is_spared = is_spared or bits & roles.spared.bits or traits.stem in roles.spared_stems
-            if not is_spared and bits & t.PROMPT_WORD and self._is_echo(token, traits):
-                self._echoes, is_spared = self._echoes + ("" if mode.is_default else chr(token)), True
-            if self._share(token, bool(is_spared)) if mode.has_entries else not is_spared:
-                counts.add(token, traits, bits | t.IN_PROSE if reader.mode == "prose" else bits)
-                return
-        if counts.follows_all:
-            counts.advance(token)
+        mode, roles, bits = self._mode, self._roles, self._bits(token, traits)
+        is_spared = bits & roles.spared.bits or traits.lists & roles.spared.lists or traits.stem in roles.spared_stems
+        if not is_spared and bits & t.PROMPT_WORD and self._is_echo(token, traits):
+            self._echoes, is_spared = self._echoes + ("" if mode.is_default else chr(token)), True
+        if self._share(token, bool(is_spared)) if mode.has_entries else not is_spared:
+            self._counts.add(token, bits if self._in_data else bits | t.IN_PROSE, traits.lists)
+        elif self._counts.follows_all:
+            self._counts.advance(token)
 
     def _roles_of(self, token: int) -> list[str]:
         traits = self._rules.lexicon[token]
@@ -162,14 +163,14 @@ class PenaltyState(Forkable):
                 if "special" in rules.modes["prose"].protect:
                     self._counts.advance(token)
                 else:
-                    self._counts.add(token, rules.lexicon[token], self._bits(token, rules.lexicon[token]))
+                    self._counts.add(token, self._bits(token, rules.lexicon[token]), rules.lexicon[token].lists)
             reader = Reader(rules.fixed_mode, prompt.format.reply)
             self._roles.copies = CopyTracker(self._roles.copies.prompt)
             for at, token in enumerate(tokens if own or counts_all else ()):
                 self._recent = tuple(tokens[max(at - rules.context_size, 0) : at])
                 self._look(reader, schema_fixes=False)
                 reader.feed(rules.vocabulary.piece(token), token)
-                self._land(token, rules.lexicon[token], reader)
+                self._land(token, rules.lexicon[token])
                 self._roles.read(rules.lexicon[token].bits, reader, self._counts)
         self._recent, self._roles.languages = (), LanguageTracker(rules.languages, prompt)
 

@@ -4,8 +4,9 @@ import bisect
 import codecs
 import functools
 import re
+import threading
 from collections.abc import Iterable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from safedecode._languages import LANGUAGES, load_language
 from safedecode._reading.atoms import is_unspaced, is_word
@@ -33,12 +34,13 @@ from safedecode._vocabulary import Vocabulary
     # These depend on the reply so far.
     LABEL,
     BARE_LABEL,
+    LINE_LABEL,  # has ended a line
     KEY,
     VARIABLE,  # a letter that has stood alone
     IN_PROSE,  # has been counted there
     REFRAIN_OPENER,
     UNCOUNTED,
-) = (1 << bit for bit in range(22))
+) = (1 << bit for bit in range(23))
 WORD = BARE_WORD | NEW_WORD | CHARACTER_TAIL
 EVERY_SHAPE = WORD | SPECIAL | SIGN | NUMBER
 
@@ -52,7 +54,8 @@ CLAUSE_END = re.compile(f"[.!?:\n。！？：।؟{QUOTES}]")
 _LONGEST_RUN = 8  # of function words in one token of a script without spaces
 
 
-class Traits(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Traits:
     bits: int
     lists: int = 0
     stem: bytes = b""  # in lower case, what a word must begin with for this token to be its first
@@ -114,6 +117,7 @@ class _WordLists:
 
 
 _word_lists = functools.lru_cache(maxsize=8)(_WordLists)
+_adding = threading.Lock()  # calls in several threads share a lexicon
 
 
 class Lexicon(dict[int, Traits]):
@@ -122,9 +126,14 @@ class Lexicon(dict[int, Traits]):
     def __init__(self, vocabulary: Vocabulary, stopwords: tuple[str, ...] | None = None) -> None:
         self._vocabulary = vocabulary
         self._lists = _word_lists(stopwords)
+        self.by_stem: dict[bytes, tuple[int, ...]] = {}  # the tokens seen so far
 
     def __missing__(self, token: int) -> Traits:
-        traits = self[token] = self._describe(token)
+        traits = self._describe(token)
+        if traits.stem:
+            with _adding:
+                self.by_stem[traits.stem] = (*self.by_stem.get(traits.stem, ()), token)
+        self[token] = traits
         return traits
 
     def _describe(self, token: int) -> Traits:

@@ -2,7 +2,6 @@ import json
 
 import pytest
 
-
 import safedecode
 from tests.support import scores_after, token
 
