@@ -4,6 +4,7 @@ import functools
 import re
 from typing import cast
 
+from safedecode._chat import ChatFormat
 from safedecode._forking import Shared
 from safedecode._schema import Binding, BoundValue, Schema
 from safedecode._tools.definitions import Tool
@@ -51,7 +52,7 @@ class Grammar(Shared):
         self._values: dict[tuple[Tool, str | None], Parts] = {}
         self._texts: dict[str, Parts] = {}
         self.is_harmony = _CHANNEL in syntax.middle and syntax.opener.startswith(_RECIPIENT)
-        self.header: Parts = (OneOf(((), self.parts(_CHANNEL))),) if self.is_harmony else ()
+        self._header: Parts = (OneOf(((), self.parts(_CHANNEL))),) if self.is_harmony else ()
         self.is_repeatable = toolset.parallel and syntax.between is not None
         names = self._names(())
         self._more = self._endings(names)
@@ -65,13 +66,23 @@ class Grammar(Shared):
             self.opened = _trimmed((*self.parts(marker), Milestone.COMMIT, *gap, *self.parts(rest), names))
         self.first_text = cast("bytes", self.opened[0])
 
+    def way_to_call(self, to_content: str, *, may_reason: bool) -> Parts:
+        """From a place where `to_content` would lead to the answer, to the end of a call instead."""
+        markers = ChatFormat.of(self.vocabulary).reply
+        lead = to_content if self.syntax.follows_content else to_content.removesuffix(markers.content_opener)
+        way = (*self.parts(lead.rstrip()), Blanks(), *self._header, *self.opened)
+        if not (may_reason and markers.reasoning_opener):
+            return way
+        after = self.way_to_call(markers.reasoning_closer + markers.content_opener, may_reason=False)
+        return (OneOf((way, (Blanks(), *self.parts(markers.reasoning_opener.strip()), End.REASONING, *after))),)
+
     def parts(self, text: str) -> Parts:
         if text not in self._texts:
             pieces = (self._plain_parts(piece) for piece in _OPTIONAL.split(text))
             self._texts[text] = sum(((OneOf(((), p)),) if n % 2 else p for n, p in enumerate(pieces)), ())
         return self._texts[text]
 
-    def marked(self, text: str) -> bytes:
+    def _marked(self, text: str) -> bytes:
         """The text as it is matched, with its control tokens set off."""
         data = text.encode()
         names = {name for token in self.vocabulary.special if (name := self.vocabulary.pieces[token]) in data and name}
@@ -127,7 +138,7 @@ class Grammar(Shared):
     def _middle(self, tool: Tool) -> Parts:
         if not self.is_harmony:
             return self.parts(self.syntax.middle.replace(NAME, tool.name))
-        return (*self.header, Blanks(b" "), OneOf(tuple(map(self.parts, _CONTENT_TYPES))), *self.parts(_MESSAGE))
+        return (*self._header, Blanks(b" "), OneOf(tuple(map(self.parts, _CONTENT_TYPES))), *self.parts(_MESSAGE))
 
     def _parameter(self, part: Parameters, key: str | None) -> Parts:
         tool = part.tool
@@ -149,7 +160,7 @@ class Grammar(Shared):
         if strings := schema.unquoted():
             after, lead = syntax.after_value.lstrip(), syntax.before_string.rstrip()
             padding = syntax.after_value.removesuffix(after).encode()
-            closer = self.marked(after[: found.end()] if (found := MARKER.search(after)) else after)
+            closer = self._marked(after[: found.end()] if (found := MARKER.search(after)) else after)
             string = Value(Binding(strings, self.vocabulary, self.eos_ids), "string", closer, padding)
             blanks = syntax.before_string.removeprefix(lead).encode()  # no Blanks, for more would belong to the string
             ways.append((*self.parts(lead), *([blanks] if blanks else []), string, *self.parts(after)))
@@ -171,9 +182,9 @@ class Grammar(Shared):
                 is_joint = lexeme.endswith(_FREE_AFTER) and after.startswith((*_FREE_BEFORE, '"', ","))
                 following = Blanks() if is_joint and not (lexeme[-1] == ">" and after == '"') else None
             if following:
-                parts += [self.marked(pending), following] if pending else [following]
+                parts += [self._marked(pending), following] if pending else [following]
                 pending = ""
-        return (*parts, self.marked(pending)) if pending else tuple(parts)
+        return (*parts, self._marked(pending)) if pending else tuple(parts)
 
     def _pattern(self, pattern: re.Pattern[str], role: Role) -> Value:
         return self._value(Schema.parse(pattern), role)

@@ -1,7 +1,5 @@
 """One reply with tools: the model talks as it likes, and each call that it opens is valid and closes in time."""
 
-import functools
-from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
@@ -14,25 +12,15 @@ from safedecode._forking import Forkable
 from safedecode._reading import Reader
 from safedecode._schema import Guide, GuideOutcome, Verdict
 from safedecode._tools.calls import CallLog, ToolCall
-from safedecode._tools.grammar import Grammar
-from safedecode._tools.masks import NEVER, Masker
-from safedecode._tools.parts import Blanks, End, OneOf, Parts
+from safedecode._tools.masks import NEVER
+from safedecode._tools.parts import Parts
 from safedecode._tools.scanner import Scanner
-from safedecode._tools.talk import TalkMasker
+from safedecode._tools.talk import recent_maskers
 from safedecode._tools.threads import Thread
 from safedecode._tools.toolset import Toolset
 from safedecode._vocabulary import Vocabulary
 
 _LEEWAY = 2  # by which one token of reasoning can lengthen the way out of it
-_KEPT_TOOLSETS = 8
-
-
-def _recent_maskers(vocabulary: Vocabulary) -> Callable[[Toolset, frozenset[int]], TalkMasker]:
-    @functools.lru_cache(maxsize=_KEPT_TOOLSETS)
-    def masker(toolset: Toolset, eos_ids: frozenset[int]) -> TalkMasker:
-        return TalkMasker(Masker(Grammar(toolset, vocabulary, eos_ids)))
-
-    return masker
 
 
 class CallGuide(Forkable):
@@ -55,7 +43,7 @@ class CallGuide(Forkable):
     ) -> None:
         if toolset.choice == "required" and answer and answer.outcome().valid is not None:
             raise SchemaError("schema= binds an answer, but this tool_choice asks for a call instead: drop one of them")
-        self._talk = vocabulary.table(_recent_maskers)(toolset, eos_ids)
+        self._talk = vocabulary.table(recent_maskers)(toolset, eos_ids)
         self._masker = self._talk.masker
         self._grammar = grammar = self._masker.grammar
         self._scanner, self._log, self._answer = Scanner(grammar), CallLog(grammar.syntax, prompt), answer
@@ -234,17 +222,8 @@ class CallGuide(Forkable):
             scanner.expect(self._way_to_call(reader), is_due=False)
 
     def _way_to_call(self, reader: Reader) -> Parts:
-        grammar, markers = self._grammar, self._format.reply
-
-        def after(to_content: str) -> Parts:
-            lead = to_content if grammar.syntax.follows_content else to_content.removesuffix(markers.content_opener)
-            return (*grammar.parts(lead.rstrip()), Blanks(), *grammar.header, *grammar.opened)
-
-        way = after(reader.to_content)
-        if not (self._is_due and self._may_reason and markers.reasoning_opener) or self._is_reasoning:
-            return way
-        opener = (Blanks(), *grammar.parts(markers.reasoning_opener.strip()), End.REASONING)
-        return (OneOf((way, (*opener, *after(markers.reasoning_closer + markers.content_opener)))),)
+        may_reason = self._is_due and self._may_reason and not self._is_reasoning
+        return self._grammar.way_to_call(reader.to_content, may_reason=may_reason)
 
     def _next_masks(self) -> tuple[Mask | None, Mask | None]:
         scanner = self._scanner

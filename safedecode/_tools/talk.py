@@ -1,16 +1,22 @@
 """The mask while the model talks. It touches only the tokens that would open a call."""
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 
 from safedecode._adjustment import Mask
 from safedecode._forking import Shared
 from safedecode._schema import TokenTables
+from safedecode._tools.grammar import Grammar
 from safedecode._tools.masks import NEVER, Choices, Masker
 from safedecode._tools.parts import Milestone
 from safedecode._tools.pieces import Ids
 from safedecode._tools.scanner import Scanner
+from safedecode._tools.toolset import Toolset
+from safedecode._vocabulary import Vocabulary
+
+_KEPT_TOOLSETS = 8
 
 
 class TalkMasker(Shared):
@@ -60,6 +66,14 @@ class TalkMasker(Shared):
         choices = masker.priced((token, masker.cost(threads)) for token, threads in starts.items())
         ample = int(choices.costs.max(initial=0)) if len(choices.tokens) == len(holders) else NEVER
         return choices._replace(commits=np.array(holders, np.intp)), ample
+
+
+def recent_maskers(vocabulary: Vocabulary) -> Callable[[Toolset, frozenset[int]], TalkMasker]:
+    @functools.lru_cache(maxsize=_KEPT_TOOLSETS)
+    def masker(toolset: Toolset, eos_ids: frozenset[int]) -> TalkMasker:
+        return TalkMasker(Masker(Grammar(toolset, vocabulary, eos_ids)))
+
+    return masker
 
 
 def _fitting(choices: Choices, room: int) -> Ids:

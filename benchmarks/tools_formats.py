@@ -68,13 +68,14 @@ def main() -> None:
     parser.add_argument("--shared", type=Path, default=Path("../shared"), help="the folder of public data")
     parser.add_argument("--tokenizer", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="for the ordinary tokens")
     parser.add_argument("--cases", type=int, default=50)
+    parser.add_argument("--only", default="", help="a pattern for the templates' names")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     base = Vocabulary.of(AutoTokenizer.from_pretrained(arguments.tokenizer))
     lines = (arguments.shared / "data/tools.jsonl").read_text(encoding="utf-8").splitlines()
     cases = [json.loads(line) for line in lines[: arguments.cases]]
     seen, totals = set(), Counter[str]()
-    for path in sorted(arguments.templates.glob("*.jinja")):
+    for path in sorted(path for path in arguments.templates.glob("*.jinja") if re.search(arguments.only, path.stem)):
         template = path.read_text(encoding="utf-8")
         vocabularies = [with_template(base, template, controls=controls) for controls in (True, False)]
         try:
