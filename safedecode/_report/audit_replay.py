@@ -75,6 +75,7 @@ def replay(rules: Rules, exchange: Exchange) -> Finding:
     for at, token in enumerate(tokens):
         if found.guard_token is None and _would_act(sequence):
             found.guard_token, found.guard_offset = at, offsets[at]
+            sequence.guard = None  # it would only go on pushing at text that cannot change
         role = sequence.role(token)
         kind = _kind(role, sequence.reader.mode)
         found.kinds[kind] += 1
