@@ -8,7 +8,7 @@ from safedecode._forking import Forkable
 from safedecode._loops import Guard
 from safedecode._penalties import PenaltyState
 from safedecode._rules import Rules
-from safedecode._task import Task as Task
+from safedecode._task import Task
 from safedecode._tools import CallGuide, RepeatGuard, ToolCall
 
 
