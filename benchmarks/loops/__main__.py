@@ -14,7 +14,7 @@ from .peers import PEERS
 from .replies import HEADER, SOON, Figures, guard, half, measure, tokenised
 
 PICTURE = Path(__file__).parents[2] / "docs/images/loops.png"
-PATIENCES = (0.1, 0.2, 0.35, 0.5, 0.7, 1, 1.5)
+PATIENCES = (0.1, 0.25, 0.5, 0.7, 1)
 
 
 def replies(tokenizer: Any, arguments: argparse.Namespace) -> None:

@@ -51,6 +51,7 @@ REMOVALS = {
     "the prompt's sentences": _count("sentences"),
     "the prompt's words": _count("words"),
     "the prompt's numbers": _count("count"),
+    "few numbers as a condition": (allowance, "_FILLING", math.inf),
     "the prompt's 'times'": _count("copies"),
     "the prompt's own repetition": (prompt_counts.PromptCounts, "tellings", lambda *_: 0),
     "'each' as a condition": _count("says_each", True),

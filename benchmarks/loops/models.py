@@ -17,6 +17,7 @@ from harness.guarding import Guarded
 from harness.loop_cases import reviews
 from harness.looping import ends_in_loop
 from harness.replay import chat_text, read_rows
+from safedecode import Policy
 from safedecode._hosts.transformers.generate import answer
 
 CASES = Path(__file__).parents[2] / "tests/cases/loops.jsonl"
@@ -86,16 +87,22 @@ class Row(BaseModel):
     label: Literal["positive", "negative"]
 
 
+FORMS: dict[str, tuple[str, dict[str, Any]]] = {
+    "text": ("Give its number and its label.", {}),
+    "JSON": ('Answer with a JSON array on one line, of objects with the keys "id" and "label".', {"schema": list[Row]}),
+}
+
+
 def labels(_: Any, arguments: argparse.Namespace) -> None:
     """granite labels lists whose items all deserve one label."""
     model, tokenizer = load("ibm-granite/granite-4.0-350m")
     for count in (16, 60):
         listed = "".join(f"\n{number}. {review}" for number, review in enumerate(reviews(count), 1))
-        prompt = f"Label each of these {count} reviews as positive or negative. Give its number and its label.{listed}"
-        forms = {"text": {}, "JSON": {"schema": list[Row]}}
-        rows = [{"policy": safedecode.Policy(loop_guard=on), **form} for form in forms.values() for on in (True, False)]
-        results = answer(model, tokenizer, [prompt] * len(rows), {"max_new_tokens": 20 * count}, rows)
-        for form, on, off in zip(forms, results[::2], results[1::2], strict=True):
+        request = f"Label each of these {count} reviews as positive or negative."
+        prompts = [f"{request} {wanted}{listed}" for wanted, _ in FORMS.values() for _ in range(2)]
+        rows = [{"policy": Policy(loop_guard=on), **options} for _, options in FORMS.values() for on in (True, False)]
+        results = answer(model, tokenizer, prompts, {"max_new_tokens": 25 * count}, rows)
+        for form, on, off in zip(FORMS, results[::2], results[1::2], strict=True):
             verdict = "the same" if on.token_ids == off.token_ids else "DIFFERENT"
             labels = len(re.findall("positive|negative", on.text.lower()))
             print(f"{count} items as {form}: {verdict}, {labels} labels, {on.finish_reason}", flush=True)

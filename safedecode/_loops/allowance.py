@@ -48,6 +48,7 @@ LONG_SAMPLE = 1500  # characters in which numbers are compared, or columns count
 _LABEL = 40  # bytes: a line or an item as short as this is an answer, and no sentence
 _FIELD = 160  # characters for each key or item, beyond which JSON is only the frame of a running text
 _CALCULATION = 4  # times the limit, for working that gets somewhere
+_FILLING = 3  # different numbers that a vector or a grid may be filled with; more, said again, are working
 _SPARSE = 8  # characters for each letter, beyond which a text is numbers or layout
 
 _is_encoded = re.compile(r"[A-Za-z0-9+/]*[A-Z0-9][A-Za-z0-9+/]*").fullmatch
@@ -122,6 +123,8 @@ def _counted(turn: Repetition, place: Allowance, prompt: PromptCounts) -> int:
     """
     values, numbers = _KEY_OR_TAG.sub("", turn.text), numbers_in(turn.text)
     if not has_words(values):
+        if not turn.is_numbered and len(set(numbers)) > _FILLING:
+            return 0
         is_grid = "\n" in values or "]" in values  # the number may be the side of a square
         return max(prompt.count, prompt.count**2 // len(turn.said) if is_grid and turn.said else 0)
     has_short_lines = max(map(len, turn.text.split("\n"))) <= _LABEL

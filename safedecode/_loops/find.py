@@ -34,8 +34,10 @@ def find_loops(text: str, prompt: str = "") -> list[Span]:
         elif loop:
             found[-1] = (*found[-1][:2], evidence.read)
         elif is_due and (loop := detector.judge(reader, LoopRules())):
-            is_relapse = found and loop.start <= found[-1][2]
-            found.append((*(found.pop()[:2] if is_relapse else (reader.mode, loop.start)), evidence.read))
+            mode, start = reader.mode, min(loop.start, evidence.read)
+            while found and start <= found[-1][2]:  # the same loop, come back
+                mode, start = found[-1][0], min(start, found.pop()[1])
+            found.append((mode, start, evidence.read))
     if loop and (not loop.period or detector.evidence.is_in_cycle()):
         found[-1] = (*found[-1][:2], len(data))
     return _in_characters(found, data)

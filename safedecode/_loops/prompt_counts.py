@@ -1,5 +1,6 @@
 """How much repetition the prompt accounts for: what it lists, counts, or holds itself."""
 
+import itertools
 import math
 import re
 from collections import Counter
@@ -25,7 +26,7 @@ _UP_TO = r"\b(?:to|through|bis|of|à|al?|hasta|até|до) [a-z_#]{0,12} ?"
 _END_OF_RANGE = re.compile(rf"(?:{_UP_TO}|[-–~=(×到至] ?|\.\.)(\d{{1,5}})")
 _GRID = re.compile(r"(\d{1,4}) ?(?:[x×*]|-?by-?) ?(\d{1,4})")
 _EACH = re.compile(
-    r"\b(?:each|every|per|jede\w?|chaque|chacune?|cada|ogni|ciascun\w?|elke?|każd\w+|her|setiap|mỗi|кажд\w+|кожн\w+|"
+    r"\b(?:each|every|per|jede\w?|chaque|chacune?|cada|ogni|ciascun\w?|elke?|każd\w+|setiap|mỗi|кажд\w+|кожн\w+|"
     r"ل?كل|हर|प्रत्येक)(?!\w)|[每各逐毎각]|それぞれ|ごと|마다"
 )
 _LIST_MARK = re.compile(r'^[ \t]*([-*•|{\["<]|[^\d\n]{0,12}\d)', re.MULTILINE)
@@ -62,10 +63,9 @@ class PromptCounts(Shared):
 
     @cached_property
     def copies(self) -> int:
-        """Asked for outright ("30 times"), or shown by a line that the prompt repeats, as a text to translate may."""
-        lines = Counter(line for line in self._text.splitlines() if any(map(str.isalpha, line)))
-        named = map(int, _COPIES.findall(self._instruction))
-        return max([0, *lines.values(), *named])
+        """Asked for outright ("30 times"), or shown by a run of equal lines, as a text to translate may have."""
+        runs = (len([*run]) for _, run in itertools.groupby(filter(str.strip, self._text.splitlines())))
+        return max([0, *runs, *map(int, _COPIES.findall(self._instruction))])
 
     @cached_property
     def spelled_copies(self) -> int:

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import random
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from harness.guarding import Guarded
 from harness.loop_cases import STORY, answers_to, call, lists_of, numbered, shuffled
 from safedecode._adjustment import Adjustment
+from safedecode._loops import find_loops
 from tests.support import ROOT, encode, read_rows, token
 
 CASES = [*read_rows(ROOT / "tests/cases/loops.jsonl"), *read_rows(ROOT / "tests/cases/more_loops.jsonl")]
@@ -227,3 +229,17 @@ def test_a_fork_goes_its_own_way_and_does_not_grow_with_the_reply(tokenizer):
             guarded.accept(word)
         sizes.append(len(pickle.dumps(guarded.guard)))
     assert sizes[1] < sizes[0] + 1000
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_text_gets_spans_in_order_and_a_cut_between_characters(tokenizer, seed):
+    rng = random.Random(seed)
+    parts = [*'{}[]",:\\\n\t 17', "```", "<think>", "</think>", "🦩", "海。", " да", " Boats rock.", '"a": ', "else:\n"]
+    text = "".join("".join(rng.choices(parts, k=rng.randint(1, 6))) * rng.choice([1, 3, 150]) for _ in range(8))
+    borders = [border for span in find_loops(text) for border in (span.start, span.end)]
+    assert borders == sorted(borders)
+    kept, guarded = rewound(tokenizer, text)
+    assert bool(borders) <= (kept is not None)
+    if guarded:
+        assert text.startswith(kept)
+        assert list(guarded.lowered(guarded.vocabulary.spell(text[len(kept) :][:600])))
