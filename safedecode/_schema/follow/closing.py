@@ -14,10 +14,10 @@ from safedecode._schema.compile.frames import shortest_of
 from safedecode._schema.compile.shapes import ArrayShape, EnumShape, Graph, NumberShape, ObjectShape, Shape, StringShape
 from safedecode._schema.compile.spelling import spell
 from safedecode._schema.compile.work import spend
-from safedecode._schema.follow.cursor import SchemaCursor
+from safedecode._schema.follow.cursor import InQuotes, SchemaCursor
 from safedecode._schema.follow.groups import TOKEN_WORK, cache_key, group_tokens, recent
 from safedecode._schema.follow.speller import Speller
-from safedecode._schema.follow.states import InWord
+from safedecode._schema.follow.states import InKey, InWord
 from safedecode._schema.follow.tokens import TokenTables
 
 NEVER = np.iinfo(np.int32).max
@@ -45,14 +45,25 @@ class Endings:
                     return ending
         return None
 
-    def costs(self, cursor: SchemaCursor, matcher: Any, valid: Mask) -> NDArray[np.int32]:
-        """For each valid token, the length of the verified ending after it, or `NEVER`."""
+    def costs(self, cursor: SchemaCursor, matcher: Any, valid: Mask, room: int) -> NDArray[np.int32]:
+        """For each valid token, the length of the verified ending after it, or `NEVER`; -1 if it is surely in `room`.
+
+        In free text most kinds of token stop halfway through a character, and cost little more than those that do not.
+        """
         costs = recent(self._costs, cache_key(cursor), lambda: np.full(self._tables.size, _UNKNOWN, np.int32))
-        if len(unknown := np.flatnonzero(valid & (costs == _UNKNOWN))):
+        if isinstance(cursor, InQuotes) and not (cursor.pending or cursor.automata()) and _is_free(cursor):
+            split = self._tables.split
+            self._fill(costs, cursor, matcher, valid & ~split.are_halves)
+            if not (valid & split.are_plain & (costs >= room - _ODDS_AND_ENDS)).any():
+                return costs
+        self._fill(costs, cursor, matcher, valid)
+        return costs
+
+    def _fill(self, costs: NDArray[np.int32], cursor: SchemaCursor, matcher: Any, wanted: Mask) -> None:
+        if len(unknown := np.flatnonzero(wanted & (costs == _UNKNOWN))):
             leaders, groups = group_tokens(self._tables, cursor, unknown)
             spend(TOKEN_WORK * len(leaders) * len(cursor.frames))
             costs[unknown] = np.array([self._price(cursor, matcher, token) for token in leaders], np.int32)[groups]
-        return costs
 
     def _price(self, cursor: SchemaCursor, matcher: Any, token: int) -> int:
         after = cursor.feed(self._tables.pieces[token])
@@ -102,6 +113,12 @@ def _scalar_detour(shape: Shape) -> int:
     if isinstance(shape, StringShape):
         return shape.way_out
     return max(keys.way_out for keys, _ in shape.unlisted) if isinstance(shape, ObjectShape) else 0
+
+
+def _is_free(cursor: InQuotes) -> bool:
+    if isinstance(cursor, InKey):
+        return any(keys.endless for frame in cursor.frames for keys in frame.unlisted_keys)
+    return not cursor.fixed
 
 
 def _endings(cursor: SchemaCursor) -> Iterator[bytes]:

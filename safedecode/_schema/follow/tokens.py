@@ -23,6 +23,7 @@ from safedecode._vocabulary import Vocabulary
 _SHORT_SLICES = (2, 6)
 _PLAIN_RUN = r'[^"\\\x00-\x1F\x7F]{1,%d}'
 _CROSSING = re.compile(rb"[,}]|[:\[]\s*[-\d]|\{\s*\x22")
+_HALF = re.compile(r"[\udc80-\udcff]+")
 _PLAIN_HEAD = re.compile(r'[^"\\\x00-\x1f\x7f\udc80-\udcff]*')
 
 
@@ -155,6 +156,8 @@ class SplitTokens:
         self.lengths = np.array([len(head) for head in heads])
         self._starts = np.cumsum(self.lengths) - self.lengths
         self._codes = np.frombuffer("".join(heads).encode("utf-32-le"), np.uint32)
+        self.are_plain = self.tails == numbers.get("")
+        self.are_halves = np.array([bool(_HALF.fullmatch(tail)) for tail in numbers])[self.tails]
         self._longest = int(self.lengths.max())
         self.by_head: dict[str, list[int]] = {}  # a token with escapes also stands under all the text that it holds
         self.unfinished: dict[str, list[int]] = {}  # those that stop in a character, by the text before it

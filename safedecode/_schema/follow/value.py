@@ -243,7 +243,7 @@ class BoundValue(Forkable):
     def _within_budget(self, valid: Mask, plan: list[int]) -> Mask:
         if self.cursor is None or self.room is None:
             return valid
-        costs = self._binding.endings.costs(self.cursor, self._matcher, valid)
+        costs = self._binding.endings.costs(self.cursor, self._matcher, valid, self.room)
         fitting = valid & (costs < self.room)
         if plan and len(plan) <= self.room:
             fitting[plan[0]] = True
