@@ -140,6 +140,11 @@ def test_a_token_that_crosses_into_the_next_value_is_no_dead_end(any_tokenizer, 
     assert run(schema, any_tokenizer, 200, scripted(any_tokenizer, reply), steps=200).outcome.valid
 
 
+def test_a_minus_sign_is_masked_where_no_negative_number_fits(tokenizer):
+    schema = {"type": "number", "minimum": -1, "maximum": 9, "multipleOf": 2}
+    assert run(schema, tokenizer, 200, scripted(tokenizer, "-1")).outcome.valid
+
+
 def test_a_prefilled_document_is_continued(tokenizer):
     prefill = '{"name": "search", "arguments": {"query": "caf'
     outcome = run(TOOL_CALL, tokenizer, 9, scripted(tokenizer, 'é"}}'), prefill=prefill).outcome

@@ -78,6 +78,8 @@ def is_beyond_grammar(shape: NumberShape) -> bool:
     """Whether even a short number can pass the grammar and still not fit."""
     if shape.step and not grammar_step(shape):
         return True
+    if shape.step and shape.low and -shape.step <= shape.low[0] < 0:
+        return True  # a minus sign may lead to nothing but -0
     if shape.integer and not shape.step:
         return False
     bounds = [(shape.low[0], 1)] if shape.low else []
