@@ -25,7 +25,7 @@ from safedecode._report.text import console
 from safedecode._text_files import name_of, write_text
 
 if TYPE_CHECKING:
-    from safedecode._report.audit_replay import Exchange
+    from safedecode._report.audit_replay import LogEntry
 
 _EXAMPLE_ROW = '{"prompt": "...", "reply": "..."}'
 _MOST_WORKERS = 8  # by default; each holds the tokenizer's tables
@@ -74,19 +74,19 @@ def audit(
     report = Audit(name, to_data(policy), has_guard=rules.guard.guards)
     with progress_of(total, "replies") as advance:
 
-        def exchanges() -> Iterator[Exchange]:
+        def entries() -> Iterator[LogEntry]:
             for line in lines:
                 try:
-                    yield _read_exchange(line, asked, tokenizer)
+                    yield _read_entry(line, asked, tokenizer)
                 except Exception as error:  # a chat template is a program, and may raise anything at a row
                     report.add_error(line.number, error_text(error))
                     advance(1)
 
-        for exchange, finding in replay_all(rules, exchanges(), workers or min(os.cpu_count() or 1, _MOST_WORKERS)):
+        for entry, finding in replay_all(rules, entries(), workers or min(os.cpu_count() or 1, _MOST_WORKERS)):
             if isinstance(finding, Exception):
-                report.add_error(exchange.origin["line"], error_text(finding))
+                report.add_error(entry.origin["line"], error_text(finding))
             else:
-                report.add(exchange, finding)
+                report.add(entry, finding)
             advance(1)
     first_error = "".join(f"line {error['line']}: {error['error']}" for error in report.errors[:1])
     if not report.replies:
@@ -119,13 +119,13 @@ def _opened(path: Path | None, batch_input: Path | None) -> tuple[Iterator[Line]
     return itertools.chain([first], lines), asked
 
 
-def _read_exchange(line: Line, asked: Mapping[int, Line] | None, tokenizer: Any) -> Exchange:
-    from safedecode._report.audit_replay import Exchange
+def _read_entry(line: Line, asked: Mapping[int, Line] | None, tokenizer: Any) -> LogEntry:
+    from safedecode._report.audit_replay import LogEntry
 
     row = read_row(line)
     prompt, reply = _prompt_and_reply(row if asked is None else _joined(row, asked))
     origin = {"line": line.number} | ({"id": row["id"]} if "id" in row else {})
-    return Exchange(origin, plain_text(prompt), _prompt_tokens(tokenizer, prompt), reply, bool(row.get("discarded")))
+    return LogEntry(origin, plain_text(prompt), _prompt_tokens(tokenizer, prompt), reply, bool(row.get("discarded")))
 
 
 def _joined(row: Mapping[str, Any], asked: Mapping[int, Line]) -> Mapping[str, Any]:

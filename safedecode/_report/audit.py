@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
-from safedecode._report.audit_replay import Exchange, Finding
+from safedecode._report.audit_replay import Finding, LogEntry
 
 WORST_REPLIES = 20
 TOP_WORDS = 30
@@ -14,7 +14,7 @@ LISTED_BAD_LINES = 20
 
 class Case(NamedTuple):
     rank: tuple[float, ...]  # the higher, the worse
-    exchange: Exchange
+    entry: LogEntry
     finding: Finding
 
 
@@ -37,10 +37,10 @@ class Audit:
     _word_replies: Counter[str] = field(default_factory=Counter)
     _word_losses: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
 
-    def add(self, exchange: Exchange, finding: Finding) -> None:
+    def add(self, entry: LogEntry, finding: Finding) -> None:
         self.replies += 1
         self.tokens += finding.tokens
-        self.rewound_replies += exchange.was_rewound
+        self.rewound_replies += entry.was_rewound
         self._kinds.update(finding.kinds)
         self._taxed_kinds.update(finding.taxed_kinds)
         self._repeated_kinds.update(finding.repeated_kinds)
@@ -53,11 +53,11 @@ class Audit:
         if finding.loops or is_guarded:
             figures = ("tokens", "wasted_tokens", "guard_token", "guard_offset")
             loops = [asdict(loop) for loop in finding.loops]
-            self.looping.append(exchange.origin | {name: getattr(finding, name) for name in figures} | {"loops": loops})
+            self.looping.append(entry.origin | {name: getattr(finding, name) for name in figures} | {"loops": loops})
         if finding.loops or is_guarded or words:
             rank = (finding.wasted_tokens, is_guarded, sum(loss for _, loss in words), -self.replies)
             push = heapq.heappush if len(self._worst) < WORST_REPLIES else heapq.heappushpop
-            push(self._worst, Case(rank, exchange, finding))
+            push(self._worst, Case(rank, entry, finding))
 
     def add_error(self, line: int, error: str) -> None:
         self.bad_lines += 1

@@ -24,7 +24,7 @@ ASSUMED_LOGIT, ASSUMED_LOGPROB = 20.0, -1.0
 _WORD_TAIL = re.compile(r"\w{,40}")
 
 
-class Exchange(NamedTuple):
+class LogEntry(NamedTuple):
     origin: dict[str, Any]  # its `line`, and its `id` if it has one
     prompt: str
     prompt_tokens: list[int]
@@ -61,16 +61,16 @@ class Finding:
                 yield self.text[start:end].lower(), loss
 
 
-def replay(rules: Rules, exchange: Exchange) -> Finding:
+def replay(rules: Rules, entry: LogEntry) -> Finding:
     vocabulary = rules.vocabulary
     task = Task(eos_ids=frozenset(() if vocabulary.eos_id is None else [vocabulary.eos_id]))
     # With no template to end the prompt's turn, the reply would be read as the rest of its last line or fence.
-    prompt = Prompt(vocabulary, exchange.prompt_tokens, None if vocabulary.templates else [])
+    prompt = Prompt(vocabulary, entry.prompt_tokens, None if vocabulary.templates else [])
     sequence = Sequence(rules, prompt, task)
-    tokens, decoder = vocabulary.encode(exchange.reply), ReplyDecoder(sequence)
+    tokens, decoder = vocabulary.encode(entry.reply), ReplyDecoder(sequence)
     parts = [decoder.decode(token) for token in tokens]
     offsets = [0, *itertools.accumulate(map(len, parts))]
-    found, seen = Finding("".join(parts), len(tokens)), set(exchange.prompt_tokens)
+    found, seen = Finding("".join(parts), len(tokens)), set(entry.prompt_tokens)
     spared = _always_spared(rules.policy)
     for at, token in enumerate(tokens):
         if found.guard_token is None and _would_act(sequence):
@@ -86,7 +86,7 @@ def replay(rules: Rules, exchange: Exchange) -> Finding:
             found.taxes.append(Tax(*_word_at(found.text, offsets[at], offsets[at + 1], vocabulary.piece(token)), loss))
         seen.add(token)
         sequence.accept(token)
-    found.loops = find_loops(found.text, exchange.prompt)
+    found.loops = find_loops(found.text, entry.prompt)
     found.wasted_tokens = sum(
         bisect.bisect_left(offsets, loop.end) - bisect.bisect_left(offsets, loop.start) for loop in found.loops
     )

@@ -138,7 +138,7 @@ def audit_page(audit: Audit) -> str:
 
 
 def _case(case: Case) -> dict[str, Any]:
-    finding, prompt = case.finding, case.exchange.prompt
+    finding, prompt = case.finding, case.entry.prompt
     facts = [f"{finding.tokens:,} tokens"]
     facts += [f"{finding.wasted_tokens:,} wasted"] if finding.loops else []
     facts += [] if finding.guard_token is None else [f"the guard acts at token {finding.guard_token:,}"]
@@ -147,7 +147,7 @@ def _case(case: Case) -> dict[str, Any]:
     start = max((longest.start if longest else finding.guard_offset or heaviest) - _LEAD_IN, 0)
     is_partial = start > 0 or len(finding.text) > _EXCERPT
     return {
-        "label": _label(case.exchange.origin),
+        "label": _label(case.entry.origin),
         "facts": [*facts, f"{len(finding.taxes):,} taxed"],
         "prompt": visible(("…" if len(prompt) > _LEAD_IN else "") + prompt[-_LEAD_IN:]),
         "excerpt": list(_runs(finding, start, start + _EXCERPT)),

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 
 from safedecode._policy import Policy
-from safedecode._report.audit_replay import Exchange, Finding, replay
+from safedecode._report.audit_replay import Finding, LogEntry, replay
 from safedecode._rules import Rules
 from safedecode._vocabulary import Vocabulary
 
@@ -21,22 +21,22 @@ _rules: Rules  # in a worker
 
 
 def replay_all(
-    rules: Rules, exchanges: Iterable[Exchange], workers: int
-) -> Iterator[tuple[Exchange, Finding | Exception]]:
+    rules: Rules, entries: Iterable[LogEntry], workers: int
+) -> Iterator[tuple[LogEntry, Finding | Exception]]:
     """In order, and reading only a little ahead."""
-    exchanges = iter(exchanges)
-    for exchange in itertools.islice(exchanges, _BEFORE_WORKERS if workers > 1 else None):
-        yield exchange, _tried(rules, exchange)
-    waiting: collections.deque[tuple[Exchange, Future[Finding | Exception]]] = collections.deque()
+    entries = iter(entries)
+    for entry in itertools.islice(entries, _BEFORE_WORKERS if workers > 1 else None):
+        yield entry, _tried(rules, entry)
+    waiting: collections.deque[tuple[LogEntry, Future[Finding | Exception]]] = collections.deque()
     # A fork would copy the locks of the tokenizer's threads. No process starts before the first `submit`.
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start, (rules.policy, rules.vocabulary))
     try:
-        for exchange in exchanges:
-            waiting.append((exchange, pool.submit(_replay, exchange)))
+        for entry in entries:
+            waiting.append((entry, pool.submit(_replay, entry)))
             if len(waiting) > workers * _WAITING_PER_WORKER:
                 first, finding = waiting.popleft()
                 yield first, finding.result()
-        yield from ((exchange, finding.result()) for exchange, finding in waiting)
+        yield from ((entry, finding.result()) for entry, finding in waiting)
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -55,13 +55,13 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
-def _replay(exchange: Exchange) -> Finding | Exception:
-    return _tried(_rules, exchange)
+def _replay(entry: LogEntry) -> Finding | Exception:
+    return _tried(_rules, entry)
 
 
-def _tried(rules: Rules, exchange: Exchange) -> Finding | Exception:
+def _tried(rules: Rules, entry: LogEntry) -> Finding | Exception:
     """One reply must not cost a long run its report."""
     try:
-        return replay(rules, exchange)
+        return replay(rules, entry)
     except Exception as error:
         return error
