@@ -35,7 +35,7 @@ def imports_of(module):
         if isinstance(node, ast.Import):
             yield from (alias.name.split(".") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+            yield from ([*(node.module or "").split("."), alias.name] for alias in node.names)
 
 
 def test_imports_point_one_way():

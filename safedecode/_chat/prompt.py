@@ -12,6 +12,8 @@ from safedecode._reading import Mode, Reader, split_reply
 from safedecode._reading.markers import CONTROL
 from safedecode._vocabulary import Vocabulary
 
+MAX_PROMPT_LENGTH = 4_000_000  # characters: about a million tokens
+
 
 class Turn(NamedTuple):
     role: ChatRole

@@ -6,8 +6,9 @@ from typing import Annotated, Any
 
 import typer
 
+from safedecode._chat import MAX_PROMPT_LENGTH
 from safedecode._cli.flags import JsonFlag, PromptArgument, check_writable, with_model_flags
-from safedecode._cli.messages import MAX_PROMPT_LENGTH, json_line, read_prompt, result_data, say
+from safedecode._cli.messages import json_line, read_prompt, result_data, say
 from safedecode._cli.settings import Settings
 from safedecode._errors import SafeDecodeError
 from safedecode._text_files import read_text

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from safedecode._cli.messages import MAX_PROMPT_LENGTH
+from safedecode._chat import MAX_PROMPT_LENGTH
 from safedecode._errors import SafeDecodeError
 from safedecode._policy.checks import quote, refuse
 from safedecode._policy.file_formats import JSON, faults_in

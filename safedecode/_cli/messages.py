@@ -8,6 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from safedecode._chat import MAX_PROMPT_LENGTH
 from safedecode._errors import SafeDecodeError
 from safedecode._report.text import visible
 from safedecode._text_files import read_text
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
 FAILED = 1  # the command ran, but a reply or a row did not come out right
 MISUSED = 2
 INTERRUPTED = 130
-MAX_PROMPT_LENGTH = 4_000_000  # characters: about a million tokens
 _LONGEST_CAUSE = 300
 
 

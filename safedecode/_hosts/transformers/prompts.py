@@ -5,6 +5,7 @@ from typing import Any
 
 import jinja2
 
+from safedecode._chat import MAX_PROMPT_LENGTH
 from safedecode._errors import SafeDecodeError
 from safedecode._schema import Schema
 from safedecode._vocabulary import Vocabulary
@@ -31,6 +32,8 @@ def encode(
         if not has_template:
             raise SafeDecodeError("this tokenizer has no chat template, so the prompt must be a string")
         text = _rendered(tokenizer, _showing(messages, shown) if shown else messages, template_options or {})
+    if len(text) > MAX_PROMPT_LENGTH:  # merely to tokenise it would take gigabytes
+        raise SafeDecodeError(f"a prompt may have at most {MAX_PROMPT_LENGTH:,} characters, got {len(text):,}")
     tokens = Vocabulary.of(tokenizer).encode(text, add_special_tokens=not has_template)
     if not tokens:
         raise SafeDecodeError("the prompt is empty")

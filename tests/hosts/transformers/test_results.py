@@ -194,6 +194,11 @@ def test_a_description_reaches_the_model_only_when_asked(model, tokenizer):
         assert ("Is it größer?" in prompts[0].partition(PROMPT)[2]) == asked
 
 
+def test_a_huge_prompt_is_refused_before_it_is_tokenised(model, tokenizer):
+    with pytest.raises(SafeDecodeError, match="at most 4,000,000 characters"):
+        safedecode.generate(model, tokenizer, "word " * 3_000_000)
+
+
 def test_a_last_turn_that_cannot_be_continued_is_refused(model, tokenizer):
     call = {"role": "assistant", "content": None, "tool_calls": [{"function": {"name": "f", "arguments": {}}}]}
     with pytest.raises(SafeDecodeError, match="cannot be continued"):
