@@ -116,6 +116,7 @@ def main() -> None:
     parser.add_argument("--shared", type=Path, default=Path("../shared"), help="the folder of public data")
     parser.add_argument("--cases", type=int, default=50, help="how many, from the shortest calls up")
     parser.add_argument("--cache", type=Path, help="a file in which to keep the free runs")
+    parser.add_argument("--only", choices=["no constraint", "safedecode", "outlines"])
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     torch.compiler.set_stance("force_eager")  # outlines would spend a minute compiling its mask
@@ -129,10 +130,16 @@ def main() -> None:
             torch.save(free, arguments.cache)
     print(f"{len(cases)} cases, which ask for {sum(len(case['calls']) for case in cases)} calls")
     for name, make in (("no constraint", None), ("safedecode", bench.safedecode), ("outlines", bench.outlines)):
+        if arguments.only not in (None, name):
+            continue
         totals = Counter[str]()
         for case in cases:
             run = free[case["id"]]
-            tokens = bench.constrained(case, run, make) if make else run[0]
+            try:
+                tokens = bench.constrained(case, run, make) if make else run[0]
+            except ValueError:  # the schema is refused, so the user would do without
+                tokens = run[0]
+                totals["refused cases"] += 1
             totals += judge(bench.tokenizer.decode(tokens), case) + Counter({"changed replies": tokens != run[0]})
         print(name, dict(totals), flush=True)
 

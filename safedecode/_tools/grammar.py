@@ -10,11 +10,11 @@ from safedecode._schema import Binding, BoundValue, Schema
 from safedecode._tools.definitions import Tool
 from safedecode._tools.parts import (
     CONTROL,
+    Alternatives,
     Blanks,
     End,
     Key,
     Milestone,
-    OneOf,
     Parameters,
     Part,
     Parts,
@@ -52,7 +52,7 @@ class Grammar(Shared):
         self._values: dict[tuple[Tool, str | None], Parts] = {}
         self._texts: dict[str, Parts] = {}
         self.is_harmony = _CHANNEL in syntax.middle and syntax.opener.startswith(_RECIPIENT)
-        self._header: Parts = (OneOf(((), self.parts(_CHANNEL))),) if self.is_harmony else ()
+        self._header: Parts = (Alternatives(((), self.parts(_CHANNEL))),) if self.is_harmony else ()
         self.is_repeatable = toolset.parallel and syntax.between is not None
         names = self._names(())
         self._more = self._endings(names)
@@ -74,12 +74,12 @@ class Grammar(Shared):
         if not (may_reason and markers.reasoning_opener):
             return way
         after = self.way_to_call(markers.reasoning_closer + markers.content_opener, may_reason=False)
-        return (OneOf((way, (Blanks(), *self.parts(markers.reasoning_opener.strip()), End.REASONING, *after))),)
+        return (Alternatives((way, (Blanks(), *self.parts(markers.reasoning_opener.strip()), End.REASONING, *after))),)
 
     def parts(self, text: str) -> Parts:
         if text not in self._texts:
             pieces = (self._plain_parts(piece) for piece in _OPTIONAL.split(text))
-            self._texts[text] = sum(((OneOf(((), p)),) if n % 2 else p for n, p in enumerate(pieces)), ())
+            self._texts[text] = sum(((Alternatives(((), p)),) if n % 2 else p for n, p in enumerate(pieces)), ())
         return self._texts[text]
 
     def _marked(self, text: str) -> bytes:
@@ -89,9 +89,9 @@ class Grammar(Shared):
         pattern = b"|".join(map(re.escape, sorted(names, key=len, reverse=True)))
         return re.sub(pattern, lambda found: CONTROL + found[0] + CONTROL, data) if names else data
 
-    def ways(self, part: OneOf | Parameters | Milestone) -> list[Parts]:
+    def ways(self, part: Alternatives | Parameters | Milestone) -> list[Parts]:
         """What may stand in the part's place."""
-        if isinstance(part, OneOf):
+        if isinstance(part, Alternatives):
             return list(part.ways)
         if not isinstance(part, Parameters):
             return self._more
@@ -100,14 +100,14 @@ class Grammar(Shared):
         ways = [self._parameter(part, key) for key in [*keys, *([None] if members.other else [])]]
         return [*ways, ()] if part.written.issuperset(members.required) else ways
 
-    def shortest_ways(self, part: OneOf | Parameters | Milestone) -> list[Parts]:
+    def shortest_ways(self, part: Alternatives | Parameters | Milestone) -> list[Parts]:
         """Those of `ways` that may end soonest."""
         if isinstance(part, Parameters):
             key = next((key for key in part.tool.members.required if key not in part.written), None)
             return [() if key is None else self._parameter(part, key)]
         return self._more[:1] if part is Milestone.MORE else self.ways(part)
 
-    def _endings(self, names: OneOf) -> list[Parts]:
+    def _endings(self, names: Alternatives) -> list[Parts]:
         syntax, vocabulary = self.syntax, self.vocabulary
         stops = (vocabulary.piece(token).decode(errors="replace") for token in self.eos_ids & vocabulary.special)
         closer = functools.reduce(lambda text, stop: text.partition(stop)[0], stops, syntax.closer).rstrip()
@@ -120,7 +120,7 @@ class Grammar(Shared):
         parts = self.parts(text)
         return parts if not parts or isinstance(parts[0], Blanks) else (Blanks(), *parts)
 
-    def _names(self, commit: Parts) -> OneOf:
+    def _names(self, commit: Parts) -> Alternatives:
         def call(tool: Tool) -> Parts:
             arguments: Part = Parameters(tool) if self.syntax.parameter else self._value(tool.schema, "arguments")
             return (
@@ -133,19 +133,24 @@ class Grammar(Shared):
                 Milestone.MORE,
             )
 
-        return OneOf(tuple(map(call, self.toolset.callable)))
+        return Alternatives(tuple(map(call, self.toolset.callable)))
 
     def _middle(self, tool: Tool) -> Parts:
         if not self.is_harmony:
             return self.parts(self.syntax.middle.replace(NAME, tool.name))
-        return (*self._header, Blanks(b" "), OneOf(tuple(map(self.parts, _CONTENT_TYPES))), *self.parts(_MESSAGE))
+        return (
+            *self._header,
+            Blanks(b" "),
+            Alternatives(tuple(map(self.parts, _CONTENT_TYPES))),
+            *self.parts(_MESSAGE),
+        )
 
     def _parameter(self, part: Parameters, key: str | None) -> Parts:
         tool = part.tool
         if (tool, key) not in self._values and (syntax := self.syntax.parameter):
             schema = tool.members.other if key is None else tool.members.listed[key]
             named = (self._pattern(_UNLISTED_KEY, "key"),) if key is None else (key.encode(), Key(key))
-            values = OneOf(tuple(self._spellings(schema, syntax)) if schema else ())
+            values = Alternatives(tuple(self._spellings(schema, syntax)) if schema else ())
             self._values[tool, key] = (*self.parts(syntax.before_key), *named, values)
         return (*self._values[tool, key], part if key is None else Parameters(tool, part.written | {key}))
 
@@ -155,8 +160,8 @@ class Grammar(Shared):
         if others := schema.without_strings():
             value = self._value(others, "json")
             words = ((word, Word(json)) for word, json in _PYTHON_WORDS.items() if _admits(value, json))
-            before = OneOf(tuple(map(self.parts, syntax.before_others)))
-            ways.append((before, OneOf(((value,), *words)), *self._tail(syntax.after_value)))
+            before = Alternatives(tuple(map(self.parts, syntax.before_others)))
+            ways.append((before, Alternatives(((value,), *words)), *self._tail(syntax.after_value)))
         if strings := schema.unquoted():
             after, lead = syntax.after_value.lstrip(), syntax.before_string.rstrip()
             padding = syntax.after_value.removesuffix(after).encode()

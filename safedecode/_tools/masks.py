@@ -16,7 +16,7 @@ from safedecode._adjustment import Mask
 from safedecode._forking import Shared
 from safedecode._schema import Speller, TokenTables
 from safedecode._tools.grammar import Grammar
-from safedecode._tools.parts import BLANKS, CONTROL, Blanks, End, Milestone, OneOf, Parameters, Parts, Value
+from safedecode._tools.parts import BLANKS, CONTROL, Alternatives, Blanks, End, Milestone, Parameters, Parts, Value
 from safedecode._tools.pieces import Ids, PieceIndex
 from safedecode._tools.threads import Thread, read, settle
 
@@ -181,7 +181,7 @@ class Masker(Shared):
     def _shortest(self, parts: Parts) -> bytes:
         text = b""
         for index, part in enumerate(parts):
-            if isinstance(part, OneOf | Parameters) or part is Milestone.MORE:
+            if isinstance(part, Alternatives | Parameters) or part is Milestone.MORE:
                 endings = (self._ending(way + parts[index + 1 :]) for way in self.grammar.shortest_ways(part))
                 return text + min(endings, key=self._count)
             if isinstance(part, bytes | Blanks):

@@ -28,7 +28,7 @@ class Blanks:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class OneOf:
+class Alternatives:
     """Where several ways read the same text, the first counts."""
 
     ways: tuple[Parts, ...]
@@ -82,5 +82,5 @@ class End(enum.Enum):
 
 
 # Bytes stand for themselves, and a tool for the fact that its name has been read.
-Part = bytes | Blanks | OneOf | Value | Key | Word | Parameters | Milestone | End | Tool
+Part = bytes | Blanks | Alternatives | Value | Key | Word | Parameters | Milestone | End | Tool
 Parts = tuple[Part, ...]

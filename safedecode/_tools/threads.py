@@ -7,7 +7,19 @@ from typing import NamedTuple
 from safedecode._schema import BoundValue
 from safedecode._tools.definitions import Tool
 from safedecode._tools.grammar import Grammar
-from safedecode._tools.parts import BLANKS, CONTROL, Blanks, End, Key, Milestone, OneOf, Parameters, Parts, Value, Word
+from safedecode._tools.parts import (
+    BLANKS,
+    CONTROL,
+    Alternatives,
+    Blanks,
+    End,
+    Key,
+    Milestone,
+    Parameters,
+    Parts,
+    Value,
+    Word,
+)
 
 # No part begins in the middle of a word, so a value can be given a word at a time.
 _CHUNKS = re.compile(rb"\xff[^\xff]+\xff|[\w\x80-\xfd]+|.", re.DOTALL)
@@ -63,7 +75,7 @@ def settle(grammar: Grammar, thread: Thread, at: int = 0) -> Iterator[Thread]:
     elif isinstance(part, Blanks):
         yield thread
         yield from settle(grammar, thread._replace(parts=rest), at)
-    elif isinstance(part, OneOf | Parameters) or part is Milestone.MORE:
+    elif isinstance(part, Alternatives | Parameters) or part is Milestone.MORE:
         for way in grammar.ways(part):
             yield from settle(grammar, thread._replace(parts=way + rest), at)
     else:
