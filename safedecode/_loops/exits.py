@@ -70,7 +70,7 @@ class Exits:
 
     def _end_items(self, pressure: Amounts, push: Push, moves: Moves, state: JsonState, allowed: Mask | None) -> None:
         """Lower the commas of one container. Where one is due, lower all else too, or the item would grow instead."""
-        commas = moves.commas.get(len(state.stack) - push.depth, [])
+        commas: Ids | list[int] = moves.commas.get(len(state.stack) - push.depth, [])
         item_end = push.against[0] if push.against else b""
         is_due = trace(state, item_end + b",").comma_depths == [push.depth]
         if is_due and not item_end and allowed is not None and not allowed[self._beginnings([b"]", b"}"])].any():

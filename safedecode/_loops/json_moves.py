@@ -26,7 +26,7 @@ class Trace(NamedTuple):
 
 def trace(state: JsonState, data: bytes) -> Trace:
     """Follow `data` from `state`. Any byte past ASCII is a character of a string, or nothing legal."""
-    commas = []
+    commas: list[int] = []
     for char in data.decode("latin-1"):
         after = grammar.advance(state, char)
         if after is None:
