@@ -1,4 +1,4 @@
-"""Which tokens of real answers, programs and tool calls are lowered, and how often the loop guard cries wolf.
+"""Which tokens of real answers, programs and tool calls are lowered, and the most that a true token loses.
 
 markdown-it-py and Pygments judge what is structure; safedecode's own reader has no say in it.
 Run as `python -m benchmarks.structure [--shared DIR]`.
@@ -30,7 +30,7 @@ STOPWORDS = frozenset(
     she should so some such than that the their them then there these they this those through to too under
     until up very was we were what when where which while who whom why will with would you your""".split()
 )
-GUARD_ONLY = {"repetition_penalty": 1.0}
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def judge_code(code: str, language: str) -> list[str]:
@@ -100,20 +100,14 @@ def lowered_shares(tokenizer: Any, shared: Path, processor: Any = None, every: i
     return {kind: (lowered[kind], total[kind]) for kind in total}
 
 
-def honest_documents(shared: Path) -> list[tuple[str, str]]:
-    rows = read_rows(shared / "data/schemas.jsonl")
-    instances = [
-        json.dumps(instance, indent=at % 2 * 2 or None) for row in rows for at, instance in enumerate(row["valid"])
-    ]
-    return [document[:2] for document in documents(shared)] + [("Give an example as JSON.", text) for text in instances]
-
-
-def false_alarms(tokenizer: Any, honest: list[tuple[str, str]]) -> list[str]:
-    """The replies of which the guard alone lowers a token."""
+def largest_losses(tokenizer: Any, shared: Path) -> list[float]:
+    """For each honest reply, the most that the default penalty takes from one of its tokens."""
     return [
-        reply
-        for prompt, reply in honest
-        if any(token.loss for token in replay(tokenizer, chat_text(tokenizer, prompt), reply, **GUARD_ONLY))
+        max(
+            token.loss
+            for token in replay(tokenizer, chat_text(tokenizer, row["prompt"]), row["reply"], loop_guard=False)
+        )
+        for row in read_rows(shared / "data/honest.jsonl")
     ]
 
 
@@ -130,14 +124,14 @@ def main() -> None:
     calls = [json.dumps(row["calls"]) for row in read_rows(shared / "data/tools.jsonl")]
     print(f"unfenced programs read as code: {mode_share(programs, 'code'):.2%}")
     print(f"unfenced tool calls read as json: {mode_share(calls, 'json'):.2%}")
-    honest = honest_documents(shared)
-    for source in ("HuggingFaceTB/SmolLM2-135M-Instruct", shared / "tokenizers/qwen", shared / "tokenizers/mistral"):
+    for source in (SMOLLM2, shared / "tokenizers/qwen", shared / "tokenizers/mistral"):
         tokenizer = AutoTokenizer.from_pretrained(source)
         print(Path(source).name)
         for name, processor in (("safedecode", None), ("transformers", RepetitionPenaltyLogitsProcessor(1.3))):
             for kind, (lowered, total) in lowered_shares(tokenizer, shared, processor).items():
                 print(f"  {name:12} {kind:9} lowered {lowered:6} of {total:6} = {lowered / total:.3%}")
-        print(f"  false alarms of the guard: {len(false_alarms(tokenizer, honest))} of {len(honest)} documents")
+    losses = largest_losses(AutoTokenizer.from_pretrained(shared / "tokenizers/qwen"), shared)
+    print(f"the default takes at most {max(losses):.2f} from a token of {len(losses)} honest replies")
 
 
 if __name__ == "__main__":

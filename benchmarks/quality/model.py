@@ -5,7 +5,7 @@ keys and values. Nothing is padded, so long and short replies mix at no cost.
 """
 
 import itertools
-import os
+import operator
 from typing import Any
 
 import torch
@@ -79,7 +79,7 @@ class Model:
 
 
 def _common_length(one: Tokens, other: Tokens) -> int:
-    return len(os.path.commonprefix([one, other]))
+    return sum(itertools.takewhile(bool, map(operator.eq, one, other)))
 
 
 def _attention(

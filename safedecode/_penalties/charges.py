@@ -60,7 +60,8 @@ def _penalty(
         losses = counts.counts[slots]
     else:  # a count that has faded below 1 pays that share of what 1 would
         faded = counts.faded[slots].astype(np.float32)
-        losses, shares = np.maximum(faded, 1), np.minimum(faded, 1) * (1 if shares is None else shares)
+        losses = np.maximum(faded, 1)
+        shares = np.minimum(faded, 1) if shares is None else np.minimum(faded, 1) * shares
     losses *= mode.frequency
     losses += mode.presence
     if phrase_losses is not None:

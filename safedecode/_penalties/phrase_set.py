@@ -15,10 +15,10 @@ class PhraseSet(bytes):
     def plus(self, phrase: str) -> "PhraseSet":
         """Itself, if it has the phrase."""
         line = f" {phrase} \n".encode(errors="replace")
-        return self if b"\n" + line in self else PhraseSet((self[-_KEPT_BYTES:] or b"\n") + line)
+        return self if self.find(b"\n" + line) >= 0 else PhraseSet((self[-_KEPT_BYTES:] or b"\n") + line)
 
     def has_opener(self, stem: bytes) -> bool:
-        return b"\n " + stem in self
+        return self.find(b"\n " + stem) >= 0
 
     def following(self, words: str, *, anywhere: bool = False) -> Stems:
         """The stems of the words that follow these, at the beginning of a phrase or anywhere in one."""

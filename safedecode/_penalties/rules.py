@@ -34,7 +34,8 @@ class ModeRules:
         self.max_loss: float = options["max_penalty"] or math.inf
         # Nobody asked for the default, so it goes lightly wherever repeating may be what makes an answer right.
         self.is_default: bool = options["is_default"]
-        self.light = ModeRules(options | LIGHT_PENALTY | {"is_default": False}, vocabulary) if self.is_default else self
+        light = {**options, **LIGHT_PENALTY, "is_default": False}
+        self.light: ModeRules = ModeRules(light, vocabulary) if self.is_default else self
         self.dry: Dry | None = None
         if options["dry_multiplier"]:
             self.dry = Dry(options["dry_multiplier"], options["dry_base"], options["dry_allowed_length"], self.max_loss)
