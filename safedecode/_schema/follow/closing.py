@@ -51,6 +51,13 @@ class Endings:
         In free text most kinds of token stop halfway through a character, and cost little more than those that do not.
         """
         costs = recent(self._costs, cache_key(cursor), lambda: np.full(self._tables.size, _UNKNOWN, np.int32))
+        if isinstance(cursor, InKey) and not cursor.pending and self._fits_only_listed_keys(cursor, room):
+            split, rests = self._tables.split, cursor.targets()
+            wanted = valid & self._tables.mask_of(split.on_the_way_to(rests))
+            if all(map(str.isascii, rests)):
+                wanted &= ~split.are_halves
+            self._fill(costs, cursor, matcher, wanted)
+            return np.where(wanted, costs, NEVER)
         if isinstance(cursor, InQuotes) and not (cursor.pending or cursor.automata()) and _is_free(cursor):
             split = self._tables.split
             self._fill(costs, cursor, matcher, valid & ~split.are_halves)
@@ -58,6 +65,13 @@ class Endings:
                 return costs
         self._fill(costs, cursor, matcher, valid)
         return costs
+
+    def _fits_only_listed_keys(self, cursor: InKey, room: int) -> bool:
+        """An unlisted key would leave all of the ending still to write, so that most tokens need no price."""
+        frames = [frame for frame in cursor.frames if frame.unlisted_keys]
+        if not frames or any(isinstance(frame.shape, ObjectShape) and frame.shape.counted for frame in frames):
+            return False
+        return all((self.speller.count(frame.ending or b"") or 0) >= room for frame in frames)
 
     def _fill(self, costs: NDArray[np.int32], cursor: SchemaCursor, matcher: Any, wanted: Mask) -> None:
         if len(unknown := np.flatnonzero(wanted & (costs == _UNKNOWN))):
