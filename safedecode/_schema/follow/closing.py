@@ -77,7 +77,10 @@ class Endings:
         if len(unknown := np.flatnonzero(wanted & (costs == _UNKNOWN))):
             leaders, groups = group_tokens(self._tables, cursor, unknown)
             spend(TOKEN_WORK * len(leaders) * len(cursor.frames))
-            costs[unknown] = np.array([self._price(cursor, matcher, token) for token in leaders], np.int32)[groups]
+            # In this order the tokens of one key come together, and the speller keeps most of its table.
+            ordered = sorted(leaders, key=self._tables.pieces.__getitem__)
+            prices = {token: self._price(cursor, matcher, token) for token in ordered}
+            costs[unknown] = np.array([prices[token] for token in leaders], np.int32)[groups]
 
     def _price(self, cursor: SchemaCursor, matcher: Any, token: int) -> int:
         after = cursor.feed(self._tables.pieces[token])

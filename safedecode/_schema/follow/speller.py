@@ -8,7 +8,8 @@ from safedecode._schema.compile.work import spend
 from safedecode._schema.follow.tokens import TokenTables
 
 _LONGEST_FILLER = 24  # bytes of the longest token that is looked for
-_BYTE_WORK = 5
+_BYTE_WORK = 2
+_KEPT_STRETCHES = 16_384
 
 
 class Speller:
@@ -19,6 +20,8 @@ class Speller:
 
     def __init__(self, tables: TokenTables, banned: frozenset[int] = frozenset()) -> None:
         self._ids, self._banned = tables.ids, banned
+        # Where keys may come in any order, endings also differ in the middle, and the same stretches come again.
+        self._stretches: dict[bytes, list[tuple[int, int]]] = {}
         self._text = b""
         # For the text's last n bytes: the fewest tokens, the first of those, and its size.
         self._best: list[tuple[int, int, int] | None] = [(0, 0, 0)]
@@ -48,8 +51,17 @@ class Speller:
         del self._best[shared + 1 :]
         for left in range(shared + 1, len(text) + 1):
             start, best = len(text) - left, None
-            for size in range(min(left, _LONGEST_FILLER), 0, -1):
-                token = self._ids.get(text[start : start + size])
-                if token is not None and token not in self._banned and (rest := self._best[left - size]):
-                    best = best if best and best[0] <= rest[0] + 1 else (rest[0] + 1, token, size)
+            stretch = text[start : start + _LONGEST_FILLER]
+            for size, token in self._stretches.get(stretch) or self._first_tokens(stretch):
+                if (rest := self._best[left - size]) and not (best and best[0] <= rest[0] + 1):
+                    best = (rest[0] + 1, token, size)
             self._best.append(best)
+
+    def _first_tokens(self, text: bytes) -> list[tuple[int, int]]:
+        """The size and id of each token that the text begins with, longest first."""
+        found = ((size, self._ids.get(text[:size])) for size in range(len(text), 0, -1))
+        tokens = [(size, token) for size, token in found if token is not None and token not in self._banned]
+        if len(self._stretches) >= _KEPT_STRETCHES:
+            self._stretches.clear()
+        self._stretches[text] = tokens
+        return tokens
