@@ -108,7 +108,8 @@ class Bench:
         members = ({"name": {"const": tool["name"]}, "arguments": tool["parameters"]} for tool in case["functions"])
         calls = [{"type": "object", "properties": each, "required": list(each)} for each in members]
         call = rf"<tool_call>\n(?:{build_regex_from_schema(json.dumps({'anyOf': calls}))})\n</tool_call>"
-        return outlines.Generator(self._outlines, outlines.types.Regex(rf"{call}(?:\n{call})*")).logits_processor
+        # outlines refuses a one-byte token after a whole match unless that is a match too, so the newline trails.
+        return outlines.Generator(self._outlines, outlines.types.Regex(rf"(?:{call}\n?)+")).logits_processor
 
 
 def main() -> None:
