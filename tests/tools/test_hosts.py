@@ -84,8 +84,9 @@ def test_a_call_that_the_budget_closed_says_so():
     )
     budget = len(encode(tokenizer(), reply)) - 5
     result = generate(reply, max_new_tokens=budget)
-    assert (result.valid, result.finish_reason, result.forced) == (True, "closed", ["/0/arguments/city"])
-    assert result.tool_calls[0].forced == ["/city"]
+    assert (result.valid, result.finish_reason) == (True, "closed")
+    assert result.forced == ["/0/arguments/city", "/0/arguments"]  # it might also have had the optional ones
+    assert result.tool_calls[0].forced == ["/city", ""]
     with pytest.raises(SchemaError, match="did not fit"):
         generate(reply, max_new_tokens=budget, on_budget="raise")
     cut = generate(reply, max_new_tokens=budget, on_budget="cut")
