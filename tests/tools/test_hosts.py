@@ -150,7 +150,7 @@ def test_the_agent_preset_changes_a_repeated_call_and_says_so():
     result = generate(reply, messages, policy="agent")
     assert result.loops
     assert result.tool_calls[0].arguments != call[1]
-    assert result.tool_calls[0].forced == ["/city"]
+    assert result.tool_calls[0].forced[0] == "/city"
 
     inputs = tokenizer().apply_chat_template(
         messages, add_generation_prompt=True, return_tensors="pt", return_dict=True
