@@ -95,7 +95,7 @@ def test_generate_stops_at_a_text(run, tiny):
 
 
 def test_generate_says_when_the_guard_acted(run, tiny):
-    command = ("generate", "Hi", "-m", tiny, "--max-new-tokens", 200, "--logit-bias", "{id = 67, bias = 20}")
+    command = ("generate", "Hi", "-m", tiny, "--max-new-tokens", 300, "--logit-bias", "{id = 67, bias = 20}")
     command += ("--loop-patience", 0.25)
     assert "the loop guard led the reply out of a loop" in run(*command).err
     assert "the loop guard took back" in run(*command, "--loop-rewind").err
