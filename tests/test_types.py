@@ -54,7 +54,7 @@ async def use(model: Any, tokenizer: Any, prompts: list[str], messages: list[dic
 """
 WRONG = {number for number, line in enumerate(SCRIPT.split("\n"), 1) if line.endswith("# wrong")}
 CHECKERS = {
-    "mypy": ["mypy", "--follow-imports=silent", "--cache-dir", str(ROOT / ".mypy_cache")],
+    "mypy": ["mypy"],  # with the options of `make lint`, whose cache saves it a minute
     "pyright": ["pyright", "--pythonpath", sys.executable],
 }
 
