@@ -16,7 +16,7 @@ SENTENCES = {
     "it": ("La casa che vedo non è della città che", " non", " casa"),
     "nl": ("Het water en het land zijn niet van", " het", " water"),
     "ru": ("Этот город и река, и это город", " и", " город"),
-    "zh": ("猫的城市和狗的城市", "的", "城市"),
+    "zh": ("猫的尾巴和狗的尾巴", "的", "尾巴"),
     "ja": ("これは学校の本と先生の本", "の", "本"),
     "pl": ("To nie jest dom, bo nie ma się tu gdzie schować i", " nie", " dom"),
     "cs": ("To je hrad, který není velký, protože jsme", " není", " hrad"),
