@@ -77,7 +77,9 @@ def test_without_rewinding_the_copies_stay(model, tokenizer):
 
 
 def test_the_budget_comes_back_and_a_loop_at_its_end_is_sure_enough(model, tokenizer):
-    exit = " Then " + " ".join(f"{word} came," for word in "help rain night snow dawn peace sleep news fog hail noon war".split())
+    exit = " Then " + " ".join(
+        f"{word} came," for word in "help rain night snow dawn peace sleep news fog hail noon war".split()
+    )
     looper = Looper(tokenizer, exit=exit)
     result = safedecode.generate(model, tokenizer, "Go on.", logits_processor=[looper], **WAY | {"max_new_tokens": 44})
     assert (len(result.token_ids), result.finish_reason) == (44, "length")
