@@ -28,12 +28,12 @@ REPETITION = Run(SMALL, {"prose": 8, "openings": 4}, HARM.settings)
 
 REPORT = [
     HARM,
-    Run(MEDIUM, {"prose": 12}, CORE),
+    Run(MEDIUM, {"prose": 32}, CORE),
     REPETITION,
-    Run(SMALL, {"long": 4}, CORE),
+    Run(SMALL, {"long": 16}, CORE),
     Run(SMALL, {"sampled": 4}, CORE),
     Run(SMALL, {"prose": 8}, [preset("creative"), preset("technical")]),
-    Run(GRANITE, {"prose": 10, "long": 4}, CORE),
+    Run(GRANITE, {"prose": 32, "long": 16}, CORE),
     Run(GRANITE, {name: size for name, size in STRUCTURED.items() if name != "mixed"} | {"sums": 8}, [*CORE, STRONG]),
     Run(GRANITE, {"records": 2}, [NO_PENALTY, STRONG, VARY, STRONG_VARY]),
     Run(LARGE, {"prose": 3}, CORE),
