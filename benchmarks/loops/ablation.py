@@ -8,6 +8,7 @@ from unittest import mock
 
 from harness.loop_cases import HONEST, answers_to, lists_of
 from harness.replay import read_rows
+from harness.working import WORKING
 from safedecode._loops import allowance, detector, evidence, prompt_counts, wording
 from safedecode._loops.rules import LoopRules
 from safedecode._reading import Reader
@@ -45,7 +46,9 @@ REMOVALS = {
     "counts as nothing new": (wording, "_COUNTED_SHARE", math.inf),
     "calculations": (allowance, "_CALCULATION", 1),
     "old words in a new order": (allowance, "has_new_order", lambda _: False),
-    "distinct rows": (allowance, "has_distinct_rows", lambda _: False),
+    "distinct rows": (allowance, "distinct_share", lambda _: 0),
+    "moves": (allowance, "has_new_moves", lambda _: False),
+    "what a number counts": (prompt_counts.PromptCounts, "is_counted_off", lambda *_: False),
     "the columns above": (detector, "columns_above", lambda *_: 0),
     "the prompt's items": _count("items"),
     "the prompt's sentences": _count("sentences"),
@@ -78,7 +81,7 @@ def steps_of(reply: Reply) -> list[Step]:
 
 def run(tokenizer: Any, arguments: argparse.Namespace) -> None:
     lists = [(lists_of(60)[layout], reply) for layout in ("numbered", "sentences") for reply in answers_to(60).values()]
-    written = [{"id": "", "prompt": prompt, "reply": reply} for prompt, reply in [*HONEST.values(), *lists]]
+    written = [{"id": "", "prompt": prompt, "reply": reply} for prompt, reply in [*(HONEST | WORKING).values(), *lists]]
     notice = read_rows(arguments.shared / "cases/notice.jsonl")
     sets = half(tokenizer, arguments.shared, "fit"), tokenised(tokenizer, written), tokenised(tokenizer, notice)
     steps = {id(reply): steps_of(reply) for replies in sets for reply in replies}

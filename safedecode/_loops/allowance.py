@@ -7,7 +7,8 @@ from typing import NamedTuple
 from safedecode._loops.prompt_counts import PromptCounts
 from safedecode._loops.wording import (
     PHRASE,
-    has_distinct_rows,
+    distinct_share,
+    has_new_moves,
     has_new_numbers,
     has_new_order,
     has_results,
@@ -36,9 +37,9 @@ class Allowance(NamedTuple):
 
 # fmt: off
 #                   turns length  recycled      reworded       strict
-TEXT      = Allowance(  2,  240, ( 170,  320), ( 900, 1300),     0.25)  # the least of each column
-REASONING = Allowance(  2,  240, ( 250,  450), ( 900, 1800),     0.25)  # checks its own work
-CODE      = Allowance(  2,  320, ( 260,  320), (1300, 1600),     0.5)   # has boilerplate, and few names
+TEXT      = Allowance(  2,  240, ( 170,  320), ( 450, 1500),     0.2)   # the least of each column
+REASONING = Allowance(  2,  240, ( 250,  450), ( 500, 1800),     0.25)  # checks its own work
+CODE      = Allowance(  2,  320, ( 260,  320), ( 800, 1600),     0.5)   # has boilerplate, and few names
 DATA      = Allowance( 10,  480, (1000, 1000), (2200, math.inf), 0.5)   # rows share their keys and labels
 DRAWING   = Allowance( 24,  240, (1000, 1000), (2200, math.inf), 0.5)   # signs alone; no line is wider than this
 FILLER    = Allowance(  2,  640, (1000, 1000), (2200, math.inf), 0.5)   # one sign over and over, or base64
@@ -48,6 +49,7 @@ LONG_SAMPLE = 1500  # characters in which numbers are compared, or columns count
 _LABEL = 40  # bytes: a line or an item as short as this is an answer, and no sentence
 _FIELD = 160  # characters for each key or item, beyond which JSON is only the frame of a running text
 _CALCULATION = 4  # times the limit, for working that gets somewhere
+_WORKING = 0.8  # of its rows are distinct, where a search in circles comes back to the same ones
 _FILLING = 3  # different numbers that a vector or a grid may be filled with; more, said again, are working
 _SPARSE = 8  # characters for each letter, beyond which a text is numbers or layout
 
@@ -76,11 +78,11 @@ def allowance_of(turn: Repetition, reader: Reader) -> Allowance:
     if not said:
         return DRAWING
     is_json = len(_FIELD_END.findall(text + text[:_LABEL])) * _FIELD > len(text)
-    is_label = turn.size <= _LABEL and (_has_separator(text) or _is_tag(text))
+    is_label = (turn.size <= _LABEL or _is_form(text)) and (_has_separator(text) or _is_tag(text))
     is_sparse = len(said.replace(b"0", b"")) * _SPARSE < len(text)
     if is_json or is_label or _is_table(text) or is_sparse:
         return DATA
-    if reader.mode == "code":
+    if reader.mode == "code" or "```" in text:  # what was stale in a block is still code once that has closed
         return DATA if turn.is_numbered and turn.size <= 2 * _LABEL else CODE  # numbered constants or cases
     return REASONING if reader.part == "reasoning" else TEXT
 
@@ -88,11 +90,14 @@ def allowance_of(turn: Repetition, reader: Reader) -> Allowance:
 def staleness_limit(turn: Repetition, place: Allowance, text: str) -> float:
     """How stale a place may get, given its stale `text`."""
     (plain, varied), sample = place.reworded if turn.is_numbered else place.recycled, text[-LONG_SAMPLE:]
-    if place is DATA and (has_new_order(sample) if turn.is_numbered else has_distinct_rows(text)):
+    if place is DATA and (has_new_order(sample) if turn.is_numbered else distinct_share(text) == 1):
         return math.inf
+    if has_new_moves(text):
+        return _CALCULATION * min(DATA.reworded)
     if not has_new_numbers(sample):
         return plain
-    return varied * (_CALCULATION if turn.is_numbered and has_results(sample) else 1)
+    is_working = has_results(sample) or (turn.size <= _FIELD and distinct_share(text) >= _WORKING)
+    return varied * (_CALCULATION if turn.is_numbered and is_working else 1)
 
 
 def accounted_turns(turn: Repetition, place: Allowance, prompt: PromptCounts) -> int:
@@ -105,6 +110,8 @@ def accounted_turns(turn: Repetition, place: Allowance, prompt: PromptCounts) ->
 
 def _answers(turn: Repetition, place: Allowance, prompt: PromptCounts) -> int:
     """One answer for each item, sentence or word. The shorter the answer, the more it could be for."""
+    if turn.size > LONG_SAMPLE:
+        return 0
     is_line = turn.text.replace("\n\n", "\n").count("\n") == 1
     is_short = place.is_data or (turn.is_numbered and turn.size <= _FIELD)
     is_word = place.is_data and turn.size <= _LABEL and len(turn.said) <= PHRASE
@@ -119,7 +126,7 @@ def _answers(turn: Repetition, place: Allowance, prompt: PromptCounts) -> int:
 def _counted(turn: Repetition, place: Allowance, prompt: PromptCounts) -> int:
     """A number in the prompt may count anything, and a sentence said 500 times is not what 500 employees need.
 
-    So it accounts only for numbers, for what the prompt spells out, and for numbered rows or a count-down.
+    So it accounts only for numbers, for what the prompt spells out, and for numbered rows.
     """
     values, numbers = _KEY_OR_TAG.sub("", turn.text), numbers_in(turn.text)
     if not has_words(values):
@@ -128,10 +135,16 @@ def _counted(turn: Repetition, place: Allowance, prompt: PromptCounts) -> int:
         is_grid = "\n" in values or "]" in values  # the number may be the side of a square
         return max(prompt.count, prompt.count**2 // len(turn.said) if is_grid and turn.said else 0)
     has_short_lines = max(map(len, turn.text.split("\n"))) <= _LABEL
-    is_rows = place.is_data or place is CODE or has_short_lines or numbers[-1:] < numbers[:1]
+    is_rows = place.is_data or place is CODE or has_short_lines
     if (turn.is_numbered and is_rows) or prompt.quotes(wording(values)):
         return prompt.count
     return prompt.spelled_copies if place.is_data else 0
+
+
+def _is_form(text: str) -> bool:
+    """One short line under changing numbers. A phrase spans several such lines, so their turns seem long."""
+    lines = text.split("\n")
+    return max(map(len, lines)) <= _LABEL // 2 and len({*map(wording, lines[1:-1])}) == 1
 
 
 def _is_tag(text: str) -> bool:

@@ -113,6 +113,8 @@ class Detector(Forkable):
             return None
         if stale.amount <= patience * staleness_limit(turn, place, text):
             return None
+        if self.prompt.is_counted_off(text[-LONG_SAMPLE:]):
+            return None
         earliest = evidence.read - stale.length - _UNWEIGHED
         if accounted > place.turns:
             earliest += int(accounted * turn.size)
@@ -150,7 +152,8 @@ def _patience(place: Allowance, rules: LoopRules, is_strict: bool) -> float:
 
 def _outlasts(evidence: Evidence, place: Allowance, patience: float, sign_size: float = 1) -> bool:
     """However short the patience, a cycle has to come round twice. A drawing's length is in signs."""
-    turns = max(patience * place.turns, TEXT.turns)
+    rows = max(LONG_SAMPLE / evidence.period, TEXT.turns + 1)  # many turns are for a row, and not for a page
+    turns = max(patience * min(place.turns, rows), TEXT.turns)
     allowed = max(turns * evidence.period + patience * _NEXT_TURN, patience * place.length * sign_size)
     return evidence.end - evidence.cycle_start > allowed and evidence.is_in_cycle()
 

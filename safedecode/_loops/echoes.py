@@ -15,27 +15,29 @@ from safedecode._reading import Reader, Zone
 FADING = 0.97  # of the count of recent echoes, with each token: it spans about two sentences
 _REACH = 2000  # bytes
 _TELLINGS = 16
-_GENTLEST = 3.0  # in logits, to which each recent echo adds one
+_PROMPT_TELLINGS = 2  # after which even a phrase of the prompt is an echo
+_GENTLEST = 6.0  # in logits, to which each recent echo adds one
 _LONG = 24  # characters. An echo of this length is pushed twice as hard, and one of twice this length four times
 _UNSPACED = "\u3000"  # the scripts from here on have no spaces between words
-_last_words = re.compile(r"(?:(?<!\S)(?:\S+\s+){2}\S+\s*|\S{12})\Z").search
+_GAP = re.compile(r"[^\w\s]*+\s\W*+|[^\w\s]++\Z")  # between words: a comma or a quote makes no echo new
+_last_words = re.compile(r"(?:(?<!\S)(?:\S+ ){2}\S+ ?|\S{12})\Z").search
 
 
 def against_echo(text: bytes, reader: Reader, prompt: PromptCounts, recent_echoes: float) -> Push | None:
     is_running_text = reader.zone is Zone.TEXT and reader.mode != "code" and not reader.words.in_table
     if not is_running_text or reader.part != "content" or reader.partial:
         return None
-    recent = text[-_REACH:].decode(errors="ignore")
+    recent = _GAP.sub(" ", text[-_REACH:].decode(errors="ignore")).lower()
     words = _last_words(recent[-2 * _LONG :])
     if words is None:
         return None
-    sequels = dict.fromkeys(sequel.encode() for sequel in _sequels(recent, words[0]) if _begins_word(words[0], sequel))
+    sequels = [sequel.encode() for sequel in _sequels(recent, words[0]) if _begins_word(words[0], sequel)]
     if not sequels:
         return None
     doublings = sum(recent[-size:] in recent[:-1] for size in (_LONG, 2 * _LONG))
-    if not doublings and prompt.quotes(wording(words[0])):
+    if not doublings and len(sequels) <= _PROMPT_TELLINGS and prompt.quotes(wording(words[0])):
         return None
-    return Push((_GENTLEST + recent_echoes) * 2**doublings, tuple(sequels))
+    return Push((_GENTLEST + recent_echoes) * 2**doublings, tuple(dict.fromkeys(sequels)))
 
 
 def _sequels(text: str, words: str) -> Iterator[str]:

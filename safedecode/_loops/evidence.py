@@ -21,7 +21,7 @@ BLOCK = 20  # bytes, and on to the end of the word: about the shortest text that
 MEMORY = 8192  # bytes of wording that are kept, which bounds a step's work and a fork's size
 TEXT_MEMORY = 2 * MEMORY  # signs, spaces and lead bytes are up to half of a text
 BY_CHANCE = 2  # blocks in a row with no new word, which any text has, and which are not worth weighing
-_WORN = 16  # what was said this often before counts in full
+_WORN = 10  # what was said more often than this counts in full
 _NEW_BLOCK = 4  # for how much stale text a new block makes up, size for size
 _NEW_WORD = 16  # and a block with a new word in it, which is the surer sign of news
 
@@ -42,6 +42,17 @@ class Staleness(NamedTuple):
 
 
 _FRESH = Staleness()
+
+
+def _wear(tellings: int) -> float:
+    """From 0 to 1. A second telling is free, as a draft has its fair copy."""
+    return min((tellings - 1) / _WORN, 1)
+
+
+def _wear_of_wording(said: bytes, words: list[bytes], before: bytes, exact: int) -> float:
+    """Old words in a new order say something, so they count at most half."""
+    rarest_word = 0 if exact else min(map(before.count, words), default=0)
+    return max(_wear(before.count(said) if said else exact), _wear(rarest_word) / 2)
 
 
 class Evidence(Forkable):
@@ -95,13 +106,13 @@ class Evidence(Forkable):
         if self.stale_blocks <= BY_CHANCE and not (self.recycled.amount or self.reworded.amount):  # the common case
             self.period = 0
             return
-        exact = _WORN if characters.isspace() else is_stale and self.text.count(block, 0, end - 1)
-        alike = is_stale and (min(map(before.count, words), default=_WORN) if said else exact)
+        exact = _WORN + 1 if characters.isspace() else is_stale and self.text.count(block, 0, end - 1)
         # Layout comes again by nature. It counts half, and a rule or padding is left to the measure of cycles.
         size = (len(said) + len(characters)) / 2 if characters.strip(characters[:1]) else 0
         news = _NEW_BLOCK if is_stale else _NEW_WORD
-        self.recycled = self.recycled.after(block, said, size * (min(exact / _WORN, 1) or -news))
-        self.reworded = self.reworded.after(block, said, size * (min(alike / _WORN, 1) or -news))
+        wear = _wear_of_wording(said, words, before, exact) if is_stale and (said or exact) else -news
+        self.recycled = self.recycled.after(block, said, size * (_wear(exact) if exact else -news))
+        self.reworded = self.reworded.after(block, said, size * wear)
         if not exact:
             self.period = 0
         elif not (self.period and self.text.endswith(block, 0, end - self.period)):

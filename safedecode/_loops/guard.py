@@ -9,7 +9,7 @@ loops, so the guard stays strict: it has less patience, and in running text it p
 from safedecode._adjustment import Adjustment
 from safedecode._chat import Prompt
 from safedecode._forking import Forkable
-from safedecode._loops import echoes
+from safedecode._loops import echoes, frames
 from safedecode._loops.detector import Detector, Loop, open_document
 from safedecode._loops.evidence import BLOCK, MEMORY, TEXT_MEMORY
 from safedecode._loops.exits import Exits
@@ -94,10 +94,18 @@ class Guard(Forkable):
                 detector.evidence.forgive()
         elif is_due and (loop := detector.judge(reader, self._rules.modes[reader.mode], is_strict=self._is_strict)):
             self._begin(Episode.in_place(loop, detector.evidence, is_relapse=self._is_strict))
+        elif not self._is_strict and frames.may_end_in_frame(detector.evidence.text):
+            self._is_strict = self._is_in_frame(reader)
         if self._is_strict:
             self._plan(reader)
         else:
             self._room = _CALM_READ
+
+    def _is_in_frame(self, reader: Reader) -> bool:
+        rules, detector = self._rules.modes[reader.mode], self._detector
+        if reader.mode != "prose" or reader.part != "content" or not rules.guards or rules.closes_loops:
+            return False
+        return frames.ends_in_frame(detector.evidence.text, detector.prompt, rules)
 
     def _begin(self, episode: Episode) -> None:
         self._episode, self._is_strict, self._room = episode, True, 0

@@ -22,6 +22,7 @@ _NOT_ITEMS = r"(?:words?|characters?|tokens|wörter|mots|palabras|palavras|parol
 _COPIES = re.compile(rf"(\d{{1,5}}) ?-?(?:{_TIMES}|[次遍回번])")
 _SPELLED_COPIES = re.compile(rf"[^\W\d](?<!many) ?{_TIMES}|[十百千][次遍回]|[가-힣] 번(?!역|호|째)")
 _BEFORE_NOUN = re.compile(rf"{_NUMBER}(?=[ -]?(?!{_NOT_ITEMS})[^\W\d_])")
+_UNIT = re.compile(rf"{_NUMBER}[ -]?(?!{_NOT_ITEMS})([^\W\d_\u3000-\uffff]{{3,4}}|[\u3040-\ud7ff])")
 _UP_TO = r"\b(?:to|through|bis|of|à|al?|hasta|até|до) [a-z_#]{0,12} ?"
 _END_OF_RANGE = re.compile(rf"(?:{_UP_TO}|[-–~=(×到至] ?|\.\.)(\d{{1,5}})")
 _GRID = re.compile(r"(\d{1,4}) ?(?:[x×*]|-?by-?) ?(\d{1,4})")
@@ -106,6 +107,24 @@ class PromptCounts(Shared):
     @cached_property
     def min_items(self) -> int:
         return _min_items(self._json_schema)
+
+    @cached_property
+    def _units(self) -> dict[str, int]:
+        """What it gives a count of, by the word's first letters: 16 for "week" in "a 16-week plan"."""
+        counted = sorted((int(count.replace(",", "")), unit) for count, unit in _UNIT.findall(self._instruction))
+        return {unit: count for count, unit in counted}
+
+    def is_counted_off(self, text: str) -> bool:
+        """Whether a text is going through what the prompt counts, up or down: "Week 7", or "92 bottles"."""
+        text = text.lower()
+        for unit, count in self._units.items():
+            name = re.escape(unit)
+            for pattern in (rf"{name}[^\W\d]{{0,6}}\W{{0,3}}(\d{{1,4}})", rf"(\d{{1,4}})[ -]?{name}"):
+                places = [*map(int, re.findall(pattern, text))]
+                rising = sorted(places)
+                if len(set(places)) > 1 and places in (rising, rising[::-1]) and rising[-1] <= count:
+                    return True
+        return False
 
     def quotes(self, said: bytes) -> bool:
         """Whether the prompt has this wording, or most of it."""

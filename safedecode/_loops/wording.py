@@ -7,6 +7,8 @@ _LONGEST_ROW = 48  # numbers in one turn of a count
 _COUNTED_SHARE = 0.9  # a count may start again now and then, as days do each month
 _NUMBER_GAP = 100  # characters for each number, beyond which numbers are not what a text is about
 _ROWS = 200  # bytes of wording: a few rows, or a long one
+_MOVES = 128  # the last steps that are compared
+_FEW_MOVES = 8  # so many steps may come again by chance, with none of them twice running
 _LARGE = 99
 _DIGITS = 18  # of a number that are compared
 
@@ -18,6 +20,8 @@ _CHINESE_DIGITS = "〇零一二三四五六七八九十百千"
 _NUMERAL = re.compile(rf"(?<![A-Za-z0-9])(?:({_ID})|{_ITEM_LABEL})|\d+:\d\d[\d:.,]*|(\d+)|[{_CHINESE_DIGITS}]+")
 _may_have_numeral = re.compile(rf"[\d.)A-Z{_CHINESE_DIGITS}](?<![ ][A-Z])").search
 _ROW_END = re.compile(r"\n|[\]}],")
+_STEP_NUMBER = re.compile(r"^\D{0,12}\d+\W{0,2}[.:)]")
+_twice_running = re.compile(r"(?s)(.+)\1").search
 _SIGNS = re.compile(r"\\[nrt]|[\W_]+")
 _LEAD_BYTES = bytes(range(0xC0, 0x100))
 
@@ -63,10 +67,23 @@ def has_results(text: str) -> bool:
     return sum(number > _LARGE and number - 1 not in numbers for number in numbers) * _NUMBER_GAP > len(text)
 
 
-def has_distinct_rows(text: str) -> bool:
-    """Whether it has many rows, and no two alike, as a truth table has."""
-    rows = [row for row in _ROW_END.split(text) if row.strip()]
-    return len(rows) == len(set(rows)) and len(rows) * _ROWS > len(text)
+def distinct_share(text: str) -> float:
+    """Of a text's rows, those that are like no other, as in a truth table or a calculation. 0 if it has few."""
+    rows = _rows(text)
+    return len(set(rows)) / len(rows) if len(rows) * _ROWS > len(text) else 0
+
+
+def has_new_moves(text: str) -> bool:
+    """Whether it is a few steps of one form, with no run of them twice running, as the Towers of Hanoi are solved."""
+    steps = [_STEP_NUMBER.sub("", row) for row in _rows(text)[-_MOVES:-1][1:]]
+    names = {step: chr(at) for at, step in enumerate(steps)}
+    sizes = sorted(map(len, names))
+    is_one_form = len(steps) > len(names) + _FEW_MOVES and sizes[-1] - sizes[0] <= sizes[0] // 4
+    return is_one_form and not _twice_running("".join(names[step] for step in steps))
+
+
+def _rows(text: str) -> list[str]:
+    return [row for row in _ROW_END.split(text) if row.strip()]
 
 
 def has_new_order(text: str) -> bool:

@@ -181,6 +181,52 @@ def test_after_a_loop_an_echo_is_pushed_against_every_earlier_telling(tokenizer)
     ]
 
 
+def test_an_echo_is_known_across_signs_and_case(tokenizer):
+    _, guarded = rewound(tokenizer, "It was calm." + SENTENCE * 9)
+    for each in guarded.vocabulary.spell(' Ann looked up, and Bo waved. "Then Ann looked up."\n\n"'):
+        guarded.accept(each)
+    assert guarded.loss(token(tokenizer, "And")) > 0 == guarded.loss(token(tokenizer, "But"))
+
+
+FRAME = "It is not a system that is based on {}. "
+FILLINGS = ["merit", "money", "talent", "family", "luck"]
+
+
+def in_frame(frame=FRAME, fillings=FILLINGS):
+    return "".join(map(frame.format, fillings)) + frame.partition(" {}")[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "sequel"),
+    [
+        (in_frame(FRAME.replace("on", "on the") + "\n\n").removesuffix(" the"), " the"),
+        (in_frame("Ich habe es schon oft bei meinen {} erlebt. ").removesuffix(" meinen"), " me"),
+    ],
+)
+def test_a_frame_makes_the_guard_strict_and_is_not_taken_back(tokenizer, text, sequel):
+    assert after(tokenizer, text).loss(token(tokenizer, sequel)) > 0
+    assert rewound(tokenizer, text) == (None, None)
+
+
+@pytest.mark.parametrize(
+    ("text", "prompt", "options"),
+    [
+        (in_frame(fillings=FILLINGS[:3]), "Go on.", {}),
+        (in_frame("- " + FRAME + "\n"), "Go on.", {}),
+        ("<think>" + in_frame(), "Go on.", {}),
+        (in_frame(), "Write 10 sentences of one pattern.", {}),
+        (in_frame(), "Give a verdict for each basis.", {}),
+        (in_frame(), "Is it based on merit, money, talent, family or luck?", {}),
+        (in_frame(), "Go on.", {"loop_patience": 2}),
+        (in_frame(), "Go on.", {"loop_exit": "close"}),
+        (in_frame(), "Go on.", {"exempt": ["not a system"]}),
+    ],
+)
+def test_a_frame_passes_where_it_may_be_meant(tokenizer, text, prompt, options):
+    assert after(tokenizer, in_frame()).guard.loops
+    assert not after(tokenizer, text, prompt, **options).guard.loops
+
+
 def test_an_echo_of_a_few_words_is_pushed_the_harder_the_more_there_are(tokenizer):
     _, guarded = rewound(tokenizer, SENTENCE * 20)
     losses = []

@@ -5,12 +5,15 @@ import random
 import re
 import subprocess
 import sys
+import textwrap
+from pathlib import Path
 
 import pytest
 
 from harness.guarding import Guarded
 from harness.loop_cases import CHORUS, HONEST, LOOPING, STORY, answers_to, lists_of, numbered
 from harness.replay import chat_text
+from harness.working import WORKING
 from safedecode._loops import find_loops
 from tests.support import ROOT, encode, read_rows, scores_after, shared_path, token
 
@@ -25,6 +28,36 @@ def first_push(tokenizer, reply, prompt="Go on.", **options):
 def test_honest_repetition_passes(tokenizer, name):
     prompt, reply = HONEST[name]
     assert first_push(tokenizer, reply, prompt) is None
+
+
+@pytest.mark.parametrize("name", WORKING)
+def test_long_working_passes(tokenizer, name):
+    prompt, reply = WORKING[name]
+    assert first_push(tokenizer, reply, prompt) is None
+
+
+def test_moves_that_go_round_are_a_loop():
+    moves = WORKING["hanoi"][1].splitlines(keepends=True)
+    assert find_loops("".join(moves[:20] + moves[20:31] * 12))
+    assert find_loops("".join(random.Random(0).choices(moves[:7], k=127)))
+
+
+@pytest.mark.parametrize(
+    ("prompt", "turn"),
+    [
+        ("Plan my next 40 weeks.", "In week # you should rest well, drink water and go for a gentle walk.\n"),
+        ("40주 계획을 세워 주세요.", "#주: 충분히 쉬고 물을 많이 마시며 가벼운 산책을 꾸준히 하는 것이 좋습니다.\n"),
+    ],
+)
+def test_a_number_in_the_prompt_accounts_for_what_it_counts(prompt, turn):
+    assert find_loops(numbered(turn, 40), prompt) == []
+    assert find_loops(numbered(turn, 60), prompt)
+    assert find_loops(numbered(turn, 40), "Plan something for 40 people.")
+
+
+def test_a_fair_copy_of_long_code_passes_and_so_does_the_text_after_it():
+    code = "```python\n" + Path(textwrap.__file__).read_text()[:7000] + "\n```\n\n"
+    assert find_loops(f"Here is the code:\n\n{code}Here is the code in full:\n\n{code}That is the code in full. ") == []
 
 
 @pytest.mark.parametrize("layout", lists_of(1))
