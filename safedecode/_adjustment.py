@@ -1,6 +1,7 @@
 """What the core tells a host to do to one row of scores."""
 
 import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,31 @@ class Penalty(NamedTuple):
     logprob: bool
     shares: Amounts | None  # how much of that each token pays; None if all pay in full
     max_loss: float = math.inf  # the most that scaling and loss together take from a score, before its share
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Rates:
+    """A token that has been counted `n` times is scaled by `repetition`, and loses `presence + n * frequency`."""
+
+    repetition: float
+    frequency: float
+    presence: float
+    logprob: bool
+    max_loss: float
+
+
+class Tally(NamedTuple):
+    """A row's whole adjustment, where that is a plain penalty, left for the host to work out for a batch at once.
+
+    Each of `tokens` pays for its entry of `counts`, unless its `traits` have a bit of `spared`. The arrays are the
+    reply's own, so a tally holds only until the next token is accepted.
+    """
+
+    rates: Rates
+    spared: int
+    tokens: Ids
+    counts: Amounts
+    traits: NDArray[np.int32]
 
 
 class Adjustment:

@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from safedecode._adjustment import Adjustment
+from safedecode._adjustment import Adjustment, Tally
 from safedecode._chat import Prompt
 from safedecode._forking import Forkable
 from safedecode._loops import Guard
@@ -15,6 +15,11 @@ from safedecode._tools import CallGuide, RepeatGuard, ToolCall
 class Sequence(Forkable):
     """`accept` each token of the reply; `adjustment` then says what to do to the scores of the next."""
 
+    __slots__ = (
+        "_forced_in_calls", "_forced_outside_calls", "_pad_id", "_pads_and_ends", "_pieces", "_repeats", "_rewound_to",
+        "begins_text", "begun_document", "discarded", "guard", "guide", "has_ended", "length", "penalties", "reader",
+        "rules", "task",
+    )  # fmt: skip
     _owned = ("reader", "penalties", "guard", "guide", "_repeats")
 
     def __init__(self, rules: Rules, prompt: Prompt, task: Task) -> None:
@@ -78,6 +83,13 @@ class Sequence(Forkable):
         if self._repeats:
             self._repeats.push(adjustment)
         return adjustment
+
+    def tally(self) -> Tally | None:
+        """The short way to the adjustment, for a batch. None where it would not do."""
+        guard = self.guard
+        if self.guide or self._repeats or (guard and (guard.pushing or guard.forced)):
+            return None
+        return self.penalties.tally(self.reader)
 
     def role(self, token: int) -> str:
         """The role that the token would have if it came next."""

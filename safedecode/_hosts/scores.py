@@ -7,6 +7,7 @@ CPU goes through numpy, which shares the tensor's memory, and whose calls cost a
 import copy
 import functools
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,23 +15,27 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from safedecode._adjustment import Adjustment, Amounts, Ids, Mask, Penalty
+from safedecode._adjustment import Adjustment, Amounts, Ids, Mask, Penalty, Rates, Tally
 
 # For each byte of a packed mask, its eight tokens' ceilings. A minimum is several times quicker than a masked fill.
 _CEILINGS = np.where(np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1), np.inf, -np.inf).astype(np.float32)
 
 
-def adjust(scores: torch.Tensor, adjustments: Sequence[Adjustment | None], *, in_place: bool = False) -> torch.Tensor:
+Change = Adjustment | Tally | None
+
+
+def adjust(scores: torch.Tensor, adjustments: Sequence[Change], *, in_place: bool = False) -> torch.Tensor:
     """`scores`, one row for each adjustment, adjusted. A row whose adjustment is None is left alone."""
-    if len(adjustments) == 1 and not in_place and (only := adjustments[0]) and only.is_only_penalty:
+    only = adjustments[0] if len(adjustments) == 1 and not in_place else None
+    if isinstance(only, Adjustment) and only.is_only_penalty:
         if (penalty := only.penalty) is None:
             return scores
         if penalty.shares is None and not penalty.logprob and _suits_numpy(scores):
-            values, tokens = scores.numpy().copy(), penalty.tokens
-            line = values[0]
+            result, tokens = scores.clone(), penalty.tokens
+            line = result.numpy()[0]
             try:
                 line[tokens] = _penalised(np, line[tokens], penalty.losses, penalty)
-                return torch.from_numpy(values)
+                return result
             except IndexError:  # the model is narrower than its tokenizer
                 pass
     return _adjust_batch(scores, adjustments, in_place=in_place)
@@ -49,44 +54,69 @@ def upload(values: NDArray[Any], device: torch.device) -> torch.Tensor:
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
-def _adjust_batch(scores: torch.Tensor, adjustments: Sequence[Adjustment | None], *, in_place: bool) -> torch.Tensor:
+def _adjust_batch(scores: torch.Tensor, adjustments: Sequence[Change], *, in_place: bool) -> torch.Tensor:
     by_formula: dict[tuple[float, bool, float, bool], dict[int, Penalty]] = {}  # nearly always, all rows share one
+    by_rates: defaultdict[Rates, dict[int, Tally]] = defaultdict(dict)
     others: dict[int, Adjustment] = {}
     for row, adjustment in enumerate(adjustments):
-        if adjustment is None:
+        if not isinstance(adjustment, Adjustment):
+            if adjustment:
+                by_rates[adjustment.rates][row] = adjustment
             continue
         if penalty := adjustment.penalty:
             formula = penalty.repetition, penalty.logprob, penalty.max_loss, penalty.shares is None
             by_formula.setdefault(formula, {})[row] = penalty
         if not adjustment.is_only_penalty:
             others[row] = adjustment
-    if not (by_formula or others):
+    if not (by_formula or by_rates or others):
         return scores
     result = scores.contiguous() if in_place else _copied(scores)
     for penalties in by_formula.values():
-        _penalise(result, penalties)
+        _penalise(result, _joined(penalties, scores.shape[1]))
+    for rates, tallies in by_rates.items():
+        _penalise(result, _settled(rates, tallies, scores.shape[1]))
     if others:
         _restrict(result, others)
     return scores.copy_(result) if in_place and result is not scores else result
 
 
-def _penalise(scores: torch.Tensor, penalties: dict[int, Penalty]) -> None:
-    width, formula = scores.shape[1], next(iter(penalties.values()))
+def _joined(penalties: dict[int, Penalty], width: int) -> Penalty:
+    """Rows' penalties of one formula, as one penalty on the flattened scores."""
+    formula = next(iter(penalties.values()))
     tokens, losses, _, _, shares, _ = zip(*penalties.values(), strict=True)
     columns = [losses] if formula.shares is None else [losses, shares]
     index, (loss, *share) = _flattened(list(penalties), tokens, columns, width)
-    if not (share or formula.logprob) and _suits_numpy(scores):
+    return formula._replace(tokens=index, losses=loss, shares=share[0] if share else None)
+
+
+def _settled(rates: Rates, tallies: dict[int, Tally], width: int) -> Penalty:
+    """The same for rows' tallies."""
+    _, spared, tokens, counts, traits = zip(*tallies.values(), strict=True)
+    sizes = np.fromiter(map(len, traits), np.int64)
+    paying = np.logical_not(np.concatenate(traits) & np.array(spared, np.int32).repeat(sizes)).nonzero()[0]
+    ids = np.concatenate(tokens)[paying]
+    if ids.max(initial=0) >= width:
+        paying, ids = paying[ids < width], ids[ids < width]
+    ids += (np.fromiter(tallies, np.int64) * width).repeat(np.diff(paying.searchsorted(sizes.cumsum()), prepend=0))
+    losses = np.concatenate(counts)[paying] * rates.frequency + rates.presence
+    return Penalty(ids, losses, rates.repetition, rates.logprob, None, rates.max_loss)
+
+
+def _penalise(scores: torch.Tensor, penalty: Penalty) -> None:
+    """Its tokens are positions in the flattened scores."""
+    if penalty.shares is None and not penalty.logprob and _suits_numpy(scores):
         values = scores.numpy().ravel()
-        values[index] = _penalised(np, values[index], loss, formula)
+        values[penalty.tokens] = _penalised(np, values[penalty.tokens], penalty.losses, penalty)
         return
-    flat, places = scores.view(-1), upload(index, scores.device)
+    flat, places = scores.view(-1), upload(penalty.tokens, scores.device)
     before, logprobs = _widened(flat[places]), None
-    if formula.logprob:
+    if penalty.logprob:
         # An -inf score has an -inf log-probability, which a factor below 1 would turn into NaN.
-        logprobs = (before - _widened(scores).logsumexp(1)[places // width]).nan_to_num(0.0, 0.0, 0.0)
-    after = _penalised(torch, before, upload(loss, scores.device), formula, logprobs)
-    if share:
-        after = before.lerp(after, upload(share[0], scores.device).to(before.dtype)).where(before.isfinite(), before)
+        logprobs = (before - _widened(scores).logsumexp(1)[places // scores.shape[1]]).nan_to_num(0.0, 0.0, 0.0)
+    after = _penalised(torch, before, upload(penalty.losses, scores.device), penalty, logprobs)
+    if penalty.shares is not None:
+        shares = upload(penalty.shares, scores.device).to(before.dtype)
+        after = before.lerp(after, shares).where(before.isfinite(), before)
     flat[places] = _narrowed(after, scores.dtype)
 
 

@@ -42,6 +42,7 @@ def open_document(reader: Reader) -> Document | None:
 
 
 class Detector(Forkable):
+    __slots__ = ("_due", "evidence", "has_answered", "prompt")
     _owned = ("evidence",)
 
     def __init__(self, prompt: PromptCounts, reader: Reader) -> None:

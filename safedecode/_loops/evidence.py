@@ -58,6 +58,8 @@ def _wear_of_wording(said: bytes, words: list[bytes], before: bytes, exact: int)
 class Evidence(Forkable):
     """Offsets count the bytes of the whole text, of which only the end is kept. Every attribute is immutable."""
 
+    __slots__ = ("cycle_start", "end", "period", "read", "recycled", "reworded", "said", "stale_blocks", "text")
+
     def __init__(self, start: int = 0) -> None:
         self.text = b""
         self.said = b""  # the wording of the blocks

@@ -23,6 +23,10 @@ _CALM_READ = 2 * BLOCK  # bytes that a calm guard reads at a time, so that most 
 
 
 class Guard(Forkable):
+    __slots__ = (
+        "_detector", "_document_start", "_echoes", "_eos_ids", "_episode", "_is_strict", "_room", "_rules", "_sizes",
+        "_tokens", "_unread", "forced", "loops", "pushing",
+    )  # fmt: skip
     _owned = ("_detector",)
 
     def __init__(

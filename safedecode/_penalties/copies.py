@@ -27,6 +27,11 @@ class CopyTracker(Forkable):
     `is_tracking` says that the reply follows a source so closely that the source decides what repeats, as in an edit.
     """
 
+    __slots__ = (
+        "_draft", "_in_quotes", "_line", "_prose", "_quotes", "clause", "credit", "is_idle", "is_tracking", "opens",
+        "prompt", "refrains", "stems",
+    )  # fmt: skip
+
     def __init__(self, prompt: PromptIndex) -> None:
         self.prompt = prompt
         self.stems = NO_STEMS

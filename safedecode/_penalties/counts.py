@@ -24,6 +24,7 @@ class SlotTable(Forkable):
     nothing that one adds changes what another pays.
     """
 
+    __slots__ = ("contexts", "lists", "slots", "tokens")
     _owned = ("slots", "tokens", "lists", "contexts")
 
     def __init__(self) -> None:
@@ -38,6 +39,11 @@ class SlotTable(Forkable):
 
 class Counts(Forkable):
     """`counts`, `faded` and `bits` go by slot. A fork shares them, and the history, until it first writes."""
+
+    __slots__ = (
+        "_context_mask", "_decay", "_is_shared", "_lexicon", "bits", "charged", "charged_at", "charged_in", "context",
+        "context_size", "counts", "faded", "follows_all", "history", "lists", "table", "window",
+    )  # fmt: skip
 
     def __init__(self, lexicon: Lexicon, window: int | None, half_life: float | None, repeat: int | None) -> None:
         """`repeat` is the shortest that a phrase penalty acts on; None if there is no such penalty."""

@@ -40,6 +40,8 @@ class LanguageTracker(Forkable):
     The languages with a doubt of at most 0, 1 and 2 are three sets of bits, so their number costs a step nothing.
     """
 
+    __slots__ = ("_best", "_last_word", "_near", "current", "evidence")
+
     def __init__(self, codes: tuple[str, ...], prompt: Prompt) -> None:
         evidence = _word_languages(codes)
         self.evidence = evidence.words

@@ -105,13 +105,17 @@ def _spared(protect: frozenset[str], schema_fixes: bool, zone: Zone | None, fiel
 class RoleTracker(Forkable):
     """After `look`, a token is spared if it has a trait of `spared`, or one of `spared_stems`."""
 
+    __slots__ = (
+        "_keys", "_labels", "_line_labels", "_mode", "_openers", "_stems", "_variables", "copies", "languages",
+        "running_on", "spared", "spared_stems",
+    )  # fmt: skip
     _owned = ("languages", "copies")
-
-    spared: Spared
 
     def __init__(self, languages: LanguageTracker, prompt: PromptIndex) -> None:
         self.languages = languages
         self.copies = CopyTracker(prompt)
+        self.spared = _spared(frozenset(), False, None)
+        self._mode = ""  # at the last look
         self.spared_stems = NO_STEMS
         self.running_on = 0  # the shapes of the tokens that may leave the place as it is
         self._labels = self._line_labels = self._keys = self._variables = PhraseSet()

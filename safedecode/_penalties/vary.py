@@ -103,6 +103,8 @@ def _matching(patterns: tuple[tuple[str, ...], ...], path: JsonPath) -> list[int
 class Variety(Forkable):
     """The values that one reply has taken, in all its documents."""
 
+    __slots__ = ("_rules", "_taken")
+
     def __init__(self, rules: VaryRules) -> None:
         self._rules = rules
         self._taken = rules.taken

@@ -55,6 +55,11 @@ _TRIPLE_QUOTES = ('"""', "'''")
 
 
 class Code(Forkable):
+    __slots__ = (
+        "_dialect", "_escaped", "_is_comment", "_is_example", "_last_sign", "_line_is_blank", "_opens_comment",
+        "_signs", "_tail", "closer", "triggers",
+    )  # fmt: skip
+
     def __init__(self, language: str | None) -> None:
         self._dialect = _DIALECTS.get((language or "").lower(), _UNKNOWN)
         self._opens_comment = _COMMENT_OPENERS[self._dialect]

@@ -20,6 +20,8 @@ class Document(JsonCursor):
     prose or Markdown seems to have resumed.
     """
 
+    __slots__ = ("_commas", "_strays", "expected", "flawed", "settled", "start")
+
     triggers = signs_of('"\\\n')  # in a string
 
     def __init__(self, start: int, *, expected: bool) -> None:

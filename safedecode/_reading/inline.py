@@ -27,6 +27,7 @@ _FORMULA = re.compile(r"(?:\$ .*\w.* |\$[^\s$].*(?<=[\w)}\]|!'*%]))\$|(?:\$\$|\\
 class Inline(Forkable):
     """A code span or formula is known only at its end, so its text is held, and read again if none comes."""
 
+    __slots__ = ("_alone", "_held", "_line_is_blank", "_markup", "_opener", "_plain", "_text", "_ticks", "document")
     _owned = ("document",)
     triggers = signs_of("<\\`${[]\n")
 

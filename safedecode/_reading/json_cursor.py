@@ -37,6 +37,8 @@ class JsonCursor(Forkable):
     A subclass hears of each value through `_value_begins`, `_extend` and `_value_ends`.
     """
 
+    __slots__ = ("_escape", "_steps", "done", "end", "ended", "in_plain_string", "state", "text")
+
     def __init__(self, start: int = 0) -> None:
         self.end = start  # just past the last character that was surely JSON
         self.state = JsonState()

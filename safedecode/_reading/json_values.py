@@ -21,6 +21,8 @@ def value_spans(text: str) -> list[ValueSpan]:
 
 
 class _SpanFinder(JsonCursor):
+    __slots__ = ("_starts", "spans")
+
     def __init__(self) -> None:
         super().__init__()
         self.spans: list[ValueSpan] = []
@@ -38,6 +40,8 @@ class PartialJson(JsonCursor):
 
     A string shows as far as it has come. A number or literal shows once it is whole: `1` may yet become `12`.
     """
+
+    __slots__ = ("_first", "_open")
 
     def __init__(self) -> None:
         super().__init__()

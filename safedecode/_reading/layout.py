@@ -29,6 +29,10 @@ def _raw_html_at_end(tail: str) -> re.Match[str] | None:
 class Layout(Forkable):
     """For each of the format's `stretches`: let the scanner `read` it, and then `follow_markers`."""
 
+    __slots__ = (
+        "_closer", "_ends_at_prose", "_fixed", "_part_start", "_pending", "answers", "format", "header", "offset",
+        "part", "reasoning", "scanner", "tail", "track",
+    )  # fmt: skip
     _owned = ("track", "scanner")
 
     def __init__(self, reply_format: ReplyFormat, fixed: Mode | None = None) -> None:

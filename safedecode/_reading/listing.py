@@ -20,6 +20,10 @@ _JSON_LANGUAGES = frozenset(["json", "jsonl", "jsonc", "ndjson", "geojson", "jso
 class Listing(Forkable):
     """A listing with no language, and a tool call, are JSON if that is what they turn out to hold."""
 
+    __slots__ = (
+        "_follows_document", "_has_document", "_is_json", "_line", "_may_be_json", "_tag", "code", "document",
+        "in_edit", "language", "prose_start", "start",
+    )  # fmt: skip
     _owned = ("code", "document")
 
     def __init__(self, start: int, language: str | None, track: Track) -> None:

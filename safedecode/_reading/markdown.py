@@ -23,6 +23,10 @@ class Markdown(Forkable):
     At any time either `listing` is open (fenced, indented or recognised by its looks) or `inline` reads prose.
     """
 
+    __slots__ = (
+        "_containers", "_head", "_head_start", "_in_heading", "_in_html", "_in_paragraph", "_line_start", "_margin",
+        "fence", "inline", "lead", "listing",
+    )  # fmt: skip
     _owned = ("inline", "listing")
     triggers = ALL_BUT_SPACES  # in an indent
 

@@ -24,6 +24,10 @@ _FENCE_LINE = re.compile(r"^[ \t]*(`{3,}(?=[^`\n]*$)|~{3,})(.*)\n", re.M)
 class Reader(Forkable):
     """`mode` and `zone` describe the place where the next token would land."""
 
+    __slots__ = (
+        "_format", "_in_prose", "_in_value_string", "_quiet", "_triggers", "at_line_start", "document", "ended_scalars",
+        "layout", "mode", "part", "partial", "words", "zone",
+    )  # fmt: skip
     _owned = ("layout", "words")
 
     def __init__(self, fixed: Mode | None = None, reply_format: ReplyFormat = ANY_FORMAT) -> None:

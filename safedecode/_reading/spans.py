@@ -37,6 +37,8 @@ class Track(Forkable):
     A scanner may reach back, once it knows what it has been reading.
     """
 
+    __slots__ = ("language", "mode")
+
     def __init__(self) -> None:
         self.mode: Mode = "prose"
         self.language: str | None = None
@@ -51,6 +53,8 @@ class Track(Forkable):
 
 class History(Track):
     """A track that remembers, from where another stands."""
+
+    __slots__ = ("_parts", "_starts")
 
     def __init__(self, track: Track, part: ReplyPart) -> None:
         self.mode, self.language = track.mode, track.language

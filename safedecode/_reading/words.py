@@ -19,6 +19,12 @@ _APOSTROPHES = frozenset("'’")
 class Words(Forkable):
     """Words are kept in lower case. `ended_*` hold what the last token ended."""
 
+    __slots__ = (
+        "_escape", "_field_words", "_line_cells", "_line_has_key", "_line_is_item", "_line_is_lower", "_line_is_table",
+        "after_comma", "ended_keys", "ended_labels", "ended_words", "expects_key", "field_size", "in_line_head",
+        "in_table", "in_value", "in_word", "joined", "recent",
+    )  # fmt: skip
+
     def __init__(self) -> None:
         self.recent: Phrase = ()
         self.joined = False  # letters with no space before them would continue a word

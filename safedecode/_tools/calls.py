@@ -45,6 +45,10 @@ class _Touch(NamedTuple):
 class CallLog(Forkable):
     """The calls of one reply."""
 
+    __slots__ = (
+        "_lost_call", "_seed", "_syntax", "_texts", "_touches", "_was_closed", "calls", "error", "has_faults", "made",
+    )  # fmt: skip
+
     def __init__(self, syntax: CallSyntax, prompt: Prompt) -> None:
         self._syntax, self._seed = syntax, zlib.crc32(repr(prompt.turns).encode(errors="replace"))
         self.calls: tuple[ToolCall, ...] = ()

@@ -26,6 +26,10 @@ _LEEWAY = 2  # by which one token of reasoning can lengthen the way out of it
 class CallGuide(Forkable):
     """It has `Guide`'s interface. `answer` guides a reply that makes no call."""
 
+    __slots__ = (
+        "_answer", "_format", "_grammar", "_has_ended", "_is_at_rest", "_is_narrowed", "_is_pushed", "_is_reasoning",
+        "_log", "_masker", "_masks", "_may_reason", "_room", "_scanner", "_talk", "_unspent", "_verdict",
+    )  # fmt: skip
     _owned = ("_scanner", "_log", "_answer")
 
     def __init__(

@@ -46,6 +46,8 @@ class _LastValue(NamedTuple):
 class RepeatGuard(Forkable):
     """`pushing`: whether the next token is pushed."""
 
+    __slots__ = ("_bans", "_is_control", "_length", "_may_open", "_openers", "_said", "_strength", "_value", "pushing")
+
     @classmethod
     def of(cls, most: int | None, prompt: Prompt, vocabulary: Vocabulary, *, is_bound: bool = False) -> Self | None:
         """None unless the prompt ends in `most` such calls. `is_bound`: a schema may leave a value no way on."""

@@ -18,6 +18,10 @@ _AFTER_JSON = re.compile(rb"}[\s;,]*\Z")
 class Scanner(Forkable):
     """While the model `is_talking`, its `threads` are only what might become a call."""
 
+    __slots__ = (
+        "_has_called", "_head", "_is_quoting", "_may_open", "_recent", "grammar", "is_talking", "offset", "threads",
+    )  # fmt: skip
+
     def __init__(self, grammar: Grammar) -> None:
         self.grammar = grammar
         self.threads: list[Thread] = []

@@ -5,10 +5,11 @@ import torch
 from transformers import LogitsProcessor
 
 from safedecode._errors import SafeDecodeError, SchemaError
-from safedecode._hosts.scores import adjust, unmasked
+from safedecode._hosts.scores import Change, adjust, unmasked
 from safedecode._rows import Rows
 from safedecode._sequence import Sequence
 
+_BATCH = 4  # rows, from which it pays to settle their penalties together
 OTHER_TOKENIZER = "safedecode cannot follow a draft model with another tokenizer: use one that shares the model's"
 
 
@@ -22,12 +23,15 @@ class Step(LogitsProcessor):
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         sequences = self.sequences = self.follow(input_ids, scores)
-        adjustments = []
+        adjustments: list[Change] = []
         for row, sequence in enumerate(sequences):
-            adjustments.append(sequence.adjustment())
+            if len(sequences) >= _BATCH and (tally := sequence.tally()):
+                adjustments.append(tally)
+                continue
+            adjustments.append(adjustment := sequence.adjustment())
             if sequence.guide and sequence.guide.closing:
                 group, at = divmod(row, len(sequences) // len(self.groups))
-                self.groups[group].weigh(at, unmasked(scores[row], adjustments[row]).numpy(force=True))
+                self.groups[group].weigh(at, unmasked(scores[row], adjustment).numpy(force=True))
             if sequence.is_pushed:
                 self.note_push(row, sequence)
         return adjust(scores, adjustments)

@@ -32,6 +32,7 @@ def begun_block(reader: Reader, recent: bytes) -> bytes | None:
 class LaterBlocks(Forkable):
     """They are checked and not bound: an example that follows the answer must not be bent into another answer."""
 
+    __slots__ = ("_cursor", "_is_declared", "_recent", "_schema", "_text", "error")
     _owned = ("_cursor",)
 
     def __init__(self, schema: Schema) -> None:

@@ -62,6 +62,10 @@ class GuideSettings(Shared):
 class Guide(Forkable):
     """Its state is a function of the accepted tokens alone. `closing`: the budget narrowed the last mask."""
 
+    __slots__ = (
+        "_closer", "_count", "_header_endings", "_later", "_left", "_opening", "_phase", "_recent", "_script",
+        "_settings", "_value", "closing",
+    )  # fmt: skip
     _owned = ("_value", "_later")
 
     def __init__(self, settings: GuideSettings, reader: Reader, budget: int | None, value: BoundValue | None) -> None:

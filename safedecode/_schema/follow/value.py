@@ -54,6 +54,11 @@ class BoundValue(Forkable):
     `fixed`: the schema decides what comes next, so it must not be penalised.
     """
 
+    __slots__ = (
+        "_binding", "_blanks", "_depth", "_ended", "_fitting", "_is_idle", "_look_at", "_matcher", "_plan", "_skipped",
+        "_valid", "_verdict", "closing", "cursor", "done", "fixed", "overruled", "room", "text",
+    )  # fmt: skip
+
     def __init__(self, binding: Binding) -> None:
         self._binding = binding
         self._matcher: Any = binding.new_matcher() if binding.uses_grammar else None
@@ -79,12 +84,15 @@ class BoundValue(Forkable):
 
     def __getstate__(self) -> dict[str, Any]:
         """Neither matcher nor cursor can be pickled, and both follow from the text."""
-        return {**vars(self), "_matcher": None, "_skipped": 0, "cursor": self.cursor is not None}
+        state = {name: getattr(self, name) for name in self.__slots__}
+        return state | {"_matcher": None, "_skipped": 0, "cursor": self.cursor is not None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         fresh = BoundValue(state["_binding"])
         fresh.prefill(state["text"])
-        vars(self).update(state, _matcher=fresh._matcher, cursor=fresh.cursor if state["cursor"] else None)
+        for name, value in state.items():
+            setattr(self, name, value)
+        self._matcher, self.cursor = fresh._matcher, fresh.cursor if state["cursor"] else None
 
     @property
     def complete(self) -> bool:
