@@ -27,11 +27,16 @@ def against_echo(text: bytes, reader: Reader, prompt: PromptCounts, recent_echoe
     is_running_text = reader.zone is Zone.TEXT and reader.mode != "code" and not reader.words.in_table
     if not is_running_text or reader.part != "content" or reader.partial:
         return None
-    recent = _GAP.sub(" ", text[-_REACH:].decode(errors="ignore")).lower()
+    written = text[-_REACH:].decode(errors="ignore")
+    recent = _GAP.sub(" ", written).lower()
     words = _last_words(recent[-2 * _LONG :])
     if words is None:
         return None
-    sequels = [sequel.encode() for sequel in _sequels(recent, words[0]) if _begins_word(words[0], sequel)]
+    sequels = [
+        sequel.encode()
+        for sequel in _sequels(recent, words[0])
+        if _begins_word(words[0], sequel) and not _is_name(sequel.split()[0], written)
+    ]
     if not sequels:
         return None
     doublings = sum(recent[-size:] in recent[:-1] for size in (_LONG, 2 * _LONG))
@@ -48,6 +53,12 @@ def _sequels(text: str, words: str) -> Iterator[str]:
             return
         end = start + len(words)
         yield text[end : end + _LONG]
+
+
+def _is_name(word: str, text: str) -> bool:
+    """Whether the text has it with a capital in mid-sentence. Another name in its place would be another fact."""
+    at = text.rfind(f" {word.capitalize()}")
+    return len(word) > 1 and word.islower() and at > 0 and text[at - 1].isalpha()
 
 
 def _begins_word(before: str, after: str) -> bool:

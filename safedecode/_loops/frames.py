@@ -14,7 +14,7 @@ from safedecode._loops.rules import LoopRules
 from safedecode._loops.wording import spaced_wording, wording
 
 _TURNS = 4  # rhetoric goes in threes
-_TURN = 250  # bytes, at most
+_TURN = 400  # bytes from one turn to the next, at most
 _OPENING = 10  # bytes that the turns begin with alike. In a list, the item comes first
 _ALIKE = 0.7  # the share of its characters that a turn has from the one before
 _FULL_STOP = "。".encode()  # as long as a period and the blanks after it
@@ -30,17 +30,16 @@ def may_end_in_frame(text: bytes) -> bool:
 
 
 def ends_in_frame(text: bytes, prompt: PromptCounts, rules: LoopRules) -> bool:
-    """A turn is one sentence, or two."""
+    """Whether half of the last few sentences are turns of one frame."""
     wanted = max(math.ceil(rules.patience * _TURNS), _TURNS)
-    sentences = _SENTENCE.findall(text[-_TURN * wanted :].decode(errors="ignore"))
-    pairs = [" ".join(pair) for pair in itertools.pairwise(sentences)][::-2][::-1]
-    candidates = (turns[-wanted:] for turns in (sentences, pairs) if len(turns) >= wanted)
-    return any(_is_frame(turns) and not _may_be_meant(turns, prompt, rules) for turns in candidates)
+    sentences = _SENTENCE.findall(text[-_TURN * wanted :].decode(errors="ignore"))[-2 * wanted :]
+    running = [*itertools.takewhile(_is_running_text, reversed(sentences))]
+    opening = running[0].encode()[:_OPENING] if running else b""
+    turns = [sentence for sentence in running if sentence.encode().startswith(opening)][:wanted]
+    return len(turns) == wanted and _is_frame(turns) and not _may_be_meant(turns, prompt, rules)
 
 
 def _is_frame(turns: list[str]) -> bool:
-    if len({turn.encode()[:_OPENING] for turn in turns}) > 1 or not all(map(_is_running_text, turns)):
-        return False
     if len({*map(wording, turns)}) < len(turns):  # the measures of staleness know copies and counters better
         return False
     return all(SequenceMatcher(None, a, b, autojunk=False).ratio() >= _ALIKE for a, b in itertools.pairwise(turns))
@@ -51,5 +50,5 @@ def _may_be_meant(turns: list[str], prompt: PromptCounts, rules: LoopRules) -> b
         return True
     if prompt.says_each or max(prompt.count, prompt.copies, prompt.items) >= _TURNS:
         return True
-    first, *later = (set(spaced_wording(turn).split()) for turn in turns)
+    *later, first = (set(spaced_wording(turn).split()) for turn in turns)
     return all(map(prompt.quotes, set.union(*later) - first))  # it is going through the prompt's terms
