@@ -23,6 +23,17 @@ class Penalty(NamedTuple):
     max_loss: float = math.inf  # the most that scaling and loss together take from a score, before its share
 
 
+class Pressure(NamedTuple):
+    """The loop guard's push: `tokens` lose their `amounts`, and every other score loses `rest`."""
+
+    tokens: Ids
+    amounts: Amounts
+    rest: float = 0.0
+
+    def on(self, token: int) -> float:
+        return float(next(iter(self.amounts[self.tokens == token]), self.rest))
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Rates:
     """A token that has been counted `n` times is scaled by `repetition`, and loses `presence + n * frequency`."""
@@ -57,7 +68,7 @@ class Adjustment:
 
     penalty: Penalty | None = None
     shifts: tuple[tuple[Ids, Amounts], ...] = ()  # added to the scores
-    pressure: Amounts | None = None  # the loop guard's, subtracted from the whole row
+    pressure: Pressure | None = None
     schema_mask: Mask | None = None
     bans: tuple[Ids, ...] = ()
     guard_mask: Mask | None = None  # what keeps the JSON whole

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from safedecode._adjustment import Adjustment, Amounts, Ids, Mask, Penalty, Rates, Tally
+from safedecode._adjustment import Adjustment, Amounts, Ids, Mask, Penalty, Pressure, Rates, Tally
 
 # For each byte of a packed mask, its eight tokens' ceilings. A minimum is several times quicker than a masked fill.
 _CEILINGS = np.where(np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1), np.inf, -np.inf).astype(np.float32)
@@ -154,13 +154,20 @@ def _shift(scores: torch.Tensor, shifts: list[tuple[int, Ids, Amounts]]) -> None
     flat[places] = _narrowed(_widened(flat[places]) + totals, scores.dtype)
 
 
-def _press(scores: torch.Tensor, pressures: dict[int, Amounts]) -> None:
-    amounts = np.empty((len(pressures), scores.shape[1]), np.float32)
-    for line, pressure in zip(amounts, pressures.values(), strict=True):
-        line[: len(pressure)] = pressure[: len(line)]
-        line[len(pressure) :] = pressure.max()  # an id past the tokenizer's is no way out of a loop
-    rows = upload(np.array(list(pressures)), scores.device)
-    scores[rows] = _narrowed(_widened(scores[rows]) - upload(amounts, scores.device), scores.dtype)
+def _press(scores: torch.Tensor, pressures: dict[int, Pressure]) -> None:
+    tokens, amounts, _ = zip(*pressures.values(), strict=True)
+    index, (amount,) = _flattened(list(pressures), tokens, [amounts], scores.shape[1])
+    flat, places = scores.view(-1), upload(index, scores.device)
+    named = _narrowed(_widened(flat[places]) - upload(amount, scores.device), scores.dtype)
+    rests = {row: pressure.rest for row, pressure in pressures.items() if pressure.rest}
+    if _suits_numpy(scores):
+        for row, rest in rests.items():
+            scores.numpy()[row] -= rest
+    elif rests:
+        rows, losses = np.array(list(rests)), np.array(list(rests.values()), np.float32)[:, None]
+        whole = upload(rows, scores.device)
+        scores[whole] = _narrowed(_widened(scores[whole]) - upload(losses, scores.device), scores.dtype)
+    flat[places] = named
 
 
 def _advised(adjustment: Adjustment, width: int) -> Mask:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from safedecode._adjustment import Adjustment, Amounts, Ids, Mask
+from safedecode._adjustment import Adjustment, Ids, Mask, Pressure
 from safedecode._loops import cuts
 from safedecode._loops.detector import open_document
 from safedecode._loops.json_moves import JsonMoves, Moves, trace
@@ -18,12 +18,21 @@ from safedecode._vocabulary import Vocabulary
 
 _KEPT_TEXTS = 1024
 _BLANK_DISCOUNT = 16
+_NO_TOKENS = np.zeros(0, np.int64)
 
 
 def build_guard_tables(vocabulary: Vocabulary) -> None:
     """Build now what the first push would, which takes about half a second."""
     vocabulary.table(Exits)
     vocabulary.table(JsonMoves)
+
+
+def _pressure(*losses: tuple[Ids | list[int], float], rest: float = 0) -> Pressure:
+    """Of several losses for one token, the last holds."""
+    parts = [(_NO_TOKENS, 0.0), *((np.asarray(tokens, np.int64), loss) for tokens, loss in reversed(losses))]
+    tokens, first = np.unique(np.concatenate([tokens for tokens, _ in parts]), return_index=True)
+    amounts = np.array([loss for _, loss in parts], np.float32).repeat([len(tokens) for tokens, _ in parts])
+    return Pressure(tokens, amounts[first], rest)
 
 
 class Exits:
@@ -39,55 +48,51 @@ class Exits:
         adjustment.guard_mask = self._vocabulary.table(JsonMoves).at(state).legal
 
     def apply(self, adjustment: Adjustment, push: Push, reader: Reader, eos_ids: frozenset[int]) -> None:
-        pressure = adjustment.pressure = np.zeros(len(self._vocabulary), np.float32)
-        if document := open_document(reader):
+        document = open_document(reader)
+        if document and push.depth:
             moves = self._vocabulary.table(JsonMoves).at(document.state)
-            if push.depth:
-                self._end_items(pressure, push, moves, document.state, adjustment.schema_mask)
-            else:
-                self._leave_value(pressure, push, moves, document.state)
+            pressure = self._end_items(push, moves, document.state, adjustment.schema_mask)
+        elif document:
+            pressure = self._leave_value(push, self._vocabulary.table(JsonMoves).at(document.state), document.state)
         else:
-            self._leave_text(pressure, push, self._endings(push, reader, eos_ids) if push.closes else [])
-        if adjustment.schema_mask is not None:
-            self._spare_the_only_way(pressure, adjustment.schema_mask)
+            pressure = self._leave_text(push, self._endings(push, reader, eos_ids) if push.closes else [])
+        allowed = adjustment.schema_mask
+        adjustment.pressure = pressure if allowed is None else self._spare_the_only_way(pressure, allowed)
 
-    def _leave_text(self, pressure: Amounts, push: Push, endings: Ids | list[int]) -> None:
+    def _leave_text(self, push: Push, endings: Ids | list[int]) -> Pressure:
+        against = [(self._going_on(text), push.strength * (1 + push.closes)) for text in push.against]
         if push.closes and len(endings):
-            pressure[:] = push.strength
-        for text in push.against:
-            pressure[self._going_on(text)] = push.strength * (1 + push.closes)
-        if push.closes:
-            pressure[endings] = 0
+            return _pressure(*against, (endings, 0), rest=push.strength)
+        return _pressure(*against)
 
-    def _leave_value(self, pressure: Amounts, push: Push, moves: Moves, state: JsonState) -> None:
+    def _leave_value(self, push: Push, moves: Moves, state: JsonState) -> Pressure:
         """A string is left as text is. Outside one, only blanks, digits and nesting can go on without a comma."""
         if state.in_string:
-            self._leave_text(pressure, push, moves.closing)
-        elif push.against[0].isspace():
-            pressure[self._blanks] = push.strength
-        else:
-            pressure[self._numbers if state.expects == grammar.NUMBER else moves.opening] = push.strength
+            return self._leave_text(push, moves.closing)
+        if push.against[0].isspace():
+            return _pressure((self._blanks, push.strength))
+        return _pressure((self._numbers if state.expects == grammar.NUMBER else moves.opening, push.strength))
 
-    def _end_items(self, pressure: Amounts, push: Push, moves: Moves, state: JsonState, allowed: Mask | None) -> None:
+    def _end_items(self, push: Push, moves: Moves, state: JsonState, allowed: Mask | None) -> Pressure:
         """Lower the commas of one container. Where one is due, lower all else too, or the item would grow instead."""
-        commas: Ids | list[int] = moves.commas.get(len(state.stack) - push.depth, [])
+        commas = moves.commas.get(len(state.stack) - push.depth, _NO_TOKENS), push.strength
         item_end = push.against[0] if push.against else b""
-        is_due = trace(state, item_end + b",").comma_depths == [push.depth]
-        if is_due and not item_end and allowed is not None and not allowed[self._beginnings([b"]", b"}"])].any():
-            return
-        if is_due:
-            pressure[:] = push.strength
-            pressure[moves.closing] = pressure[self._beginnings([item_end])] = 0
-            # A blank may lead to the bracket, but must be no way to put off the comma for ever.
-            pressure[self._blanks] = push.strength / _BLANK_DISCOUNT if len(state.stack) == push.depth else 0
-        pressure[commas] = push.strength
+        if trace(state, item_end + b",").comma_depths != [push.depth]:
+            return _pressure(commas)
+        if not item_end and allowed is not None and not allowed[self._beginnings([b"]", b"}"])].any():
+            return _pressure()
+        # A blank may lead to the bracket, but must be no way to put off the comma for ever.
+        blanks = self._blanks, push.strength / _BLANK_DISCOUNT if len(state.stack) == push.depth else 0
+        return _pressure((moves.closing, 0), (self._beginnings([item_end]), 0), blanks, commas, rest=push.strength)
 
-    def _spare_the_only_way(self, pressure: Amounts, allowed: Mask) -> None:
+    def _spare_the_only_way(self, pressure: Pressure, allowed: Mask) -> Pressure:
         """Where a schema leaves no way out, pushing would only make the model stall in blanks."""
+        tokens, amounts, rest = pressure
         ways_on = allowed.copy()
         ways_on[self._blanks] = False
-        pressure -= pressure.min(where=ways_on, initial=pressure.max())
-        pressure.clip(min=0, out=pressure)
+        named = amounts[ways_on[tokens]]
+        least = named.min(initial=rest if np.count_nonzero(ways_on) > len(named) else np.inf)
+        return Pressure(tokens, (amounts - least).clip(min=0), max(rest - float(least), 0))
 
     def _endings(self, push: Push, reader: Reader, eos_ids: frozenset[int]) -> list[int]:
         """The tokens that go on closing the open fence, tool call or reasoning, or else end the reply."""

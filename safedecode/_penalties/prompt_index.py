@@ -34,7 +34,10 @@ def _unescape(text: str) -> str:
 
 
 class PromptIndex:
-    """Shared by all the rows of one prompt. Each index is built when a step first needs it."""
+    """Shared by all the rows of one prompt. Each index is built when a step first needs it.
+
+    They are tuples where they can be, which the garbage collector stops visiting: a server holds hundreds of prompts.
+    """
 
     def __init__(self, vocabulary: Vocabulary, text: str = "", own_prose: str = "", request: str = "") -> None:
         self._vocabulary = vocabulary
@@ -58,12 +61,12 @@ class PromptIndex:
         return cls(vocabulary, "\n".join(copyable), "\n".join(own_prose), prompt.request)
 
     @cached_property
-    def _clauses(self) -> list[list[str]]:
-        return [words for words in map(WORD.findall, traits.CLAUSE_END.split(self._text)) if words]
+    def _clauses(self) -> tuple[Phrase, ...]:
+        return tuple(tuple(words) for words in map(WORD.findall, traits.CLAUSE_END.split(self._text)) if words)
 
     @cached_property
-    def _words(self) -> list[str]:
-        return list(itertools.chain.from_iterable(self._clauses))
+    def _words(self) -> Phrase:
+        return tuple(itertools.chain.from_iterable(self._clauses))
 
     @cached_property
     def _clause_starts(self) -> set[int]:
@@ -76,12 +79,12 @@ class PromptIndex:
         return {self._words[start] for start in self._clause_starts}
 
     @cached_property
-    def positions(self) -> dict[str, list[int]]:
+    def positions(self) -> dict[str, tuple[int, ...]]:
         """Where each word stands."""
         positions = defaultdict(list)
         for position, word in enumerate(self._words):
             positions[word.lower()[:WORD_LENGTH]].append(position)
-        return dict(positions)
+        return {word: tuple(places) for word, places in positions.items()}
 
     @cached_property
     def _names(self) -> set[str]:
@@ -100,8 +103,8 @@ class PromptIndex:
         return set(_COMPOUND.findall(self._text))
 
     @cached_property
-    def _sorted(self) -> list[tuple[bytes, str]]:
-        return sorted((word.lower().encode(errors="replace"), word) for word in {*self._words, *self._names})
+    def _sorted(self) -> tuple[tuple[bytes, str], ...]:
+        return tuple(sorted((word.lower().encode(errors="replace"), word) for word in {*self._words, *self._names}))
 
     @cached_property
     def initials(self) -> set[bytes]:
@@ -172,6 +175,6 @@ class PromptIndex:
         rarest = min(range(size), key=lambda index: len(self.positions[context[index]]))
         starts = {position - rarest for position in self.positions[context[rarest]]}
         starts = starts & self._clause_starts if opening else starts
-        passages = {tuple(words[start : start + size + 1]) for start in starts if 0 <= start < len(words) - size}
+        passages = {words[start : start + size + 1] for start in starts if 0 <= start < len(words) - size}
         lowered = ([word.lower()[:WORD_LENGTH] for word in passage] for passage in passages)
         return frozenset(stem for *before, word in lowered if tuple(before) == context for stem in stems_of(word))

@@ -129,9 +129,13 @@ class RoleTracker(Forkable):
             return False
         if reader.zone is not _TEXT:  # only a letter that stands alone matters here
             return not words.ended_words or min(map(len, words.ended_words)) > 1
-        if reader.partial or not words.in_word or len(words.ended_words) != 1:
+        if reader.partial or not words.in_word or len(words.ended_words) > 1:
             return False
-        ended, in_prompt = words.ended_words[0], copies.prompt.positions
+        in_prompt = copies.prompt.positions
+        if not words.ended_words:  # a longer word may be one that a label, a refrain or a quotation goes on from
+            may_open_field = words.in_value or (words.in_line_head and words.field_size == 1)
+            return not (may_open_field or copies.refrains or words.recent[-1] in in_prompt)
+        ended = words.ended_words[0]
         if (len(ended) == 1 and ended != "a") or (ended in in_prompt and words.recent[-1] in in_prompt):
             return False
         languages = self.languages
@@ -194,7 +198,7 @@ class RoleTracker(Forkable):
         if words.field_size and not copies.opens and not words.after_comma:
             self.spared = _spared(protect, schema_fixes, None, common)
             if copies.is_idle and words.in_word and not (self._stems or reader.partial or schema_fixes):
-                self.running_on = t.NEW_WORD
+                self.running_on = t.NEW_WORD | t.BARE_WORD
             return
         starts_line = not words.field_size and words.in_line_head and reader.mode == "prose"
         starts_value = not words.field_size and words.in_value

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from safedecode._adjustment import Adjustment, Penalty
+from safedecode._adjustment import Adjustment, Penalty, Pressure, Rates, Tally
 from safedecode._hosts.scores import adjust
 
 NEVER = -math.inf
@@ -53,7 +53,8 @@ CASES = {
     "past the width": ({"penalty": penalty([0, 4]), "shifts": ((ids(5), amounts(1)),)}, [3, -4, 2, NEVER]),
     "only a penalty past the width": ({"penalty": penalty([4, 0])}, [3, -4, 2, NEVER]),
     "shifts add up": ({"shifts": ((ids(0, 1), amounts(1, 2)), (ids(1), amounts(-5)))}, [9, -7, 2, NEVER]),
-    "short pressure": ({"pressure": amounts(0, 3)}, [8, -7, -1, NEVER]),
+    "pressure": ({"pressure": Pressure(ids(1, 9), amounts(3, 3))}, [8, -7, 2, NEVER]),
+    "pressure on the rest": ({"pressure": Pressure(ids(0, 1), amounts(0, 6), 3)}, [8, -10, -1, NEVER]),
     "short mask": ({"schema_mask": mask(0, 1)}, [NEVER, -4, NEVER, NEVER]),
     "long mask": ({"guard_mask": mask(*[1, 0] * 9), "bans": (ids(0, 30),)}, [NEVER, NEVER, 2, NEVER]),
     "the schema wins": ({"schema_mask": mask(0, 0, 0, 1)}, [NEVER, NEVER, NEVER, 0]),
@@ -86,6 +87,19 @@ def test_rows_of_a_batch_do_not_affect_each_other(kind, padding, in_place):
     adjusted = adjust(scores, [None, *BATCH], in_place=in_place)
     assert adjusted.tolist() == [SCORES, *EXPECTED]
     assert (adjusted is scores) == in_place
+
+
+def test_tallies_are_settled_among_other_rows(kind):
+    rates, traits = Rates(2.0, 0.5, 1.0, False, math.inf), np.array([1, 2, 4], np.int32)
+    rows = [
+        Tally(rates, 2, ids(0, 1, 2), amounts(2, 1, 4), traits),
+        Tally(rates, 7, ids(0, 1, 2), amounts(2, 1, 4), traits),
+        adjustment(penalty=penalty([1])),
+        Tally(rates, 0, ids(4, 1, 3), amounts(1, 2, 1), traits),
+        Tally(Rates(1.0, 0.0, 9.0, False, 3.0), 6, ids(0, 1, 2), amounts(1, 1, 1), traits),
+    ]
+    expected = [[2, -4, -2, NEVER], SCORES, [8, -9, 2, NEVER], [8, -10, 2, NEVER], [5, -4, 2, NEVER]]
+    assert adjust(torch.tensor([SCORES] * len(rows), **kind), rows).tolist() == expected
 
 
 def test_half_precision_does_not_overflow_into_a_ban():

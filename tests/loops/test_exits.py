@@ -41,7 +41,8 @@ def rewound(tokenizer, text, prompt="Go on.", **options):
 def spared(guarded):
     """The pieces that lose least."""
     adjustment = guarded.adjustment()
-    losses = adjustment.pressure.copy()
+    losses = np.full(len(guarded.vocabulary), adjustment.pressure.rest)
+    losses[adjustment.pressure.tokens] = adjustment.pressure.amounts
     if adjustment.guard_mask is not None:
         losses[~adjustment.guard_mask] = np.inf
     return {guarded.vocabulary.piece(each).decode(errors="replace") for each in np.flatnonzero(losses == losses.min())}
@@ -188,6 +189,13 @@ def test_an_echo_is_known_across_signs_and_case(tokenizer):
     assert guarded.loss(token(tokenizer, "And")) > 0 == guarded.loss(token(tokenizer, "But"))
 
 
+def test_an_echo_spares_a_name(tokenizer):
+    _, guarded = rewound(tokenizer, "It was calm." + SENTENCE * 9)
+    for each in guarded.vocabulary.spell(" Lyon is located in France. Metz is located in a valley. Pau is located in"):
+        guarded.accept(each)
+    assert guarded.loss(token(tokenizer, " a")) > 0 == guarded.loss(token(tokenizer, " France"))
+
+
 FRAME = "It is not a system that is based on {}. "
 FILLINGS = ["merit", "money", "talent", "family", "luck"]
 
@@ -260,7 +268,7 @@ def test_the_only_way_on_is_never_pushed(tokenizer, text, only):
     adjustment.schema_mask = np.zeros(len(guarded.vocabulary), bool)
     adjustment.schema_mask[[guarded.vocabulary.ids[char.encode()] for char in only + " "]] = True
     guarded.guard.push(adjustment, guarded.reader)
-    assert adjustment.pressure[comma] == 0
+    assert adjustment.pressure.on(comma) == 0
 
 
 def test_a_fork_goes_its_own_way_and_does_not_grow_with_the_reply(tokenizer):

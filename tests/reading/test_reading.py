@@ -160,7 +160,8 @@ def test_a_fork_does_not_grow_with_the_reply():
 def test_the_short_way_and_a_fork_lead_to_the_same_place(text, fork_at):
     def place(reader):
         document = reader.document and (reader.document.path, reader.document.text, reader.document.end)
-        return reader.mode, reader.zone, reader.part, reader.closer, reader.at_line_start, vars(reader.words), document
+        words = [getattr(reader.words, name) for name in reader.words.__slots__]
+        return reader.mode, reader.zone, reader.part, reader.closer, reader.at_line_start, words, document
 
     quick, slow = Reader(), Reader()
     for at, token in enumerate(re.findall(r" ?\w+| {2,}|\n +|[^\w\s]{1,2}|.", text, re.DOTALL)):

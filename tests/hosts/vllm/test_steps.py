@@ -184,13 +184,14 @@ def test_on_a_gpu_apply_returns_while_the_forward_pass_still_runs(tokenizer, pro
 
 
 def break_accept(sequence):
-    sequence.accept = None
+    sequence.reader = None
 
 
 def break_adjustment(sequence):
     adjustment = sequence.adjustment()
     adjustment.penalty = Penalty(np.array([1, 2]), np.ones(3, np.float32), 1.0, False, None)
-    sequence.adjustment = lambda: adjustment
+    broken = {"__slots__": (), "tally": lambda _: None, "adjustment": lambda _: adjustment}
+    sequence.__class__ = type("Broken", (type(sequence),), broken)
 
 
 @pytest.mark.parametrize("damage", [break_accept, break_adjustment])
