@@ -8,7 +8,7 @@ import safedecode
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 tokenizer = AutoTokenizer.from_pretrained(NAME)
-model = safedecode.wrap(AutoModelForCausalLM.from_pretrained(NAME), tokenizer, frequency_penalty=3.0)
+model = safedecode.wrap(AutoModelForCausalLM.from_pretrained(NAME, dtype="float32"), tokenizer, frequency_penalty=3.0)
 
 messages = [{"role": "user", "content": "Explain in three sentences how a cell gets energy."}]
 inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")

@@ -6,7 +6,7 @@ import safedecode
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 tokenizer = AutoTokenizer.from_pretrained(NAME)
-model = AutoModelForCausalLM.from_pretrained(NAME)
+model = AutoModelForCausalLM.from_pretrained(NAME, dtype="float32")
 
 prompt = (
     "Ana Kowalczyk and Rui Kowalczyk are carpenters in Oslo. "

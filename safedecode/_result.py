@@ -95,9 +95,9 @@ def read_result(reply: Reply) -> Result:
 
 def _message(sequence: Sequence, parts: ReplyParts) -> dict[str, Any]:
     if isinstance(sequence.guide, CallGuide):
-        return sequence.guide.message(parts.content, parts.reasoning)
-    # With no tools to check a call against, it stays text.
-    message = {"role": "assistant", "content": "\n".join(filter(None, [parts.content, *parts.calls]))}
+        message = sequence.guide.message(parts.content)
+    else:  # with no tools to check a call against, it stays text
+        message = {"role": "assistant", "content": "\n".join(filter(None, [parts.content, *parts.calls]))}
     key = ChatFormat.of(sequence.rules.vocabulary).reasoning_key
     return {**message, key: parts.reasoning} if parts.reasoning else message
 

@@ -26,7 +26,7 @@ class PolicyKeywords(TypedDict, total=False):
     vary: values.Pointers | None
     protect: values.Roles | None
     languages: values.Languages | None
-    stopwords: values.Words | None
+    stopwords: values.WordList | None
     logit_bias: values.Biases | None
     mode: Literal["auto", Mode] | None
     modes: Mapping[str, Policy | Mapping[str, Any]] | None

@@ -73,7 +73,7 @@ class Policy:
     languages: values.Languages | None = _option(
         LANGUAGES, "The languages whose function words are spared.", per_mode=False
     )
-    stopwords: values.Words | None = _option(
+    stopwords: values.WordList | None = _option(
         None, "Function words to use in place of the built-in lists.", per_mode=False
     )
     logit_bias: values.Biases | None = _option(FrozenMap({}), "A bias for each token id or text; -inf bans.")

@@ -88,7 +88,7 @@ _Entry = Annotated[
 _Pointer = Annotated[str, Field(pattern="^(/|$)"), wanted("a JSON pointer such as '/*/city'")]
 _keys = BeforeValidator(lambda value: list(value) if isinstance(value, Mapping) else value)  # of a Counter, say
 
-Words = Annotated[Collection[str], _collection("a list of words", listed=Word), _keys]
+WordList = Annotated[Collection[str], _collection("a list of words", listed=Word), _keys]
 Roles = Annotated[Collection[str], _collection("a list of roles", listed=_name("role", ROLES)), _keys]
 Languages = Annotated[Collection[str], _collection("a list of languages", listed=_name("language", LANGUAGES)), _keys]
 EntryList = Annotated[Collection[Entry], _collection("a list (only exempt takes weights)", listed=_Entry)]

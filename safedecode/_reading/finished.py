@@ -12,7 +12,6 @@ class ReplyParts(NamedTuple):
     reasoning: str
     content: str
     calls: list[str]  # each with its markers
-    ends_in_call: bool  # whose closer is missing, or which has none
 
 
 def split_reply(start: Reader, tokens: Iterable[tuple[int | None, str]]) -> ReplyParts:
@@ -32,7 +31,7 @@ def split_reply(start: Reader, tokens: Iterable[tuple[int | None, str]]) -> Repl
     calls = [text for part, text in parts if part == "call"]
     # The whitespace beside a marker is the template's, which would write it again.
     content = content if content == whole else content.strip()
-    return ReplyParts(history.spans(whole, origin), reasoning.strip(), content, calls, layout.part == "call")
+    return ReplyParts(history.spans(whole, origin), reasoning.strip(), content, calls)
 
 
 def classify(text: str) -> list[Span]:

@@ -5,7 +5,6 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import jinja2
 from rich import box
 from rich.console import Group, RenderableType
 from rich.table import Table
@@ -13,6 +12,7 @@ from rich.text import Text
 
 from safedecode._report.audit import Audit, Case
 from safedecode._report.audit_replay import Finding
+from safedecode._report.page import template
 from safedecode._report.text import quoted, visible
 
 _ROWS = 12  # of a table that could go on
@@ -123,11 +123,8 @@ def audit_view(audit: Audit) -> Group:
 
 
 def audit_page(audit: Audit) -> str:
-    data, loader = audit.data(), jinja2.PackageLoader("safedecode._report")
-    template = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined).get_template(
-        "audit.html"
-    )
-    return template.render(
+    data = audit.data()
+    return template("audit.html").render(
         subject=_subject(data),
         headlines=list(_headlines(data)),
         sections=_sections(data),

@@ -21,16 +21,16 @@ _BLOCK_TOKENS, _LONGEST_BLOCK = 150, 1000
 
 
 @functools.cache
-def _template() -> jinja2.Template:
+def template(name: str) -> jinja2.Template:
     loader = jinja2.PackageLoader("safedecode._report")
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    return environment.get_template("page.html")
+    return environment.get_template(name)
 
 
 def render(prompt: str, result: Result, tokens: Sequence[Token]) -> str:
     spared = Counter(token.role for token in tokens if token.verdict == "spared")
-    return _template().render(
+    return template("page.html").render(
         prompt=visible(prompt),
         ending=steps.ending(result),
         summary=[(name, count, steps.SUMMARY_LABELS[name]) for name, count in steps.summary(tokens).items()],

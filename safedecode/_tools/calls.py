@@ -14,11 +14,10 @@ from safedecode._reading import to_pointer
 from safedecode._schema import GuideOutcome, Overruled, Verdict, forced_pointers
 from safedecode._tools.definitions import Tool
 from safedecode._tools.messages import MessageShape, assistant_message, named_id
-from safedecode._tools.syntax import LEXEME, CallSyntax, shared_length
+from safedecode._tools.syntax import LEXEME, CallSyntax
 from safedecode._tools.threads import Argument, Draft
 
 _ID_LENGTH = 9  # as Mistral's templates demand
-_ENDS_NUMBER = (b",", b"]", b"}", b" ", b"\n")
 
 
 @dataclass(frozen=True)
@@ -63,9 +62,7 @@ class CallLog(Forkable):
         """The budget has narrowed a choice in the open call, or with no verdict a guard has pushed it."""
         if verdict is None or verdict.overruled or (self._was_closed and self._touches):
             wanted = verdict.wanted if verdict and not self._touches else None
-            own = min(shared_length(piece, wanted or b""), max(len(piece) - 1, 0))
-            extends = wanted is None or wanted[own : own + 1] not in _ENDS_NUMBER
-            self._touches += (_Touch(Overruled(at + own, at + len(piece), extends), not verdict or verdict.overruled),)
+            self._touches += (_Touch(Overruled.of(at, piece, wanted), not verdict or verdict.overruled),)
             self._was_closed |= verdict is not None
 
     def lose_call(self) -> None:

@@ -27,7 +27,7 @@ class CallGuide(Forkable):
     """It has `Guide`'s interface. `answer` guides a reply that makes no call."""
 
     __slots__ = (
-        "_answer", "_format", "_grammar", "_has_ended", "_is_at_rest", "_is_narrowed", "_is_pushed", "_is_reasoning",
+        "_answer", "_grammar", "_has_ended", "_is_at_rest", "_is_narrowed", "_is_pushed", "_is_reasoning",
         "_log", "_masker", "_masks", "_may_reason", "_room", "_scanner", "_talk", "_unspent", "_verdict",
     )  # fmt: skip
     _owned = ("_scanner", "_log", "_answer")
@@ -51,7 +51,6 @@ class CallGuide(Forkable):
         self._masker = self._talk.masker
         self._grammar = grammar = self._masker.grammar
         self._scanner, self._log, self._answer = Scanner(grammar), CallLog(grammar.syntax, prompt), answer
-        self._format = ChatFormat.of(vocabulary)
         self._room = NEVER  # tokens left for calls
         self._unspent = min_tokens
         self._masks: tuple[Mask | None, Mask | None] | None = None  # with the budget aside, and within it
@@ -166,10 +165,9 @@ class CallGuide(Forkable):
             error = f"the reply calls {name!r}, which is none of the tools that it may call"
         return self._log.outcome(error, self._answering.outcome() if self._answering else GuideOutcome(None))
 
-    def message(self, content: str, reasoning: str = "") -> dict[str, Any]:
+    def message(self, content: str) -> dict[str, Any]:
         """The assistant's turn, given its text outside reasoning and calls."""
-        message = self._log.message(content)
-        return {**message, self._format.reasoning_key: reasoning} if reasoning else message
+        return self._log.message(content)
 
     @property
     def _answering(self) -> Guide | None:
@@ -180,7 +178,7 @@ class CallGuide(Forkable):
         return self._grammar.toolset.choice == "required" and not self._log.made
 
     def _read_prefill(self, text: str) -> None:
-        closer = self._format.reply.reasoning_closer.strip()
+        closer = ChatFormat.of(self._grammar.vocabulary).reply.reasoning_closer.strip()
         text = text.rpartition(closer)[2] if closer else text
         for token in self._grammar.vocabulary.spell(text) or () if text.strip() else ():
             self._read(self._masker.index.piece(token))

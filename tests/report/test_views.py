@@ -6,6 +6,12 @@ import shutil
 import pytest
 
 import safedecode
+from safedecode._report.audit import Audit
+from safedecode._report.audit_replay import LogEntry, replay
+from safedecode._report.audit_views import audit_page
+from safedecode._rules import Rules
+from safedecode._vocabulary import Vocabulary
+from tests.support import encode
 
 HOSTILE = "</script><script>window.ran = 1</script><img src=x> [bold red]a[/] :smile: {{ 1 }} \x1b[2J\u202e"
 SHOWN = HOSTILE.replace("\x1b", "\\u001b").replace("\u202e", "\\u202e")
@@ -145,3 +151,15 @@ def test_a_notebook_shows_the_page_in_a_frame_of_its_own(open_page, explanation)
     first, second = page.frames[1:]
     second.hover("#reply span:nth-child(2)")
     assert (field(first, "step"), field(second, "step"), page.locator("#reply").count()) == ("2", "1", 0)
+
+
+def test_an_audit_shows_a_marked_loop_and_the_logs_markup_as_text(open_page, tokenizer):
+    reply = "<b>Ward 3</b>. " + "She had a seizure. " * 40
+    entry = LogEntry({"line": 1}, "Go on.", encode(tokenizer, "Go on."), reply, was_rewound=False)
+    audit = Audit("a model", {}, has_guard=True)
+    audit.add(entry, replay(Rules.of(safedecode.Policy(), Vocabulary.of(tokenizer)), entry))
+    page = open_page(audit_page(audit))
+    assert page.title() == page.inner_text("h1") == "Repetition in a log of replies"
+    assert page.inner_text("article .reply").startswith("<b>Ward 3</b>. She had a seizure.")
+    colour = page.eval_on_selector("article mark", "mark => getComputedStyle(mark).backgroundColor")
+    assert colour == "rgb(255, 234, 184)"

@@ -168,16 +168,17 @@ def _can_prefill(settings: GenerationSettings) -> bool:
     return bool(is_plain and only_ids and _can_slice(settings))
 
 
-def _taken(tensor: torch.Tensor, rows: list[int], returned: int) -> torch.Tensor:
-    """An input's rows for some of the `returned` ones, of which there may be several for each."""
-    return tensor[[row * len(tensor) // returned for row in rows]]
+def _inputs_of(settings: GenerationSettings, ids: torch.Tensor, rows: list[int]) -> dict[str, Any]:
+    """The inputs of some of the returned rows, of which there may have been several for each."""
+    changes: dict[str, Any] = {
+        name: tensor[[row * len(tensor) // len(ids) for row in rows]] for name, tensor in _tensors(settings).items()
+    }
+    return changes | ({"num_return_sequences": 1} if (settings["num_return_sequences"] or 1) > 1 else {})
 
 
 def _sliced(settings: GenerationSettings, ids: torch.Tensor, rows: list[int]) -> dict[str, Any]:
     """The keywords for these rows alone. The caller's own hooks may go by a row's index, so they see the batch."""
-    changes: dict[str, Any] = {name: _taken(tensor, rows, len(ids)) for name, tensor in _tensors(settings).items()}
-    if (settings["num_return_sequences"] or 1) > 1:
-        changes["num_return_sequences"] = 1
+    changes = _inputs_of(settings, ids, rows)
     if allowed := settings["prefix_allowed_tokens_fn"]:
         changes["prefix_allowed_tokens_fn"] = lambda row, tokens: allowed(rows[row], tokens)
     for name in ("logits_processor", "stopping_criteria"):
@@ -204,15 +205,13 @@ def _prefill(
     settings: GenerationSettings, ids: torch.Tensor, rows: list[int], width: int, count: int
 ) -> dict[str, Any]:
     """The keywords that put the replies' first `count` tokens behind their prompts."""
-    changes: dict[str, Any] = {name: _taken(tensor, rows, len(ids)) for name, tensor in _tensors(settings).items()}
+    changes = _inputs_of(settings, ids, rows)
     if settings.is_encoder_decoder:
         changes["decoder_input_ids"] = ids[rows, : width + count]
     else:
         changes[str(settings.ids_keyword)] = ids[rows, : width + count]
         if "attention_mask" in changes:
             changes["attention_mask"] = torch.nn.functional.pad(changes["attention_mask"], (0, count), value=1)
-    if (settings["num_return_sequences"] or 1) > 1:
-        changes["num_return_sequences"] = 1
     if settings["max_new_tokens"] is not None or settings["max_length"] is None:
         changes["max_new_tokens"] = settings.budget(width) - count
     if settings["min_new_tokens"]:
