@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+# pip compiles nothing here, so the modules that are used must be compiled once, and not by every process.
+unexport PYTHONDONTWRITEBYTECODE
 # Public data for the benchmarks. Tests that need it skip without it.
 SHARED ?= ../shared
 export SAFEDECODE_SHARED := $(abspath $(SHARED))
@@ -22,7 +24,7 @@ demo: $(READY)
 	$(BIN)/safedecode compare "$(DEMO_PROMPT)" --model $(DEMO_MODEL) --repetition-penalty 1.3 --max-new-tokens 150
 
 test: $(READY)
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: $(READY)
 	$(BIN)/ruff check
@@ -34,8 +36,8 @@ fuzz: $(READY)
 
 # The tests that touch transformers, with the lowest version that we declare in front of the newest.
 test-lowest: $(READY)
-	$(BIN)/pip install --quiet --upgrade --target $(VENV)/lowest "transformers==$(LOWEST_TRANSFORMERS)"
-	PYTHONPATH=$(VENV)/lowest PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/pytest -p xdist.plugin -n 2 -m "not real_model" \
+	$(BIN)/pip install --quiet --no-compile --upgrade --target $(VENV)/lowest "transformers==$(LOWEST_TRANSFORMERS)"
+	PYTHONPATH=$(VENV)/lowest PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/pytest -m "not real_model" \
 		tests/hosts/transformers tests/test_vocabulary.py
 
 test-vllm:
@@ -53,8 +55,8 @@ bench-speed: $(READY)
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	if [ "$$(uname)" = Linux ] && ! nvidia-smi -L >/dev/null 2>&1; then \
-		$(BIN)/pip install --quiet "$(CPU_TORCH)" 2>/dev/null \
-		|| $(BIN)/pip install --quiet "$(CPU_TORCH)" --index-url $(CPU_TORCH_INDEX); \
+		$(BIN)/pip install --quiet --no-compile "$(CPU_TORCH)" 2>/dev/null \
+		|| $(BIN)/pip install --quiet --no-compile "$(CPU_TORCH)" --index-url $(CPU_TORCH_INDEX); \
 	fi
-	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(BIN)/pip install --quiet --no-compile --editable ".[dev]"
 	touch $@

@@ -5,10 +5,11 @@ import runpy
 import shutil
 
 import pytest
+from transformers import AutoModelForCausalLM
 
 from safedecode._policy import OPTIONS, ROLES
 from safedecode._policy.presets import DEFAULT_PENALTY, PRESETS
-from tests.support import ROOT, python_blocks, real_model
+from tests.support import ROOT, SMOLLM2, python_blocks, tiny_llama
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # test_recipes.py runs the recipes, and looks at what they give.
@@ -22,20 +23,33 @@ def workspace(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.real_model
-@pytest.mark.usefixtures("workspace")
-@pytest.mark.parametrize("page", PAGES_WITH_CODE, ids=lambda page: page.name)
+@pytest.fixture
+def tiny_for_smollm2(monkeypatch, tokenizer):
+    """What safedecode promises holds for any model, but only a real one calls a tool. test_install.py runs SmolLM2."""
+    load = AutoModelForCausalLM.from_pretrained
+
+    def from_pretrained(name, **options):
+        return tiny_llama(tokenizer) if name == SMOLLM2 else load(name, **options)
+
+    monkeypatch.setattr(AutoModelForCausalLM, "from_pretrained", from_pretrained)
+
+
+def real_if(path, name):
+    return pytest.param(path, id=path.name, marks=[pytest.mark.real_model] * (path.name == name))
+
+
+@pytest.mark.usefixtures("workspace", "tiny_for_smollm2")
+@pytest.mark.parametrize("page", [real_if(page, "README.md") for page in PAGES_WITH_CODE])
 def test_a_pages_code_runs(page, tokenizer):
-    names = {} if page.name == "README.md" else {"model": real_model(), "tokenizer": tokenizer}
+    names = {} if page.name == "README.md" else {"model": tiny_llama(tokenizer), "tokenizer": tokenizer}
     names["__name__"] = "__main__"
     for block in python_blocks(page):
         exec(compile(block, page.name, "exec"), names)
     assert "safedecode" in "".join(python_blocks(page))
 
 
-@pytest.mark.real_model
-@pytest.mark.usefixtures("workspace")
-@pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.name)
+@pytest.mark.usefixtures("workspace", "tiny_for_smollm2")
+@pytest.mark.parametrize("example", [real_if(path, "agent.py") for path in sorted((ROOT / "examples").glob("*.py"))])
 def test_an_example_runs(example, capsys):
     runpy.run_path(str(example), run_name="__main__")
     assert capsys.readouterr().out.strip()

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.support import ROOT, SMOLLM2, python_blocks
+from tests.support import ROOT, python_blocks
 
 PIP = [sys.executable, "-m", "pip", "--quiet"]
 
@@ -21,26 +21,25 @@ def files_in(package):
     return {path.relative_to(package) for path in package.rglob("*") if path.is_file() and path.suffix != ".pyc"}
 
 
-@pytest.mark.real_model
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_runs_the_readme_and_the_command(source, tmp_path):
-    if source == "wheel":
-        run([*PIP, "wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", tmp_path, ROOT])
-        requirement = next(tmp_path.glob("*.whl"))
-    elif (ROOT / ".git").exists():
-        requirement = f"git+{ROOT.as_uri()}"
-    else:
-        pytest.skip("this is not a git checkout")
-    site = tmp_path / "site"
+def installed(requirement, folder):
+    """Where it lies, and the keywords that run a command against it alone."""
+    site = folder / "site"
     run([*PIP, "install", "--no-deps", "--no-build-isolation", "--target", site, requirement])
-    if source == "wheel":
-        assert files_in(site / "safedecode") == files_in(ROOT / "safedecode")
+    return site, {"cwd": folder, "env": {**os.environ, "PYTHONPATH": str(site), "OMP_NUM_THREADS": "1"}}
 
-    outside = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": str(site), "OMP_NUM_THREADS": "1"}}
+
+@pytest.mark.real_model
+def test_a_wheel_has_every_file_and_runs_the_readme(tmp_path):
+    run([*PIP, "wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", tmp_path, ROOT])
+    site, outside = installed(next(tmp_path.glob("*.whl")), tmp_path)
+    assert files_in(site / "safedecode") == files_in(ROOT / "safedecode")
     script = python_blocks(ROOT / "README.md")[0] + "\nprint(safedecode.__file__)"
     *reply, origin = run([sys.executable, "-c", script], **outside).splitlines()
-    assert reply
+    assert "Norway" in reply[0].partition("Bergen")[2]
     assert origin.startswith(str(site))
-    assert run(
-        [site / "bin/safedecode", "generate", "Hi", "--model", SMOLLM2, "--max-new-tokens", "4"], **outside
-    ).strip()
+
+
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")
+def test_a_git_url_gives_the_command(tmp_path):
+    site, outside = installed(f"git+{ROOT.as_uri()}", tmp_path)
+    assert '"mode": "json"' in run([site / "bin/safedecode", "classify", "--json"], input='{"a": 1}', **outside)
