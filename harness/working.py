@@ -106,5 +106,6 @@ WORKING = {
             for at, day in enumerate(_ORDINALS)
         ),
     ),
+    "a song that ends as it began": ("Write a song.", _VERSES[0] + _LONG_CHORUS * 2 + _LONG_CHORUS[:44] + "."),
     "a long chorus": ("Write a song.", "".join(verse + _LONG_CHORUS for verse in _VERSES) + _LONG_CHORUS),
 }

@@ -38,7 +38,7 @@ class Allowance(NamedTuple):
 # fmt: off
 #                   turns length  recycled      reworded       strict
 TEXT      = Allowance(  2,  240, ( 170,  320), ( 450, 1500),     0.2)   # the least of each column
-REASONING = Allowance(  2,  240, ( 250,  450), ( 500, 1800),     0.25)  # checks its own work
+REASONING = Allowance(  2,  240, ( 250,  450), ( 500, 1800),     0.2)   # checks its own work
 CODE      = Allowance(  2,  320, ( 260,  320), ( 800, 1600),     0.5)   # has boilerplate, and few names
 DATA      = Allowance( 10,  480, (1000, 1000), (2200, math.inf), 0.5)   # rows share their keys and labels
 DRAWING   = Allowance( 24,  240, (1000, 1000), (2200, math.inf), 0.5)   # signs alone; no line is wider than this

@@ -1,6 +1,7 @@
 """What a text says, less what a loop may change from turn to turn without saying more."""
 
 import re
+from collections import Counter
 
 PHRASE = 16  # bytes of wording, about three words: anything shorter comes again by chance
 _LONGEST_ROW = 48  # numbers in one turn of a count
@@ -76,10 +77,13 @@ def distinct_share(text: str) -> float:
 def has_new_moves(text: str) -> bool:
     """Whether it is a few steps of one form, with no run of them twice running, as the Towers of Hanoi are solved."""
     steps = [_STEP_NUMBER.sub("", row) for row in _rows(text)[-_MOVES:-1][1:]]
-    names = {step: chr(at) for at, step in enumerate(steps)}
-    sizes = sorted(map(len, names))
-    is_one_form = len(steps) > len(names) + _FEW_MOVES and sizes[-1] - sizes[0] <= sizes[0] // 4
-    return is_one_form and not _twice_running("".join(names[step] for step in steps))
+    counts = Counter(steps)
+    sizes = sorted(map(len, counts))
+    if len(steps) <= len(counts) + _FEW_MOVES or sizes[-1] - sizes[0] > sizes[0] // 4:
+        return False
+    names = {step: chr(at) for at, step in enumerate(counts)}
+    is_mixed = 3 * max(counts.values()) <= len(steps)  # as one line under changing times is not
+    return is_mixed and not _twice_running("".join(map(names.__getitem__, steps)))
 
 
 def _rows(text: str) -> list[str]:

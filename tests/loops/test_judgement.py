@@ -40,6 +40,7 @@ def test_moves_that_go_round_are_a_loop():
     moves = WORKING["hanoi"][1].splitlines(keepends=True)
     assert find_loops("".join(moves[:20] + moves[20:31] * 12))
     assert find_loops("".join(random.Random(0).choices(moves[:7], k=127)))
+    assert find_loops("".join(f"00:{at:02}:10 --> 00:{at:02}:50\nThank you so much.\n" for at in range(60)))
 
 
 @pytest.mark.parametrize(
