@@ -91,14 +91,15 @@ def _joined(penalties: dict[int, Penalty], width: int) -> Penalty:
 
 def _settled(rates: Rates, tallies: dict[int, Tally], width: int) -> Penalty:
     """The same for rows' tallies."""
-    _, spared, tokens, counts, traits = zip(*tallies.values(), strict=True)
-    sizes = np.fromiter(map(len, traits), np.int64)
-    paying = np.logical_not(np.concatenate(traits) & np.array(spared, np.int32).repeat(sizes)).nonzero()[0]
-    ids = np.concatenate(tokens)[paying]
+    each = tallies.values()
+    traits = [tally.traits for tally in each]
+    sizes, spared = np.fromiter(map(len, traits), np.int64), np.array([tally.spared for tally in each], np.int32)
+    paying = np.logical_not(np.concatenate(traits) & spared.repeat(sizes)).nonzero()[0]
+    ids = np.concatenate([tally.tokens for tally in each])[paying]
     if ids.max(initial=0) >= width:
         paying, ids = paying[ids < width], ids[ids < width]
     ids += (np.fromiter(tallies, np.int64) * width).repeat(np.diff(paying.searchsorted(sizes.cumsum()), prepend=0))
-    losses = np.concatenate(counts)[paying] * rates.frequency + rates.presence
+    losses = np.concatenate([tally.counts for tally in each])[paying] * rates.frequency + rates.presence
     return Penalty(ids, losses, rates.repetition, rates.logprob, None, rates.max_loss)
 
 

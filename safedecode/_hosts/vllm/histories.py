@@ -16,7 +16,8 @@ from safedecode._hosts.scores import upload
 
 # One request at one step: its slot, its first row, the committed tokens that are new to us, and its drafts.
 # It has a row for its committed tokens, and one more after each draft.
-Progress = tuple[int, int, list[int], Sequence[int]]
+# Python recycles plain tuples, while a batch of lists would start its garbage collector at every step.
+Progress = tuple[int, int, tuple[int, ...], Sequence[int]]
 
 
 class _Transfer(NamedTuple):
@@ -98,7 +99,7 @@ class Histories:
             if slot in transfer.starts and slot in self.lengths:
                 start, length = transfer.starts[slot], positions[first] + 1
                 count = length - self.lengths[slot]
-                tokens = [*earlier[start : start + count - 1], inputs[first]] if count > 0 else []
+                tokens = (*earlier[start : start + count - 1], inputs[first]) if count > 0 else ()
                 self.lengths[slot] += len(tokens)
                 drafts = self._drafts(slot, length, inputs[first + 1 : end]) if end > first + 1 else ()
                 step.append((slot, row, tokens, drafts))

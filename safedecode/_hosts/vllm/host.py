@@ -90,7 +90,7 @@ class Host:
         return adjustments
 
     def _follow(
-        self, slot: int, occupant: _Occupant, tokens: list[int], drafts: Iterable[int], starts: list[_Start]
+        self, slot: int, occupant: _Occupant, tokens: tuple[int, ...], drafts: Iterable[int], starts: list[_Start]
     ) -> list[Change]:
         """The adjustment of each of a request's rows. Drafts may be rejected, so only a fork takes them."""
         if (sequence := occupant.sequence) is None:
@@ -111,10 +111,10 @@ class Host:
                 adjustments.append(sequence.adjustment())
         return adjustments
 
-    def _start(self, slot: int, tokens: list[int], starts: list[_Start]) -> Sequence:
+    def _start(self, slot: int, tokens: tuple[int, ...], starts: list[_Start]) -> Sequence:
         """The replies of `n > 1` arrive as separate requests. Those of one step read their prompt once."""
         occupant, length = self._occupants[slot], int(self._states.prompt_len.np[slot])
-        settings, prompt = self._server.settings(occupant.params), tokens[:length]
+        settings, prompt = self._server.settings(occupant.params), list(tokens[:length])
         start = next((start for start in starts if start.prompt == prompt and start.settings == settings), None)
         if start is None:
             starts.append(start := _Start(settings, prompt, self._server.start(occupant.params, prompt)))
