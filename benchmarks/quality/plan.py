@@ -1,4 +1,4 @@
-"""Which model answers how many prompts of which task, under which settings. The sizes fit an hour of one core."""
+"""Which model answers how many prompts of which task, under which settings. The sizes fit two hours of one core."""
 
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ class Run(NamedTuple):
 
 # The picture's two axes. The smallest model repeats itself most, but gets too few structured answers right to lose any.
 HARM = Run(MEDIUM, STRUCTURED, [NO_PENALTY, *PEERS, *OUR_CURVE])
-REPETITION = Run(SMALL, {"prose": 8, "openings": 4}, HARM.settings)
+REPETITION = Run(SMALL, {"prose": 32, "openings": 4}, HARM.settings)
 
 REPORT = [
     HARM,
@@ -32,7 +32,7 @@ REPORT = [
     REPETITION,
     Run(SMALL, {"long": 16}, CORE),
     Run(SMALL, {"sampled": 4}, CORE),
-    Run(SMALL, {"prose": 8}, [preset("creative"), preset("technical")]),
+    Run(SMALL, {"prose": 32}, [preset("creative"), preset("technical")]),
     Run(GRANITE, {"prose": 32, "long": 16}, CORE),
     Run(GRANITE, {name: size for name, size in STRUCTURED.items() if name != "mixed"} | {"sums": 8}, [*CORE, STRONG]),
     Run(GRANITE, {"records": 2}, [NO_PENALTY, STRONG, VARY, STRONG_VARY]),

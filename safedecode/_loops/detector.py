@@ -106,7 +106,9 @@ class Detector(Forkable):
         turns = said.count(phrase) * stale.said / len(said) if said else stale.length / BLOCK
         turn = Repetition(text[-SAMPLE:], phrase, stale.length / turns, is_numbered=is_reworded)
         place = allowance_of(turn, reader)
-        patience = _patience(place, rules, is_strict and not place.is_data)  # a list may be stale, and cut, and right
+        # Data may be stale, and cut, and right. One line of prose under ever higher numbers is hardly that.
+        may_be_cut = place.is_data and not (is_reworded and reader.mode == "prose")
+        patience = _patience(place, rules, is_strict and not may_be_cut)
         if stale.amount <= patience * min(place.reworded if is_reworded else place.recycled):
             return None
         accounted = accounted_turns(turn, place, self.prompt)

@@ -196,6 +196,13 @@ def test_an_echo_spares_a_name(tokenizer):
     assert guarded.loss(token(tokenizer, " a")) > 0 == guarded.loss(token(tokenizer, " France"))
 
 
+def test_a_numbered_line_that_runs_to_the_budget_is_taken_back_unless_it_is_data_or_asked_for(tokenizer):
+    lines = numbered("Step #: Plan for the Future\n\n", 70)
+    assert rewound(tokenizer, lines)[0].rstrip() == "Step 1: Plan for the Future"
+    assert rewound(tokenizer, lines, "Give me 100 steps.") == (None, None)
+    assert rewound(tokenizer, "[" + numbered('{"step": #, "do": "Plan ahead"}, ', 70)) == (None, None)
+
+
 FRAME = "It is not a system that is based on {}. "
 FILLINGS = ["merit", "money", "talent", "family", "luck"]
 
