@@ -90,6 +90,7 @@ WORKING = {
     "long addition": ("Add these two numbers.", "".join(_long_addition(30))),
     "a training plan": ("Give me a 16-week marathon plan.", "".join(_training(16))),
     "a training plan of no length": ("Get me ready for a 10K.", "".join(_training(8))),
+    "a training plan of its own length": ("Get me ready.", "Here is a 16-week plan.\n" + "".join(_training(16))),
     "compound interest": ("What will my savings be worth in 30 years?", "".join(_interest(30))),
     "unit tests": (
         "Write tests for add().",

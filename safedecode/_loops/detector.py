@@ -116,7 +116,7 @@ class Detector(Forkable):
             return None
         if stale.amount <= patience * staleness_limit(turn, place, text):
             return None
-        if self.prompt.is_counted_off(text[-LONG_SAMPLE:]):
+        if self.prompt.is_counted_off(text[-LONG_SAMPLE:], evidence.between(0, LONG_SAMPLE)):
             return None
         earliest = evidence.read - stale.length - _UNWEIGHED
         if accounted > place.turns:

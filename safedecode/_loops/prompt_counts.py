@@ -109,15 +109,18 @@ class PromptCounts(Shared):
         return _min_items(self._json_schema)
 
     @cached_property
-    def _units(self) -> dict[str, int]:
-        """What it gives a count of, by the word's first letters: 16 for "week" in "a 16-week plan"."""
-        counted = sorted((int(count.replace(",", "")), unit) for count, unit in _UNIT.findall(self._instruction))
-        return {unit: count for count, unit in counted}
+    def _units(self) -> list[tuple[str, str]]:
+        """Each count, and the first letters of what it counts."""
+        return _UNIT.findall(self._instruction)
 
-    def is_counted_off(self, text: str) -> bool:
-        """Whether a text is going through what the prompt counts, up or down: "Week 7", or "92 bottles"."""
-        text = text.lower()
-        for unit, count in self._units.items():
+    def is_counted_off(self, text: str, opening: bytes) -> bool:
+        """Whether a text goes through something that has a count, up or down: "Week 7", or "92 bottles".
+
+        The count is the prompt's, or one that the reply's `opening` has announced: "Here is a 16-week plan".
+        """
+        text, announced = text.lower(), opening[:_INSTRUCTION].decode(errors="ignore").lower()
+        for digits, unit in {*self._units, *_UNIT.findall(announced)}:
+            count = int(digits.replace(",", ""))
             name = re.escape(unit)
             for pattern in (rf"{name}[^\W\d]{{0,6}}\W{{0,3}}(\d{{1,4}})", rf"(\d{{1,4}})[ -]?{name}"):
                 places = [*map(int, re.findall(pattern, text))]
