@@ -6,6 +6,7 @@ CPU goes through numpy, which shares the tensor's memory, and whose calls cost a
 
 import copy
 import functools
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Sequence
@@ -64,8 +65,7 @@ def _adjust_batch(scores: torch.Tensor, adjustments: Sequence[Change], *, in_pla
                 by_rates[adjustment.rates][row] = adjustment
             continue
         if penalty := adjustment.penalty:
-            formula = penalty.repetition, penalty.logprob, penalty.max_loss, penalty.shares is None
-            by_formula.setdefault(formula, {})[row] = penalty
+            by_formula.setdefault(_formula(penalty), {})[row] = penalty
         if not adjustment.is_only_penalty:
             others[row] = adjustment
     if not (by_formula or by_rates or others):
@@ -73,11 +73,24 @@ def _adjust_batch(scores: torch.Tensor, adjustments: Sequence[Change], *, in_pla
     result = scores.contiguous() if in_place else _copied(scores)
     for penalties in by_formula.values():
         _penalise(result, _joined(penalties, scores.shape[1]))
-    for rates, tallies in by_rates.items():
-        _penalise(result, _settled(rates, tallies, scores.shape[1]))
+    settled = [_settled(rates, tallies, scores.shape[1]) for rates, tallies in by_rates.items()]
+    for _, alike in itertools.groupby(sorted(settled, key=_formula), _formula):
+        _penalise(result, _concatenated(*alike))
     if others:
         _restrict(result, others)
     return scores.copy_(result) if in_place and result is not scores else result
+
+
+def _formula(penalty: Penalty) -> tuple[float, bool, float, bool]:
+    return penalty.repetition, penalty.logprob, penalty.max_loss, penalty.shares is None
+
+
+def _concatenated(first: Penalty, *others: Penalty) -> Penalty:
+    """Requests that differ only in `frequency_penalty` or `presence_penalty` share the device's operations."""
+    if not others:
+        return first
+    tokens, losses, *_ = zip(first, *others, strict=True)
+    return first._replace(tokens=np.concatenate(tokens), losses=np.concatenate(losses))
 
 
 def _joined(penalties: dict[int, Penalty], width: int) -> Penalty:

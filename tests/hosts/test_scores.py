@@ -143,6 +143,10 @@ def test_a_device_other_than_cuda_gets_only_plain_indexing_and_copies_that_wait(
 
 def test_more_rows_take_no_more_operations_and_a_mask_travels_as_bits():
     assert Calls(BATCH * 8, len(SCORES)).names == Calls(BATCH * 2, len(SCORES)).names
+    counted = ids(0, 1), amounts(1, 2), np.ones(2, np.int32)
+    tallies = [Tally(Rates(1.0, frequency, 0.0, False, math.inf), 0, *counted) for frequency in (0.5, 1.0, 2.0)]
+    assert Calls(tallies, len(SCORES)).names == Calls(tallies[:2], len(SCORES)).names
+    assert adjust(torch.zeros(3, 2), tallies).tolist() == [[-0.5, -1], [-1, -2], [-2, -4]]
     width, rows = 8000, 16
     masked = [adjustment(schema_mask=np.ones(width, np.bool_))] * rows
     assert Calls(masked, width).uploaded_bytes == rows * width // 8 + ids(*range(rows)).nbytes
