@@ -28,7 +28,7 @@ class Event(Generic[Data]):
 
 
 class EventReader:
-    """Turns a reply's tokens into events, at a cost that does not grow with the reply."""
+    """Turns a reply's tokens into events, at a cost that grows only by a shallow copy of the open containers."""
 
     def __init__(self, start: Sequence, stop: tuple[str, ...]) -> None:
         self._sequence = start.fork()
