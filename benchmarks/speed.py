@@ -20,10 +20,10 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, RepetitionPenaltyL
 import safedecode
 from harness.replay import STRONG, chat_text, read_rows
 from safedecode._chat import Prompt
-from safedecode._events import EventReader
-from safedecode._rules import Rules
-from safedecode._sequence import Sequence
-from safedecode._task import Task
+from safedecode._core.events import EventReader
+from safedecode._core.rules import Rules
+from safedecode._core.sequence import Sequence
+from safedecode._core.task import Task
 from safedecode._vocabulary import Vocabulary
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"

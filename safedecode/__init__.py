@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from safedecode._errors import BudgetWarning, LoopWarning, PolicyError, SafeDecodeError, SchemaError, SchemaWarning
+from safedecode._base.errors import BudgetWarning, LoopWarning, PolicyError, SafeDecodeError, SchemaError, SchemaWarning
 from safedecode._policy import Policy
 from safedecode._reading import Span, classify
 
@@ -32,20 +32,20 @@ __all__ = [
 
 # A type checker that saw `__getattr__` would take any misspelt name for one of ours.
 if TYPE_CHECKING:
-    from safedecode._events import Event
+    from safedecode._core.events import Event
+    from safedecode._core.result import Result
     from safedecode._hosts.transformers.generate import agenerate, generate
     from safedecode._hosts.transformers.processor import SafeLogitsProcessor
     from safedecode._hosts.transformers.stream import astream, stream
     from safedecode._hosts.transformers.wrap import wrap
     from safedecode._loops import find_loops
     from safedecode._report.record import explain
-    from safedecode._result import Result
     from safedecode._tools import ToolCall
 else:
     # Imported on first use, so that `import safedecode` loads no torch.
     _LAZY = {
-        "Event": "_events",
-        "Result": "_result",
+        "Event": "_core.events",
+        "Result": "_core.result",
         "SafeLogitsProcessor": "_hosts.transformers.processor",
         "ToolCall": "_tools",
         "agenerate": "_hosts.transformers.generate",

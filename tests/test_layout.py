@@ -14,16 +14,12 @@ LAYERS = [
     {"_cli"},
     {"_report", "vllm"},
     {"_hosts"},
-    {"_events"},
-    {"_request", "_rows", "_result"},
-    {"_reply", "_keywords"},
-    {"_sequence"},
-    {"_rules", "_task"},
+    {"_core"},
     {"_tools"},
     {"_loops", "_penalties", "_schema"},
     {"_chat", "_policy"},
-    {"_reading", "_vocabulary", "_adjustment", "_text_files"},
-    {"_errors", "_forking", "_languages"},
+    {"_reading", "_vocabulary"},
+    {"_base", "_languages"},
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
 PACKAGE = ROOT / "safedecode"

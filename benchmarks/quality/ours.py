@@ -5,10 +5,10 @@ from transformers import PreTrainedTokenizerBase
 
 from safedecode import Policy
 from safedecode._chat import Prompt
+from safedecode._core.rules import Rules
+from safedecode._core.sequence import Sequence
+from safedecode._core.task import Task
 from safedecode._hosts.scores import adjust
-from safedecode._rules import Rules
-from safedecode._sequence import Sequence
-from safedecode._task import Task
 from safedecode._vocabulary import Vocabulary
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
+from safedecode._base.forking import Shared
 from safedecode._chat import probes
 from safedecode._chat.cutting import Cutter
 from safedecode._chat.probes import Gaps, gap
@@ -12,7 +13,6 @@ from safedecode._chat.reply_markers import declared_markers, last_end, learn_mar
 from safedecode._chat.template import Message, Template
 from safedecode._chat.turn_headers import TurnLearner
 from safedecode._chat.turns import KNOWN_TURNS, LABELLED_TURNS, TurnFormat, TurnHeader, TurnSpan
-from safedecode._forking import Shared
 from safedecode._reading import markers
 from safedecode._reading.markers import CONTROL, Markers, ReplyFormat, trimmed
 from safedecode._vocabulary import REPLY_MARKER, Vocabulary

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 
 import typer
 
+from safedecode._base.errors import SafeDecodeError
+from safedecode._base.text_files import describe
 from safedecode._cli import audit, batch, classify, compare, explain, generate
 from safedecode._cli.messages import INTERRUPTED, MISUSED, say
-from safedecode._errors import SafeDecodeError
-from safedecode._text_files import describe
 
 _PIPE_CLOSED = 141
 

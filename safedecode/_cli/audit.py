@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from safedecode._base.errors import SafeDecodeError
+from safedecode._base.text_files import name_of, write_text
 from safedecode._cli.batch_input import EXAMPLE_ROW
 from safedecode._cli.fingerprints import input_digest
 from safedecode._cli.flags import JsonFlag, check_writable, with_tokenizer_flags
@@ -18,11 +20,9 @@ from safedecode._cli.messages import error_text, input_path, json_line, say
 from safedecode._cli.policy_flags import merged, read_sources
 from safedecode._cli.progress import progress_of
 from safedecode._cli.settings import model_name
-from safedecode._errors import SafeDecodeError
 from safedecode._policy import to_data
 from safedecode._policy.checks import refuse
 from safedecode._report.text import console
-from safedecode._text_files import name_of, write_text
 
 if TYPE_CHECKING:
     from safedecode._report.audit_replay import LogEntry
@@ -63,10 +63,10 @@ def audit(
     lines, asked = _opened(path, batch_input)
 
     from safedecode._cli.model import load_tokenizer
+    from safedecode._core.rules import Rules
     from safedecode._report.audit import Audit
     from safedecode._report.audit_views import audit_page, audit_view
     from safedecode._report.audit_workers import replay_all
-    from safedecode._rules import Rules
     from safedecode._vocabulary import Vocabulary
 
     tokenizer = load_tokenizer(name)

@@ -12,10 +12,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
+from safedecode._base.errors import SafeDecodeError
+from safedecode._base.text_files import describe
 from safedecode._cli.input_rows import Line
 from safedecode._cli.messages import json_line
-from safedecode._errors import SafeDecodeError
-from safedecode._text_files import describe
 
 _ROW_START = b'{"line": '
 _SYNC_SECONDS = 1.0

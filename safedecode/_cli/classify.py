@@ -7,10 +7,10 @@ import typer
 from rich.text import Text
 
 from safedecode import _reading
+from safedecode._base.text_files import read_text
 from safedecode._cli.flags import JsonFlag
 from safedecode._cli.messages import input_path, json_line
 from safedecode._report.text import MODE_STYLES, console, quoted, visible
-from safedecode._text_files import read_text
 
 _File = Annotated[str, typer.Argument(metavar="FILE", help="The text; - or nothing reads standard input.")]
 

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
+from safedecode._base.errors import SafeDecodeError
+from safedecode._base.text_files import name_of, read_text
 from safedecode._cli.batch_input import EXAMPLE_ROW, Job, read_job
 from safedecode._cli.flags import DEFAULT_BATCH_SIZE, BatchSizeFlag, JsonFlag, with_model_flags
 from safedecode._cli.input_rows import Line, plain_text, read_lines
@@ -18,11 +20,9 @@ from safedecode._cli.messages import FAILED, input_path, json_line, read_prompt,
 from safedecode._cli.policy_flags import PolicySource, merged
 from safedecode._cli.progress import progress_of
 from safedecode._cli.settings import Settings
-from safedecode._errors import SafeDecodeError
 from safedecode._policy import PENALTIES, Policy, merge, to_data
 from safedecode._report.comparison import Column, comparison_view, json_verdict, parting
 from safedecode._report.text import console
-from safedecode._text_files import name_of, read_text
 
 if TYPE_CHECKING:
     from safedecode._cli.batch_runner import Answer

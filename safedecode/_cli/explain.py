@@ -6,12 +6,12 @@ from typing import Annotated, Any
 
 import typer
 
+from safedecode._base.errors import SafeDecodeError
+from safedecode._base.text_files import read_text
 from safedecode._chat import MAX_PROMPT_LENGTH
 from safedecode._cli.flags import JsonFlag, PromptArgument, check_writable, with_model_flags
 from safedecode._cli.messages import json_line, read_prompt, result_data, say
 from safedecode._cli.settings import Settings
-from safedecode._errors import SafeDecodeError
-from safedecode._text_files import read_text
 
 _Html = Annotated[Path | None, typer.Option("--html", metavar="FILE", help="Also write the explanation as a page.")]
 _Reply = Annotated[str | None, typer.Option("--reply", metavar="TEXT", help="Explain this reply, not a new one.")]

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 import typer
 
-from safedecode._errors import SafeDecodeError
+from safedecode._base.errors import SafeDecodeError
 from safedecode._policy import OPTIONS, Policy
 from safedecode._policy.presets import DEFAULT_MAX_NEW_TOKENS, PRESETS
 

@@ -12,7 +12,7 @@ from safedecode._report.text import visible
 
 if TYPE_CHECKING:
     from safedecode._cli.model import Model
-    from safedecode._result import Result
+    from safedecode._core.result import Result
 
 
 @with_model_flags

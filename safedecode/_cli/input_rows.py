@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from safedecode._base.errors import SafeDecodeError
+from safedecode._base.text_files import encoding_fault, lines_of, name_of, open_text
 from safedecode._chat import MAX_PROMPT_LENGTH
-from safedecode._errors import SafeDecodeError
 from safedecode._policy.checks import quote, refuse
 from safedecode._policy.file_formats import JSON, faults_in
-from safedecode._text_files import encoding_fault, lines_of, name_of, open_text
 
 MAX_DEPTH = 200  # past any real schema, and short of what Python can recurse into
 _SAMPLE_LINES = 100  # that show a file's format

@@ -8,13 +8,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from safedecode._base.errors import SafeDecodeError
+from safedecode._base.text_files import read_text
 from safedecode._chat import MAX_PROMPT_LENGTH
-from safedecode._errors import SafeDecodeError
 from safedecode._report.text import visible
-from safedecode._text_files import read_text
 
 if TYPE_CHECKING:
-    from safedecode._result import Result
+    from safedecode._core.result import Result
 
 FAILED = 1  # the command ran, but a reply or a row did not come out right
 MISUSED = 2

@@ -10,14 +10,14 @@ from typing import Any
 import torch
 import transformers
 
+from safedecode._base.errors import SafeDecodeError
 from safedecode._cli.input_rows import plain_text
 from safedecode._cli.messages import first_line
 from safedecode._cli.settings import Settings
-from safedecode._errors import SafeDecodeError
+from safedecode._core.result import Result
 from safedecode._hosts.transformers.generate import answer
 from safedecode._hosts.transformers.processor import SafeLogitsProcessor
 from safedecode._hosts.transformers.prompts import encode
-from safedecode._result import Result
 from safedecode._vocabulary import Vocabulary
 
 _TOKEN_LENGTH = 8  # characters; about twice the usual

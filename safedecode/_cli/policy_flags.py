@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from safedecode._base.errors import PolicyError
 from safedecode._cli.flags import option_type
-from safedecode._errors import PolicyError
 from safedecode._policy import ENTRY_OPTIONS, OPTIONS, Policy, from_data, merge
 from safedecode._policy.checks import require_known
 from safedecode._policy.file_entries import read_words

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self, TypedDict
 
+from safedecode._base.errors import PolicyError, SafeDecodeError, SchemaError
+from safedecode._base.text_files import read_text
 from safedecode._cli.policy_flags import PolicySource, merged, read_sources
-from safedecode._errors import PolicyError, SafeDecodeError, SchemaError
-from safedecode._keywords import GuideKeywords
+from safedecode._core.keywords import GuideKeywords
 from safedecode._policy import Policy
 from safedecode._policy.checks import check_keywords, number, refuse, wanted, whole_number
 from safedecode._policy.file_formats import JSON, MAX_FILE_LENGTH, faults_in
 from safedecode._policy.presets import DEFAULT_MAX_NEW_TOKENS
 from safedecode._policy.values import Word
-from safedecode._text_files import read_text
 
 GUIDE_OPTIONS = ("schema", "tools", "tool_choice", *GuideKeywords.__annotations__)
 _COLDEST = 1e-30  # divided by a lower temperature, a score overflows
@@ -109,7 +109,7 @@ def _read_guide(flags: Mapping[str, Any]) -> dict[str, Any]:
     if not guide:
         return guide
 
-    from safedecode._request import request_of  # loads the schema engine
+    from safedecode._core.request import request_of  # loads the schema engine
 
     names = {}
     for option in guide.keys() & {"schema", "tools"}:

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from safedecode._adjustment import Adjustment, Amounts, Ids, Mask, Penalty, Pressure, Rates, Tally
+from safedecode._base.adjustment import Adjustment, Amounts, Ids, Mask, Penalty, Pressure, Rates, Tally
 
 # For each byte of a packed mask, its eight tokens' ceilings. A minimum is several times quicker than a masked fill.
 _CEILINGS = np.where(np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1), np.inf, -np.inf).astype(np.float32)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from safedecode._forking import Forkable
+from safedecode._base.forking import Forkable
 from safedecode._loops import cuts
 from safedecode._loops.allowance import (
     LONG_SAMPLE,

@@ -14,7 +14,7 @@ Nothing here decides. `allowance` says how much of each a place may have.
 import re
 from typing import NamedTuple
 
-from safedecode._forking import Forkable
+from safedecode._base.forking import Forkable
 from safedecode._loops.wording import spaced_wording
 
 BLOCK = 20  # bytes, and on to the end of the word: about the shortest text that does not come again by chance

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from safedecode._adjustment import Adjustment, Ids, Mask, Pressure
+from safedecode._base.adjustment import Adjustment, Ids, Mask, Pressure
 from safedecode._loops import cuts
 from safedecode._loops.detector import open_document
 from safedecode._loops.json_moves import JsonMoves, Moves, trace

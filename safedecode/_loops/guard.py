@@ -6,9 +6,9 @@ the guard pushes in place, harder with every byte, until the loop is left. Eithe
 loops, so the guard stays strict: it has less patience, and in running text it pushes against echoes.
 """
 
-from safedecode._adjustment import Adjustment
+from safedecode._base.adjustment import Adjustment
+from safedecode._base.forking import Forkable
 from safedecode._chat import Prompt
-from safedecode._forking import Forkable
 from safedecode._loops import echoes, frames
 from safedecode._loops.detector import Detector, Loop, open_document
 from safedecode._loops.evidence import BLOCK, MEMORY, TEXT_MEMORY

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from safedecode._adjustment import Ids, Mask
+from safedecode._base.adjustment import Ids, Mask
 from safedecode._reading import json_grammar as grammar
 from safedecode._reading.json_grammar import JsonState
 from safedecode._vocabulary import Vocabulary

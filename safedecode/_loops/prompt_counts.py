@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
 
+from safedecode._base.forking import Shared
 from safedecode._chat import Prompt
-from safedecode._forking import Shared
 from safedecode._loops.wording import PHRASE, phrases, wording
 
 _INSTRUCTION = 500  # characters: a prompt instructs at its start and its end, and the middle of a long one is data

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from safedecode._forking import Shared
+from safedecode._base.forking import Shared
 from safedecode._loops.wording import wording
 from safedecode._policy import Policy, settle
 from safedecode._reading import MODES, Mode

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from safedecode._adjustment import Adjustment, Amounts, Penalty
+from safedecode._base.adjustment import Adjustment, Amounts, Penalty
 from safedecode._penalties.counts import Counts
 from safedecode._penalties.entries import Tokens
 from safedecode._penalties.repeats import find_repeats

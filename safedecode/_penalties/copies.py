@@ -1,6 +1,6 @@
 """Whether a reply is copying: the prompt, its own draft or prose, or a sentence that it was asked to repeat."""
 
-from safedecode._forking import Forkable
+from safedecode._base.forking import Forkable
 from safedecode._penalties import traits
 from safedecode._penalties.phrase_set import NO_STEMS, PhraseSet, Stems
 from safedecode._penalties.prompt_index import QUOTATION_WORDS, PromptIndex

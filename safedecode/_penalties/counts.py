@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from safedecode._adjustment import Penalty
-from safedecode._forking import Forkable
+from safedecode._base.adjustment import Penalty
+from safedecode._base.forking import Forkable
 from safedecode._penalties.traits import BARE_WORD, UNCOUNTED, Lexicon
 
 NO_SLOT = -1

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from safedecode._adjustment import Adjustment
-from safedecode._errors import PolicyError
+from safedecode._base.adjustment import Adjustment
+from safedecode._base.errors import PolicyError
 from safedecode._penalties.counts import Counts
 from safedecode._penalties.traits import spellings
 from safedecode._policy import Entry

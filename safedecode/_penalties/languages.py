@@ -4,8 +4,8 @@ import functools
 import re
 from collections import Counter
 
+from safedecode._base.forking import Forkable
 from safedecode._chat import Prompt
-from safedecode._forking import Forkable
 from safedecode._languages import LANGUAGES, load_language
 from safedecode._reading.atoms import WORD, is_unspaced
 

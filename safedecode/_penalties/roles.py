@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from safedecode._forking import Forkable
+from safedecode._base.forking import Forkable
 from safedecode._penalties import traits as t
 from safedecode._penalties.copies import CopyTracker
 from safedecode._penalties.counts import Counts

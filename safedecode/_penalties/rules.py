@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from safedecode._adjustment import Rates
-from safedecode._forking import Shared
+from safedecode._base.adjustment import Rates
+from safedecode._base.forking import Shared
 from safedecode._penalties import entries
 from safedecode._penalties.entries import Entries
 from safedecode._penalties.repeats import Dry

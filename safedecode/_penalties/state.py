@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from safedecode._adjustment import Adjustment, Tally
+from safedecode._base.adjustment import Adjustment, Tally
+from safedecode._base.forking import Forkable
 from safedecode._chat import Prompt
-from safedecode._forking import Forkable
 from safedecode._penalties import traits as t
 from safedecode._penalties.charges import charge
 from safedecode._penalties.copies import CopyTracker

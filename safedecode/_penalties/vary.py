@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from safedecode._adjustment import Adjustment, Ids
-from safedecode._forking import Forkable, Shared
+from safedecode._base.adjustment import Adjustment, Ids
+from safedecode._base.forking import Forkable, Shared
 from safedecode._penalties.traits import spellings
 from safedecode._reading import JsonPath, Reader
 from safedecode._reading.atoms import WORD

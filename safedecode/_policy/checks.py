@@ -12,7 +12,7 @@ from typing import Annotated, Any, NoReturn, TypeVar, get_type_hints
 from pydantic import BeforeValidator, ConfigDict, Field, GetPydanticSchema, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails, core_schema
 
-from safedecode._errors import PolicyError
+from safedecode._base.errors import PolicyError
 
 K = TypeVar("K")
 V = TypeVar("V")

@@ -11,11 +11,11 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
-from safedecode._errors import PolicyError, SafeDecodeError
+from safedecode._base.errors import PolicyError, SafeDecodeError
+from safedecode._base.text_files import read_text
 from safedecode._policy.checks import check, path_to, quote, refuse, require_known, wanted
 from safedecode._policy.file_formats import MAX_FILE_LENGTH, TOKEN_ID, whole
 from safedecode._policy.values import LARGEST, MAX_ENTRIES, Entry, Share, Signed, TokenId, Word
-from safedecode._text_files import read_text
 
 TAG_KEYS = ("text", "id", "pattern", "file")  # an entry has exactly one
 BAN = "-inf"  # JSON has no number for it

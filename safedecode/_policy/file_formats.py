@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import tomli_w
 import yaml
 
-from safedecode._errors import PolicyError, SafeDecodeError
+from safedecode._base.errors import PolicyError, SafeDecodeError
 from safedecode._policy.checks import quote
 
 # In characters: room for the longest list, with a weight for each entry. YAML spells it shorter, and is slow to read.

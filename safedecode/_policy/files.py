@@ -4,13 +4,13 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from safedecode._errors import PolicyError, SafeDecodeError
+from safedecode._base.errors import PolicyError, SafeDecodeError
+from safedecode._base.text_files import read_text, write_text
 from safedecode._policy.checks import refuse, require_known
 from safedecode._policy.file_entries import ENTRY_OPTIONS, read_entries, write_entries
 from safedecode._policy.file_formats import faults_in, format_of, whole
 from safedecode._policy.presets import PRESETS
 from safedecode._reading import MODES
-from safedecode._text_files import read_text, write_text
 
 VERSION = 1
 _HEADER = ("$schema", "version", "preset")

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from safedecode._errors import PolicyError
+from safedecode._base.errors import PolicyError
 from safedecode._languages import LANGUAGES
 from safedecode._policy import files, values
 from safedecode._policy.checks import FrozenMap, annotations_of, check, number, refuse, require_known, whole_number

@@ -16,7 +16,7 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError, core_schema
 
-from safedecode._errors import PolicyError
+from safedecode._base.errors import PolicyError
 from safedecode._languages import LANGUAGES
 from safedecode._policy.checks import FrozenMap, number, require_known, wanted, whole_number
 from safedecode._policy.names import ROLES

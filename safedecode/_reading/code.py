@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from safedecode._forking import Forkable
+from safedecode._base.forking import Forkable
 from safedecode._reading.spans import Zone
 from safedecode._reading.token_text import TokenText, signs_of
 

@@ -2,7 +2,7 @@
 
 import re
 
-from safedecode._forking import Forkable
+from safedecode._base.forking import Forkable
 from safedecode._reading.document import Document
 from safedecode._reading.spans import Track, Zone
 from safedecode._reading.token_text import TokenText, signs_of

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from safedecode._forking import Forkable
+from safedecode._base.forking import Forkable
 from safedecode._reading import json_grammar as grammar
 from safedecode._reading.json_grammar import JsonState
 

@@ -2,7 +2,7 @@
 
 import re
 
-from safedecode._forking import Forkable
+from safedecode._base.forking import Forkable
 from safedecode._reading.atoms import split_atoms
 from safedecode._reading.code import Code
 from safedecode._reading.document import Document

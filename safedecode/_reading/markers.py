@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
-from safedecode._forking import Shared
+from safedecode._base.forking import Shared
 from safedecode._reading.token_text import TokenText, signs_of
 
 ReplyPart = Literal["content", "reasoning", "call", "header"]

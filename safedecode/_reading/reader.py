@@ -4,7 +4,7 @@ import codecs
 import re
 from typing import Self
 
-from safedecode._forking import Forkable
+from safedecode._base.forking import Forkable
 from safedecode._reading.document import Document
 from safedecode._reading.inline import Inline
 from safedecode._reading.json_cursor import Scalar

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Literal
 
-from safedecode._forking import Forkable
+from safedecode._base.forking import Forkable
 from safedecode._reading.markers import ReplyPart
 
 Mode = Literal["prose", "code", "json"]

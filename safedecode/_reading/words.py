@@ -1,6 +1,6 @@
 """The last few words of a text, and the key, value or cell that they stand in."""
 
-from safedecode._forking import Forkable
+from safedecode._base.forking import Forkable
 from safedecode._reading.token_text import ALL_BUT_SPACES, Atom, TokenText, describe
 from safedecode._reading.token_text import WORD_LENGTH as WORD_LENGTH
 

@@ -8,16 +8,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from safedecode._adjustment import Adjustment
+from safedecode._base.adjustment import Adjustment
 from safedecode._chat import Prompt
+from safedecode._core.reply import ReplyDecoder
+from safedecode._core.rules import Rules
+from safedecode._core.sequence import Sequence
+from safedecode._core.task import Task
 from safedecode._loops import find_loops
 from safedecode._policy import Policy, settle
 from safedecode._reading import MODES, Mode, Span
 from safedecode._reading.atoms import is_unspaced
-from safedecode._reply import ReplyDecoder
-from safedecode._rules import Rules
-from safedecode._sequence import Sequence
-from safedecode._task import Task
 
 # `repetition_penalty` scales a score, and a log has none. These are typical of a token that a model chooses.
 ASSUMED_LOGIT, ASSUMED_LOGPROB = 20.0, -1.0

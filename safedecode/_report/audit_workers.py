@@ -9,9 +9,9 @@ import threading
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 
+from safedecode._core.rules import Rules
 from safedecode._policy import Policy
 from safedecode._report.audit_replay import Finding, LogEntry, replay
-from safedecode._rules import Rules
 from safedecode._vocabulary import Vocabulary
 
 _BEFORE_WORKERS = 100  # replies, which take about as long as workers do to start

@@ -10,13 +10,13 @@ from typing import IO, TYPE_CHECKING
 
 from rich.console import RenderableType
 
+from safedecode._base.text_files import write_text
 from safedecode._report import page, steps, terminal
 from safedecode._report.steps import Token
 from safedecode._report.text import console
-from safedecode._text_files import write_text
 
 if TYPE_CHECKING:
-    from safedecode._result import Result
+    from safedecode._core.result import Result
 
 
 @dataclass(frozen=True, repr=False)

@@ -5,10 +5,10 @@ from dataclasses import asdict
 
 import torch
 
-from safedecode._adjustment import Adjustment
+from safedecode._base.adjustment import Adjustment
+from safedecode._core.sequence import Sequence
 from safedecode._hosts.scores import unmasked
 from safedecode._report.steps import Candidate, Mark, Token, Verdict, amount
-from safedecode._sequence import Sequence
 
 ALTERNATIVES = 5
 _SMALLEST_MOVE = 5e-4  # in probability

@@ -9,21 +9,21 @@ from typing import Any, Unpack
 
 import torch
 
+from safedecode._base.errors import PolicyError, SafeDecodeError
 from safedecode._chat import Prompt
-from safedecode._errors import PolicyError, SafeDecodeError
+from safedecode._core.keywords import GenerateKeywords
+from safedecode._core.reply import Reply, ReplyDecoder
+from safedecode._core.result import Result, read_result
+from safedecode._core.rows import Rows
 from safedecode._hosts.transformers.call import Call
 from safedecode._hosts.transformers.prepare import one_by_one, prepare
 from safedecode._hosts.transformers.prompts import Messages, encode
 from safedecode._hosts.transformers.rewinding import run_rewinding
 from safedecode._hosts.transformers.step import Dictation, Step
-from safedecode._keywords import GenerateKeywords
 from safedecode._policy.presets import DEFAULT_MAX_NEW_TOKENS
-from safedecode._reply import Reply, ReplyDecoder
 from safedecode._report.explanation import Explanation
 from safedecode._report.moment import Moment
 from safedecode._report.steps import Token
-from safedecode._result import Result, read_result
-from safedecode._rows import Rows
 from safedecode._vocabulary import Vocabulary
 
 

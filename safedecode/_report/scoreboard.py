@@ -9,10 +9,10 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
+from safedecode._core.result import Result
 from safedecode._loops import find_loops
 from safedecode._report.comparison import json_verdict
 from safedecode._report.text import visible
-from safedecode._result import Result
 
 # Scripts without spaces (Thai, kana and Han) count a character as a word.
 _WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]|[^\W\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]+")

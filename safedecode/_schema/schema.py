@@ -9,8 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from safedecode._errors import SchemaError, SchemaWarning
-from safedecode._forking import Shared
+from safedecode._base.errors import SchemaError, SchemaWarning
+from safedecode._base.forking import Shared
 from safedecode._schema.check import Checker, load_json, with_plain_integers
 from safedecode._schema.compile.automaton import START
 from safedecode._schema.compile.grammar import json_grammar, text_grammar

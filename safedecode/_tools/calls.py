@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from safedecode._base.forking import Forkable
 from safedecode._chat import Prompt
-from safedecode._forking import Forkable
 from safedecode._reading import to_pointer
 from safedecode._schema import GuideOutcome, Overruled, Verdict, forced_pointers
 from safedecode._tools.definitions import Tool

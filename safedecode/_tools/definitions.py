@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from safedecode._errors import SchemaError
+from safedecode._base.errors import SchemaError
 from safedecode._schema import KeyOrder, Schema
 from safedecode._schema.schema import Members
 

@@ -4,8 +4,8 @@ import functools
 import re
 from typing import cast
 
+from safedecode._base.forking import Shared
 from safedecode._chat import ChatFormat
-from safedecode._forking import Shared
 from safedecode._schema import Binding, BoundValue, Schema
 from safedecode._tools.definitions import Tool
 from safedecode._tools.parts import (

@@ -5,10 +5,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from safedecode._adjustment import Mask
+from safedecode._base.adjustment import Mask
+from safedecode._base.errors import SchemaError
+from safedecode._base.forking import Forkable
 from safedecode._chat import ChatFormat, Prompt
-from safedecode._errors import SchemaError
-from safedecode._forking import Forkable
 from safedecode._reading import Reader
 from safedecode._schema import Guide, GuideOutcome, Verdict
 from safedecode._tools.calls import CallLog, ToolCall

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from safedecode._adjustment import Mask
-from safedecode._forking import Shared
+from safedecode._base.adjustment import Mask
+from safedecode._base.forking import Shared
 from safedecode._schema import Speller, TokenTables
 from safedecode._tools.grammar import Grammar
 from safedecode._tools.parts import BLANKS, CONTROL, Alternatives, Blanks, End, Milestone, Parameters, Parts, Value

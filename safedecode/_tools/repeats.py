@@ -10,10 +10,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from safedecode._adjustment import Adjustment, Ids
+from safedecode._base.adjustment import Adjustment, Ids
+from safedecode._base.errors import SchemaError
+from safedecode._base.forking import Forkable
 from safedecode._chat import Prompt
-from safedecode._errors import SchemaError
-from safedecode._forking import Forkable
 from safedecode._reading import Reader
 from safedecode._tools.syntax import ID, INDEX, MARKER, learn_syntax
 from safedecode._vocabulary import Vocabulary

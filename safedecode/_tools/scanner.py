@@ -2,7 +2,7 @@
 
 import re
 
-from safedecode._forking import Forkable
+from safedecode._base.forking import Forkable
 from safedecode._reading import Reader
 from safedecode._tools.grammar import Grammar
 from safedecode._tools.parts import End, Parts

@@ -16,8 +16,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from safedecode._base.errors import SchemaError
 from safedecode._chat import ChatFormat
-from safedecode._errors import SchemaError
 from safedecode._tools.messages import MessageShape, assistant_message
 from safedecode._vocabulary import Vocabulary
 

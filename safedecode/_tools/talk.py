@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from safedecode._adjustment import Mask
-from safedecode._forking import Shared
+from safedecode._base.adjustment import Mask
+from safedecode._base.forking import Shared
 from safedecode._schema import TokenTables
 from safedecode._tools.grammar import Grammar
 from safedecode._tools.masks import NEVER, Choices, Masker

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
+from safedecode._base.errors import PolicyError, SchemaError, SchemaWarning
+from safedecode._base.forking import Shared
 from safedecode._chat import ChatFormat
-from safedecode._errors import PolicyError, SchemaError, SchemaWarning
-from safedecode._forking import Shared
 from safedecode._schema import KeyOrder
 from safedecode._tools.definitions import Tool, read_tool
 from safedecode._tools.syntax import CallSyntax, learn_syntax

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from safedecode._errors import SafeDecodeError
+from safedecode._base.errors import SafeDecodeError
 
 # The names that families give to the markers inside a reply.
 REPLY_MARKER = re.compile(

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar, cast
 
-from safedecode._forking import Shared
+from safedecode._base.forking import Shared
 from safedecode._vocabulary import tokenizers
 
 T = TypeVar("T")

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from safedecode._adjustment import Adjustment, Penalty, Pressure, Rates, Tally
+from safedecode._base.adjustment import Adjustment, Penalty, Pressure, Rates, Tally
 from safedecode._hosts.scores import adjust
 
 NEVER = -math.inf

@@ -9,7 +9,7 @@ import pytest
 
 from harness.guarding import Guarded
 from harness.loop_cases import STORY, answers_to, call, lists_of, numbered, shuffled
-from safedecode._adjustment import Adjustment
+from safedecode._base.adjustment import Adjustment
 from safedecode._loops import find_loops
 from tests.support import ROOT, encode, read_rows, token
 

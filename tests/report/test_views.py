@@ -6,10 +6,10 @@ import shutil
 import pytest
 
 import safedecode
+from safedecode._core.rules import Rules
 from safedecode._report.audit import Audit
 from safedecode._report.audit_replay import LogEntry, replay
 from safedecode._report.audit_views import audit_page
-from safedecode._rules import Rules
 from safedecode._vocabulary import Vocabulary
 from tests.support import encode
 

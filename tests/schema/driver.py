@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from safedecode._errors import SchemaError, SchemaWarning
+from safedecode._base.errors import SchemaError, SchemaWarning
 from safedecode._reading import Reader
 from safedecode._schema import Guide, GuideOutcome, Schema, start_guide
 from safedecode._vocabulary import Vocabulary

@@ -2,7 +2,7 @@
 
 import pytest
 
-from safedecode._adjustment import Adjustment
+from safedecode._base.adjustment import Adjustment
 from safedecode._chat import ChatFormat, Prompt
 from safedecode._tools import RepeatGuard
 from safedecode._vocabulary import Vocabulary

@@ -12,20 +12,20 @@ from typing import Any
 import torch
 from transformers import GenerationConfig, LogitsProcessorList, MaxTimeCriteria, StoppingCriteriaList
 
+from safedecode._base.errors import SafeDecodeError
 from safedecode._chat import Prompt, unpadded
-from safedecode._errors import SafeDecodeError
+from safedecode._core.reply import Reply
+from safedecode._core.request import KEYWORDS, Request, RunOptions
+from safedecode._core.rows import Rows
+from safedecode._core.rules import Rules
+from safedecode._core.sequence import Sequence
+from safedecode._core.task import Task
 from safedecode._hosts.transformers.logprobs import LogprobRecorder
 from safedecode._hosts.transformers.seeding import SeededSampling
 from safedecode._hosts.transformers.settings import GenerationSettings
 from safedecode._hosts.transformers.step import OTHER_TOKENIZER, Step
 from safedecode._hosts.transformers.stopping import AfterToken, StopTexts
 from safedecode._policy import NEUTRAL_PENALTIES, Policy, merge, unknown_name
-from safedecode._reply import Reply
-from safedecode._request import KEYWORDS, Request, RunOptions
-from safedecode._rows import Rows
-from safedecode._rules import Rules
-from safedecode._sequence import Sequence
-from safedecode._task import Task
 from safedecode._vocabulary import Vocabulary
 
 # transformers' own penalties, which we take over, with the values that switch them off.

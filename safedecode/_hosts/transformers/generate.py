@@ -5,15 +5,15 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, Unpack, overload
 
-from safedecode._errors import PolicyError
+from safedecode._base.errors import PolicyError
+from safedecode._core.keywords import GenerateKeywords
+from safedecode._core.reply import Reply
+from safedecode._core.result import Result, read_result
 from safedecode._hosts.transformers.call import Call
 from safedecode._hosts.transformers.prepare import one_by_one, prepare
 from safedecode._hosts.transformers.prompts import Messages, is_batch
 from safedecode._hosts.transformers.rewinding import run_rewinding
 from safedecode._hosts.transformers.step import Dictation
-from safedecode._keywords import GenerateKeywords
-from safedecode._reply import Reply
-from safedecode._result import Result, read_result
 
 T = TypeVar("T")
 One = str | Messages

@@ -5,13 +5,13 @@ from typing import Any
 
 import torch
 
-from safedecode._errors import PolicyError
+from safedecode._base.errors import PolicyError
+from safedecode._core.request import KEYWORDS, Request
 from safedecode._hosts.transformers.call import Call
 from safedecode._hosts.transformers.prompts import encode
 from safedecode._hosts.transformers.settings import DRAFTING, GenerationSettings
 from safedecode._hosts.transformers.wrap import SafeGenerate, wrap
 from safedecode._policy.presets import DEFAULT_MAX_NEW_TOKENS
-from safedecode._request import KEYWORDS, Request
 from safedecode._vocabulary import Vocabulary, text_tokenizer
 
 _UNRETURNED = ("output_scores", "output_logits", "output_attentions", "output_hidden_states", "return_dict_in_generate")

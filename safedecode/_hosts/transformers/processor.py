@@ -8,18 +8,18 @@ from typing import Annotated, Any, Unpack
 
 import torch
 
+from safedecode._base.errors import PolicyError, SafeDecodeError
 from safedecode._chat import ChatFormat, Prompt, unpadded
-from safedecode._errors import PolicyError, SafeDecodeError
+from safedecode._core.keywords import PolicySource, RequestKeywords, TokenCount
+from safedecode._core.request import Request, request_of, token_ids
+from safedecode._core.result import warn_of_document, warn_of_loop
+from safedecode._core.rows import Rows
+from safedecode._core.rules import Rules
+from safedecode._core.sequence import Sequence
+from safedecode._core.task import Task
 from safedecode._hosts.transformers.step import OTHER_TOKENIZER, Step
-from safedecode._keywords import PolicySource, RequestKeywords, TokenCount
 from safedecode._policy import checks
-from safedecode._request import Request, request_of, token_ids
-from safedecode._result import warn_of_document, warn_of_loop
-from safedecode._rows import Rows
-from safedecode._rules import Rules
 from safedecode._schema import Guide
-from safedecode._sequence import Sequence
-from safedecode._task import Task
 from safedecode._vocabulary import Vocabulary
 
 _Minimum = Annotated[int, checks.whole_number(0)]

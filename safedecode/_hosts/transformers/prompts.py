@@ -5,8 +5,8 @@ from typing import Any
 
 import jinja2
 
+from safedecode._base.errors import SafeDecodeError
 from safedecode._chat import MAX_PROMPT_LENGTH
-from safedecode._errors import SafeDecodeError
 from safedecode._schema import Schema
 from safedecode._vocabulary import Vocabulary
 

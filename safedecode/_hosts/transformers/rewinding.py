@@ -12,12 +12,12 @@ from transformers import StoppingCriteria
 from transformers.integrations.deepspeed import is_deepspeed_zero3_enabled
 from transformers.integrations.fsdp import is_fsdp_managed_module
 
+from safedecode._core.reply import Reply
+from safedecode._core.rows import Rows
 from safedecode._hosts.transformers.call import Call, Pass
 from safedecode._hosts.transformers.settings import GenerationSettings
 from safedecode._hosts.transformers.step import Dictation, Step
 from safedecode._hosts.transformers.stopping import flags
-from safedecode._reply import Reply
-from safedecode._rows import Rows
 
 # With any of these, tokens have left our hands, or the caller holds state that describes the first run.
 _IRREVOCABLE = ("streamer", "cache", "past_key_values", "cache_params")

@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from transformers import LogitsProcessor
 
-from safedecode._errors import SafeDecodeError, SchemaError
+from safedecode._base.errors import SafeDecodeError, SchemaError
+from safedecode._core.rows import Rows
+from safedecode._core.sequence import Sequence
 from safedecode._hosts.scores import Change, adjust, unmasked
-from safedecode._rows import Rows
-from safedecode._sequence import Sequence
 
 _BATCH = 4  # rows, from which it pays to settle their penalties together
 OTHER_TOKENIZER = "safedecode cannot follow a draft model with another tokenizer: use one that shares the model's"

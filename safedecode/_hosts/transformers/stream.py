@@ -10,13 +10,13 @@ from typing import Any, TypeVar, Unpack, overload
 
 import torch
 
-from safedecode._errors import PolicyError, SafeDecodeError
-from safedecode._events import Event, EventReader
+from safedecode._base.errors import PolicyError, SafeDecodeError
+from safedecode._core.events import Event, EventReader
+from safedecode._core.keywords import GenerateKeywords
+from safedecode._core.result import read_result
 from safedecode._hosts.transformers.generate import One, refuse_idle_options
 from safedecode._hosts.transformers.prepare import prepare
 from safedecode._hosts.transformers.prompts import is_batch
-from safedecode._keywords import GenerateKeywords
-from safedecode._result import read_result
 
 T = TypeVar("T")
 Delivery = Event | BaseException

@@ -10,15 +10,15 @@ from typing import Any, NoReturn, TypeVar, Unpack
 import torch
 from transformers import GenerationMixin
 
-from safedecode._errors import PolicyError, SafeDecodeError
+from safedecode._base.errors import PolicyError, SafeDecodeError
+from safedecode._core.keywords import PolicySource, WrapKeywords
+from safedecode._core.request import KEYWORDS, Request, RunOptions, request_of
+from safedecode._core.result import warn_of_loop, warn_of_reply
+from safedecode._core.rules import Rules
 from safedecode._hosts.transformers.call import BYPASSED, Call, options_of_config
 from safedecode._hosts.transformers.rewinding import run_rewinding
 from safedecode._hosts.transformers.settings import GenerationSettings
 from safedecode._hosts.transformers.step import Step
-from safedecode._keywords import PolicySource, WrapKeywords
-from safedecode._request import KEYWORDS, Request, RunOptions, request_of
-from safedecode._result import warn_of_loop, warn_of_reply
-from safedecode._rules import Rules
 from safedecode._vocabulary import Vocabulary
 
 Model = TypeVar("Model")

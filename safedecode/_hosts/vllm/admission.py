@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from safedecode._errors import SchemaError
+from safedecode._base.errors import SchemaError
 from safedecode._hosts.vllm import limits, options
 from safedecode._hosts.vllm.schemas import closable_schema
 from safedecode._schema import TooMuchWorkError, WorkLimit

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import torch
 
-from safedecode._adjustment import Adjustment
+from safedecode._base.adjustment import Adjustment
+from safedecode._core.sequence import Sequence
 from safedecode._hosts.scores import Change, adjust
 from safedecode._hosts.vllm import limits, options
 from safedecode._hosts.vllm.histories import Histories, Progress
 from safedecode._hosts.vllm.server import Server, logger
 from safedecode._schema import WorkLimit
-from safedecode._sequence import Sequence
 
 
 @dataclass(slots=True)

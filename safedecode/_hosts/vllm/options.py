@@ -5,7 +5,8 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
-from safedecode._errors import PolicyError
+from safedecode._base.errors import PolicyError
+from safedecode._core.request import KEYWORDS, Request, request_of
 from safedecode._hosts.vllm import limits
 from safedecode._policy import (
     ENTRY_OPTIONS,
@@ -18,7 +19,6 @@ from safedecode._policy import (
     from_data,
     merge,
 )
-from safedecode._request import KEYWORDS, Request, request_of
 
 SWITCH = "safedecode"
 _TAKEN_OVER = "safedecode_penalties"

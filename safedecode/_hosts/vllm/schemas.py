@@ -5,7 +5,7 @@ import re
 import warnings
 from typing import Any
 
-from safedecode._errors import SchemaError, SchemaWarning
+from safedecode._base.errors import SchemaError, SchemaWarning
 from safedecode._hosts.vllm import limits
 from safedecode._hosts.vllm.constraints import Constraint, constraint_of
 from safedecode._schema import Schema, WorkLimit

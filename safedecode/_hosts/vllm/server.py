@@ -9,19 +9,19 @@ from typing import Any
 
 from transformers import PreTrainedTokenizerBase
 
+from safedecode._base.errors import PolicyError, SafeDecodeError
 from safedecode._chat import Prompt
-from safedecode._errors import PolicyError, SafeDecodeError
+from safedecode._core.request import Request
+from safedecode._core.rules import Rules
+from safedecode._core.sequence import Sequence
+from safedecode._core.task import Task
 from safedecode._hosts.vllm import limits, options
 from safedecode._hosts.vllm.constraints import constraint_of
 from safedecode._hosts.vllm.schemas import closable_schema, followed_schema
 from safedecode._loops import build_guard_tables
 from safedecode._policy import NEUTRAL_PENALTIES, Entry, Policy, checks, merge
 from safedecode._policy.presets import PRESETS
-from safedecode._request import Request
-from safedecode._rules import Rules
 from safedecode._schema import build_schema_tables
-from safedecode._sequence import Sequence
-from safedecode._task import Task
 from safedecode._tools import build_tool_tables
 from safedecode._vocabulary import Vocabulary
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from vllm.platforms import current_platform
 
-from safedecode._errors import SafeDecodeError
+from safedecode._base.errors import SafeDecodeError
 from safedecode._hosts.vllm.processor import SafeLogitsProcessor
 from safedecode._hosts.vllm.server import logger
 

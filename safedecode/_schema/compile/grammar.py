@@ -11,7 +11,7 @@ from typing import Any
 
 import llguidance
 
-from safedecode._errors import SchemaError
+from safedecode._base.errors import SchemaError
 from safedecode._schema.compile.lexemes import (
     ZERO_FRACTION,
     bare_lexeme,

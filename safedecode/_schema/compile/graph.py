@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator
 
-from safedecode._errors import SchemaError
+from safedecode._base.errors import SchemaError
 from safedecode._reading import JsonPath
 from safedecode._schema.compile.frames import shortest_of
 from safedecode._schema.compile.grammar import can_tell_apart

@@ -7,7 +7,7 @@ import dataclasses
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from safedecode._errors import SchemaError
+from safedecode._base.errors import SchemaError
 from safedecode._schema.compile.automaton import START
 from safedecode._schema.compile.formats import is_format
 from safedecode._schema.compile.intersect import MAX_ALTERNATIVES, Shapes, intersect, loosely, member, union, with_gaps

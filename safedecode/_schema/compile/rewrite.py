@@ -11,7 +11,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from safedecode._errors import SchemaError
+from safedecode._base.errors import SchemaError
 from safedecode._schema.compile.intersect import MAX_ALTERNATIVES, Shapes, intersect, loosely, member, union
 from safedecode._schema.compile.keywords import constant_shapes, gap, own_shapes
 from safedecode._schema.compile.negation import failing

@@ -12,7 +12,7 @@ import jsonschema
 import referencing.exceptions
 import referencing.jsonschema
 
-from safedecode._errors import SchemaError
+from safedecode._base.errors import SchemaError
 from safedecode._reading import to_pointer
 from safedecode._schema.compile.patterns import read_pattern, to_python
 from safedecode._schema.compile.work import spend

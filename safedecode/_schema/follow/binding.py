@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from safedecode._forking import Shared
+from safedecode._base.forking import Shared
 from safedecode._schema.compile.grammar import start_matcher
 from safedecode._schema.follow.closing import Endings, most_growth
 from safedecode._schema.follow.dead_ends import DeadEnds

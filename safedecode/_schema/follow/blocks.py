@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from safedecode._forking import Forkable
+from safedecode._base.forking import Forkable
 from safedecode._reading import JsonCursor, Reader
 from safedecode._schema.follow.states import start_cursor
 from safedecode._schema.schema import Schema

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from safedecode._adjustment import Mask
+from safedecode._base.adjustment import Mask
 from safedecode._schema.compile.frames import shortest_of
 from safedecode._schema.compile.shapes import ArrayShape, EnumShape, Graph, NumberShape, ObjectShape, Shape, StringShape
 from safedecode._schema.compile.spelling import spell

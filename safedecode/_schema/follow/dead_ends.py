@@ -12,7 +12,7 @@ from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
-from safedecode._adjustment import Ids, Mask
+from safedecode._base.adjustment import Ids, Mask
 from safedecode._schema.compile.frames import Frame
 from safedecode._schema.compile.numbers import is_beyond_grammar, is_extreme
 from safedecode._schema.compile.shapes import (

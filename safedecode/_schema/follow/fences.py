@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from typing import NamedTuple
 
-from safedecode._adjustment import Mask
+from safedecode._base.adjustment import Mask
 from safedecode._reading import Reader
 from safedecode._schema.follow.cursor import BLANKS
 from safedecode._schema.follow.tokens import TokenTables

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from safedecode._adjustment import Ids
+from safedecode._base.adjustment import Ids
 from safedecode._schema.compile.shapes import EnumShape, StringShape
 from safedecode._schema.compile.work import spend
 from safedecode._schema.follow.cursor import InQuotes, SchemaCursor

@@ -9,8 +9,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from safedecode._adjustment import Mask
-from safedecode._forking import Forkable, Shared
+from safedecode._base.adjustment import Mask
+from safedecode._base.forking import Forkable, Shared
 from safedecode._reading import Reader
 from safedecode._schema.follow.binding import Binding
 from safedecode._schema.follow.blocks import RECENT_BYTES, LaterBlocks, begun_block, is_answering

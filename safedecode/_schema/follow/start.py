@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
-from safedecode._errors import SchemaError
+from safedecode._base.errors import SchemaError
 from safedecode._reading import Reader
 from safedecode._schema.follow.binding import Binding
 from safedecode._schema.follow.blocks import is_answering

@@ -12,7 +12,7 @@ from typing import Any
 import llguidance
 import numpy as np
 
-from safedecode._adjustment import Ids, Mask
+from safedecode._base.adjustment import Ids, Mask
 from safedecode._schema.compile.automaton import Automaton
 from safedecode._schema.compile.work import spend
 from safedecode._schema.follow.cursor import BLANKS

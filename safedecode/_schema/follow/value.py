@@ -13,8 +13,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from safedecode._adjustment import Mask
-from safedecode._forking import Forkable
+from safedecode._base.adjustment import Mask
+from safedecode._base.forking import Forkable
 from safedecode._schema.compile.work import spend
 from safedecode._schema.follow.binding import Binding
 from safedecode._schema.follow.closing import NEVER

@@ -15,9 +15,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from safedecode._errors import SafeDecodeError, SchemaError
+from safedecode._base.errors import SafeDecodeError, SchemaError
+from safedecode._base.text_files import read_text
 from safedecode._schema.types.wrappers import unwrapped
-from safedecode._text_files import read_text
 
 MAX_CHARACTERS = 1_000_000
 _MAX_FILE = 4 << 20

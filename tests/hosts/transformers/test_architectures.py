@@ -11,7 +11,7 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 import safedecode
-from safedecode._sequence import Sequence
+from safedecode._core.sequence import Sequence
 from tests.support import encode, load_tokenizer, repetitive, tiny_llama, token
 
 SMALL = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}

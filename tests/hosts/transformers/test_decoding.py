@@ -15,7 +15,7 @@ from transformers import (
 
 import safedecode
 from safedecode import PolicyError, SafeDecodeError, SafeLogitsProcessor
-from safedecode._sequence import Sequence
+from safedecode._core.sequence import Sequence
 from tests.support import STRONG, encode, load_tokenizer, real_model, repetitive, tiny_llama
 
 PROMPTS = ["Tell me about the garden", "A much longer prompt, which leaves the other one padded, about a boat"]

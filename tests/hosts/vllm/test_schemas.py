@@ -10,10 +10,10 @@ import torch
 
 from harness.vllm_engine import Engine, Params, StructuredOutputs
 from safedecode import SchemaError
+from safedecode._core.sequence import Sequence
 from safedecode._hosts.vllm import limits
 from safedecode._hosts.vllm.admission import admit
 from safedecode._schema.compile.work import spend
-from safedecode._sequence import Sequence
 from tests.hosts.vllm.samples import PROSE, REVIEW, closing
 from tests.support import STRONG, token
 

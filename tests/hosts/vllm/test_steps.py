@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from harness.vllm_engine import Engine, Params, StructuredOutputs, batch_of, plain_step
-from safedecode._adjustment import Penalty
+from safedecode._base.adjustment import Penalty
 from safedecode._hosts.vllm import histories
 from tests.hosts.vllm.samples import PROSE
 from tests.hosts.vllm.steps import HABITS, habits, read_recording, row_histories, transformers_scores

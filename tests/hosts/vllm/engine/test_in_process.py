@@ -13,8 +13,8 @@ from vllm.exceptions import VLLMValidationError
 from vllm.sampling_params import StructuredOutputsParams
 
 from harness.replay import STRONG
+from safedecode._core.sequence import Sequence
 from safedecode._hosts.vllm import histories
-from safedecode._sequence import Sequence
 from safedecode.vllm import SafeLogitsProcessor
 from tests.hosts.vllm.steps import HABITS, RECORDING, habits, row_histories, transformers_scores
 from tests.support import SMOLLM2

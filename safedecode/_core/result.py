@@ -7,12 +7,12 @@ from typing import Any, Generic, Literal
 
 from typing_extensions import TypeVar
 
+from safedecode._base.errors import BudgetWarning, LoopWarning, SchemaError, SchemaWarning
 from safedecode._chat import ChatFormat
-from safedecode._errors import BudgetWarning, LoopWarning, SchemaError, SchemaWarning
+from safedecode._core.reply import Reply, ReplyDecoder
+from safedecode._core.sequence import Sequence
 from safedecode._reading import ReplyParts, Span, split_reply
-from safedecode._reply import Reply, ReplyDecoder
 from safedecode._schema import GuideOutcome
-from safedecode._sequence import Sequence
 from safedecode._tools import CallGuide, ToolCall
 
 Data = TypeVar("Data", default=Any, covariant=True)

@@ -4,8 +4,8 @@ import json
 from dataclasses import dataclass
 from typing import Literal
 
+from safedecode._base.forking import Shared
 from safedecode._chat import Prompt
-from safedecode._forking import Shared
 from safedecode._reading import Reader
 from safedecode._schema import Guide, Schema, start_guide
 from safedecode._tools import CallGuide, Toolset

@@ -2,13 +2,13 @@
 
 from typing import Self
 
-from safedecode._adjustment import Adjustment, Tally
+from safedecode._base.adjustment import Adjustment, Tally
+from safedecode._base.forking import Forkable
 from safedecode._chat import Prompt
-from safedecode._forking import Forkable
+from safedecode._core.rules import Rules
+from safedecode._core.task import Task
 from safedecode._loops import Guard
 from safedecode._penalties import PenaltyState
-from safedecode._rules import Rules
-from safedecode._task import Task
 from safedecode._tools import CallGuide, RepeatGuard, ToolCall
 
 

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
-from safedecode._errors import PolicyError, SchemaError
-from safedecode._forking import Shared
-from safedecode._keywords import GuideKeywords, Seed, StopTexts, WrapKeywords
+from safedecode._base.errors import PolicyError, SchemaError
+from safedecode._base.forking import Shared
+from safedecode._core.keywords import GuideKeywords, Seed, StopTexts, WrapKeywords
+from safedecode._core.task import Task
 from safedecode._policy import OPTIONS, Policy, checks, merge
 from safedecode._schema import Schema
-from safedecode._task import Task
 from safedecode._tools import Toolset
 
 KEYWORDS = ("policy", *WrapKeywords.__annotations__)

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple, Self
 
 from safedecode._chat import ChatFormat
+from safedecode._core.sequence import Sequence
 from safedecode._schema import Verdict
-from safedecode._sequence import Sequence
 
 
 class Reply(NamedTuple):

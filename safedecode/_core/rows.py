@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from safedecode._adjustment import Ids
-from safedecode._reply import Reply
+from safedecode._base.adjustment import Ids
+from safedecode._core.reply import Reply
+from safedecode._core.sequence import Sequence
 from safedecode._schema import Verdict
-from safedecode._sequence import Sequence
 
 _ID_BYTES = np.dtype(np.int64).itemsize
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any, Generic
 
+from safedecode._core.reply import ReplyDecoder
+from safedecode._core.result import Data, Result
+from safedecode._core.sequence import Sequence
 from safedecode._reading import Mode, PartialJson
-from safedecode._reply import ReplyDecoder
-from safedecode._result import Data, Result
 from safedecode._schema import Verdict
-from safedecode._sequence import Sequence
 from safedecode._tools import ToolCall
 
 

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 
-from safedecode._forking import Shared
+from safedecode._base.forking import Shared
 from safedecode._loops import GuardRules
 from safedecode._penalties import PenaltyRules
 from safedecode._policy import Policy, settle
