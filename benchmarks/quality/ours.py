@@ -19,7 +19,7 @@ class Rewinding:
         self, tokenizer: PreTrainedTokenizerBase, policy: Policy, prompt: tuple[int, ...], budget: int
     ) -> None:
         self._vocabulary = vocabulary = Vocabulary.of(tokenizer)
-        task = Task(eos_ids=frozenset([tokenizer.eos_token_id]), budget=budget)
+        task = Task(eos_ids=frozenset([tokenizer.eos_token_id]), budget=budget, rewinds=True)
         self._start = Sequence(Rules.of(policy, vocabulary), Prompt(vocabulary, prompt), task)
         self._sequence = self._start.fork()
 

@@ -127,9 +127,14 @@ class Sequence(Forkable):
         is_plain = self.reader.mode == "prose" and self.reader.part == "content" and self.guide is None
         return is_plain and self.rules.ends_loops and bool(self.task.eos_ids)
 
-    def rewind_point(self, *, out_of_budget: bool) -> int | None:
-        """How many tokens to keep, once the guard is sure of a loop."""
-        return self.guard.rewind_point(self.reader, out_of_budget=out_of_budget) if self.guard else None
+    @property
+    def settled_length(self) -> int:
+        """How many tokens a stream may show now. The rest are a verbatim repeat, which may yet be rewound."""
+        return self.length - self.guard.held_tokens if self.guard and not self.has_ended else self.length
+
+    def rewind_point(self, *, out_of_budget: bool, floor: int = 0) -> int | None:
+        """How many tokens to keep, once the guard is sure of a loop. Never fewer than `floor`."""
+        return self.guard.rewind_point(self.reader, out_of_budget=out_of_budget, floor=floor) if self.guard else None
 
     def rewound(self, kept: int, discarded: bytes) -> Self:
         """This sequence before its first token, for a reply whose loop was taken back to `kept` tokens."""

@@ -24,6 +24,7 @@ class Task(Shared):
     answer_tokens: int | None = None
     on_budget: Literal["close", "cut", "raise"] = "close"
     masks: bool = True  # False where the host's own grammar does the masking
+    rewinds: bool = False  # the host will rewind a loop, so the guard can wait for the end of the budget
 
     @property
     def json_schemas(self) -> list[object]:

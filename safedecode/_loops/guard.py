@@ -6,6 +6,8 @@ the guard pushes in place, harder with every byte, until the loop is left. Eithe
 loops, so the guard stays strict: it has less patience, and in running text it pushes against echoes.
 """
 
+import itertools
+
 from safedecode._base.adjustment import Adjustment
 from safedecode._base.forking import Forkable
 from safedecode._chat import Prompt
@@ -19,6 +21,7 @@ from safedecode._loops.rules import GuardRules
 from safedecode._reading import Reader, to_pointer
 from safedecode._reading.document import Document
 
+_MOST_HELD = 1024  # bytes
 _CALM_READ = 2 * BLOCK  # bytes that a calm guard reads at a time, so that most tokens cost it next to nothing
 
 
@@ -61,8 +64,24 @@ class Guard(Forkable):
         if self.forced and (document := self._looped_document(reader)) and not document.flawed:
             self._rules.vocabulary.table(Exits).keep_whole(adjustment, document.state)
 
-    def rewind_point(self, reader: Reader, *, out_of_budget: bool) -> int | None:
+    @property
+    def held_tokens(self) -> int:
+        """How many of the last tokens a stream should hold back: those past the second copy of a cycle."""
+        evidence = self._detector.evidence
+        if not evidence.period or self._is_strict:
+            return 0
+        size = min(evidence.end - evidence.cycle_start - 2 * evidence.period, _MOST_HELD)
+        sizes = itertools.accumulate(map(ord, reversed(self._sizes)))
+        return len(self._unread) + sum(1 for _ in itertools.takewhile(size.__ge__, sizes)) if size > 0 else 0
+
+    def rewind_point(self, reader: Reader, *, out_of_budget: bool, floor: int = 0) -> int | None:
         """How many of the reply's tokens to keep, once the guard is sure that the rest is a loop."""
+        kept = self._rewind_point(reader, out_of_budget)
+        if kept is None or kept >= floor:
+            return kept
+        return floor if floor < self._tokens else None
+
+    def _rewind_point(self, reader: Reader, out_of_budget: bool) -> int | None:
         if self._episode and not self._episode.overrun:  # a token later, it may have said something new
             return self._tokens_before(self._episode.loop)
         if not out_of_budget:

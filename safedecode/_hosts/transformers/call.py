@@ -76,6 +76,7 @@ class Call:
         self.requests = requests[0].for_rows(len(self._prompts)) if is_one else requests
         of_model = merge(*self._policies_of_model())
         self.rules = [Rules.of(merge(of_model, request.policy), vocabulary) for request in self.requests]
+        self.rewinds = False  # whether a row that loops will be rewound
         self.checks: list[Callable[[], None]] = []  # each is called after every token, and may raise
         self._sampling = None if options.seed is None else SeededSampling(options.seed)
         self._began = time.monotonic()
@@ -198,6 +199,7 @@ class Call:
             pad_id=settings.pad_id,
             budget=settings.budget(len(seen)),
             min_tokens=settings.min_tokens(len(seen)),
+            rewinds=self.rewinds and self.rules[row].rewinds,
         )
         return Sequence(self.rules[row], prompt, self.requests[row].tasks(ending)[0])
 

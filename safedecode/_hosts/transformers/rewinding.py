@@ -42,7 +42,8 @@ class Rewind(NamedTuple):
 def run_rewinding(call: Call, step: Step | None = None) -> Pass:
     """Run the call, taking loops back where that can be done."""
     step = step or call.step()
-    if not _can_rewind(call):
+    call.rewinds = _can_rewind(call)
+    if not call.rewinds:
         return call.run(step)
     if call.settings.is_segmented:
         return call.run(step, criteria=[_TailEraser(step)])
