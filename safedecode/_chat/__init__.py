@@ -1,6 +1,21 @@
-"""Chat formats, and a prompt taken apart."""
+"""Chat formats, learnt from a tokenizer's own template.
+
+- `probes` renders known conversations with the `template`.
+- From those, `turns` learns whose turn a text is, `call_syntax` how a call is written, and `chat_format` the rest.
+- `messages` fits a caller's messages to the template, and `prompt` takes a rendered prompt apart.
+"""
 
 from safedecode._chat.chat_format import ChatFormat
+from safedecode._chat.messages import is_message, normalize_messages, read_message
 from safedecode._chat.prompt import MAX_PROMPT_LENGTH, Prompt, Turn, unpadded
 
-__all__ = ["MAX_PROMPT_LENGTH", "ChatFormat", "Prompt", "Turn", "unpadded"]
+__all__ = [
+    "MAX_PROMPT_LENGTH",
+    "ChatFormat",
+    "Prompt",
+    "Turn",
+    "is_message",
+    "normalize_messages",
+    "read_message",
+    "unpadded",
+]

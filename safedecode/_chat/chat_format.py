@@ -1,23 +1,21 @@
 """A tokenizer's chat format, learnt from its own template."""
 
 import re
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from safedecode._base.forking import Shared
-from safedecode._chat import probes
-from safedecode._chat.cutting import Cutter
-from safedecode._chat.probes import Gaps, gap
-from safedecode._chat.reply_markers import declared_markers, last_end, learn_markers, reply_start
+from safedecode._chat.probes import ASKED, REASONING_KEYS, TOOLS, USER, Cutter, Probes, gap
 from safedecode._chat.template import Message, Template
-from safedecode._chat.turn_headers import TurnLearner
-from safedecode._chat.turns import KNOWN_TURNS, LABELLED_TURNS, TurnFormat, TurnHeader, TurnSpan
+from safedecode._chat.turns import KNOWN_TURNS, LABELLED_TURNS, TurnFormat, TurnHeader, TurnLearner, TurnSpan
 from safedecode._reading import markers
 from safedecode._reading.markers import CONTROL, Markers, ReplyFormat, trimmed
 from safedecode._vocabulary import REPLY_MARKER, Vocabulary
 
 _KNOWN_TEXT = "".join(text for family in markers.KNOWN for text in family)
+_KNOWN_THINKING = [
+    trimmed(text) for family in markers.KNOWN_REASONING for text in family[:2] if not family.content_opener
+]
 
 
 class ChatFormat(Shared):
@@ -25,12 +23,11 @@ class ChatFormat(Shared):
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
-        self._templates = {
-            name: Template(source, vocabulary.template_variables) for name, source in vocabulary.templates.items()
-        }
-        probed = [Gaps(template) for template in self._templates.values()]
-        declared = list(declared_markers(vocabulary.response_template))
-        written = "".join([*(gaps.source + gaps.rendered for gaps in probed), *map("".join, declared)])
+        sources = vocabulary.templates or {"default": ""}
+        self._probes = {name: Probes(Template(text, vocabulary.template_variables)) for name, text in sources.items()}
+        probed = list(self._probes.values()) if vocabulary.templates else []
+        declared = list(_declared_markers(vocabulary.response_template))
+        written = "".join([*(probes.template.source + probes.rendered for probes in probed), *map("".join, declared)])
         names = {token: vocabulary.piece(token).decode(errors="replace") for token in vocabulary.special}
         sought = written + _KNOWN_TEXT + "".join(vocabulary.template_variables.values())
         controls = {token: name for token, name in names.items() if name.strip() and name in sought}
@@ -38,11 +35,11 @@ class ChatFormat(Shared):
 
         cutter = Cutter(controls.values())
         learner, own = TurnLearner(cutter), list[Markers]()
-        self._reply_starts = [reply_start(gaps, cutter) for gaps in probed]
-        for gaps, start in zip(probed, self._reply_starts, strict=True):
-            family = learn_markers(gaps, cutter, start)
-            own += [family, last_end(gaps, cutter)]
-            learner.learn(gaps, start, family)
+        self._reply_starts = [_reply_start(probes, cutter) for probes in probed]
+        for probes, start in zip(probed, self._reply_starts, strict=True):
+            family = _learn_markers(probes, cutter, start)
+            own += [family, _last_end(probes, cutter)]
+            learner.learn(probes, start, family)
         self.reply = _reply_format([*own, *declared], written, controls)
         self._turns = learner.turn_format(self.reply.marked(self.reply.reasoning_closer))
 
@@ -57,31 +54,26 @@ class ChatFormat(Shared):
     def of(vocabulary: Vocabulary) -> "ChatFormat":
         return vocabulary.table(ChatFormat)
 
-    @cached_property
-    def reasoning_key(self) -> str:
-        """The key of an assistant's message that the template reads its reasoning from."""
-        sources = "".join(template.source for template in self._templates.values())
-        read = (key for key in probes.REASONING_KEYS if re.search(rf"""[.'"]{key}\b""", sources))
-        return next(read, probes.REASONING_KEYS[0])
-
     def __reduce__(self) -> tuple[Any, ...]:
         return ChatFormat.of, (self._vocabulary,)
 
     def render(
-        self,
-        messages: Sequence[Message],
-        tools: Sequence[Message] | None = None,
-        generation_prompt: bool = False,
-        **variables: Any,
+        self, messages: Sequence[Message], tools: Sequence[Message] | None = None, generation_prompt: bool = False
     ) -> str | None:
-        """A conversation as the template writes it. None if there is no template, or it refuses."""
-        first = next(iter(self._templates.values()), None)
-        template = self._templates.get("tool_use", first) if tools else first
-        return template.render(messages, tools, generation_prompt, **variables) if template else None
+        """Messages in the usual shape, as the template writes them. None if there is no template, or it refuses."""
+        options = {"tools": tools} if tools else {}
+        return (
+            self.probes(with_tools=bool(tools)).render(messages, generation_prompt=generation_prompt, **options) or None
+        )
+
+    def probes(self, *, with_tools: bool = True) -> Probes:
+        """Those of the template that a request with tools, or without, is rendered by."""
+        first = next(iter(self._probes.values()))
+        return self._probes.get("tool_use", first) if with_tools else first
 
     def reply_of(self, message: Message, tools: Sequence[Message] | None = None) -> str | None:
         """What the model itself would write for an assistant's message: after the header, less the turn's end."""
-        text = gap(self.render([probes.USER, message], tools) or "", probes.ASKED)
+        text = gap(self.render([USER, message], tools) or "", ASKED)
         if text is None:
             return None
         start = max(filter(text.startswith, self._reply_starts), key=len, default="")
@@ -101,7 +93,9 @@ class ChatFormat(Shared):
 
     def has_header(self, tokens: Iterable[int]) -> bool:
         marked = b"".join(self.marked_pieces(tokens)).decode(errors="replace")
-        return any(turns.first_header(marked) for turns in ([self._turns] if self._templates else KNOWN_TURNS))
+        return any(
+            turns.first_header(marked) for turns in ([self._turns] if self._vocabulary.templates else KNOWN_TURNS)
+        )
 
     def _family_of(self, text: str, start: int, known: list[TurnFormat]) -> TurnFormat | None:
         """A prompt has one family: the template's, or else that of its first header which stands in no sentence."""
@@ -115,9 +109,8 @@ class ChatFormat(Shared):
         """A reply's text keeps what it takes to read it again, which in a call is more than an opener and a closer."""
         reply = self.reply
         header = reply.content_opener if self._turns.joins_replies else ""
-        return (
-            reply.reasoning_opener + reply.reasoning_closer + header + (self.reply_of(probes.CALL, probes.TOOLS) or "")
-        )
+        call = self.reply_of(self.probes().calling(), TOOLS) or ""
+        return reply.reasoning_opener + reply.reasoning_closer + header + call
 
 
 def _reply_format(own: list[Markers], written: str, controls: dict[int, str]) -> ReplyFormat:
@@ -139,3 +132,114 @@ def _reply_format(own: list[Markers], written: str, controls: dict[int, str]) ->
     own += [family for family in markers.KNOWN_CALLS if is_own(family.call_opener)]
     foreign = markers.KNOWN_REASONING * (not any(family.reasoning_closer for family in own))
     return ReplyFormat(own, [*foreign, *markers.KNOWN_CALLS * (not calls), *markers.KNOWN_ENDS], controls)
+
+
+def _reply_start(probes: Probes, cutter: Cutter) -> str:
+    """What stands between a user's text and every kind of reply: the end of that turn, and the reply's header."""
+    start = probes.user_to_answer or ""
+    for other in (probes.user_to_last_answer, probes.user_to_thought, probes.user_to_call, *probes.generation_prompts):
+        shared = cutter.common_start(start, other or "")
+        # A gap that parts from the others before it says whose turn is next has some other turn in it.
+        if shared.strip() not in (probes.answer_to_user or ""):
+            start = shared
+    # A tag that follows the header's last, and that other turns have too, begins the reply's first marker.
+    tags = list(cutter.tag.finditer(start))[-2:]
+    if len(tags) == 2 and start.endswith(tags[0][0] + tags[1][0]) and tags[1][0] in (probes.answer_to_user or ""):
+        start = start[: tags[0].end()]
+    # Some templates open a reasoning block in every reply, if only an empty one.
+    if start != probes.user_to_answer and start.strip() == (probes.user_to_thought or "").strip():
+        shorter = start.removesuffix(cutter.telling_end(start, [probes.answer_to_user, probes.thought_to_answer]))
+        start = shorter if shorter.strip() not in (probes.answer_to_user or "") else start
+    return start[: min((start.index(text) for text in _KNOWN_THINKING if text in start), default=None)]
+
+
+def _learn_markers(probes: Probes, cutter: Cutter, start: str) -> Markers:
+    def in_reply(text: str | None) -> str:
+        return text.removeprefix(start) if text and text.startswith(start) else ""
+
+    before_answer = in_reply(probes.user_to_answer)
+    prompts = [in_reply(prompt) for prompt in probes.generation_prompts]
+    opener, closer = _reasoning(probes, cutter, in_reply(probes.user_to_thought), prompts)
+    content_opener = _after_reasoning(before_answer, closer)
+    if probes.thought_to_answer:
+        content_opener = cutter.common_end(probes.thought_to_answer, before_answer)
+        if cutter.tag.search(closer.removesuffix(content_opener)):
+            closer = closer.removesuffix(content_opener)
+        else:
+            content_opener = ""
+    content_opener = content_opener if content_opener.strip() else ""
+    turn_end = cutter.telling_start(probes.after_answer or "", [closer])
+    family = Markers(opener, closer, content_opener, turn_end=turn_end)
+    before_name = _after_reasoning(in_reply(probes.user_to_call), closer).removeprefix(content_opener)
+    return _with_calls(family, probes, cutter, before_name)
+
+
+def _last_end(probes: Probes, cutter: Cutter) -> Markers:
+    """A reply's end may have several parts, the last of which a user's turn has too."""
+    end = cutter.telling_start(probes.after_user or "", [probes.thought_to_answer])
+    return Markers(turn_end=end if cutter.has_control(end) else "")
+
+
+def _reasoning(probes: Probes, cutter: Cutter, before_thought: str, prompts: list[str]) -> tuple[str, str]:
+    opener = before_thought if before_thought.strip() else next((text for text in prompts if text.strip()), "")
+    closer = probes.thought_to_answer or cutter.telling_start(probes.thought_to_call or "", [])
+    if opener and closer.strip():
+        return opener, closer
+    # The template drops old reasoning, but its generation prompt opens a block, or writes an empty one.
+    for prompt in prompts:
+        tags = list(cutter.tag.finditer(prompt))
+        if len(tags) == 2 and not prompt[tags[0].end() : tags[1].start()].strip():
+            return prompt[: tags[0].end()] + prompt[tags[0].end() : tags[1].start()][:1], prompt[tags[1].start() :]
+        if (
+            len(tags) == 1
+            and (closer := tags[0][0].replace("<", "</", 1)) != tags[0][0]
+            and closer in probes.template.source
+        ):
+            return prompt, "\n" + closer + "\n\n"
+    return "", ""
+
+
+def _after_reasoning(text: str, closer: str) -> str:
+    for marker in filter(None, (closer.strip(), *_KNOWN_THINKING)):
+        text = text.rpartition(marker)[2]
+    return text
+
+
+def _with_calls(family: Markers, probes: Probes, cutter: Cutter, before_name: str) -> Markers:
+    plain = [probes.user_to_answer, probes.after_answer, probes.thought_to_answer, probes.user_to_thought]
+    # An empty content may be closed before the calls begin.
+    before_name = before_name.removeprefix(cutter.common_start(before_name, probes.after_answer or ""))
+    opener = cutter.telling_start(before_name, plain).lstrip()
+    if not opener:
+        # With no tag it must still be unlike prose: `<function=`, `functools[`, or a part of a header.
+        opener = before_name.partition("{")[0]
+        if not (re.search(r"<\w|\w\[", opener) or (family.content_opener and "=" in opener)):
+            return family
+    tail = probes.after_call or ""
+    tail = tail.partition(family.turn_end.strip())[0] if family.turn_end else tail
+    # The closer is the tag of the opener's name, or else the last marker that only calls have.
+    name = re.findall(r"\w+", opener.split()[0])
+    mirrors = (tag for tag in cutter.tag.findall(tail) if re.findall(r"\w+", tag) == name)
+    closer = next(mirrors, "") or cutter.telling_start(cutter.telling_end(cutter.through_last_tag(tail), plain), plain)
+    return family._replace(call_opener=opener, call_closer=closer)
+
+
+def _declared_markers(response_template: Mapping[str, Any]) -> Iterator[Markers]:
+    """Those that a tokenizer's `response_template` gives as plain text."""
+    for name, field in response_template.get("fields", {}).items():
+        closer = next(_anchors(field, "close"), "")
+        for opener in _anchors(field, "open"):
+            if name in REASONING_KEYS and closer:
+                yield Markers(opener, closer)
+            elif name == "tool_calls":
+                yield Markers(call_opener=opener, call_closer=closer)
+
+
+def _anchors(field: Mapping[str, Any], side: str) -> Iterator[str]:
+    given = field.get(side, [])
+    yield from [given] if isinstance(given, str) else given
+    # Of a pattern, the plain text that it begins with.
+    pattern = field.get(f"{side}_pattern", "").removeprefix(r"\s*")
+    plain = re.match(r"(?:[^\\()\[\]{}|.*+?^$]|\\\W)*(?![*+?{|])", pattern)
+    if plain and re.search(r"\w", text := re.sub(r"\\(\W)", r"\1", plain[0])):
+        yield text

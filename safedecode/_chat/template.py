@@ -1,10 +1,11 @@
-"""Renders conversations with a chat template, as transformers would, and with no need of it."""
+"""A chat template, rendered as transformers would and with no need of it, and the shape of message that it takes."""
 
 import datetime
+import hashlib
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 import jinja2
 from jinja2.sandbox import SandboxedEnvironment
@@ -14,6 +15,7 @@ Message = Mapping[str, Any]
 _GENERATION_TAG = re.compile(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})")  # only marks text for training
 _UNDEFINED = re.compile(r"'(\w+)' is undefined")
 _MOST_UNDEFINED = 4
+_SHORT_ID = 9
 
 
 class Template:
@@ -36,20 +38,11 @@ class Template:
         messages: Sequence[Message],
         tools: Sequence[Message] | None = None,
         generation_prompt: bool = False,
-        *,
-        adapt: bool = True,
         **variables: Any,
     ) -> str | None:
-        """None if the template refuses. Content is tried in parts too, and with `adapt` arguments as a JSON string."""
-        variables = {**self._variables, "tools": tools, "add_generation_prompt": generation_prompt, **variables}
-        said = next((message["content"] for message in messages if message["role"] == "user"), "")
-        for shaped in _shapes(messages, adapt):
-            text = self._attempt({**variables, "messages": shaped})
-            if text is not None and (not isinstance(said, str) or said.strip() in text):
-                return text
-        return None
-
-    def _attempt(self, variables: dict[str, Any]) -> str | None:
+        """None if the template refuses."""
+        given = {"messages": messages, "tools": tools, "add_generation_prompt": generation_prompt}
+        variables = {**self._variables, **given, **variables}
         for _ in range(_MOST_UNDEFINED):
             try:
                 return self._compiled.render(variables) if self._compiled else None
@@ -61,24 +54,49 @@ class Template:
         return None
 
 
-def _shapes(messages: Sequence[Message], adapt: bool) -> Iterator[list[Message]]:
-    yield list(messages)
-    if adapt and any(message.get("tool_calls") for message in messages):
-        yield [{**message, **_with_arguments_as_text(message)} for message in messages]
-    yield [{**message, **_with_content_in_parts(message)} for message in messages]
+class MessageShape(NamedTuple):
+    """Where a template wants something other than transformers' usual message."""
+
+    text_in_parts: bool = False
+    part_separator: str = "\n"  # between text parts; empty where the template would itself run them together
+    reasoning_key: str | None = "reasoning_content"  # None where reasoning is a part of the content
+    null_content: bool = False  # calls are rendered only if the content is None
+    arguments_as_text: bool = False
+    ids: Literal["any", "short", "named"] = "any"  # Mistral's have nine letters, and Kimi's are `functions.name:0`
+    # When the text before a call must go with the reasoning, because the template fails on it or misplaces it.
+    moves_preamble: Literal["never", "after reasoning", "always"] = "never"
+
+    def adapt(self, message: Message) -> dict[str, Any]:
+        """A message in the usual shape, as this template takes it."""
+        adapted, content = dict(message), message["content"]
+        reasoning, calls = adapted.pop("reasoning_content", ""), message.get("tool_calls")
+        moves = self.moves_preamble == "always" or (self.moves_preamble == "after reasoning" and reasoning)
+        if calls and moves and isinstance(content, str):
+            reasoning, content = "\n\n".join(filter(None, [reasoning, content])), ""
+        if isinstance(content, str) and (self.text_in_parts or (reasoning and not self.reasoning_key)):
+            content = [{"type": "text", "text": content}]
+        if reasoning and self.reasoning_key:
+            adapted[self.reasoning_key] = reasoning
+        elif reasoning:
+            content = [{"type": "thinking", "thinking": reasoning}, *content]
+        if calls and self.arguments_as_text:
+            adapted["tool_calls"] = [
+                {**call, "function": {**call["function"], "arguments": _to_json(call["function"]["arguments"])}}
+                for call in calls
+            ]
+        return adapted | {"content": None if calls and self.null_content else content}
+
+    def call_id(self, given: str, name: str, index: int) -> str:
+        """The id of a conversation's `index`-th call: the given one, if the template takes that."""
+        if self.ids == "named":
+            return f"functions.{name}:{index}"
+        if given and (self.ids == "any" or (len(given) == _SHORT_ID and given.isalnum())):
+            return given
+        return short_id(given or str(index))
 
 
-def _with_arguments_as_text(message: Message) -> Message:
-    calls = [
-        {**call, "function": {**call["function"], "arguments": _to_json(call["function"]["arguments"])}}
-        for call in message.get("tool_calls", ())
-    ]
-    return {"tool_calls": calls} if calls else {}
-
-
-def _with_content_in_parts(message: Message) -> Message:
-    content = message.get("content")
-    return {"content": [{"type": "text", "text": content}]} if isinstance(content, str) else {}
+def short_id(seed: str) -> str:
+    return hashlib.sha256(seed.encode(errors="replace")).hexdigest()[:_SHORT_ID]
 
 
 def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:

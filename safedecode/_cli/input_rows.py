@@ -16,6 +16,7 @@ from safedecode._policy.file_formats import JSON, faults_in
 MAX_DEPTH = 200  # past any real schema, and short of what Python can recurse into
 _SAMPLE_LINES = 100  # that show a file's format
 _OPENS_OBJECT = re.compile(r'\{\s*["}]')
+_INSTEAD_OF_CONTENT = {"tool_calls", "function_call", "refusal", "reasoning_content"}
 _HOLDS_ROW = re.compile(r'\{.*"(?:prompt|messages)"\s*:')
 _OPENS_ARRAY = re.compile(r'\[\s*(?:[{"\]]|$)')
 
@@ -109,7 +110,7 @@ def read_conversation(row: Mapping[str, Any]) -> Any:
 def _is_message(message: Any) -> bool:
     if not isinstance(message, dict) or not isinstance(message.get("role"), str):
         return False
-    return isinstance(message.get("content"), str | list) or "tool_calls" in message
+    return isinstance(message.get("content"), str | list) or bool(message.keys() & _INSTEAD_OF_CONTENT)
 
 
 def plain_text(conversation: Any) -> str:

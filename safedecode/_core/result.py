@@ -98,7 +98,7 @@ def _message(sequence: Sequence, parts: ReplyParts) -> dict[str, Any]:
         message = sequence.guide.message(parts.content)
     else:  # with no tools to check a call against, it stays text
         message = {"role": "assistant", "content": "\n".join(filter(None, [parts.content, *parts.calls]))}
-    key = ChatFormat.of(sequence.rules.vocabulary).reasoning_key
+    key = ChatFormat.of(sequence.rules.vocabulary).probes().shape.reasoning_key or "thinking"
     return {**message, key: parts.reasoning} if parts.reasoning else message
 
 

@@ -170,7 +170,7 @@ class _Prober:
         return assistant_message("", [(*call, id_) for call, id_ in zip(calls, _IDS, strict=False)], self.shape)
 
     def _turn(self, calls: Sequence[Call]) -> str:
-        text = self.chat.render([_USER, self._message(calls)], _TOOLS, adapt=False) or ""
+        text = self.chat.probes().template.render([_USER, self._message(calls)], _TOOLS) or ""
         return text.rpartition(_USER["content"])[2]
 
     def _without_turn_end(self, closer: str, calls: Sequence[Call]) -> str:

@@ -337,7 +337,7 @@ def test_the_message_renders_as_the_reply(kind):
     ids = [call["id"] for call in message["tool_calls"]]
     assert ids == [call.id for call in conversation.guide.calls]
     assert len(set(ids)) == len(calls)
-    text = ChatFormat.of(conversation.vocabulary).render([{"role": "user", "content": "?"}, message], adapt=False)
+    text = ChatFormat.of(conversation.vocabulary).probes().template.render([{"role": "user", "content": "?"}, message])
     for at, id_ in enumerate(ids if kind != "numbered" else ()):
         text = text.replace(id_, f"call0000{at}")
     assert text.count(conversation.text) == 1

@@ -6,7 +6,7 @@ from typing import Any
 import jinja2
 
 from safedecode._base.errors import SafeDecodeError
-from safedecode._chat import MAX_PROMPT_LENGTH
+from safedecode._chat import MAX_PROMPT_LENGTH, is_message, normalize_messages
 from safedecode._schema import Schema
 from safedecode._vocabulary import Vocabulary
 
@@ -14,7 +14,7 @@ Messages = Sequence[Mapping[str, Any]]
 
 
 def is_batch(prompt: object) -> bool:
-    return isinstance(prompt, list | tuple) and not (prompt and isinstance(prompt[0], Mapping))
+    return isinstance(prompt, list | tuple) and not (prompt and is_message(prompt[0]))
 
 
 def encode(
@@ -28,7 +28,9 @@ def encode(
         # The text is continued as it stands, so nothing may follow it.
         text = f"{_instruction(shown)}\n\n{prompt}" if shown else prompt
     else:
-        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else _checked(prompt)
+        given = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+        is_learnt = not (template_options or {}).get("chat_template")
+        messages = normalize_messages(given, Vocabulary.of(tokenizer) if is_learnt else None)
         if not has_template:
             raise SafeDecodeError("this tokenizer has no chat template, so the prompt must be a string")
         text = _rendered(tokenizer, _showing(messages, shown) if shown else messages, template_options or {})
@@ -38,21 +40,6 @@ def encode(
     if not tokens:
         raise SafeDecodeError("the prompt is empty")
     return tokens
-
-
-def _checked(prompt: Any) -> list[Mapping[str, Any]]:
-    if not isinstance(prompt, list | tuple) or not prompt:
-        raise SafeDecodeError(f"a prompt must be a string or a list of messages, got {prompt!r:.80}")
-    for message in prompt:
-        if not isinstance(message, Mapping) or "role" not in message or not message.keys() & {"content", "tool_calls"}:
-            raise SafeDecodeError(f"each message needs a 'role' and a 'content', got {message!r:.80}")
-    last = prompt[-1]
-    if last["role"] == "assistant" and (last.get("content") is None or last.get("tool_calls")):
-        raise SafeDecodeError(
-            "the last message is the assistant's, and has a tool call or no text, so it cannot be continued: "
-            "add the tool's result, or the user's next turn"
-        )
-    return list(prompt)
 
 
 def _rendered(tokenizer: Any, messages: Messages, options: Mapping[str, Any]) -> str:

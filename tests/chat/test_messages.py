@@ -1,0 +1,127 @@
+"""Messages as OpenAI-style clients hold them."""
+
+import json
+
+import pytest
+from openai.types.chat import ChatCompletionMessage
+
+from safedecode import SafeDecodeError
+from safedecode._chat import is_message, normalize_messages
+from safedecode._vocabulary import Vocabulary
+from tests.chat.families import FAMILIES, tokenizer_with
+from tests.tools.templates import BOUND, TEMPLATES
+
+ASK = {"role": "user", "content": "Weather?"}
+ARGUMENTS = {"city": "Oslo"}
+
+
+def exchange(id_="call_Zx81kQ0aa7", arguments=ARGUMENTS, **fields):
+    call = {"id": id_, "type": "function", "function": {"name": "look", "arguments": arguments}}
+    return [
+        {"role": "assistant", "content": "", "tool_calls": [call], **fields},
+        {"role": "tool", "tool_call_id": id_, "content": "Rain."},
+    ]
+
+
+def prompt(template, messages):
+    tokenizer = tokenizer_with(template)
+    messages = normalize_messages(messages, Vocabulary.of(tokenizer))
+    return tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
+
+
+@pytest.mark.parametrize("kind", BOUND)
+def test_a_clients_messages_render_as_the_usual_ones_do(kind):
+    usual = prompt(BOUND[kind], [ASK, *exchange(reasoning_content="Hm.")])
+    assert usual.count("Oslo") == usual.count("Hm.") == 1
+    assert '\\"' not in usual
+    call, result = exchange(arguments=json.dumps(ARGUMENTS), content=None, reasoning="Hm.")
+    in_parts = [{**each, "content": [{"type": "text", "text": each["content"]}]} for each in (ASK, result)]
+    as_object = ChatCompletionMessage(**call)
+    for message in (call, as_object, as_object.model_dump(), {**call, "tool_calls": as_object.tool_calls}):
+        assert is_message(message)
+        assert prompt(BOUND[kind], [in_parts[0], message, in_parts[1]]) == usual
+
+
+def test_the_callers_messages_are_not_changed():
+    messages = [ASK, *exchange(arguments=json.dumps(ARGUMENTS))]
+    before = json.dumps(messages)
+    prompt(BOUND["array"], messages)
+    assert json.dumps(messages) == before
+
+
+def test_named_ids_are_counted_across_the_conversation():
+    vocabulary = Vocabulary.of(tokenizer_with(BOUND["numbered"]))
+    messages = normalize_messages([ASK, *exchange("a"), ASK, *exchange("b")], vocabulary)
+    assert [each["tool_call_id"] for each in messages[2::3]] == ["functions.look:0", "functions.look:1"]
+    assert messages[4]["tool_calls"][0]["id"] == "functions.look:1"
+
+
+def test_text_parts_are_joined_and_pictures_pass_through():
+    texts, picture = [{"type": "text", "text": text} for text in "ab"], {"type": "image", "image": object()}
+    assert normalize_messages([{"role": "user", "content": texts}], None)[0]["content"] == "a\nb"
+    assert normalize_messages([{"role": "user", "content": [picture, *texts]}], None)[0]["content"] == [picture, *texts]
+
+
+def test_a_template_that_takes_only_parts_gets_them():
+    template = "{% for m in messages %}<{{ m.role }}>{% for p in m.content %}{{ p.text }}{% endfor %}{% endfor %}"
+    assert prompt(template, [ASK]) == "<user>Weather?"
+
+
+def test_reasoning_goes_into_a_part_where_the_template_reads_it_there():
+    template = (
+        "{% for m in messages %}<{{ m.role }}>{% if m.content is string %}{{ m.content }}{% else %}"
+        "{% for p in m.content %}{{ '[THINK]' + p.thinking + '[/THINK]' if p.type == 'thinking' else p.text }}"
+        "{% endfor %}{% endif %}{% endfor %}"
+    )
+    answer = {"role": "assistant", "content": "Rain.", "reasoning_content": "Hm."}
+    assert "<assistant>[THINK]Hm.[/THINK]Rain." in prompt(template, [ASK, answer, ASK])
+
+
+def test_a_developer_is_the_system_unless_the_template_knows_better():
+    messages = [{"role": "developer", "content": "Be brief."}, ASK]
+    assert prompt(FAMILIES["qwen"].template, messages).startswith("<|im_start|>system\nBe brief.")
+    knowing = "{% for m in messages %}{{ 'D' if m.role == 'developer' else m.role }}:{{ m.content }} {% endfor %}"
+    assert prompt(knowing, messages) == "D:Be brief. user:Weather? "
+
+
+def test_instructions_that_a_template_would_pass_over_are_moved():
+    template = (
+        "{% for m in messages %}{% if m.role != 'system' or loop.first %}"
+        "<{{ m.role }}>{{ m.content }}{% endif %}{% endfor %}"
+    )
+    one, two, three = ({"role": "system", "content": text} for text in "123")
+    messages = [one, {**two, "role": "developer"}, ASK, {"role": "assistant", "content": "Rain."}, three, ASK]
+    assert prompt(template, messages) == "<system>1\n\n2<user>Weather?<assistant>Rain.<user>3\n\nWeather?"
+    assert prompt(FAMILIES["phi"]._replace(system="").template, [one, ASK]).startswith("<|user|>\n1\n\nWeather?")
+
+
+def test_a_message_that_would_vanish_is_refused():
+    with pytest.raises(SafeDecodeError, match="leaves out a message with the role 'critic'"):
+        prompt(FAMILIES["qwen"].template, [{"role": "critic", "content": "No."}, ASK])
+    with pytest.raises(SafeDecodeError, match="leaves out a message with the role 'tool'"):
+        prompt(FAMILIES["phi"].template, [ASK, exchange()[1]])
+    call, result = exchange()
+    with pytest.raises(SafeDecodeError, match="leaves out a tool call"):
+        prompt(TEMPLATES["channels"], [ASK, {**call, "tool_calls": call["tool_calls"] * 2}, result, result])
+
+
+def test_a_history_that_the_template_shortens_is_warned_of():
+    with pytest.warns(UserWarning, match="leaves out a message with the role 'user'"):
+        assert prompt("{{ messages[-1].content }}", [{"role": "user", "content": "Hello."}, ASK]) == "Weather?"
+
+
+@pytest.mark.parametrize(
+    ("message", "complaint"),
+    [
+        ({"content": "Hi."}, "needs a 'role' and a 'content'"),
+        ({"role": "user", "content": None}, "needs a 'role' and a 'content'"),
+        ({"role": "user", "content": [{"type": "text"}]}, "needs a string under 'text'"),
+        (exchange(arguments='{"city": ')[0], "the arguments of a call of 'look' are not JSON"),
+        (exchange(arguments="[1]")[0], "must be a JSON object"),
+        ({"role": "assistant", "tool_calls": [{"id": "a"}]}, "needs a 'function' with a 'name'"),
+        ({"role": "assistant", "tool_calls": "look"}, "must be a list"),
+    ],
+)
+def test_a_bad_message_is_named(message, complaint):
+    with pytest.raises(SafeDecodeError, match=complaint):
+        normalize_messages([ASK, message, ASK], None)
