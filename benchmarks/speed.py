@@ -19,8 +19,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, RepetitionPenaltyL
 
 import safedecode
 from harness.replay import STRONG, chat_text, read_rows
+from safedecode._api.events import EventStream
 from safedecode._chat import Prompt
-from safedecode._core.events import EventReader
 from safedecode._core.rules import Rules
 from safedecode._core.sequence import Sequence
 from safedecode._core.task import Task
@@ -174,8 +174,15 @@ def time_long_stream(tokenizer: Any) -> None:
     records = [{"id": number, "name": f"Parcel {number * 7919}", "tags": ["a", "b"]} for number in range(2000)]
     prompt = Prompt(vocabulary, vocabulary.encode(chat_text(tokenizer, "List the 2000 parcels.")))
     start = Sequence(Rules.of(safedecode.Policy(), vocabulary), prompt, Task(eos_ids=frozenset()))
-    reader = EventReader(start, ())
-    times = [seconds(reader.read, token, None) for token in vocabulary.encode(json.dumps(records))]
+    stream = EventStream()
+    stream.begin(start)
+
+    def read(token: int) -> None:
+        stream.add(token, None)
+        stream.show(stream.length)
+        stream.events.clear()
+
+    times = [seconds(read, token) for token in vocabulary.encode(json.dumps(records))]
     early, late = (np.median(part) * 1e6 for part in (times[:1000], times[-1000:]))
     print(
         f"an event after {len(times):,} tokens {late:.0f} µs / in the first 1,000 {early:.0f} µs = {late / early:.2f}"

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.replay import choose
+from safedecode._base.changes import Override
 from safedecode._chat import ChatFormat, Prompt
 from safedecode._schema import Schema, start_guide
 from safedecode._tools import CallGuide, Toolset
@@ -86,18 +88,15 @@ class Conversation:
     def text(self) -> str:
         return self.vocabulary.join(self.tokens).decode(errors="replace").removesuffix(EOS)
 
-    def accept(self, token: int) -> None:
+    def accept(self, token: int, override: Override | None = None) -> None:
         self.reader.feed(self.vocabulary.piece(token), token)
-        self.guide.accept(token, self.reader)
+        self.guide.accept(token, self.reader, override)
         self.tokens.append(token)
 
     def write(self, scores_after: Scores) -> "Conversation":
         """Greedily, to the end."""
         while self.tokens[-1:] != [self.eos] and len(self.tokens) != self.budget:
-            scores, mask = scores_after(self.tokens), self.guide.allowed()
-            if self.guide.closing:
-                self.guide.weigh(scores)
-            self.accept(int(np.argmax(scores if mask is None else np.where(mask, scores, -np.inf))))
+            self.accept(*choose(self.guide, scores_after(self.tokens)))
         return self
 
 

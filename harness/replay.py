@@ -7,6 +7,9 @@ from typing import Any, NamedTuple
 import torch
 
 import safedecode
+from safedecode._base.adjustment import Adjustment
+from safedecode._base.changes import Override
+from safedecode._hosts.scores import adjust_row
 
 STRONG = {"repetition_penalty": 1.3, "frequency_penalty": 0.5, "presence_penalty": 0.5}
 
@@ -16,6 +19,15 @@ class Token(NamedTuple):
     start: int  # in characters of the reply
     end: int
     loss: float  # from a score of 1
+
+
+def choose(guide: Any, scores: Any) -> tuple[int, Override | None]:
+    """One greedy step under a guide's mask, as a host takes it."""
+    adjustment, scores = Adjustment(), scores.astype("float32")
+    adjustment.schema_mask = guide.allowed()
+    adjustment.over_budget = guide.over_budget() if guide.closing else None
+    override = adjust_row(scores, adjustment)
+    return int(scores.argmax()), override
 
 
 def read_rows(path: Path) -> list[dict[str, Any]]:

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 
-from safedecode._hosts.scores import upload
+from safedecode._hosts.tensors import upload
 from safedecode._hosts.vllm.admission import admit
 from safedecode._hosts.vllm.host import Host
 from safedecode._hosts.vllm.server import Server

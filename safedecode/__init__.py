@@ -3,12 +3,14 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from safedecode._base.changes import Change
 from safedecode._base.errors import BudgetWarning, LoopWarning, PolicyError, SafeDecodeError, SchemaError, SchemaWarning
 from safedecode._policy import Policy
 from safedecode._reading import Span, classify
 
 __all__ = [
     "BudgetWarning",
+    "Change",
     "Event",
     "LoopWarning",
     "Policy",
@@ -32,11 +34,11 @@ __all__ = [
 
 # A type checker that saw `__getattr__` would take any misspelt name for one of ours.
 if TYPE_CHECKING:
-    from safedecode._core.events import Event
-    from safedecode._core.result import Result
-    from safedecode._hosts.transformers.generate import agenerate, generate
+    from safedecode._api.events import Event
+    from safedecode._api.generate import agenerate, generate
+    from safedecode._api.result import Result
+    from safedecode._api.stream import astream, stream
     from safedecode._hosts.transformers.processor import SafeLogitsProcessor
-    from safedecode._hosts.transformers.stream import astream, stream
     from safedecode._hosts.transformers.wrap import wrap
     from safedecode._loops import find_loops
     from safedecode._report.record import explain
@@ -44,16 +46,16 @@ if TYPE_CHECKING:
 else:
     # Imported on first use, so that `import safedecode` loads no torch.
     _LAZY = {
-        "Event": "_core.events",
-        "Result": "_core.result",
+        "Event": "_api.events",
+        "Result": "_api.result",
         "SafeLogitsProcessor": "_hosts.transformers.processor",
         "ToolCall": "_tools",
-        "agenerate": "_hosts.transformers.generate",
-        "astream": "_hosts.transformers.stream",
+        "agenerate": "_api.generate",
+        "astream": "_api.stream",
         "explain": "_report.record",
         "find_loops": "_loops",
-        "generate": "_hosts.transformers.generate",
-        "stream": "_hosts.transformers.stream",
+        "generate": "_api.generate",
+        "stream": "_api.stream",
         "wrap": "_hosts.transformers.wrap",
     }
 

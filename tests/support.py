@@ -58,6 +58,18 @@ def tiny_llama(tokenizer, seed=0):
     return LlamaForCausalLM(config).eval()
 
 
+def scripted_model(tokenizer, scores_after):
+    """A model whose own scores are `scores_after(ids, scores)`, so that no processor of the caller's is involved."""
+    model = tiny_llama(tokenizer)
+    model.generation_config.use_cache = False  # so that each pass sees whole rows
+
+    def script(module, arguments, keywords, output):
+        output.logits = scores_after(keywords["input_ids"], output.logits[:, -1])[:, None]
+
+    model.register_forward_hook(script, with_kwargs=True)
+    return model
+
+
 def encode(tokenizer, text):
     return tokenizer(text, add_special_tokens=False).input_ids
 

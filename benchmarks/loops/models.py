@@ -18,7 +18,7 @@ from harness.loop_cases import reviews
 from harness.looping import ends_in_loop
 from harness.replay import chat_text, read_rows
 from safedecode import Policy
-from safedecode._hosts.transformers.generate import answer
+from safedecode._api.answering import Batch, host_of
 
 CASES = Path(__file__).parents[2] / "tests/cases/loops.jsonl"
 OPENINGS = Path(__file__).with_name("openings.txt")
@@ -101,7 +101,8 @@ def labels(_: Any, arguments: argparse.Namespace) -> None:
         request = f"Label each of these {count} reviews as positive or negative."
         prompts = [f"{request} {wanted}{listed}" for wanted, _ in FORMS.values() for _ in range(2)]
         rows = [{"policy": Policy(loop_guard=on), **options} for _, options in FORMS.values() for on in (True, False)]
-        results = answer(model, tokenizer, prompts, {"max_new_tokens": 25 * count}, rows)
+        batch = Batch(host_of(model, tokenizer), prompts, {"max_new_tokens": 25 * count}, rows)
+        results = [answer.result for answer in batch.answer()]
         for form, on, off in zip(FORMS, results[::2], results[1::2], strict=True):
             verdict = "the same" if on.token_ids == off.token_ids else "DIFFERENT"
             labels = len(re.findall("positive|negative", on.text.lower()))

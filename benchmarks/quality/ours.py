@@ -8,7 +8,7 @@ from safedecode._chat import Prompt
 from safedecode._core.rules import Rules
 from safedecode._core.sequence import Sequence
 from safedecode._core.task import Task
-from safedecode._hosts.scores import adjust
+from safedecode._hosts.tensors import adjust
 from safedecode._vocabulary import Vocabulary
 
 
@@ -24,7 +24,7 @@ class Rewinding:
         self._sequence = self._start.fork()
 
     def __call__(self, _: Tensor, scores: Tensor) -> Tensor:
-        return adjust(scores, [self._sequence.adjustment()])
+        return adjust(scores, [self._sequence.adjustment()])[0]
 
     def accept(self, tokens: list[int]) -> None:
         """Take in the last of the reply's tokens, and delete those of a loop. A reply is taken back once."""

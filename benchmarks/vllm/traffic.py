@@ -10,7 +10,7 @@ import numpy as np
 import safedecode
 from harness.replay import STRONG, chat_text, read_rows
 from harness.vllm_engine import Engine, Params, StructuredOutputs, context_of
-from safedecode._hosts.scores import upload
+from safedecode._hosts.tensors import upload
 
 MAX_LENGTH = 8192
 SCHEMA = {"type": "object", "properties": {"answer": {"type": "string"}}, "required": ["answer"]}

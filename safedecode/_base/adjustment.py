@@ -1,7 +1,6 @@
 """What the core tells a host to do to one row of scores."""
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -34,31 +33,6 @@ class Pressure(NamedTuple):
         return float(next(iter(self.amounts[self.tokens == token]), self.rest))
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Rates:
-    """A token that has been counted `n` times is scaled by `repetition`, and loses `presence + n * frequency`."""
-
-    repetition: float
-    frequency: float
-    presence: float
-    logprob: bool
-    max_loss: float
-
-
-class Tally(NamedTuple):
-    """A row's whole adjustment, where that is a plain penalty, left for the host to work out for a batch at once.
-
-    Each of `tokens` pays for its entry of `counts`, unless its `traits` have a bit of `spared`. The arrays are the
-    reply's own, so a tally holds only until the next token is accepted.
-    """
-
-    rates: Rates
-    spared: int
-    tokens: Ids
-    counts: Amounts
-    traits: NDArray[np.int32]
-
-
 class Adjustment:
     """Applied in the order of the attributes. A score that none of them names comes back bit for bit.
 
@@ -70,6 +44,7 @@ class Adjustment:
     shifts: tuple[tuple[Ids, Amounts], ...] = ()  # added to the scores
     pressure: Pressure | None = None
     schema_mask: Mask | None = None
+    over_budget: Mask | None = None  # the tokens that are missing from that mask only because the budget is short
     bans: tuple[Ids, ...] = ()
     guard_mask: Mask | None = None  # what keeps the JSON whole
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from safedecode._base.changes import Change
+
 
 class SafeDecodeError(Exception):
     """The base of every error that safedecode raises."""
@@ -15,24 +17,34 @@ class SchemaError(SafeDecodeError, ValueError):
     """A schema is malformed or unsatisfiable, or its document does not fit the budget."""
 
 
-class SchemaWarning(UserWarning):
-    """Part of a schema cannot be enforced while decoding, or a reply failed the final check."""
+class _RowWarning(UserWarning):
+    """`pointers` name the values of the `row` that are not the model's own, and `changes` say why."""
 
-
-class BudgetWarning(UserWarning):
-    """A document was closed to fit the budget; `pointers` name the values that are not the model's own."""
-
-    def __init__(self, message: str, pointers: Iterable[str] = (), row: int = 0) -> None:
+    def __init__(
+        self, message: str = "", pointers: Iterable[str] = (), row: int = 0, changes: Iterable[Change] = ()
+    ) -> None:
         super().__init__(message)
-        self.pointers = list(pointers)
-        self.row = row
+        self.pointers, self.row, self.changes = list(pointers), row, tuple(changes)
 
 
-class LoopWarning(UserWarning):
-    """The loop guard acted on a row. `pointers` name the JSON values that it ended or altered."""
+class SchemaWarning(_RowWarning):
+    """The schema overruled values, part of it cannot be enforced while decoding, or a reply failed the final check."""
 
-    def __init__(self, message: str, pointers: Iterable[str] = (), row: int = 0, discarded: str = "") -> None:
-        super().__init__(message)
-        self.pointers = list(pointers)
-        self.row = row
-        self.discarded = discarded  # the text that was taken back
+
+class BudgetWarning(_RowWarning):
+    """A document was closed, or reasoning ended, to fit the budget."""
+
+
+class LoopWarning(_RowWarning):
+    """The loop guard acted on a row. `discarded` is the text that it rewound."""
+
+    def __init__(
+        self,
+        message: str,
+        pointers: Iterable[str] = (),
+        row: int = 0,
+        discarded: str = "",
+        changes: Iterable[Change] = (),
+    ) -> None:
+        super().__init__(message, pointers, row, changes)
+        self.discarded = discarded

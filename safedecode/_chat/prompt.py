@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from safedecode._base.forking import Shared
 from safedecode._chat.chat_format import ChatFormat
 from safedecode._chat.turns import ChatRole, TurnSpan
 from safedecode._reading import Mode, Reader, split_reply
@@ -20,7 +21,7 @@ class Turn(NamedTuple):
     text: str
 
 
-class Prompt:
+class Prompt(Shared):
     """For an encoder-decoder model, `tokens` are the encoder's and `decoder_tokens` begin the reply."""
 
     def __init__(

@@ -148,7 +148,7 @@ def _prompt_and_reply(row: Mapping[str, Any]) -> tuple[Any, str]:
 
 
 def _prompt_tokens(tokenizer: Any, prompt: Any) -> list[int]:
-    from safedecode._hosts.transformers.prompts import encode
+    from safedecode._api.prompts import encode
 
     if getattr(tokenizer, "chat_template", None):
         # Many templates take a message's content only as a string.

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from safedecode._api.result import Result
 from safedecode._cli.batch_input import Job
 from safedecode._cli.input_rows import Line, read_row
 from safedecode._cli.messages import error_text
 from safedecode._cli.model import DeviceError, Model, OutOfMemory
-from safedecode._core.result import Result
 
 _BATCHES_AHEAD = 8  # how far to look for rows that can share a batch
 _SEEDS = 2**63

@@ -91,12 +91,14 @@ def _guide_flags() -> Iterator[inspect.Parameter]:
     meaning = "'reply' (the default), or 'block' for prose and then a JSON block."
     yield _flag("schema_scope", str, meaning, metavar="WORD")
     yield _flag("answer_tokens", int, "End the reasoning when only this many tokens are left.", metavar="N")
+    yield _flag("max_reasoning_tokens", int, "End the reasoning after this many tokens.", metavar="N")
     meaning = "When the document does not fit: 'close' (the default), 'cut' or 'raise'."
     yield _flag("on_budget", str, meaning, metavar="WORD")
     yield _flag("strict_schema", bool, "Refuse a schema that decoding cannot fully enforce.")
     meaning = "Which keys keep the schema's order: 'required' ones (the default), all ('schema'), or none ('any')."
     yield _flag("key_order", str, meaning, metavar="WORD")
     yield _flag("schema_in_prompt", bool, "Show the model the schema and its descriptions.")
+    yield _flag("retry_overruled", bool, "Ask once more where a value was overruled for its spelling (the default).")
     yield _flag("tools", str, "A JSON list of OpenAI-style tools: a file, or its text.", metavar="FILE|JSON")
     yield _flag("tool_choice", str, "'auto' (the default), 'required', 'none', or a tool's name.", metavar="WORD")
     yield _flag("parallel_tool_calls", bool, "Allow several calls in one reply (the default).")

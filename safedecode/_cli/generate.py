@@ -11,8 +11,8 @@ from safedecode._cli.settings import Settings
 from safedecode._report.text import visible
 
 if TYPE_CHECKING:
+    from safedecode._api.result import Result
     from safedecode._cli.model import Model
-    from safedecode._core.result import Result
 
 
 @with_model_flags

@@ -14,7 +14,7 @@ from safedecode._chat import MAX_PROMPT_LENGTH
 from safedecode._report.text import visible
 
 if TYPE_CHECKING:
-    from safedecode._core.result import Result
+    from safedecode._api.result import Result
 
 FAILED = 1  # the command ran, but a reply or a row did not come out right
 MISUSED = 2

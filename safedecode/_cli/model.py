@@ -10,18 +10,18 @@ from typing import Any
 import torch
 import transformers
 
+from safedecode._api.answering import Batch, host_of
+from safedecode._api.prompts import encode
+from safedecode._api.result import Result
 from safedecode._base.errors import SafeDecodeError
 from safedecode._cli.input_rows import plain_text
 from safedecode._cli.messages import first_line
 from safedecode._cli.settings import Settings
-from safedecode._core.result import Result
-from safedecode._hosts.transformers.generate import answer
+from safedecode._hosts.transformers.host import context_length
 from safedecode._hosts.transformers.processor import SafeLogitsProcessor
-from safedecode._hosts.transformers.prompts import encode
 from safedecode._vocabulary import Vocabulary
 
 _TOKEN_LENGTH = 8  # characters; about twice the usual
-_STRETCHED_ROPE = ("yarn", "dynamic", "linear")  # under these the context is longer than the config says
 
 
 class DeviceError(SafeDecodeError):
@@ -47,7 +47,8 @@ class Model:
             self._config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
         self.tokenizer = load_tokenizer(name)
         options = {**settings.guide, "max_new_tokens": settings.options["max_new_tokens"]}
-        options.pop("schema_in_prompt", None)  # a processor builds no prompt
+        for name in ("schema_in_prompt", "retry_overruled"):  # a processor builds no prompt
+            options.pop(name, None)
         if prompt is None and "tools" not in options:  # rows may bring the tools
             options.pop("tool_choice", None)
         SafeLogitsProcessor(self.tokenizer, settings.policy, **options)
@@ -73,7 +74,8 @@ class Model:
         self, prompts: Sequence[Any], options: Mapping[str, Any], row_options: Sequence[Mapping[str, Any]] | None = None
     ) -> list[Result]:
         with self.running():
-            return answer(self.network, self.tokenizer, prompts, options, row_options)
+            batch = Batch(host_of(self.network, self.tokenizer), prompts, options, row_options or [{}] * len(prompts))
+            return [answer.result for answer in batch.answer()]
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -97,9 +99,7 @@ class Model:
             raise SafeDecodeError(f"prompt and reply outgrew the model's context of {most:,} tokens") from None
 
     def _context_length(self) -> int | None:
-        config = self._config.get_text_config()
-        is_stretched = (getattr(config, "rope_parameters", None) or {}).get("rope_type") in _STRETCHED_ROPE
-        return None if is_stretched else getattr(config, "max_position_embeddings", None)
+        return context_length(self._config)
 
     def _kind(self) -> Any:
         if self._config.is_encoder_decoder:

@@ -20,16 +20,19 @@ class GuideKeywords(TypedDict, total=False):
 
     schema_scope: Literal["reply", "block"] | None
     answer_tokens: TokenCount | None
+    max_reasoning_tokens: Annotated[int, whole_number(0)] | None
     on_budget: Literal["close", "cut", "raise"] | None
     strict_schema: bool | None
     key_order: Literal["required", "schema", "any"] | None
     schema_in_prompt: bool | None
+    retry_overruled: bool | None
     parallel_tool_calls: bool | None
 
 
 class RequestKeywords(PolicyKeywords, GuideKeywords, total=False):
     """What every way in takes, beside `policy` and `schema`."""
 
+    preset: str | None
     schemas: Sequence[object] | None
     tools: Sequence[Callable[..., Any] | Mapping[str, Any]] | None
     tool_choice: str | Mapping[str, Any] | None

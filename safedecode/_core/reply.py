@@ -1,72 +1,113 @@
-"""A finished reply as a host hands it over, and its text."""
+"""A finished reply as a host hands it over, and the one replay from which everything about it is read."""
 
 import codecs
+import warnings
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
+from safedecode._base.changes import Change, Override, pointers_of
+from safedecode._base.errors import BudgetWarning, LoopWarning, SchemaError, SchemaWarning
 from safedecode._chat import ChatFormat
 from safedecode._core.sequence import Sequence
-from safedecode._schema import Verdict
+from safedecode._reading import Span
+from safedecode._schema import GuideOutcome
+
+# Who ended a reply: the model, a stop text or a criterion of the caller's, or the limit on tokens or time.
+Ending = Literal["eos", "caller", "limit"]
+
+
+class Logprob(NamedTuple):
+    """The model's own, for a token and for the likeliest ones in its place."""
+
+    value: float
+    top: tuple[tuple[int, float], ...] = ()
+
+
+class Outcome(NamedTuple):
+    sequence: Sequence  # after the last token
+    guide: GuideOutcome
+    changes: tuple[Change, ...]
+    loops: list[Span]  # in tokens
+    is_cut: bool  # it stopped short, and nothing closed it
 
 
 class Reply(NamedTuple):
     start: Sequence  # before the first token
     tokens: list[int]  # less end-of-sequence and pads
-    eos: int | None
-    verdicts: Mapping[int, Verdict]  # of closing, by position: they rest on scores, which a replay does not have
+    ending: Ending
+    overrides: Mapping[int, Override]  # by position
+    eos: int | None = None
+    logprobs: list[Logprob] | None = None
     prompt_tokens: int = 0
-    logprobs: list[float] | None = None
-    timed_out: bool = False
-    stop: tuple[str, ...] = ()  # the caller's stop texts
-
-    @classmethod
-    def of(cls, start: Sequence, row: list[int], verdicts: Mapping[int, Verdict]) -> Self:
-        """From the ids that followed the prompt in a returned row."""
-        task = start.task
-        end = next((at for at, token in enumerate(row) if token in task.eos_ids), None)
-        if end is not None:
-            return cls(start, row[:end], row[end], verdicts)
-        end = len(row)
-        while end and row[end - 1] == task.pad_id:
-            end -= 1
-        return cls(start, row[:end], None, verdicts)
+    cached_tokens: int = 0  # of the prompt's, those that were not evaluated again
+    last_size: int | None = None  # in bytes, of a last token in which a stop text begins
 
     @property
     def ids(self) -> list[int]:
         return self.tokens if self.eos is None else [*self.tokens, self.eos]
 
-    def with_logprobs(self, logprobs: list[float] | None) -> Self:
-        return self._replace(logprobs=None if logprobs is None else logprobs[: len(self.tokens)])
-
-    def replay(self) -> Iterator[tuple[Sequence, int | None]]:
-        """Each token with the sequence just before it, and then the sequence after them all, with None."""
-        sequence = self.start.fork()
-        for token in [*self.tokens, None]:
-            if sequence.guide and sequence.length in self.verdicts:
-                sequence.guide.recall(self.verdicts[sequence.length])
-            yield sequence, token
-            if token is not None:
-                sequence.accept(token)
+    def replay(self) -> Iterator[Sequence]:
+        """One sequence, before the first token and then after each."""
+        yield (sequence := self.start.fork())
+        for token in self.tokens:
+            sequence.accept(token, self.overrides.get(sequence.length))
+            yield sequence
 
     def replayed(self, length: int) -> Sequence:
-        return next(sequence for sequence, _ in self.replay() if sequence.length == length)
+        return next(sequence for sequence in self.replay() if sequence.length == length)
 
-    def taken_back(self, kept: int, length: int) -> Self:
+    def first(self, count: int, ending: Ending) -> Self:
+        logprobs = None if self.logprobs is None else self.logprobs[:count]
+        overrides = {at: override for at, override in self.overrides.items() if at < count}
+        return self._replace(
+            tokens=self.tokens[:count], ending=ending, overrides=overrides, eos=None, logprobs=logprobs
+        )
+
+    def rewound(self, kept: int, length: int) -> Self:
         """The first `kept` tokens, as a reply that has lost those from there to `length` to the loop guard."""
-        start = self.start.rewound(kept, self.start.rules.vocabulary.join(self.tokens[kept:length]))
-        verdicts = {at: verdict for at, verdict in self.verdicts.items() if at < kept}
-        cut = self._replace(start=start, tokens=self.tokens[:kept], eos=None, verdicts=verdicts)
-        return cut.with_logprobs(self.logprobs)
+        discarded = self.start.rules.vocabulary.join(self.tokens[kept:length])
+        return self.first(kept, "limit")._replace(start=self.start.rewound(kept, discarded))
 
     def continued(self, length: int, rest: "Reply") -> Self:
         """This reply's first `length` tokens, and then another that began there."""
         return self._replace(
             tokens=self.tokens[:length] + rest.tokens,
+            ending=rest.ending,
+            overrides={**rest.overrides, **self.overrides},
             eos=rest.eos,
-            verdicts={**rest.verdicts, **self.verdicts},
             logprobs=None if rest.logprobs is None else (self.logprobs or [])[:length] + rest.logprobs,
-            timed_out=rest.timed_out,
         )
+
+    def before_stop(self) -> Self:
+        """Less its stop text."""
+        for sequence in self.replay() if self.start.stop else ():
+            if (stop := sequence.stop) and stop.found is not None:
+                count = sequence.length - len(stop.pending) + bool(stop.found)
+                return self.first(count, "caller")._replace(last_size=stop.found or None)
+        return self
+
+    def texts(self) -> list[str]:
+        """What each token adds to the reply's text."""
+        decoder = ReplyDecoder(self.start)
+        texts = [decoder.decode(token) for token in self.tokens[:-1]]
+        return texts + [decoder.decode(token, self.last_size) + decoder.finish() for token in self.tokens[-1:]]
+
+    def outcome(self) -> Outcome:
+        loops: dict[int, Span] = {}  # each from its first push to its last
+        for sequence in self.replay():
+            at, is_last = sequence.length, sequence.length == len(self.tokens)
+            is_pushed = sequence.is_pushed and (not is_last or self.ending == "eos")
+            if is_pushed or sequence.is_at_rewind or (is_last and sequence.discarded and not loops):
+                first = loops.get(sequence.loop_number, Span(sequence.reader.mode, at, at))
+                loops[sequence.loop_number] = Span(first.mode, first.start, at + (is_pushed and not is_last))
+        is_open = sequence.is_in_structure
+        if self.ending != "limit" or self.eos is not None:  # so that a number at the end counts as whole
+            for eos in [self.eos] if self.eos is not None else sorted(sequence.task.eos_ids)[:1]:
+                sequence.accept(eos, self.overrides.get(sequence.length))
+        guide, changes = changes_of(sequence)
+        is_whole = guide.valid or any(change.cause == "loop" for change in changes)
+        is_cut = self.ending != "eos" and (is_open or (self.ending == "limit" and not is_whole))
+        return Outcome(sequence, guide, changes, list(loops.values()), is_cut)
 
 
 class ReplyDecoder:
@@ -77,13 +118,50 @@ class ReplyDecoder:
         self._silent = start.task.eos_ids | ChatFormat.of(self._vocabulary).silent
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         # SentencePiece puts a space before the first word of a text, which is no part of it.
-        self._drops_space = start.begins_text and self._vocabulary.prefixes_space
+        self._drops_space = not start.prompt.open_end and self._vocabulary.prefixes_space
 
-    def decode(self, token: int) -> str:
-        text = "" if token in self._silent else self._decoder.decode(self._vocabulary.piece(token))
+    def decode(self, token: int, size: int | None = None) -> str:
+        text = "" if token in self._silent else self._decoder.decode(self._vocabulary.piece(token)[:size])
         if text and self._drops_space:
             text, self._drops_space = text.removeprefix(" "), False
         return text
 
     def finish(self) -> str:
         return self._decoder.decode(b"", final=True)
+
+
+def changes_of(sequence: Sequence) -> tuple[GuideOutcome, tuple[Change, ...]]:
+    """The guide's outcome, and its changes with the loop guard's."""
+    outcome = sequence.guide.outcome() if sequence.guide else GuideOutcome(valid=None)
+    if outcome.closed and sequence.task.on_budget == "raise":
+        closed = pointers_of(change for change in outcome.changes if change.cause == "budget")
+        raise SchemaError(
+            f"the document did not fit in {sequence.task.budget} tokens: {closed} would be cut short or "
+            "filled in; raise max_new_tokens, or pass on_budget='close'"
+        )
+    wanted = sequence.discarded.decode(errors="replace") or None
+    return outcome, (*(Change(pointer, "loop", wanted) for pointer in sequence.guard_forced), *outcome.changes)
+
+
+def warn_of_loop(row: int, changes: tuple[Change, ...] = (), discarded: str = "") -> None:
+    """Where only ids are returned, warnings are the one way to say what a `Result` would."""
+    message = f"row {row} looped, and the loop guard "
+    message += f"rewound {len(discarded)} characters" if discarded else "acted on it"
+    warnings.warn(LoopWarning(message + _listed(changes), pointers_of(changes), row, discarded, changes), stacklevel=3)
+
+
+def warn_of_document(row: int, outcome: GuideOutcome, *, has_looped: bool = False) -> None:
+    """One warning lists all of a row's changes. Those that only the schema made go with its `LoopWarning`, if any."""
+    changes, pointers, invalid = outcome.changes, outcome.forced, f"does not match its schema: {outcome.error}"
+    if any(change.cause == "budget" for change in changes):
+        message = f"row {row} " + ("was closed" if outcome.closed else "had its reasoning ended") + " to fit its budget"
+        warnings.warn(BudgetWarning(message + _listed(changes), pointers, row, changes), stacklevel=3)
+    elif changes and not has_looped and outcome.valid is not False:
+        message = f"row {row} was overruled by its schema{_listed(changes)}"
+        warnings.warn(SchemaWarning(message, pointers, row, changes), stacklevel=3)
+    if outcome.valid is False:
+        warnings.warn(SchemaWarning(f"row {row} {invalid}{_listed(changes)}", pointers, row, changes), stacklevel=3)
+
+
+def _listed(changes: tuple[Change, ...]) -> str:
+    return f"; these values are not the model's own: {pointers_of(changes)}" if pointers_of(changes) else ""

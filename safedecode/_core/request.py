@@ -16,7 +16,8 @@ from safedecode._tools import Toolset
 KEYWORDS = ("policy", *WrapKeywords.__annotations__)
 _PARSING = ("strict_schema", "key_order")  # options that are part of a parsed schema
 _TOOL_OPTIONS = ("tool_choice", "parallel_tool_calls")
-_TASK_OPTIONS = ("schema_scope", "answer_tokens", "on_budget")
+_TASK_OPTIONS = ("schema_scope", "answer_tokens", "max_reasoning_tokens", "on_budget")
+RUN_OPTIONS = ("seed", "stop", "logprobs")
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,12 @@ class Request(Shared):
         checks.require_known("option", keywords, KEYWORDS)
         given = {name: value for name, value in keywords.items() if value is not None}
         later = Policy(**{name: value for name, value in given.items() if name in OPTIONS})
+        preset = Policy.preset(given["preset"]) if "preset" in given else None
         options = {**self.options, **checks.check_keywords(GuideKeywords, given)}
         if "tools" in keywords and not given.get("tools"):
             options = {name: value for name, value in options.items() if name not in ("tools", "tool_choice")}
         options |= {name: given[name] for name in ("tools", "tool_choice") if name in given}
-        request = replace(self, policy=merge(self.policy, given.get("policy"), later), options=options)
+        request = replace(self, policy=merge(self.policy, preset, given.get("policy"), later), options=options)
         if "tools" in keywords or given.keys() & (*_PARSING, *_TOOL_OPTIONS):
             request = replace(request, toolset=request._parsed_tools() if "tools" in options else None)
         if "schemas" in given:
@@ -62,7 +64,8 @@ class Request(Shared):
 
     @property
     def is_guided(self) -> bool:
-        return any(self.schemas) or self.toolset is not None or "answer_tokens" in self.options
+        limits_reasoning = not self.options.keys().isdisjoint(("answer_tokens", "max_reasoning_tokens"))
+        return any(self.schemas) or self.toolset is not None or limits_reasoning
 
     def for_rows(self, count: int) -> list[Self]:
         """A request with one schema for each of `count` rows."""
@@ -74,8 +77,9 @@ class Request(Shared):
 
     def refuse_prompt_options(self) -> None:
         """For a host that is handed the prompt's tokens."""
-        if self.options.get("schema_in_prompt"):
-            raise PolicyError("schema_in_prompt works where safedecode builds the prompt, as in safedecode.generate")
+        for name in ("schema_in_prompt", "retry_overruled"):
+            if self.options.get(name):
+                raise PolicyError(f"{name} works where safedecode builds the prompt, as in safedecode.generate")
 
     def tasks(self, ending: Task) -> list[Task]:
         """One task for each of `schemas`, given what the host knows of how a reply ends."""
@@ -91,15 +95,17 @@ class RunOptions(NamedTuple):
     seed: int | None = None
     stop: tuple[str, ...] = ()
     logprobs: bool = False
+    top_logprobs: int = 0  # for the server
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> Self:
-        seed, stop, logprobs = (keywords.get(name) for name in cls._fields)
+        seed, stop, logprobs = (keywords.get(name) for name in RUN_OPTIONS)
         texts = [] if stop is None else [stop] if isinstance(stop, str) else stop
         return cls(
             seed=None if seed is None else checks.check(Seed, "seed", seed),
             stop=tuple(checks.check(StopTexts, "stop", texts)),
             logprobs=logprobs is not None and checks.check(bool, "logprobs", logprobs),
+            top_logprobs=keywords.get("top_logprobs") or 0,
         )
 
 

@@ -3,15 +3,13 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from safedecode._base.adjustment import Ids
+from safedecode._base.changes import Override
 from safedecode._core.reply import Reply
 from safedecode._core.sequence import Sequence
-from safedecode._schema import Verdict
 
 _ID_BYTES = np.dtype(np.int64).itemsize
 
@@ -37,7 +35,7 @@ class Rows:
         self._sequences: list[Sequence] = []  # theirs
         # Where the last rewind went. A draft's rewinds never go behind that, so none replays the whole reply.
         self._anchors: list[_Row] = []
-        self._verdicts: dict[int, dict[int, Verdict]] = {}  # by the size of a key, and its hash
+        self._overrides: dict[int, dict[int, Override]] = {}  # by the size of a key, and its hash
 
     def follow(self, ids: Ids) -> list[Sequence]:
         # Should this call be interrupted, no half-advanced row is left behind.
@@ -45,9 +43,9 @@ class Rows:
         keys = [ids.tobytes()] if len(ids) == 1 else [row.tobytes() for row in ids]
         if len(keys) == len(live) and all(map(_is_next, keys, live)):
             for at, row in enumerate(live):
+                row.sequence.accept(ids.item(at, -1), self.override_after(row.key) if self._overrides else None)
                 row.key = keys[at]
-                row.sequence.accept(ids.item(at, -1))
-        else:
+        elif keys != [row.key for row in live]:
             live = self._rematch(keys, live)
             self._sequences = [row.sequence for row in live]
         self._live = live
@@ -60,44 +58,47 @@ class Rows:
     def prompt_ids(self) -> Ids:
         return np.array([_tokens(row.key) for row in self.prompts], np.int64)
 
-    def weigh(self, at: int, scores: NDArray[Any]) -> None:
-        """Show a row that is being closed what the model preferred, and keep the verdict for replays."""
-        row = self._live[at]
-        if row.sequence.guide and (verdict := row.sequence.guide.weigh(scores)):
-            self._verdicts.setdefault(len(row.key), {})[hash(row.key)] = verdict
+    def record(self, overrides: list[Override | None]) -> None:
+        """One for each row of the last step. It replaces any that a draft's scores gave for the same tokens."""
+        for row, override in zip(self._live, overrides, strict=False):
+            if override:
+                self._overrides.setdefault(len(row.key), {})[hash(row.key)] = override
+            elif len(row.key) in self._overrides:
+                self._overrides[len(row.key)].pop(hash(row.key), None)
 
-    def reply(self, tokens: list[int]) -> Reply:
-        """The reply in a row that `generate` returned."""
-        key = np.array(tokens, np.int64).tobytes()
+    def override_after(self, key: bytes, size: int | None = None) -> Override | None:
+        """At the step that followed the first `size` bytes of a row."""
+        known = self._overrides.get(len(key) if size is None else size)
+        return known.get(hash(key[:size])) if known else None
+
+    def reply(self, row: list[int]) -> Reply:
+        """The reply in a row that `generate` returned. With no end-of-sequence token, the host has the last word."""
+        key = np.array(row, np.int64).tobytes()
         prompt = _longest_prefix(key, self.prompts)
         if prompt is None:  # Whisper returns the reply alone
             prompt, key = self.prompts[0], self.prompts[0].key + key
-        verdicts = {
-            prompt.sequence.length + (size - len(prompt.key)) // _ID_BYTES: verdict
-            for size in self._verdicts
-            if size <= len(key) and (verdict := self._verdict(key, size))
+        start, tokens = prompt.sequence, _tokens(key[len(prompt.key) :])
+        overrides = {
+            start.length + (size - len(prompt.key)) // _ID_BYTES: override
+            for size in self._overrides
+            if size <= len(key) and (override := self.override_after(key, size))
         }
-        return Reply.of(prompt.sequence, _tokens(key[len(prompt.key) :]), verdicts)
-
-    def verdict_after(self, tokens: list[int]) -> Verdict | None:
-        size = len(tokens) * _ID_BYTES
-        return self._verdict(np.array(tokens, np.int64).tobytes(), size) if size in self._verdicts else None
-
-    def _verdict(self, key: bytes, size: int) -> Verdict | None:
-        return self._verdicts[size].get(hash(key[:size])) if size in self._verdicts else None
+        if (end := next((at for at, token in enumerate(tokens) if token in start.task.eos_ids), None)) is not None:
+            return Reply(start, tokens[:end], "eos", overrides, tokens[end])
+        while tokens and tokens[-1] == start.task.pad_id:
+            tokens.pop()
+        return Reply(start, tokens, "caller", overrides)
 
     def _extended(self, row: _Row, key: bytes, *, in_place: bool) -> _Row:
         sequence = row.sequence if in_place else row.sequence.fork()
         for at, token in enumerate(_tokens(key[len(row.key) :])):
-            if sequence.guide and (verdict := self._verdict(key, len(row.key) + at * _ID_BYTES)):
-                sequence.guide.recall(verdict)
-            sequence.accept(token)
+            sequence.accept(token, self.override_after(key, len(row.key) + at * _ID_BYTES))
         return _Row(key, sequence)
 
     def _rematch(self, keys: list[bytes], live: list[_Row]) -> list[_Row]:
         parents = [_longest_prefix(key, live) for key in keys]
         if any(self._is_new(key, parent, live) for key, parent in zip(keys, parents, strict=True)):
-            self.prompts, self._anchors, self._verdicts = [], [], {}
+            self.prompts, self._anchors, self._overrides = [], [], {}
             self.prompts = [_Row(key, self._start(_tokens(key))) for key in dict.fromkeys(keys)]
             parents = [None] * len(keys)
         anchors, self._anchors = self._anchors, []

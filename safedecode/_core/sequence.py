@@ -2,13 +2,16 @@
 
 from typing import Self
 
-from safedecode._base.adjustment import Adjustment, Tally
+from safedecode._base.adjustment import Adjustment
+from safedecode._base.changes import Override
 from safedecode._base.forking import Forkable
 from safedecode._chat import Prompt
 from safedecode._core.rules import Rules
+from safedecode._core.stop import StopTexts
 from safedecode._core.task import Task
 from safedecode._loops import Guard
 from safedecode._penalties import PenaltyState
+from safedecode._schema import Guide
 from safedecode._tools import CallGuide, RepeatGuard, ToolCall
 
 
@@ -17,8 +20,8 @@ class Sequence(Forkable):
 
     __slots__ = (
         "_forced_in_calls", "_forced_outside_calls", "_pad_id", "_pads_and_ends", "_pieces", "_repeats", "_rewound_to",
-        "begins_text", "begun_document", "discarded", "guard", "guide", "has_ended", "length", "penalties", "reader",
-        "rules", "task",
+        "begun_document", "discarded", "guard", "guide", "has_ended", "length", "penalties", "prompt", "reader",
+        "rules", "stop", "task",
     )  # fmt: skip
     _owned = ("reader", "penalties", "guard", "guide", "_repeats")
 
@@ -28,7 +31,8 @@ class Sequence(Forkable):
         self.task = task
         self.length = 0  # in tokens
         self.has_ended = False
-        self.begins_text = not prompt.open_end
+        self.prompt = prompt
+        self.stop = StopTexts(tuple(text.encode(errors="replace") for text in task.stop)) if task.stop else None
         self.discarded = b""  # what a rewind took from the reply
         self._rewound_to = -1
         self._pieces = vocabulary.pieces
@@ -50,7 +54,8 @@ class Sequence(Forkable):
     def __deepcopy__(self, memo: object) -> Self:
         return self.fork()
 
-    def accept(self, token: int) -> None:
+    def accept(self, token: int, override: Override | None = None) -> None:
+        """`override` is what the host read off the scores that this token was chosen from."""
         reader, guide, guard = self.reader, self.guide, self.guard
         in_call = guide is not None and self._note_push_in_call()
         self.length += 1
@@ -60,9 +65,12 @@ class Sequence(Forkable):
             if token == self._pad_id:
                 self._accept_pad(token)
                 return
+        was_answering = self.stop is not None and reader.is_answering
         reader.feed(piece, token)
+        if self.stop and not self.has_ended:
+            self.stop = self.stop.after(piece, reader, was_answering=was_answering)
         if guide:
-            guide.accept(token, reader)
+            guide.accept(token, reader, override)
         if guard:
             guard.accept(piece, reader)
             if in_call:
@@ -78,22 +86,21 @@ class Sequence(Forkable):
         self.penalties.charge(adjustment, reader)
         if self.guide:
             adjustment.schema_mask = self.guide.allowed()
+            adjustment.over_budget = self.guide.over_budget() if self.guide.closing else None
         if self.guard:
             self.guard.push(adjustment, reader)
         if self._repeats:
             self._repeats.push(adjustment)
         return adjustment
 
-    def tally(self) -> Tally | None:
-        """The short way to the adjustment, for a batch. None where it would not do."""
-        guard = self.guard
-        if self.guide or self._repeats or (guard and (guard.pushing or guard.forced)):
-            return None
-        return self.penalties.tally(self.reader)
-
     def role(self, token: int) -> str:
         """The role that the token would have if it came next."""
         return self.penalties.role(token, self.reader, self._schema_fixes)
+
+    @property
+    def is_over(self) -> bool:
+        """Whether the model or a stop text has ended the reply."""
+        return self.has_ended or (self.stop is not None and self.stop.found is not None)
 
     @property
     def is_pushed(self) -> bool:
@@ -119,7 +126,8 @@ class Sequence(Forkable):
         """Whether an end here would cut a JSON document or a tool call."""
         if isinstance(self.guide, CallGuide) and (self.guide.in_call or self.guide.calls):
             return self.guide.cut
-        return self.reader.document_settled or self.reader.part == "call"
+        is_unfinished = isinstance(self.guide, Guide) and self.guide.is_in_document
+        return is_unfinished or self.reader.document_settled or self.reader.part == "call"
 
     @property
     def would_only_end(self) -> bool:
@@ -129,18 +137,19 @@ class Sequence(Forkable):
 
     @property
     def settled_length(self) -> int:
-        """How many tokens a stream may show now. The rest are a verbatim repeat, which may yet be rewound."""
-        return self.length - self.guard.held_tokens if self.guard and not self.has_ended else self.length
+        """How many tokens a stream may show now. The rest may be a stop text, or a repeat that will be rewound."""
+        repeated = self.guard.held_tokens if self.guard and self.rules.rewinds and not self.is_over else 0
+        return self.length - max(0 if self.discarded else repeated, len(self.stop.pending) if self.stop else 0)
 
     def rewind_point(self, *, out_of_budget: bool, floor: int = 0) -> int | None:
         """How many tokens to keep, once the guard is sure of a loop. Never fewer than `floor`."""
         return self.guard.rewind_point(self.reader, out_of_budget=out_of_budget, floor=floor) if self.guard else None
 
     def rewound(self, kept: int, discarded: bytes) -> Self:
-        """This sequence before its first token, for a reply whose loop was taken back to `kept` tokens."""
+        """This sequence, for a reply whose loop was rewound to `kept` tokens. It must not be past those."""
         twin = self.fork()
         twin._rewound_to, twin.discarded = kept, discarded
-        if not kept:
+        if twin.is_at_rewind:
             twin._resume()
         return twin
 

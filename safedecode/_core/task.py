@@ -21,7 +21,9 @@ class Task(Shared):
     schema: Schema | None = None
     tools: Toolset | None = None
     schema_scope: Literal["reply", "block"] = "reply"
+    stop: tuple[str, ...] = ()
     answer_tokens: int | None = None
+    max_reasoning_tokens: int | None = None
     on_budget: Literal["close", "cut", "raise"] = "close"
     masks: bool = True  # False where the host's own grammar does the masking
     rewinds: bool = False  # the host will rewind a loop, so the guard can wait for the end of the budget
@@ -37,7 +39,7 @@ class Task(Shared):
     ) -> Guide | CallGuide | None:
         """The guide of a reply whose document has begun with `prefill`; None if it needs none."""
         answer = None
-        if self.schema is not None or self.answer_tokens is not None:
+        if self.schema is not None or self.answer_tokens is not None or self.max_reasoning_tokens is not None:
             answer = start_guide(
                 self.schema,
                 vocabulary,
@@ -47,9 +49,11 @@ class Task(Shared):
                 eos_ids=self.eos_ids,
                 scope=self.schema_scope,
                 answer_tokens=self.answer_tokens,
+                max_reasoning_tokens=self.max_reasoning_tokens,
                 on_budget=self.on_budget,
                 min_tokens=self.min_tokens,
                 masks=self.masks,
+                source=prompt.given,
             )
         if self.tools is None:
             return answer

@@ -28,7 +28,7 @@ class CopyTracker(Forkable):
     """
 
     __slots__ = (
-        "_draft", "_in_quotes", "_line", "_prose", "_quotes", "clause", "credit", "is_idle", "is_tracking", "opens",
+        "_draft", "_in_quotes", "_line", "_prose", "_quotes", "clause", "credit", "is_tracking", "opens",
         "prompt", "refrains", "stems",
     )  # fmt: skip
 
@@ -39,7 +39,6 @@ class CopyTracker(Forkable):
         self.opens = traits.ENDS_CLAUSE  # how the last clause ended, while the next has no word yet
         self.refrains = PhraseSet()  # the clauses of earlier lines, if the request asks for the same text again
         self.clause = ""  # its words that have ended, each with a space after it
-        self.is_idle = False  # only two words of the prompt in a row could begin a copy before this clause ends
         self._in_quotes = False
         self._quotes = False  # the last words are in a source
         self.credit = 0
@@ -75,7 +74,7 @@ class CopyTracker(Forkable):
 
     def look(self, reader: Reader) -> None:
         words = reader.words
-        self.stems, self.is_idle = NO_STEMS, False
+        self.stems = NO_STEMS
         if not (words.in_word or self.clause):
             return
         recent, self.opens, self._quotes = words.recent, 0, False
@@ -87,7 +86,6 @@ class CopyTracker(Forkable):
             self.stems |= self.prompt.following(value[-QUOTATION_WORDS:]) if value else NO_STEMS
         if self.refrains:
             self.stems |= self.refrains.following(self.clause + recent[-1] if words.in_word else self.clause[:-1])
-        self.is_idle = not (self.stems or self.is_tracking or self._draft)
 
     def _quoting(self, words: Words) -> Stems:
         recent = words.recent

@@ -106,8 +106,8 @@ class RoleTracker(Forkable):
     """After `look`, a token is spared if it has a trait of `spared`, or one of `spared_stems`."""
 
     __slots__ = (
-        "_keys", "_labels", "_line_labels", "_mode", "_openers", "_stems", "_variables", "copies", "languages",
-        "running_on", "spared", "spared_stems",
+        "_is_outside_text", "_keys", "_labels", "_line_labels", "_mode", "_openers", "_stems", "_variables", "copies",
+        "languages", "spared", "spared_stems",
     )  # fmt: skip
     _owned = ("languages", "copies")
 
@@ -117,36 +117,17 @@ class RoleTracker(Forkable):
         self.spared = _spared(frozenset(), False, None)
         self._mode = ""  # at the last look
         self.spared_stems = NO_STEMS
-        self.running_on = 0  # the shapes of the tokens that may leave the place as it is
+        self._is_outside_text = False  # and not at a place that the schema fixes
         self._labels = self._line_labels = self._keys = self._variables = PhraseSet()
         self._openers = b""  # the first words of those and of refrains, so that one search rules most tokens out
         self._stems: dict[str, Stems] = {}  # by role, of the words that would go on with a known phrase
 
-    def runs_on(self, reader: Reader) -> bool:
-        """The short way, through running text and through code. Reads a token if it leaves the place as it was."""
-        words, copies = reader.words, self.copies
-        if reader.zone is not self.spared.zone or reader.mode != self._mode:
+    def passes_over(self, bits: int, reader: Reader) -> bool:
+        """The words of code and keys say nothing of the reply's language or copies. A lone letter is a variable."""
+        if not (self._is_outside_text and bits & (t.WORD | t.NUMBER | t.SIGN)):
             return False
-        if reader.zone is not _TEXT:  # only a letter that stands alone matters here
-            return not words.ended_words or min(map(len, words.ended_words)) > 1
-        if reader.partial or not words.in_word or len(words.ended_words) > 1:
-            return False
-        in_prompt = copies.prompt.positions
-        if not words.ended_words:  # a longer word may be one that a label, a refrain or a quotation goes on from
-            may_open_field = words.in_value or (words.in_line_head and words.field_size == 1)
-            return not (may_open_field or copies.refrains or words.recent[-1] in in_prompt)
-        ended = words.ended_words[0]
-        if (len(ended) == 1 and ended != "a") or (ended in in_prompt and words.recent[-1] in in_prompt):
-            return False
-        languages = self.languages
-        if ended in languages.evidence:
-            before = languages.current
-            languages.read(ended)
-            if languages.current != before:
-                return False  # to read a word twice running changes nothing
-        copies.clause += ended + " "
-        copies.credit -= 1
-        return True
+        is_same_place = reader.zone is self.spared.zone and reader.mode == self._mode
+        return is_same_place and min(map(len, reader.words.ended_words), default=2) > 1
 
     def read(self, bits: int, reader: Reader, counts: Counts) -> None:
         """Take in what a token with these traits has ended."""
@@ -182,10 +163,9 @@ class RoleTracker(Forkable):
         words, copies, zone = reader.words, self.copies, reader.zone
         if self._stems:
             self._stems, self.spared_stems = {}, NO_STEMS
-        self.running_on, self._mode = 0, reader.mode
+        self._is_outside_text, self._mode = zone is not _TEXT and not schema_fixes, reader.mode
         if zone is not _TEXT:
             self.spared = _spared(protect, schema_fixes, zone)
-            self.running_on = 0 if schema_fixes else t.WORD | t.NUMBER | t.SIGN
             return
         copies.look(reader)
         if words.field_size and (words.in_value or words.in_line_head):
@@ -197,8 +177,6 @@ class RoleTracker(Forkable):
         common = (self.languages.current, copies.is_tracking, bool(reader.partial), words.joined)
         if words.field_size and not copies.opens and not words.after_comma:
             self.spared = _spared(protect, schema_fixes, None, common)
-            if copies.is_idle and words.in_word and not (self._stems or reader.partial or schema_fixes):
-                self.running_on = t.NEW_WORD | t.BARE_WORD
             return
         starts_line = not words.field_size and words.in_line_head and reader.mode == "prose"
         starts_value = not words.field_size and words.in_value

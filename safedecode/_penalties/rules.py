@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from safedecode._base.adjustment import Rates
 from safedecode._base.forking import Shared
 from safedecode._penalties import entries
 from safedecode._penalties.entries import Entries
@@ -56,10 +55,6 @@ class ModeRules:
         self.penalize = compile_entries("penalize", entries.paying_tokens)
         self.bias = compile_entries("logit_bias", entries.biased_tokens)
         self.has_entries = bool(self.exempt or self.penalize)
-        self.rates: Rates | None = None  # unless the counts do not say all
-        if not (self.has_entries or self.bias or options["half_life"] or options["vary"]):
-            frequency, presence = options["frequency_penalty"], options["presence_penalty"]
-            self.rates = Rates(self.repetition, frequency, presence, self.logprob, self.max_loss)
         self.exempt_texts = _exempt_texts(_weights(options["exempt"]), self.exempt, vocabulary)
 
 

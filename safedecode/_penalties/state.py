@@ -1,8 +1,6 @@
 """The penalties of one reply: counts what lands as content, and says what the next token would pay."""
 
-import numpy as np
-
-from safedecode._base.adjustment import Adjustment, Tally
+from safedecode._base.adjustment import Adjustment
 from safedecode._base.forking import Forkable
 from safedecode._chat import Prompt
 from safedecode._penalties import traits as t
@@ -20,7 +18,6 @@ from safedecode._penalties.vary import Variety
 from safedecode._policy import ROLES
 from safedecode._reading import Reader
 
-_NOTHING = 0, np.zeros(0, np.int64), np.zeros(0, np.float32), np.zeros(0, np.int32)
 _STEP_TOKENS = 10  # what comes this soon after a number is a step of a calculation or a procedure
 
 
@@ -58,7 +55,7 @@ class PenaltyState(Forkable):
             elif self._counts.follows_all:
                 self._counts.advance(token)
             self._step_tokens = _STEP_TOKENS if bits & t.NUMBER else self._step_tokens - 1
-            if schema_fixes or not (bits & roles.running_on and roles.runs_on(reader)):
+            if schema_fixes or not roles.passes_over(bits, reader):
                 roles.read(bits, reader, self._counts)
                 self._look(reader, schema_fixes)
         if rules.context_size:
@@ -78,22 +75,6 @@ class PenaltyState(Forkable):
             mode.bias.shift(adjustment, self._recent)
         if self._variety:
             self._variety.push(adjustment, reader)
-
-    def tally(self, reader: Reader) -> Tally | None:
-        """What `charge` would come to, if the counts alone say it, as they nearly always do."""
-        mode, counts, roles = self._rules.modes[reader.mode], self._counts, self._roles
-        if self._is_light or self._step_tokens > 0:
-            mode = mode.light
-        spared, table = roles.spared, counts.table
-        if mode.rates is None or roles.spared_stems or counts.lists & spared.lists:
-            return None
-        if mode.repeat_lengths and counts.context in table.contexts:
-            return None
-        if spared.is_everything or not mode.taxes_tokens:
-            return Tally(mode.rates, *_NOTHING)
-        bits, tokens = counts.bits, table.tokens
-        tokens = tokens if len(tokens) == len(bits) else tokens[: len(bits)]  # a fork may have lengthened the table
-        return Tally(mode.rates, spared.bits | t.UNCOUNTED, tokens, counts.counts, bits)
 
     def role(self, token: int, reader: Reader, schema_fixes: bool) -> str:
         """The role that the token would have if it came next. Of several, a spared one if it has any."""

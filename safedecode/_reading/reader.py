@@ -66,6 +66,10 @@ class Reader(Forkable):
         return listing is not None and listing.awaits_json
 
     @property
+    def is_answering(self) -> bool:
+        return self.part not in ("reasoning", "header")
+
+    @property
     def answers(self) -> int:
         """How often reasoning has ended."""
         return self.layout.answers

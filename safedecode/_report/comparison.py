@@ -18,7 +18,7 @@ from safedecode._report.steps import ENDINGS
 from safedecode._report.text import quoted, visible
 
 if TYPE_CHECKING:
-    from safedecode._core.result import Result
+    from safedecode._api.result import Result
     from safedecode._vocabulary import Vocabulary
 
 # What may stand around a document inside its span: fence lines, and the markers of a tool call.

@@ -16,7 +16,7 @@ from safedecode._report.steps import Token
 from safedecode._report.text import console
 
 if TYPE_CHECKING:
-    from safedecode._core.result import Result
+    from safedecode._api.result import Result
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,13 +1,14 @@
 """Reads one step off the sequence that decoded it, given the scores before and after."""
 
+import copy
 import math
 from dataclasses import asdict
 
-import torch
+import numpy as np
 
 from safedecode._base.adjustment import Adjustment
 from safedecode._core.sequence import Sequence
-from safedecode._hosts.scores import unmasked
+from safedecode._hosts.scores import Scores, adjust_row, log_softmax
 from safedecode._report.steps import Candidate, Mark, Token, Verdict, amount
 
 ALTERNATIVES = 5
@@ -30,10 +31,11 @@ _WHY_SPARED = {
 class Moment:
     """One step. `sequence` must not have accepted the step's token yet."""
 
-    def __init__(self, sequence: Sequence, before: torch.Tensor, after: torch.Tensor) -> None:
+    def __init__(self, sequence: Sequence, before: Scores, after: Scores) -> None:
         self._sequence = sequence
-        self._before, self._after = (scores.detach().to("cpu", torch.float32, copy=True) for scores in (before, after))
-        self._odds_before, self._odds_after = (row.softmax(0).nan_to_num(0.0) for row in (self._before, self._after))
+        self._before, self._after = before.copy(), after.copy()
+        with np.errstate(invalid="ignore"):  # another processor may have left no token
+            self._odds_before, self._odds_after = (np.nan_to_num(np.exp(log_softmax(row))) for row in (before, after))
 
     def describe(self, token: int, text: str, seen: int) -> Token:
         sequence = self._sequence
@@ -66,10 +68,10 @@ class Moment:
         )
 
     def _alternatives(self, token: int) -> tuple[Candidate, ...]:
-        moves = (self._odds_after - self._odds_before).abs()
+        moves = np.abs(self._odds_after - self._odds_before)
         moves[token] = 0
-        sizes, others = moves.topk(min(ALTERNATIVES, len(moves)))
-        return tuple(map(self._candidate, others[sizes >= _SMALLEST_MOVE].tolist()))
+        moved = np.flatnonzero(moves >= _SMALLEST_MOVE)
+        return tuple(map(self._candidate, moved[np.argsort(-moves[moved])[:ALTERNATIVES]].tolist()))
 
     def _judge(self, token: Candidate) -> tuple[Verdict, str]:
         sequence = self._sequence
@@ -109,7 +111,9 @@ class Moment:
 
     def _marks(self, favourite: int) -> tuple[Mark, ...]:
         sequence, adjustment = self._sequence, self._sequence.adjustment()
-        advised = self._after if adjustment.schema_mask is None else unmasked(self._before, adjustment)
+        advised, advice = self._before.copy(), copy.copy(adjustment)
+        advice.schema_mask = None
+        adjust_row(advised, advice)
         marks: list[Mark] = ["changed"] if advised[favourite] < advised.max() else []
         if sequence.is_pushed or sequence.is_at_rewind:
             marks.append("loop")

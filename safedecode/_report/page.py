@@ -15,7 +15,7 @@ from safedecode._report.steps import Candidate, Token
 from safedecode._report.text import quoted, visible
 
 if TYPE_CHECKING:
-    from safedecode._core.result import Result
+    from safedecode._api.result import Result
 
 _BLOCK_TOKENS, _LONGEST_BLOCK = 150, 1000
 

@@ -1,25 +1,22 @@
-"""`explain`: runs a generation with a step that also takes notes. Nothing else ever runs that step."""
+"""`explain`: runs a generation with an observer that takes notes."""
 
 import bisect
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from collections.abc import Sequence as Series
 from dataclasses import replace
 from typing import Any, Unpack
 
-import torch
-
+from safedecode._api.answering import Answer, Batch, host_of
+from safedecode._api.prompts import Messages, encode
+from safedecode._api.result import Result
 from safedecode._base.errors import PolicyError, SafeDecodeError
 from safedecode._chat import Prompt
+from safedecode._core.host import Keywords
 from safedecode._core.keywords import GenerateKeywords
-from safedecode._core.reply import Reply, ReplyDecoder
-from safedecode._core.result import Result, read_result
-from safedecode._core.rows import Rows
-from safedecode._hosts.transformers.call import Call
-from safedecode._hosts.transformers.prepare import one_by_one, prepare
-from safedecode._hosts.transformers.prompts import Messages, encode
-from safedecode._hosts.transformers.rewinding import run_rewinding
-from safedecode._hosts.transformers.step import Dictation, Step
+from safedecode._core.reply import ReplyDecoder
+from safedecode._core.sequence import Sequence
+from safedecode._hosts.scores import Scores
 from safedecode._policy.presets import DEFAULT_MAX_NEW_TOKENS
 from safedecode._report.explanation import Explanation
 from safedecode._report.moment import Moment
@@ -43,32 +40,32 @@ def explain(
     options = {**keywords} if schema is ... else {**keywords, "schema": schema}
     if reply is not None:
         return _explain_given(model, tokenizer, prompt, _tokens_of(reply, model, tokenizer, prompt), options)
-    call = prepare(model, tokenizer, [prompt], options)
-    recorder = None if call.settings.branches else _Recorder(call.step().groups)
-    (written,) = run_rewinding(call, recorder).replies
-    tokens = written.ids
-    if recorder is None or written.start.discarded:
-        # The steps of beams, drafts and a rewind are not the reply's tokens one by one, so it is written once more.
-        recorder = _Recorder([Rows(lambda _: written.start, None)], normalises=call.settings.has_beams)
-        _dictate(prepare(model, tokenizer, [prompt], one_by_one(options)), recorder, tokens)
-    return _explanation(prompt, recorder, tokens, read_result(written))
+    batch, recorder = Batch(host_of(model, tokenizer), [prompt], options), _Recorder()
+    batch.jobs = [replace(batch.jobs[0], observer=recorder)]
+    (answer,) = batch.answer()
+    if answer.job.observer is None or answer.result.discarded or not recorder.has_begun:
+        # The steps of beams, drafts, a rewind or a first attempt are not this reply's, so it is written once more.
+        again = replace(
+            answer.job, observer=(recorder := _Recorder()), script=answer.reply.ids, start=answer.reply.start
+        )
+        batch.host.decode([again], batch.keywords, None)
+    return recorder.explanation(prompt, answer)
 
 
-def _explain_given(
-    model: Any, tokenizer: Any, prompt: Any, tokens: list[int], options: Mapping[str, Any]
-) -> Explanation:
+def _explain_given(model: Any, tokenizer: Any, prompt: Any, tokens: list[int], options: Keywords) -> Explanation:
     # With no budget given, the reply is read as one that had room to spare.
     budget = options.get("max_new_tokens") or len(tokens) + DEFAULT_MAX_NEW_TOKENS
     if budget < len(tokens):
         raise PolicyError(f"the reply has {len(tokens)} tokens, but max_new_tokens is {budget}")
-    call = prepare(model, tokenizer, [prompt], one_by_one(options) | {"max_new_tokens": budget})
-    endings = call.settings.eos_ids
+    unstopped = {name: value for name, value in options.items() if name != "stop"}
+    batch, recorder = Batch(host_of(model, tokenizer), [prompt], unstopped | {"max_new_tokens": budget}), _Recorder()
+    endings = batch.host.eos_ids(batch.keywords)
     if not endings.isdisjoint(tokens[:-1]):
         raise SafeDecodeError("the reply goes on after an end-of-sequence token")
-    if call.requests[0].is_guided and endings and tokens[-1] not in endings and len(tokens) < budget:
+    if batch.jobs[0].request.is_guided and endings and tokens[-1] not in endings and len(tokens) < budget:
         tokens = [*tokens, min(endings)]  # or a number at the end would count as cut short
-    recorder = _Recorder(call.step().groups)
-    return _explanation(prompt, recorder, tokens, read_result(_dictate(call, recorder, tokens)))
+    batch.jobs = [replace(batch.jobs[0], observer=recorder, script=tokens)]
+    return recorder.explanation(prompt, batch.answer()[0])
 
 
 def _tokens_of(reply: Any, model: Any, tokenizer: Any, prompt: Any) -> list[int]:
@@ -77,7 +74,10 @@ def _tokens_of(reply: Any, model: Any, tokenizer: Any, prompt: Any) -> list[int]
         tokens = reply.tolist() if hasattr(reply, "tolist") else reply
         if not isinstance(tokens, list | tuple) or not all(type(t) is int and 0 <= t < len(vocabulary) for t in tokens):
             raise SafeDecodeError(f"a reply must be text, or a list of token ids below {len(vocabulary)}")
-    elif model.config.is_encoder_decoder or not Prompt(vocabulary, encode(tokenizer, prompt)).open_end:
+    elif (
+        getattr(getattr(model, "config", None), "is_encoder_decoder", False)
+        or not Prompt(vocabulary, encode(tokenizer, prompt)).open_end
+    ):
         tokens = vocabulary.encode(reply)
     else:  # in mid-text, SentencePiece must not put a space in front
         tokens = vocabulary.spell(reply) or vocabulary.encode(reply)
@@ -86,44 +86,30 @@ def _tokens_of(reply: Any, model: Any, tokenizer: Any, prompt: Any) -> list[int]
     return list(tokens)
 
 
-class _Recorder(Step):
-    """A call's own step, taking notes."""
+class _Recorder:
+    """An observer. A step's token is known only at the next step, and the last one's only from the reply."""
 
-    def __init__(self, groups: list[Rows], *, normalises: bool = False) -> None:
-        super().__init__(groups)
-        self.tokens: list[Token] = []
-        self._normalises = normalises  # beam search hands its processors log-probabilities
+    def __init__(self) -> None:
+        self.has_begun = False
+        self._tokens: list[Token] = []
         self._seen: Counter[int] = Counter()
-        self._moment: Moment | None = None
 
-    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        if self._moment:
-            self.note(int(input_ids[0, -1]))
-        before = scores.log_softmax(-1) if self._normalises else scores
-        after = super().__call__(input_ids, before)
-        if self._moment is None:
-            self._decoder = ReplyDecoder(self.sequences[0])
-        self._moment = Moment(self.sequences[0], before[0], after[0])
-        return after
+    def __call__(self, sequence: Sequence, last: int | None, before: Scores, after: Scores) -> None:
+        if last is None:
+            self.has_begun, self._decoder = True, ReplyDecoder(sequence)
+        else:
+            self._note(last)
+        self._moment = Moment(sequence.fork(), before, after)
 
-    def note(self, token: int) -> None:
-        """Describe the token that came of the last step, before the sequence moves on."""
-        assert self._moment, "a token follows a step"
-        self.tokens.append(self._moment.describe(token, self._decoder.decode(token), self._seen[token]))
+    def explanation(self, prompt: Any, answer: Answer) -> Explanation:
+        ids, result = answer.reply.ids, answer.result
+        if len(self._tokens) < len(ids):
+            self._note(ids[-1])
+        return Explanation(_prompt_text(prompt), result, tuple(_settled(self._tokens[: len(ids)], result)))
+
+    def _note(self, token: int) -> None:
+        self._tokens.append(self._moment.describe(token, self._decoder.decode(token), self._seen[token]))
         self._seen[token] += 1
-
-
-def _dictate(call: Call, recorder: _Recorder, tokens: list[int]) -> Reply:
-    def is_written(input_ids: torch.Tensor, scores: Any) -> bool:
-        return len(recorder.tokens) + 1 == len(tokens)
-
-    return call.run(recorder, processors=[Dictation([tokens])], criteria=[is_written]).replies[0]
-
-
-def _explanation(prompt: Any, recorder: _Recorder, tokens: list[int], result: Result) -> Explanation:
-    if len(recorder.tokens) < len(tokens):  # no step follows the last token
-        recorder.note(tokens[-1])
-    return Explanation(_prompt_text(prompt), result, tuple(_settled(recorder.tokens[: len(tokens)], result)))
 
 
 def _settled(tokens: list[Token], result: Result) -> Iterator[Token]:

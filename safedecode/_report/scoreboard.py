@@ -9,7 +9,7 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
-from safedecode._core.result import Result
+from safedecode._api.result import Result
 from safedecode._loops import find_loops
 from safedecode._report.comparison import json_verdict
 from safedecode._report.text import visible

@@ -12,7 +12,7 @@ from safedecode._reading import Mode
 from safedecode._report.text import quoted, visible
 
 if TYPE_CHECKING:
-    from safedecode._core.result import Result
+    from safedecode._api.result import Result
 
 Verdict = Literal["spared", "exempt", "free", "paid"]
 Mark = Literal["changed", "loop", "schema", "budget"]

@@ -14,7 +14,7 @@ from safedecode._report.steps import MARKS, VERDICTS, Token, Verdict
 from safedecode._report.text import MODE_STYLES, quoted
 
 if TYPE_CHECKING:
-    from safedecode._core.result import Result
+    from safedecode._api.result import Result
 
 _VERDICT_STYLES: dict[Verdict, Style] = {
     "paid": Style(color="red", bold=True, underline=True),

@@ -10,29 +10,43 @@
 
 from safedecode._schema.compile.shapes import KeyOrder
 from safedecode._schema.compile.work import TooMuchWorkError, WorkLimit
+from safedecode._schema.follow.attribution import (
+    ForcedBytes,
+    MaskedToken,
+    OverruledValue,
+    Written,
+    forced_values,
+    overruled_values,
+)
 from safedecode._schema.follow.binding import Binding
-from safedecode._schema.follow.forced import Overruled, forced_pointers
 from safedecode._schema.follow.guide import Guide
 from safedecode._schema.follow.speller import Speller
 from safedecode._schema.follow.start import start_guide
 from safedecode._schema.follow.tokens import TokenTables, build_schema_tables
-from safedecode._schema.follow.value import BoundValue, GuideOutcome, Verdict
+from safedecode._schema.follow.value import BoundValue, GuideOutcome
+from safedecode._schema.hints import all_hints, hint, is_respelling
 from safedecode._schema.schema import Schema
 
 __all__ = [
     "Binding",
     "BoundValue",
+    "ForcedBytes",
     "Guide",
     "GuideOutcome",
     "KeyOrder",
-    "Overruled",
+    "MaskedToken",
+    "OverruledValue",
     "Schema",
     "Speller",
     "TokenTables",
     "TooMuchWorkError",
-    "Verdict",
     "WorkLimit",
+    "Written",
+    "all_hints",
     "build_schema_tables",
-    "forced_pointers",
+    "forced_values",
+    "hint",
+    "is_respelling",
+    "overruled_values",
     "start_guide",
 ]

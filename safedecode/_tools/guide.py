@@ -2,15 +2,13 @@
 
 from typing import Any, Literal
 
-import numpy as np
-from numpy.typing import NDArray
-
 from safedecode._base.adjustment import Mask
+from safedecode._base.changes import Override
 from safedecode._base.errors import SchemaError
 from safedecode._base.forking import Forkable
 from safedecode._chat import ChatFormat, Prompt
 from safedecode._reading import Reader
-from safedecode._schema import Guide, GuideOutcome, Verdict
+from safedecode._schema import Guide, GuideOutcome, MaskedToken
 from safedecode._tools.calls import CallLog, ToolCall
 from safedecode._tools.masks import NEVER
 from safedecode._tools.parts import Parts
@@ -28,7 +26,7 @@ class CallGuide(Forkable):
 
     __slots__ = (
         "_answer", "_grammar", "_has_ended", "_is_at_rest", "_is_narrowed", "_is_pushed", "_is_reasoning",
-        "_log", "_masker", "_masks", "_may_reason", "_room", "_scanner", "_talk", "_unspent", "_verdict",
+        "_log", "_masker", "_masks", "_may_reason", "_room", "_scanner", "_talk", "_unspent",
     )  # fmt: skip
     _owned = ("_scanner", "_log", "_answer")
 
@@ -54,7 +52,6 @@ class CallGuide(Forkable):
         self._room = NEVER  # tokens left for calls
         self._unspent = min_tokens
         self._masks: tuple[Mask | None, Mask | None] | None = None  # with the budget aside, and within it
-        self._verdict: Verdict | None = None
         self._is_narrowed = self._is_pushed = self._has_ended = self._is_at_rest = False
         self._is_reasoning, self._may_reason = reader.part == "reasoning", not reader.answers
         if prompt.is_prefilled and not self._is_reasoning:
@@ -102,16 +99,16 @@ class CallGuide(Forkable):
         """A guard against loops has pushed the next token."""
         self._is_pushed = True
 
-    def accept(self, token: int, reader: Reader) -> None:
+    def accept(self, token: int, reader: Reader, override: Override | None = None) -> None:
         """The reader has already read the token. Any token is taken, even one that was masked."""
         if self._has_ended:
             return
         scanner, piece, answer = self._scanner, self._masker.index.piece(token), self._answering
-        self._note_choice(piece)
+        self._note_choice(piece, override)
         answers = answer.allowed() if answer and scanner.threads else None
         if self._answer:
-            self._answer.accept(token, reader)
-        self._masks, self._verdict, self._is_narrowed, self._is_pushed = None, None, False, False
+            self._answer.accept(token, reader, override if answer else None)
+        self._masks, self._is_narrowed, self._is_pushed = None, False, False
         self._unspent -= 1
         self._room -= self._room != NEVER
         self._has_ended = token in self._grammar.eos_ids
@@ -135,27 +132,13 @@ class CallGuide(Forkable):
             self._is_narrowed = valid is not fitting and (valid is None or bool((valid != fitting).any()))
         return self._masks[1]
 
-    def weigh(self, scores: NDArray[Any]) -> Verdict | None:
-        """While `closing`: learns what the model preferred, so that its own ending is not "forced"."""
+    def over_budget(self) -> Mask | None:
+        """While `closing`: the tokens that only the budget forbids."""
         fitting = self.allowed()
         if self._answering and self._answering.closing:
-            return self._answering.weigh(scores)
-        if self._is_narrowed and self._masks and fitting is not None:
-            valid, scores = self._masks[0], scores[: len(fitting)]
-            rivals = np.arange(len(scores)) if valid is None else np.flatnonzero(valid[: len(scores)])
-            best = rivals[scores[rivals] == scores[rivals].max()]
-            refused = best[~fitting[best]].tolist()
-            wanted = self._masker.index.pieces[refused[0]] if len(refused) == 1 else None
-            self._verdict = Verdict(True, bool(refused), wanted)
-        return self._verdict
-
-    def recall(self, verdict: Verdict) -> None:
-        """On a replay, stands in for the `weigh` that gave the verdict."""
-        self.allowed()
-        if self._answering and self._answering.closing:
-            self._answering.recall(verdict)
-        else:
-            self._verdict = verdict
+            return self._answering.over_budget()
+        valid = self._masks and self._masks[0]
+        return None if fitting is None else ~fitting if valid is None else valid & ~fitting
 
     def outcome(self) -> GuideOutcome:
         error = None
@@ -244,14 +227,25 @@ class CallGuide(Forkable):
         may_call = self._grammar.toolset.choice != "none" and (self._grammar.is_repeatable or not self._log.made)
         return self._talk.masks(scanner, answers, self._room if may_call else None)
 
-    def _note_choice(self, piece: bytes) -> None:
-        scanner, verdict = self._scanner, self._verdict
-        if verdict is None and not scanner.is_talking and self._room != NEVER:
-            self.allowed()  # with no word of what the model preferred, a narrowed choice is not its own
-            verdict = Verdict(True, True) if self._is_narrowed else None
-        if verdict or self._is_pushed:
+    def _note_choice(self, piece: bytes, override: Override | None) -> None:
+        scanner = self._scanner
+        if override and override.masked is not None and not scanner.is_talking:
+            is_end = override.masked in self._grammar.eos_ids
+            masked = b"" if is_end else self._grammar.vocabulary.piece(override.masked)
+            self._log.note_masked(MaskedToken(scanner.offset, masked, override.share))
+        if override or (not scanner.is_talking and self._room != NEVER):
+            self.allowed()
+        is_closing = self._is_narrowed and not (self._answering and self._answering.closing)
+        is_closing &= bool(override) or not scanner.is_talking
+        # With no word of what the model preferred, a narrowed choice is not its own.
+        is_refused = is_closing and (override is None or override.over_budget is not None)
+        refused = override.over_budget if override and is_refused else None
+        wanted = None if refused is None else self._masker.index.pieces[refused]
+        if is_closing or self._is_pushed:
             in_arguments = not scanner.is_talking and not all(thread.draft.is_whole for thread in scanner.threads)
-            if in_arguments or (self._is_pushed and any(thread.draft.tool for thread in scanner.threads)):
-                self._log.touch(scanner.offset, piece, None if self._is_pushed else verdict)
-            elif verdict and verdict.overruled and not scanner.leads_to_end(verdict.wanted):
+            if self._is_pushed and (in_arguments or any(thread.draft.tool for thread in scanner.threads)):
+                self._log.touch(scanner.offset, piece, "loop", is_refusal=True)
+            elif in_arguments:
+                self._log.touch(scanner.offset, piece, "budget", wanted, is_refusal=is_refused)
+            elif is_refused and not scanner.leads_to_end(wanted):
                 self._log.lose_call()

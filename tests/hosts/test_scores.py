@@ -7,8 +7,9 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from safedecode._base.adjustment import Adjustment, Penalty, Pressure, Rates, Tally
-from safedecode._hosts.scores import adjust
+from safedecode._base.adjustment import Adjustment, Penalty, Pressure
+from safedecode._base.changes import Override
+from safedecode._hosts import tensors
 
 NEVER = -math.inf
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -18,6 +19,10 @@ KINDS = {
     "bfloat16": {"dtype": torch.bfloat16},
     "cuda": pytest.param({"device": "cuda"}, marks=needs_cuda),
 }
+
+
+def adjust(*arguments, **keywords):
+    return tensors.adjust(*arguments, **keywords)[0]
 
 
 def ids(*tokens):
@@ -89,17 +94,23 @@ def test_rows_of_a_batch_do_not_affect_each_other(kind, padding, in_place):
     assert (adjusted is scores) == in_place
 
 
-def test_tallies_are_settled_among_other_rows(kind):
-    rates, traits = Rates(2.0, 0.5, 1.0, False, math.inf), np.array([1, 2, 4], np.int32)
-    rows = [
-        Tally(rates, 2, ids(0, 1, 2), amounts(2, 1, 4), traits),
-        Tally(rates, 7, ids(0, 1, 2), amounts(2, 1, 4), traits),
-        adjustment(penalty=penalty([1])),
-        Tally(rates, 0, ids(4, 1, 3), amounts(1, 2, 1), traits),
-        Tally(Rates(1.0, 0.0, 9.0, False, 3.0), 6, ids(0, 1, 2), amounts(1, 1, 1), traits),
-    ]
-    expected = [[2, -4, -2, NEVER], SCORES, [8, -9, 2, NEVER], [8, -10, 2, NEVER], [5, -4, 2, NEVER]]
-    assert adjust(torch.tensor([SCORES] * len(rows), **kind), rows).tolist() == expected
+OVERRIDES = {
+    "the likeliest is allowed": ({"schema_mask": mask(1, 0, 1)}, None),
+    "it is masked": ({"schema_mask": mask(0, 1, 1)}, Override(0, 1 / (1 + math.exp(6)))),
+    "the penalty had put it second": ({"schema_mask": mask(0, 1, 1), "penalty": penalty([0], 3)}, None),
+    "it was banned anyway": ({"schema_mask": mask(0, 1, 1), "bans": (ids(0),)}, None),
+    "closing": ({"schema_mask": mask(1, 0, 0), "over_budget": mask(0, 1, 1)}, Override(None, 1, True, None)),
+    "over budget": ({"schema_mask": mask(0, 1), "over_budget": mask(1, 0)}, Override(None, 1, True, 0)),
+    "both": ({"schema_mask": mask(0, 1), "over_budget": mask(0, 0, 1)}, Override(0, 1 / (1 + math.exp(6)), True, 2)),
+}
+
+
+def test_what_a_mask_kept_from_the_model(kind):
+    adjustments = [adjustment(**parts) for parts, _ in OVERRIDES.values()]
+    overrides = tensors.adjust(torch.tensor([SCORES] * len(adjustments), **kind), adjustments)[1]()
+    for row, (name, (_, expected)) in enumerate(OVERRIDES.items()):
+        found = overrides.get(row)
+        assert found == (expected and expected._replace(share=pytest.approx(expected.share, rel=0.01))), name
 
 
 def test_half_precision_does_not_overflow_into_a_ban():
@@ -143,10 +154,6 @@ def test_a_device_other_than_cuda_gets_only_plain_indexing_and_copies_that_wait(
 
 def test_more_rows_take_no_more_operations_and_a_mask_travels_as_bits():
     assert Calls(BATCH * 8, len(SCORES)).names == Calls(BATCH * 2, len(SCORES)).names
-    counted = ids(0, 1), amounts(1, 2), np.ones(2, np.int32)
-    tallies = [Tally(Rates(1.0, frequency, 0.0, False, math.inf), 0, *counted) for frequency in (0.5, 1.0, 2.0)]
-    assert Calls(tallies, len(SCORES)).names == Calls(tallies[:2], len(SCORES)).names
-    assert adjust(torch.zeros(3, 2), tallies).tolist() == [[-0.5, -1], [-1, -2], [-2, -4]]
     width, rows = 8000, 16
     masked = [adjustment(schema_mask=np.ones(width, np.bool_))] * rows
     assert Calls(masked, width).uploaded_bytes == rows * width // 8 + ids(*range(rows)).nbytes

@@ -3,7 +3,7 @@ import re
 import pytest
 import torch
 
-from safedecode._hosts.scores import adjust
+from safedecode._hosts.tensors import adjust
 from tests.penalties.support import started
 from tests.support import ROOT, load_tokenizer, loss, read_rows
 
@@ -30,7 +30,7 @@ def test_what_has_to_repeat_is_kept(any_tokenizer, case):
 def is_lowered(adjustment, token, width):
     if adjustment.is_only_penalty:
         return adjustment.penalty is not None and token in adjustment.penalty.tokens
-    return bool(adjust(torch.ones(1, width), [adjustment])[0, token] < 1)
+    return bool(adjust(torch.ones(1, width), [adjustment])[0][0, token] < 1)
 
 
 GARDEN = "A garden grew. "

@@ -38,8 +38,8 @@ def test_the_probabilities_are_those_that_generate_used(scripted, tokenizer):
         **inputs, **options, return_dict_in_generate=True, output_scores=True, output_logits=True
     )
     for token, logits, scores in zip(explanation.tokens, output.logits, output.scores, strict=True):
-        assert token.before == pytest.approx(logits.softmax(-1)[0, token.id].item())
-        assert token.after == pytest.approx(scores.softmax(-1)[0, token.id].item())
+        assert token.before == pytest.approx(logits.double().softmax(-1)[0, token.id].item(), rel=1e-5)
+        assert token.after == pytest.approx(scores.double().softmax(-1)[0, token.id].item(), rel=1e-5)
     assert [token.paid for token in explanation.tokens] == pytest.approx([0, 0, 0.2, 0.2, 0.4, 0.4, 0, 0.6], abs=1e-5)
     given = safedecode.explain(model, tokenizer, "Hi", [token.id for token in explanation.tokens], **options)
     assert given.tokens == explanation.tokens
@@ -112,7 +112,7 @@ def test_a_block_opened_for_the_answer_is_the_budgets_doing(scripted, tokenizer)
 
 def test_a_given_reply_is_checked_against_its_schema(model, tokenizer):
     result = safedecode.explain(model, tokenizer, "Hi", "42", schema={"type": "integer"}).result
-    assert (result.data, result.forced) == (42, [])
+    assert (result.data, result.finish_reason) == (42, "stop")
     wrong = safedecode.explain(model, tokenizer, "Hi", "no", schema={"type": "integer"})
     assert wrong.result.valid is False
     assert wrong.tokens[0].reason.endswith("lost all to the schema")

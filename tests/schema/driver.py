@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
+from harness.replay import choose
 from safedecode._base.errors import SchemaError, SchemaWarning
 from safedecode._reading import Reader
 from safedecode._schema import Guide, GuideOutcome, Schema, start_guide
@@ -58,36 +59,34 @@ def least_budget(schema, tokenizer, **options):
     return int(re.search(r"max_new_tokens=(\d+)", str(refusal.value))[1])
 
 
-def run(spec, tokenizer, budget, scores_for, *, steps=None, weigh=True, **options):
-    """Decodes greedily as a host does, and takes the outcome from a replay."""
+def run(spec, tokenizer, budget, scores_for, *, steps=None, weigh=True, overrules=False, **options):
+    """Decodes greedily as a host does, and takes the outcome from a replay. `overrules` adds the schema's changes."""
     vocabulary = Vocabulary.of(tokenizer)
     start, start_reader = begin(spec, tokenizer, budget, **options)
     eos_ids = options.get("eos_ids", {tokenizer.eos_token_id})
     guide, reader, tokens, text, narrowed = start.fork(), start_reader.fork(), [], b"", False
-    verdicts = {}
+    overrides = {}
     for _ in range(steps or budget):
         scores, mask = scores_for(text), guide.allowed()
         assert mask is None or mask.any()
         narrowed |= guide.closing
-        if guide.closing and weigh:
-            verdicts[len(tokens)] = guide.weigh(scores)
-        token = int(np.argmax(scores if mask is None else np.where(mask, scores, -np.inf)))
+        token, override = choose(guide, scores)
+        if override and weigh:
+            overrides[len(tokens)] = override if overrules else override._replace(masked=None)
         tokens.append(token)
         reader.feed(vocabulary.piece(token), token)
         guide.accept(token, reader)
         if token in eos_ids:
             break
         text += vocabulary.piece(token)
-    outcome = replay(start.fork(), start_reader, vocabulary, tokens, verdicts).outcome()
+    outcome = replay(start.fork(), start_reader, vocabulary, tokens, overrides).outcome()
     return Run(tokens, text.decode(errors="replace"), outcome, narrowed)
 
 
-def replay(guide, reader, vocabulary, tokens, verdicts=()):
+def replay(guide, reader, vocabulary, tokens, overrides=None):
     for at, token in enumerate(tokens):
-        if at in verdicts:
-            guide.recall(verdicts[at])
         reader.feed(vocabulary.piece(token), token)
-        guide.accept(token, reader)
+        guide.accept(token, reader, (overrides or {}).get(at))
     return guide
 
 

@@ -7,6 +7,7 @@ import random
 import jsonschema
 import pytest
 
+from harness.replay import choose
 from safedecode import SchemaError
 from safedecode._vocabulary import Vocabulary
 from tests.schema.driver import (
@@ -183,14 +184,12 @@ def test_a_guide_goes_on_alike_after_pickling():
     assert replay(twin, reader, vocabulary, reply.tokens[70:]).outcome() == reply.outcome
 
 
-def test_a_verdict_stays_in_the_guide_that_weighed(tokenizer):
+def test_a_narrowed_choice_is_the_models_own_only_if_the_scores_say_so(tokenizer):
     vocabulary, tokens = Vocabulary.of(tokenizer), tokenizer.encode('"one two"')
     start, reader = begin({"type": "string"}, tokenizer, len(tokens) + 1)
     guide, model = start.fork(), scripted(tokenizer, '"one two"')
     for at, token in enumerate(tokens):
-        guide.allowed()
-        guide.weigh(model(vocabulary.join(tokens[:at])))
-        guide.accept(token, reader)
+        guide.accept(token, reader, choose(guide, model(vocabulary.join(tokens[:at])))[1])
     assert guide.outcome().forced == []
     assert replay(start, reader, vocabulary, tokens).outcome().forced == [""]
 

@@ -16,7 +16,7 @@ from tests.schema.driver import scripted
 from tests.schema.test_closing import TOOL_CALL, WRITE
 from tests.support import ROOT, SMOLLM2, STRONG, load_tokenizer, real_model, tiny_llama
 
-pytestmark = pytest.mark.filterwarnings("error::safedecode.SchemaWarning")
+pytestmark = pytest.mark.filterwarnings("error::safedecode.SchemaWarning", "ignore:row . was overruled")
 
 VERDICT = ROOT / "schemas" / "verdict.json"
 

@@ -46,6 +46,7 @@ def script(reply):
                 scores[row, wanted[len(written)]] = 12
         return scores
 
+    prefer.stateless = True
     return [prefer]
 
 

@@ -10,21 +10,29 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from transformers import GenerationConfig, LogitsProcessorList, MaxTimeCriteria, StoppingCriteriaList
+from transformers import (
+    EosTokenCriteria,
+    GenerationConfig,
+    LogitsProcessorList,
+    MaxLengthCriteria,
+    MaxTimeCriteria,
+    StoppingCriteriaList,
+    StopStringCriteria,
+)
 
 from safedecode._base.errors import SafeDecodeError
 from safedecode._chat import Prompt, unpadded
+from safedecode._core.host import Observer, Stream
 from safedecode._core.reply import Reply
-from safedecode._core.request import KEYWORDS, Request, RunOptions
+from safedecode._core.request import KEYWORDS, RUN_OPTIONS, Request, RunOptions
 from safedecode._core.rows import Rows
 from safedecode._core.rules import Rules
 from safedecode._core.sequence import Sequence
 from safedecode._core.task import Task
-from safedecode._hosts.transformers.logprobs import LogprobRecorder
-from safedecode._hosts.transformers.seeding import SeededSampling
+from safedecode._hosts.transformers.hooks import AfterToken, CallerStops, LogprobRecorder, SeededSampling
+from safedecode._hosts.transformers.prefix_cache import PrefixCache
 from safedecode._hosts.transformers.settings import GenerationSettings
 from safedecode._hosts.transformers.step import OTHER_TOKENIZER, Step
-from safedecode._hosts.transformers.stopping import AfterToken, StopTexts
 from safedecode._policy import NEUTRAL_PENALTIES, Policy, merge, unknown_name
 from safedecode._vocabulary import Vocabulary
 
@@ -32,6 +40,8 @@ from safedecode._vocabulary import Vocabulary
 _TAKEN_OVER = {"repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
 # Some checkpoints also name penalties that only other engines read.
 _NEUTRAL = _TAKEN_OVER | NEUTRAL_PENALTIES
+_LIMITS = (MaxLengthCriteria, MaxTimeCriteria, EosTokenCriteria)
+_CACHE = "past_key_values"
 BYPASSED = "continuous batching ignores logits processors, so safedecode would be bypassed: use generate() unpaged"
 
 
@@ -77,44 +87,54 @@ class Call:
         of_model = merge(*self._policies_of_model())
         self.rules = [Rules.of(merge(of_model, request.policy), vocabulary) for request in self.requests]
         self.rewinds = False  # whether a row that loops will be rewound
-        self.checks: list[Callable[[], None]] = []  # each is called after every token, and may raise
+        self.after_token: Callable[[], None] | None = None
+        self.stream: Stream | None = None
+        self.observer: Observer | None = None
+        self.cache: PrefixCache | None = None
         self._sampling = None if options.seed is None else SeededSampling(options.seed)
         self._began = time.monotonic()
 
     def step(self) -> Step:
         """One group for each input row, since its prompt or schema may not show in the ids that a step sees."""
-        return Step([Rows(functools.partial(self._start, row), None) for row in range(len(self.requests))])
+        groups = [Rows(functools.partial(self._start, row), None) for row in range(len(self.requests))]
+        return Step(groups, self.observer)
 
     def run(
         self,
         step: Step,
         changes: Mapping[str, Any] | None = None,
         processors: Iterable[Any] = (),
-        criteria: Iterable[Any] = (),
+        stops: Callable[[torch.Tensor], list[bool]] | None = None,
     ) -> Pass:
-        """Generate, with `changes` to the caller's keywords, and with processors and criteria after the caller's."""
+        """Generate, with `changes` to the caller's keywords, more processors, and a say in which rows stop."""
         keywords = self._with_settings({**self._switches(), **(changes or {})})
         settings = GenerationSettings(self.model, keywords, self.vocabulary.pad_id)
-        has_guidance = settings["guidance_scale"] not in (None, 1)
-        recorder = LogprobRecorder(has_guidance) if self.options.logprobs and not settings.branches else None
-        processors, criteria = [step, *processors], [*criteria]
-        if self._sampling:
-            processors.append(self._sampling.begin)
-        if self.options.stop:
-            criteria.append(StopTexts(self.options.stop, self.vocabulary, step, branches=settings.branches))
-        if self._sampling or recorder or self.checks:
-            criteria.insert(0, AfterToken(functools.partial(self._after_token, recorder)))
-        keywords["logits_processor"] = LogitsProcessorList([*(keywords.get("logits_processor") or ()), *processors])
-        if criteria:
-            keywords["stopping_criteria"] = StoppingCriteriaList(
-                [*(keywords.get("stopping_criteria") or ()), *criteria]
+        recorder, caller_stops = None, CallerStops()
+        processors = [*(keywords.get("logits_processor") or ()), step, *processors]
+        if self.options.logprobs and not settings.branches:
+            recorder = LogprobRecorder(
+                self.options.top_logprobs, has_guidance=settings["guidance_scale"] not in (None, 1)
             )
+            processors.insert(0, recorder.read_scores)
+        keywords["logits_processor"] = LogitsProcessorList(
+            processors + ([self._sampling.begin] if self._sampling else [])
+        )
+        criteria = self._watched_criteria(caller_stops)
+        if stops or recorder or self._sampling or self.options.stop or self.stream or self.after_token:
+            criteria.insert(0, AfterToken(functools.partial(self._after_token, step, recorder, stops)))
+        if criteria:
+            keywords["stopping_criteria"] = StoppingCriteriaList(criteria)
         with recorder.attached(self.model) if recorder else contextlib.nullcontext():
-            output = self._generate_once(keywords)
+            output, cached = (
+                self._generate_cached(keywords, self.cache) if self.cache else (self._generate_once(keywords), 0)
+            )
         if not step.groups[0].prompts:
             raise SafeDecodeError("this way of decoding never called its logits processors, so safedecode was bypassed")
+        step.record_overrides()
         is_late = self.seconds_left is not None and self.seconds_left <= 0
-        return Pass(output, functools.partial(self._replies, step, recorder, is_late), step.pushed_rows)
+        return Pass(
+            output, functools.partial(self._replies, step, recorder, caller_stops, is_late, cached), step.pushed_rows
+        )
 
     @property
     def seconds_left(self) -> float | None:
@@ -130,31 +150,76 @@ class Call:
         except ValueError as error:
             # Only the model knows what it takes, so a keyword is unknown once the model has refused it too.
             if unused := re.search(r"`model_kwargs` are not used by the model: \['([^']*)'", str(error)):
-                known = [*KEYWORDS, *RunOptions._fields, *vars(GenerationConfig())]
+                known = [*KEYWORDS, *RUN_OPTIONS, *vars(GenerationConfig())]
                 raise unknown_name("option", unused[1], known) from None
             raise
         finally:
             if self._sampling:
                 self._sampling.end()
 
-    def _after_token(self, recorder: LogprobRecorder | None, input_ids: torch.Tensor) -> None:
+    def _generate_cached(self, keywords: dict[str, Any], cache: PrefixCache) -> tuple[torch.Tensor, int]:
+        """The ids, and how many of the prompt's were not evaluated again."""
+        ids = keywords["input_ids"]
+        if len(ids) > 1 or self.settings.branches or self.settings.is_encoder_decoder or self.settings.has_media:
+            return self._generate_once(keywords), 0
+        earlier, count = cache.take(ids[0].tolist())
+        output = self._generate_once(
+            keywords | {"return_dict_in_generate": True} | ({_CACHE: earlier} if count else {})
+        )
+        cache.keep(output.get(_CACHE), output.sequences[0].tolist())
+        return output.sequences, count
+
+    def _watched_criteria(self, stops: CallerStops) -> list[Any]:
+        """transformers knows its limits and EOS by their types, so those stay as they are."""
+        given, texts = [*(self.settings["stopping_criteria"] or ())], self.settings["stop_strings"]
+        if texts and (tokenizer := self.settings.keywords.get("tokenizer")):
+            given.append(StopStringCriteria(tokenizer, texts))  # a twin of the one that it makes itself
+        return [each if isinstance(each, _LIMITS) else stops.watching(each) for each in given]
+
+    def _after_token(
+        self,
+        step: Step,
+        recorder: LogprobRecorder | None,
+        stops: Callable[[torch.Tensor], list[bool]] | None,
+        input_ids: torch.Tensor,
+    ) -> list[bool] | None:
         if self._sampling:
             self._sampling.end()
         if recorder:
             recorder.record(input_ids)
-        for check in self.checks:
-            check()
+        ended = [False] * len(input_ids)
+        if step.sequences and (self.options.stop or self.stream):  # else the next step is soon enough to read the ids
+            ended = [sequence.is_over for sequence in step.follow(input_ids)]
+        if self.stream:
+            step.feed(self.stream)
+        stopped = [any(pair) for pair in zip(ended, stops(input_ids), strict=True)] if stops else ended
+        if self.stream and stopped == ended:  # else it is about to be rewound
+            self.stream.show(step.sequences[0].settled_length)
+        if self.after_token:
+            self.after_token()
+        return stopped
 
     def _replies(
-        self, step: Step, recorder: LogprobRecorder | None, is_late: bool, rows: list[list[int]]
+        self,
+        step: Step,
+        recorder: LogprobRecorder | None,
+        stops: CallerStops,
+        is_late: bool,
+        cached: int,
+        rows: list[list[int]],
     ) -> Iterator[Reply]:
-        logprobs = recorder.rows() if recorder else [None] * len(rows)
-        for at, row in enumerate(rows):
-            reply = step.groups[at * len(step.groups) // len(rows)].reply(row).with_logprobs(logprobs[at])
+        for at, (row, logprobs) in enumerate(
+            zip(rows, recorder.rows() if recorder else [None] * len(rows), strict=True)
+        ):
+            length = stops.length(row)
+            reply = step.groups[at * len(step.groups) // len(rows)].reply(row[:length])
+            is_full = len(reply.ids) + reply.start.length >= (reply.start.task.budget or 0)
+            is_forced = is_full and self.settings["forced_eos_token_id"] is not None
+            if is_forced or (reply.eos is None and (is_full or (is_late and length is None))):
+                reply = reply._replace(ending="limit")
             prompt = self._prompts[at * len(self._prompts) // len(rows)]
-            # Rows that ended earlier are padded, so only those that fill the batch were still running.
-            timed_out = is_late and (row[-1:] != [self.settings.pad_id] or self.settings.has_beams)
-            yield reply._replace(prompt_tokens=len(prompt), timed_out=timed_out, stop=self.options.stop)
+            logprobs = logprobs and logprobs[: len(reply.tokens)]
+            yield reply._replace(prompt_tokens=len(prompt), cached_tokens=cached, logprobs=logprobs)
 
     def _switches(self) -> dict[str, Any]:
         return {name: off for name, off in _TAKEN_OVER.items() if self.settings[name] not in (None, off)}
@@ -199,9 +264,13 @@ class Call:
             pad_id=settings.pad_id,
             budget=settings.budget(len(seen)),
             min_tokens=settings.min_tokens(len(seen)),
-            rewinds=self.rewinds and self.rules[row].rewinds,
+            stop=self.options.stop,
+            rewinds=self.rewinds and self.rules[row].rewinds and not self.stream,
         )
-        return Sequence(self.rules[row], prompt, self.requests[row].tasks(ending)[0])
+        start = Sequence(self.rules[row], prompt, self.requests[row].tasks(ending)[0])
+        if self.stream:
+            self.stream.begin(start)
+        return start
 
 
 def options_of_config(config: Any, model: Any) -> dict[str, Any]:

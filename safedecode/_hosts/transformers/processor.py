@@ -8,11 +8,12 @@ from typing import Annotated, Any, Unpack
 
 import torch
 
+from safedecode._base.changes import Change
 from safedecode._base.errors import PolicyError, SafeDecodeError
 from safedecode._chat import ChatFormat, Prompt, unpadded
 from safedecode._core.keywords import PolicySource, RequestKeywords, TokenCount
+from safedecode._core.reply import changes_of, warn_of_document, warn_of_loop
 from safedecode._core.request import Request, request_of, token_ids
-from safedecode._core.result import warn_of_document, warn_of_loop
 from safedecode._core.rows import Rows
 from safedecode._core.rules import Rules
 from safedecode._core.sequence import Sequence
@@ -104,13 +105,13 @@ class SafeLogitsProcessor(Step):
                 guide = sequence.guide
                 event = "later block" if isinstance(guide, Guide) and guide.broken else "document"
                 if guide and guide.finished and self._is_news(event, row):
-                    warn_of_document(sequence, row)
+                    warn_of_document(row, changes_of(sequence)[0])
         return adjusted
 
     def note_push(self, row: int, sequence: Sequence) -> None:
         """No later step is sure to come, so the first push is the time to warn."""
         if self._is_news("loop", row):
-            warn_of_loop(row, sequence.guard_forced)
+            warn_of_loop(row, tuple(Change(pointer, "loop") for pointer in sequence.guard_forced))
 
     def _is_news(self, event: str, row: int) -> bool:
         """True once for each row of a generation."""

@@ -1,28 +1,31 @@
-"""`loop_rewind`: a row that loops is stopped, taken back, and generated again from before its first needless copy.
+"""`loop_rewind`: a row that loops is stopped, rewound, and generated again from before its first needless copy.
 
-A row is taken back once, so it costs at most twice its budget. The rows that looped run again as one batch, in
-their old layout: as much as all of them keep is prefilled, and the rest is dictated.
+A row is rewound once, so it costs at most twice its budget. The rows that looped run again as one batch, in
+their old layout: as much as all of them keep is prefilled, and the rest is forced token by token.
 """
 
+import functools
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-from transformers import StoppingCriteria
+from transformers import generation
 from transformers.integrations.deepspeed import is_deepspeed_zero3_enabled
 from transformers.integrations.fsdp import is_fsdp_managed_module
 
+from safedecode._core.host import Job, rewind_point
 from safedecode._core.reply import Reply
 from safedecode._core.rows import Rows
 from safedecode._hosts.transformers.call import Call, Pass
 from safedecode._hosts.transformers.settings import GenerationSettings
-from safedecode._hosts.transformers.step import Dictation, Step
-from safedecode._hosts.transformers.stopping import flags
+from safedecode._hosts.transformers.step import ForceTokens, Step
 
 # With any of these, tokens have left our hands, or the caller holds state that describes the first run.
 _IRREVOCABLE = ("streamer", "cache", "past_key_values", "cache_params")
+_STATEFUL = ("UnbatchedClassifierFreeGuidanceLogitsProcessor", "SynthIDTextWatermarkLogitsProcessor")
 # These count from the end of the prompt, so the kept tokens must not become part of it.
-_NEUTRAL_UNLESS_DICTATED = {
+_NEUTRAL_UNLESS_FORCED = {
     "token_healing": False,
     "guidance_scale": 1,
     "begin_suppress_tokens": [],
@@ -39,100 +42,106 @@ class Rewind(NamedTuple):
     length: int
 
 
-def run_rewinding(call: Call, step: Step | None = None) -> Pass:
-    """Run the call, taking loops back where that can be done."""
-    step = step or call.step()
-    call.rewinds = _can_rewind(call)
+def run_rewinding(call: Call) -> Pass:
+    """Run the call, rewinding loops where that can be done."""
+    step, call.rewinds = call.step(), _can_rewind(call)
     if not call.rewinds:
         return call.run(step)
     if call.settings.is_segmented:
-        return call.run(step, criteria=[_TailEraser(step)])
-    watch = _LoopWatch(step, call.settings)
-    first = call.run(step, criteria=[watch])
+        return call.run(step, stops=functools.partial(_erase_loops, call, step))
+    found: dict[int, Rewind] = {}
+
+    def stops(input_ids: torch.Tensor) -> list[bool]:
+        # A model that hands its steps no prompt may add one to its output, which could then not be pieced together.
+        if step.groups[0].prompt_width or call.settings.ids_keyword is None:
+            found.update(_rewinds(call, step, input_ids) | found)
+        return [row in found for row in range(len(input_ids))]
+
+    first = call.run(step, stops=stops)
     # A row that something else had stopped goes on in pads, which are no loop of the model's.
-    rewinds = {
-        row: each for row, each in sorted(watch.rewinds.items()) if each.length <= len(first.replies[row].tokens)
-    }
+    rewinds = {row: each for row, each in sorted(found.items()) if each.length <= len(first.replies[row].tokens)}
     if not rewinds:
         return first
-    width = step.groups[0].prompt_width
-    cut = {row: first.replies[row].taken_back(*rewind) for row, rewind in rewinds.items()}
-    replies = [*first.replies]
+    width, replies = step.groups[0].prompt_width, [*first.replies]
+    cut = {row: replies[row].rewound(*rewind) for row, rewind in rewinds.items()}
+    if call.stream:
+        call.stream.rewind(len(cut[0].tokens), cut[0].start.discarded)
     for row, reply in _generate_on(call, first.ids, width, cut).items():
         replies[row] = reply
-    return Pass(
-        _joined(first.ids[:, :width], replies, call.settings), lambda _: replies, first.pushed_rows | rewinds.keys()
-    )
+    ids = _joined(first.ids[:, :width], replies, call.settings)
+    return Pass(ids, lambda _: replies, first.pushed_rows | rewinds.keys())
+
+
+def run_scripts(call: Call, jobs: list[Job], *, normalises: bool) -> list[Reply]:
+    """Has the model write each job's `script`. Beam search `normalises` the scores that it hands its processors."""
+    scripts, call.observer = [job.script or [] for job in jobs], jobs[0].observer
+    step = Step([Rows(lambda _: start, None)], call.observer) if (start := jobs[0].start) else call.step()
+    own = call.settings["logits_processor"] or ()
+    changes = {"logits_processor": [lambda _, scores: scores.log_softmax(-1), *own]} if normalises and start else {}
+
+    def stops(input_ids: torch.Tensor) -> list[bool]:
+        return [input_ids.shape[1] - step.groups[0].prompt_width >= len(script) for script in scripts]
+
+    replies = call.run(step, changes, [ForceTokens(scripts)], stops).replies
+    return [
+        reply.first(len(script), reply.ending) if len(reply.ids) > len(script) else reply
+        for reply, script in zip(replies, scripts, strict=True)
+    ]
 
 
 def _can_rewind(call: Call) -> bool:
     settings = call.settings
     if not any(rules.rewinds for rules in call.rules) or settings.branches or settings["return_dict_in_generate"]:
         return False
+    if stateful := [hook for hook in _hooks(settings) if not _is_stateless(hook)]:
+        if any(rules.policy.loop_rewind for rules in call.rules):
+            warnings.warn(
+                f"loops are not rewound under {stateful[0]!r:.80}, unless it sets stateless = True", stacklevel=2
+            )
+        return False
     # Ranks that hold shards of the weights must all make the same number of calls.
     is_sharded = settings["synced_gpus"] or is_deepspeed_zero3_enabled() or is_fsdp_managed_module(call.model)
     return not is_sharded and all(settings.keywords.get(name) is None for name in _IRREVOCABLE)
 
 
-def _rewind_of(step: Step, row: int, input_ids: torch.Tensor) -> Rewind | None:
-    """The step's sequences are one token behind the ids, which matters only at the end of the budget."""
-    sequence = step.sequences[row]
-    if sequence.has_ended or not sequence.rules.rewinds:
-        return None
-    is_last = sequence.length + 1 == sequence.task.budget and int(input_ids[row, -1]) not in sequence.task.eos_ids
-    if is_last:
-        sequence = sequence.fork()
-        sequence.accept(int(input_ids[row, -1]))
-    kept = sequence.rewind_point(out_of_budget=is_last)
-    return None if kept is None else Rewind(kept, sequence.length)
+def _hooks(settings: GenerationSettings) -> list[Any]:
+    return [*(settings["logits_processor"] or ()), *(settings["stopping_criteria"] or ())]
 
 
-class _LoopWatch(StoppingCriteria):
-    """Stops each row whose guard is sure of a loop."""
-
-    def __init__(self, step: Step, settings: GenerationSettings) -> None:
-        self._step = step
-        self._has_ids = settings.ids_keyword is not None
-        self.rewinds: dict[int, Rewind] = {}
-
-    def __call__(self, input_ids: torch.Tensor, scores: Any, **keywords: Any) -> Any:
-        rows = range(len(input_ids))
-        # A model that hands its steps no prompt may add one to its output, which could then not be pieced together.
-        for row in rows if self._step.groups[0].prompt_width or not self._has_ids else ():
-            if row not in self.rewinds and (rewind := _rewind_of(self._step, row, input_ids)):
-                self.rewinds[row] = rewind
-        return flags([row in self.rewinds for row in rows], input_ids)
+def _is_stateless(hook: Any) -> bool:
+    """A hook that counts its calls, as outlines' does, cannot follow a row that grows shorter."""
+    is_transformers_own = type(hook).__module__.startswith(generation.__name__)
+    return getattr(hook, "stateless", is_transformers_own and type(hook).__name__ not in _STATEFUL) is True
 
 
-class _TailEraser(StoppingCriteria):
+def _rewinds(call: Call, step: Step, input_ids: torch.Tensor) -> dict[int, Rewind]:
+    """The step's sequences may be a token behind the ids, which matters only at the end of the budget."""
+    if any(sequence.length + 1 == sequence.task.budget for sequence in step.sequences):
+        step.follow(input_ids)
+    points = ((rewind_point(sequence, call.stream), sequence.length) for sequence in step.sequences)
+    return {row: Rewind(kept, length) for row, (kept, length) in enumerate(points) if kept is not None}
+
+
+def _erase_loops(call: Call, step: Step, input_ids: torch.Tensor) -> list[bool]:
     """Whisper cannot be made to go on from the middle of a segment. But where the guard would only end the text,
     nothing need be generated: the loop is overwritten with the ending, in the ids that transformers holds.
     """
-
-    def __init__(self, step: Step) -> None:
-        self._step = step
-
-    def __call__(self, input_ids: torch.Tensor, scores: Any, **keywords: Any) -> Any:
-        return flags([self._erase(row, input_ids) for row in range(len(input_ids))], input_ids)
-
-    def _erase(self, row: int, input_ids: torch.Tensor) -> bool:
-        sequence, rewind = self._step.sequences[row], _rewind_of(self._step, row, input_ids)
-        if rewind is None or not sequence.would_only_end:
-            return False
-        end, eos = self._step.groups[0].prompt_width + rewind.kept, min(sequence.task.eos_ids)
-        input_ids[row, end:] = eos if sequence.task.pad_id is None else sequence.task.pad_id
-        input_ids[row, end] = eos
-        self._step.pushed_rows.add(row)
-        return True
+    rewinds = {row: each for row, each in _rewinds(call, step, input_ids).items() if step.sequences[row].would_only_end}
+    for row, rewind in rewinds.items():
+        task, end = step.sequences[row].task, step.groups[0].prompt_width + rewind.kept
+        input_ids[row, end:] = min(task.eos_ids) if task.pad_id is None else task.pad_id
+        input_ids[row, end] = min(task.eos_ids)
+        step.pushed_rows.add(row)
+    return [row in rewinds for row in range(len(input_ids))]
 
 
 def _generate_on(call: Call, ids: torch.Tensor, width: int, cut: dict[int, Reply]) -> dict[int, Reply]:
     """The whole reply of each row that was `cut`. `ids` are the first run's, whose prompts are `width` wide."""
     settings = call.settings
-    is_sliced = _can_slice(settings)
+    is_sliced = _can_slice(settings, len(ids))
     rows = list(cut) if is_sliced else list(range(len(ids)))
-    changes = _sliced(settings, ids, rows) if len(rows) < len(ids) else {}
-    prefilled = min(len(reply.tokens) for reply in cut.values()) if _can_prefill(settings) else 0
+    changes = _inputs_of(settings, ids, rows) if len(rows) < len(ids) else {}
+    prefilled = min(len(reply.tokens) for reply in cut.values()) if is_sliced and _can_prefill(settings) else 0
     if prefilled:
         changes |= _prefill(settings, ids, rows, width, prefilled)
     if settings["max_time"] is not None:
@@ -140,10 +149,13 @@ def _generate_on(call: Call, ids: torch.Tensor, width: int, cut: dict[int, Reply
     # Rows that cannot be left out stand in for one that looped, and are stopped after a token.
     begun = [cut.get(row, next(iter(cut.values()))) for row in rows]
     step = Step([Rows(_starting_at(reply, prefilled), None) for reply in begun])
-    idle = [lambda input_ids, scores: flags([row not in cut for row in rows], input_ids)] * (len(rows) > len(cut))
-    again = call.run(step, changes, [Dictation([reply.tokens[prefilled:] for reply in begun])], idle)
+    forced = ForceTokens([reply.tokens[prefilled:] for reply in begun])
+    again = call.run(step, changes, [forced], lambda _: [row not in cut for row in rows]).replies
+    # Time may run out before a row has been given back all that it keeps.
     return {
-        row: cut[row].continued(prefilled, rest) for row, rest in zip(rows, again.replies, strict=True) if row in cut
+        row: cut[row].continued(prefilled, rest) if prefilled + len(rest.ids) >= len(cut[row].tokens) else cut[row]
+        for row, rest in zip(rows, again, strict=True)
+        if row in cut
     }
 
 
@@ -155,18 +167,18 @@ def _tensors(settings: GenerationSettings) -> dict[str, torch.Tensor]:
     return {name: value for name, value in settings.keywords.items() if torch.is_tensor(value) and value.ndim > 1}
 
 
-def _can_slice(settings: GenerationSettings) -> bool:
-    """Images and encoded inputs need not have one entry for each row."""
+def _can_slice(settings: GenerationSettings, rows: int) -> bool:
+    """Images and encoded inputs need not have one entry for each row, and hooks may go by a row's index."""
+    has_hooks = settings["prefix_allowed_tokens_fn"] or _hooks(settings)
     is_even = len({len(tensor) for tensor in _tensors(settings).values()}) == 1
-    return (
-        is_even and not settings.has_media and not any(name.endswith("encoder_outputs") for name in settings.keywords)
-    )
+    is_encoded = settings.has_media or any(name.endswith("encoder_outputs") for name in settings.keywords)
+    return is_even and not is_encoded and not (has_hooks and rows > 1)
 
 
 def _can_prefill(settings: GenerationSettings) -> bool:
-    is_plain = all(settings[name] in (None, neutral) for name, neutral in _NEUTRAL_UNLESS_DICTATED.items())
+    is_plain = all(settings[name] in (None, neutral) for name, neutral in _NEUTRAL_UNLESS_FORCED.items())
     only_ids = settings.ids_keyword and _tensors(settings).keys() <= {settings.ids_keyword, "attention_mask"}
-    return bool(is_plain and only_ids and _can_slice(settings))
+    return bool(is_plain and only_ids)
 
 
 def _inputs_of(settings: GenerationSettings, ids: torch.Tensor, rows: list[int]) -> dict[str, Any]:
@@ -175,31 +187,6 @@ def _inputs_of(settings: GenerationSettings, ids: torch.Tensor, rows: list[int])
         name: tensor[[row * len(tensor) // len(ids) for row in rows]] for name, tensor in _tensors(settings).items()
     }
     return changes | ({"num_return_sequences": 1} if (settings["num_return_sequences"] or 1) > 1 else {})
-
-
-def _sliced(settings: GenerationSettings, ids: torch.Tensor, rows: list[int]) -> dict[str, Any]:
-    """The keywords for these rows alone. The caller's own hooks may go by a row's index, so they see the batch."""
-    changes = _inputs_of(settings, ids, rows)
-    if allowed := settings["prefix_allowed_tokens_fn"]:
-        changes["prefix_allowed_tokens_fn"] = lambda row, tokens: allowed(rows[row], tokens)
-    for name in ("logits_processor", "stopping_criteria"):
-        if hooks := settings[name]:
-            is_theirs = [type(hook).__module__ == StoppingCriteria.__module__ for hook in hooks]  # known by type
-            changes[name] = [h if keep else _in_batch(h, ids, rows) for h, keep in zip(hooks, is_theirs, strict=True)]
-    return changes
-
-
-def _in_batch(hook: Callable[..., Any], ids: torch.Tensor, rows: list[int]) -> Callable[..., Any]:
-    def in_batch(input_ids: torch.Tensor, scores: Any) -> Any:
-        all_ids = ids[:, torch.arange(input_ids.shape[1]).clamp(max=ids.shape[1] - 1)]
-        all_ids[rows] = input_ids
-        if torch.is_tensor(scores):
-            scores, own = scores.new_zeros(len(ids), scores.shape[1]), scores
-            scores[rows] = own
-        answer = hook(all_ids, scores)
-        return answer[rows] if torch.is_tensor(answer) and answer.ndim and len(answer) == len(ids) else answer
-
-    return in_batch
 
 
 def _prefill(

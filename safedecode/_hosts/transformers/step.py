@@ -5,56 +5,75 @@ import torch
 from transformers import LogitsProcessor
 
 from safedecode._base.errors import SafeDecodeError, SchemaError
+from safedecode._core.host import Observer, Stream
 from safedecode._core.rows import Rows
 from safedecode._core.sequence import Sequence
-from safedecode._hosts.scores import Change, adjust, unmasked
+from safedecode._hosts.tensors import ReadOverrides, adjust
 
-_BATCH = 4  # rows, from which it pays to settle their penalties together
 OTHER_TOKENIZER = "safedecode cannot follow a draft model with another tokenizer: use one that shares the model's"
 
 
 class Step(LogitsProcessor):
     """Adjusts a batch whose rows are divided evenly, and in order, among `groups`."""
 
-    def __init__(self, groups: list[Rows]) -> None:
-        self.groups = groups
-        self.sequences: list[Sequence] = []  # of the last step's rows
+    def __init__(self, groups: list[Rows], observer: Observer | None = None) -> None:
+        self.groups, self._observer = groups, observer
+        self.sequences: list[Sequence] = []  # of the rows as they were last seen
         self.pushed_rows: set[int] = set()
+        self._read_overrides: ReadOverrides | None = None
+        self._ids = np.zeros((0, 0), np.int64)
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        sequences = self.sequences = self.follow(input_ids, scores)
-        adjustments: list[Change] = []
-        for row, sequence in enumerate(sequences):
-            if len(sequences) >= _BATCH and (tally := sequence.tally()):
-                adjustments.append(tally)
-                continue
-            adjustments.append(adjustment := sequence.adjustment())
-            if sequence.guide and sequence.guide.closing:
-                group, at = divmod(row, len(sequences) // len(self.groups))
-                self.groups[group].weigh(at, unmasked(scores[row], adjustment).numpy(force=True))
-            if sequence.is_pushed:
-                self.note_push(row, sequence)
-        return adjust(scores, adjustments)
-
-    def note_push(self, row: int, sequence: Sequence) -> None:
-        self.pushed_rows.add(row)
-
-    def follow(self, input_ids: torch.Tensor, scores: torch.Tensor) -> list[Sequence]:
-        ids = (input_ids if input_ids.is_cpu else input_ids.cpu()).numpy().astype(np.int64, copy=False)
-        if ids.ndim != 2 or len(shape := scores.shape) != 2 or len(ids) != shape[0]:
+        if input_ids.ndim != 2 or scores.ndim != 2 or len(input_ids) != len(scores):
             raise SafeDecodeError(
                 "expected ids of shape (rows, length) and scores of shape (rows, vocabulary), got "
                 f"{tuple(input_ids.shape)} and {tuple(scores.shape)}; continuous batching is not supported"
             )
+        sequences = self.follow(input_ids)
+        adjusted, read_overrides = adjust(scores, [sequence.adjustment() for sequence in sequences])
+        for row, sequence in enumerate(sequences):
+            if sequence.guide:
+                self._read_overrides = read_overrides or dict
+            if sequence.is_pushed:
+                self.note_push(row, sequence)
+        if self._observer:
+            before, after = (each[0].float().numpy(force=True) for each in (scores, adjusted))
+            self._observer(sequences[0], self._ids.item(0, -1) if sequences[0].length else None, before, after)
+        return adjusted
+
+    def note_push(self, row: int, sequence: Sequence) -> None:
+        self.pushed_rows.add(row)
+
+    def follow(self, input_ids: torch.Tensor) -> list[Sequence]:
+        ids = self._ids = (input_ids if input_ids.is_cpu else input_ids.cpu()).numpy().astype(np.int64, copy=False)
+        if self._read_overrides:
+            self.record_overrides()  # the device has just been waited for
         if len(self.groups) == 1:
-            return self.groups[0].follow(ids)
+            self.sequences = self.groups[0].follow(ids)
+            return self.sequences
         size, rest = divmod(len(ids), len(self.groups))
         if rest:
             raise SchemaError(f"schemas= has {len(self.groups)} entries, but the batch has {len(ids)} rows")
-        return [row for at, group in enumerate(self.groups) for row in group.follow(ids[at * size : (at + 1) * size])]
+        parts = (group.follow(ids[at * size : (at + 1) * size]) for at, group in enumerate(self.groups))
+        self.sequences = [sequence for part in parts for sequence in part]
+        return self.sequences
+
+    def record_overrides(self) -> None:
+        """Those of the last step."""
+        read, self._read_overrides = self._read_overrides, None
+        if read:
+            overrides, size = read(), len(self.sequences) // len(self.groups)
+            for at, group in enumerate(self.groups):
+                group.record([overrides.get(at * size + row) for row in range(size)])
+
+    def feed(self, stream: Stream) -> None:
+        """Hands it the tokens of the only row that it has yet to see, of which a draft brings several."""
+        row, new = self._ids[0], self.sequences[0].length - stream.length
+        for at in range(len(row) - new, len(row)):
+            stream.add(row.item(at), self.groups[0].override_after(row[:at].tobytes()))
 
 
-class Dictation(LogitsProcessor):
+class ForceTokens(LogitsProcessor):
     """Makes each row begin with given tokens, whatever its scores."""
 
     def __init__(self, scripts: list[list[int]]) -> None:

@@ -5,15 +5,15 @@ import functools
 import inspect
 import types
 from collections.abc import Callable, Mapping
-from typing import Any, NoReturn, TypeVar, Unpack
+from typing import Any, NoReturn, Self, TypeVar, Unpack
 
 import torch
 from transformers import GenerationMixin
 
 from safedecode._base.errors import PolicyError, SafeDecodeError
 from safedecode._core.keywords import PolicySource, WrapKeywords
+from safedecode._core.reply import warn_of_document, warn_of_loop
 from safedecode._core.request import KEYWORDS, Request, RunOptions, request_of
-from safedecode._core.result import warn_of_loop, warn_of_reply
 from safedecode._core.rules import Rules
 from safedecode._hosts.transformers.call import BYPASSED, Call, options_of_config
 from safedecode._hosts.transformers.rewinding import run_rewinding
@@ -31,14 +31,11 @@ def wrap(model: Model, tokenizer: Any, policy: PolicySource = None, **options: U
     `policy` (a `Policy` or a preset's name) and the options, `schema=` among them, are defaults for each call of
     `generate`, which takes the same keywords beside transformers' own. `model` and `tokenizer` are not changed.
     """
-    if not callable(getattr(model, "generate", None)):
-        raise SafeDecodeError(f"expected a transformers model that can generate, got {type(model).__name__}")
-    earlier = _safe_generate_of(model)
-    defaults = (earlier.defaults if earlier else request_of({})).updated({"policy": policy, **options})
+    earlier = SafeGenerate.of(model, tokenizer)
+    defaults = earlier.defaults.updated({"policy": policy, **options})
     Rules.of(defaults.policy, Vocabulary.of(tokenizer))  # an entry that matches no token is refused now
     wrapped = _shallow_copy(model)
-    own_generate = earlier.own_generate if earlier else vars(model).get("generate")
-    vars(wrapped)["generate"] = SafeGenerate(wrapped, tokenizer, defaults, own_generate)
+    vars(wrapped)["generate"] = SafeGenerate(wrapped, tokenizer, defaults, earlier.own_generate)
     vars(wrapped).update((name, _refuse_batching) for name in _BYPASSING_METHODS if hasattr(model, name))
     for name, method in vars(model).items():
         # accelerate binds `to` and its like to the model that it dispatches, which they would return.
@@ -58,6 +55,18 @@ class SafeGenerate:
         self.defaults = defaults
         self.own_generate = own_generate  # set on the instance before us, as a checkpoint's custom one is
 
+    @classmethod
+    def of(cls, model: Any, tokenizer: Any) -> Self:
+        """For the model itself, with its defaults if it has been wrapped."""
+        generate = getattr(model, "generate", None)
+        if hasattr(type(model), "safedecode_host"):
+            raise SafeDecodeError("wrap is for transformers models: pass a GGUF to safedecode.generate or stream")
+        if not callable(generate):
+            raise SafeDecodeError(f"expected a transformers model that can generate, got {type(model).__name__}")
+        if isinstance(generate, SafeGenerate):
+            return cls(model, tokenizer, generate.defaults, generate.own_generate)
+        return cls(model, tokenizer, request_of({}), vars(model).get("generate"))
+
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if any(type(processor) is Step for processor in keywords.get("logits_processor") or ()):
             return self.plain(*arguments, **keywords)  # an outer wrapper, around an adapter say, has taken over
@@ -68,7 +77,7 @@ class SafeGenerate:
         ours = {name: theirs.pop(name) for name in KEYWORDS if name in theirs}
         request = self.request_of(theirs).updated(ours)
         request.refuse_prompt_options()
-        call = self.call(theirs, [request], returns_results=False)
+        call = self.call(theirs, [request], has_result=False)
         done = run_rewinding(call)
         if call.settings.is_segmented and not request.is_guided:  # a replay of the joined segments is not what ran
             for row in sorted(done.pushed_rows):
@@ -76,24 +85,27 @@ class SafeGenerate:
         elif request.is_guided or done.pushed_rows:
             for row, reply in enumerate(done.replies):
                 if request.is_guided or call.settings.branches or row in done.pushed_rows:
-                    warn_of_reply(reply, row)
+                    outcome = reply.before_stop().outcome()
+                    if outcome.loops:
+                        warn_of_loop(row, outcome.changes, reply.start.discarded.decode(errors="replace"))
+                    warn_of_document(row, outcome.guide, has_looped=bool(outcome.loops))
         return done.output
 
     def request_of(self, keywords: Mapping[str, Any]) -> Request:
         """The defaults, under whatever of ours a passed config holds."""
         return self.defaults.updated(options_of_config(keywords.get("generation_config"), self._model))
 
-    def call(self, keywords: Mapping[str, Any], requests: list[Request], *, returns_results: bool) -> Call:
+    def call(self, keywords: Mapping[str, Any], requests: list[Request], *, has_result: bool) -> Call:
         """`keywords` are transformers' and those of `RunOptions`, unless the model's own `generate` names one."""
         theirs, own = dict(keywords), inspect.signature(self.plain).parameters
         options = RunOptions.of({name: theirs.pop(name) for name in RunOptions._fields if name in theirs.keys() - own})
-        if options.logprobs and not returns_results:
+        if options.logprobs and not has_result:
             raise PolicyError("logprobs needs a Result to hold them: use safedecode.generate, or output_logits=True")
         generate = self.plain
         if GenerationSettings(self._model, theirs, None)["token_healing"] and not self.own_generate:
             # Healing calls `self.generate` for the prompt's last token, which is no part of the reply.
             unwrapped = _shallow_copy(self._model)
-            del vars(unwrapped)["generate"]
+            vars(unwrapped).pop("generate", None)
             generate = unwrapped.generate
         return Call(self._model, generate, Vocabulary.of(self._tokenizer), theirs, requests, options)
 
@@ -114,11 +126,6 @@ class SafeGenerate:
             if names := [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]:
                 break
         return names
-
-
-def _safe_generate_of(model: Any) -> SafeGenerate | None:
-    generate = getattr(model, "generate", None)
-    return generate if isinstance(generate, SafeGenerate) else None
 
 
 def _shallow_copy(model: Model) -> Model:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from safedecode._base.adjustment import Ids
-from safedecode._hosts.scores import upload
+from safedecode._hosts.tensors import upload
 
 # One request at one step: its slot, its first row, the committed tokens that are new to us, and its drafts.
 # It has a row for its committed tokens, and one more after each draft.

@@ -8,7 +8,7 @@ import torch
 
 from safedecode._base.adjustment import Adjustment
 from safedecode._core.sequence import Sequence
-from safedecode._hosts.scores import Change, adjust
+from safedecode._hosts.tensors import adjust
 from safedecode._hosts.vllm import limits, options
 from safedecode._hosts.vllm.histories import Histories, Progress
 from safedecode._hosts.vllm.server import Server, logger
@@ -73,8 +73,8 @@ class Host:
             self._give_up_culprits(logits, step, adjustments)
         return logits
 
-    def _adjustments(self, step: list[Progress], row_count: int) -> list[Change]:
-        adjustments: list[Change] = [None] * row_count
+    def _adjustments(self, step: list[Progress], row_count: int) -> list[Adjustment | None]:
+        adjustments: list[Adjustment | None] = [None] * row_count
         starts: list[_Start] = []
         for slot, row, tokens, drafts in step:
             try:
@@ -91,17 +91,16 @@ class Host:
 
     def _follow(
         self, slot: int, occupant: _Occupant, tokens: tuple[int, ...], drafts: Iterable[int], starts: list[_Start]
-    ) -> list[Change]:
+    ) -> list[Adjustment]:
         """The adjustment of each of a request's rows. Drafts may be rejected, so only a fork takes them."""
         if (sequence := occupant.sequence) is None:
             sequence = self._start(slot, tokens, starts)
         else:
             for token in tokens:
                 sequence.accept(token)
-        tally = sequence.tally()
-        adjustments: list[Change] = [tally or sequence.adjustment()]
+        adjustments = [sequence.adjustment()]
         # A push on the row of a draft that was accepted may be over by now.
-        has_looped = (not tally and sequence.is_pushed) or (len(tokens) > 1 and sequence.loop_number)
+        has_looped = sequence.is_pushed or (len(tokens) > 1 and sequence.loop_number)
         if has_looped and not occupant.is_reported:
             self._report_loop(slot, sequence)
         if drafts:
@@ -136,7 +135,7 @@ class Host:
                 "safedecode: the loop guard acts on %s after %d tokens, in %s", self._name(slot), length, place
             )
 
-    def _give_up_culprits(self, logits: torch.Tensor, step: list[Progress], tried: list[Change]) -> None:
+    def _give_up_culprits(self, logits: torch.Tensor, step: list[Progress], tried: list[Adjustment | None]) -> None:
         """Rehearses each request on spare rows. The real ones may be half done, and must not pay twice."""
         for slot, row, _, drafts in step:
             rows = slice(row, row + len(drafts) + 1)
@@ -159,14 +158,14 @@ class Host:
         return f"request {ids[slot]!a:.200}" if slot in ids else f"the request in slot {slot}"
 
 
-def _adjust_within_grammar(logits: torch.Tensor, adjustments: list[Change]) -> None:
+def _adjust_within_grammar(logits: torch.Tensor, adjustments: list[Adjustment | None]) -> None:
     """Here vLLM's grammar binds, and a token that it has masked must never come back.
 
     So the mask that closes a document is only advice, but goes first, which puts it above all other advice.
     """
     closings: list[Adjustment | None] = [None] * len(adjustments)
     for row, adjustment in enumerate(adjustments):
-        if isinstance(adjustment, Adjustment) and adjustment.schema_mask is not None:
+        if adjustment and adjustment.schema_mask is not None:
             closing = closings[row] = Adjustment()
             closing.guard_mask, adjustment.schema_mask = adjustment.schema_mask, None
     adjust(logits, closings, in_place=True)

@@ -22,14 +22,14 @@ from safedecode._policy import (
 
 SWITCH = "safedecode"
 _TAKEN_OVER = "safedecode_penalties"
-_ACCEPTED = (*OPTIONS, "policy", "on_budget", "answer_tokens", SWITCH)
+_ACCEPTED = (*OPTIONS, "policy", "on_budget", "answer_tokens", "max_reasoning_tokens", SWITCH)
 _FLAGS = ("loop_guard", "loop_rewind", "count_prompt", SWITCH)
 _TOKEN_LISTS = ("exempt", "penalize", "logit_bias")
 _IN_THE_REQUEST = "give it in the request itself, where vLLM's own grammar and parser see to it"
 _WHY_NOT = {
     **dict.fromkeys(("tools", "tool_choice", "parallel_tool_calls"), _IN_THE_REQUEST),
     "key_order": "its own grammar decides the order of keys",
-    "schema_in_prompt": "the prompt is built before a plug-in sees the request",
+    **dict.fromkeys(("schema_in_prompt", "retry_overruled"), "the prompt is built before a plug-in sees the request"),
 }
 
 
@@ -106,11 +106,11 @@ def _is_ours(name: object) -> bool:
     """Other plug-ins share `vllm_xargs`, so an unknown name is an error only if it looks meant for us."""
     if name in _ACCEPTED or name == _TAKEN_OVER or not isinstance(name, str):
         return name in _ACCEPTED
+    if name == "preset":
+        raise PolicyError("a request names a preset with 'policy'; 'preset' is how a file does")
     if name in KEYWORDS or name in _WHY_NOT:
         why = _WHY_NOT.get(name, "its own grammar enforces response_format")
         raise PolicyError(f"{name} is no option in vLLM: {why}")
-    if name == "preset":
-        raise PolicyError("a request names a preset with 'policy'; 'preset' is how a file does")
     if name.startswith(SWITCH) or difflib.get_close_matches(name[:100], _ACCEPTED, n=1, cutoff=0.8):
         raise checks.unknown_name("option", name, _ACCEPTED)
     return False

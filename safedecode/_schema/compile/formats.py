@@ -69,8 +69,8 @@ def format_pattern(name: str) -> Pattern:
     return read_pattern(_source(name))
 
 
-def is_format(pattern: Pattern) -> bool:
-    return pattern.source in map(_source, FORMATS)
+def format_name(pattern: Pattern) -> str | None:
+    return next((name for name in FORMATS if _source(name) == pattern.source), None)
 
 
 def _source(name: str) -> str:

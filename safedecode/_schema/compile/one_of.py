@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from safedecode._base.errors import SchemaError
 from safedecode._schema.compile.automaton import START
-from safedecode._schema.compile.formats import is_format
+from safedecode._schema.compile.formats import format_name
 from safedecode._schema.compile.intersect import MAX_ALTERNATIVES, Shapes, intersect, loosely, member, union, with_gaps
 from safedecode._schema.compile.shapes import ArrayShape, EnumShape, Node, ObjectShape, SchemaGap, Shape, StringShape
 from safedecode._schema.compile.spelling import Constant
@@ -99,7 +99,7 @@ def _without_format(shape: Shape) -> Shape:
     """To a validator `format` is an annotation, and tells no two branches apart."""
     if not (isinstance(shape, StringShape) and shape.patterns):
         return shape
-    return dataclasses.replace(shape, patterns=tuple(p for p in shape.patterns if not is_format(p)))
+    return dataclasses.replace(shape, patterns=tuple(p for p in shape.patterns if not format_name(p)))
 
 
 def _differ(ours: dict[str, Constant], theirs: dict[str, Constant]) -> bool:

@@ -14,10 +14,6 @@ _SURELY_JSON = re.compile(r'\{\s*"|\[\s*["{\[]')
 _JSON_AT_LINE_START = re.compile(r"\{|\[\s*\n")
 
 
-def is_answering(reader: Reader) -> bool:
-    return reader.part not in ("reasoning", "header")
-
-
 def begun_block(reader: Reader, recent: bytes) -> bytes | None:
     """The JSON that the reply ends in, unless that may be prose such as `[1]` or `{name}`."""
     if not (length := reader.document_length):
@@ -46,7 +42,7 @@ class LaterBlocks(Forkable):
         self._recent = (self._recent + piece)[-RECENT_BYTES:]
         if self._cursor:
             self._read(self._cursor, piece)
-        elif not self.error and is_answering(reader):
+        elif not self.error and reader.is_answering:
             begun = b"" if reader.awaits_json else begun_block(reader, self._recent)
             self._is_declared = reader.awaits_json
             if begun is not None and (self._is_declared or self._can_begin_with(begun[:1])):

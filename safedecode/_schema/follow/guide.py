@@ -5,20 +5,18 @@ from __future__ import annotations
 import enum
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
-
-from numpy.typing import NDArray
 
 from safedecode._base.adjustment import Mask
+from safedecode._base.changes import REASONING, Change, Override
 from safedecode._base.forking import Forkable, Shared
 from safedecode._reading import Reader
 from safedecode._schema.follow.binding import Binding
-from safedecode._schema.follow.blocks import RECENT_BYTES, LaterBlocks, begun_block, is_answering
+from safedecode._schema.follow.blocks import RECENT_BYTES, LaterBlocks, begun_block
 from safedecode._schema.follow.closing import NEVER
 from safedecode._schema.follow.cursor import BLANKS
 from safedecode._schema.follow.fences import Fences, MissingCloser
 from safedecode._schema.follow.tokens import TokenTables
-from safedecode._schema.follow.value import BoundValue, GuideOutcome, Verdict
+from safedecode._schema.follow.value import BoundValue, GuideOutcome
 from safedecode._vocabulary import Vocabulary
 
 # One token of prose can open a fence or a reasoning block, which would then have to be closed too.
@@ -47,6 +45,8 @@ class GuideSettings(Shared):
     closes: bool
     min_tokens: int
     answer_tokens: int
+    max_reasoning_tokens: int | None
+    source: str  # the prompt's text
     shortest: int  # tokens of the shortest document
     spare: int  # 1 if a token is kept for EOS
 
@@ -63,8 +63,8 @@ class Guide(Forkable):
     """Its state is a function of the accepted tokens alone. `closing`: the budget narrowed the last mask."""
 
     __slots__ = (
-        "_closer", "_count", "_header_endings", "_later", "_left", "_opening", "_phase", "_recent", "_script",
-        "_settings", "_value", "closing",
+        "_closer", "_count", "_has_cut_reasoning", "_header_endings", "_later", "_left", "_opening", "_phase",
+        "_reasoned", "_recent", "_script", "_settings", "_value", "closing",
     )  # fmt: skip
     _owned = ("_value", "_later")
 
@@ -73,7 +73,8 @@ class Guide(Forkable):
         self.closing = False
         self._phase = _Phase.BEFORE
         self._left = budget
-        self._count = 0
+        self._count = self._reasoned = 0  # tokens in all, and of reasoning
+        self._has_cut_reasoning = False
         self._value: BoundValue | None = None
         self._later: LaterBlocks | None = None
         self._script: tuple[int, ...] = ()  # tokens that must come next
@@ -99,18 +100,25 @@ class Guide(Forkable):
         return self._phase not in (_Phase.BEFORE, _DOCUMENT)
 
     @property
+    def is_in_document(self) -> bool:
+        """Whether an end here would cut it."""
+        return self._phase is _DOCUMENT and self._value is not None and not self._value.complete
+
+    @property
     def broken(self) -> bool:
         return bool(self._later and self._later.error)
 
-    def accept(self, token: int, reader: Reader) -> None:
+    def accept(self, token: int, reader: Reader, override: Override | None = None) -> None:
         """The reader has already read the token. Any token is taken, even one that was masked."""
         settings, phase = self._settings, self._phase
         self._count, self.closing = self._count + 1, False
         if self._left is not None:
             self._left -= 1
+        if override and self._value:
+            self._value.note_masked(override)
         if phase is _DOCUMENT and self._value:
             if settings.masks or not self._value.skips(token):
-                self._accept_in_document(self._value, token, reader)
+                self._accept_in_document(self._value, token, reader, override)
         elif token in settings.eos_ids:
             self._phase, self._script, self._header_endings = _Phase.ENDED, (), ()
         elif phase is _Phase.BEFORE:
@@ -135,23 +143,21 @@ class Guide(Forkable):
             return settings.fences.closers(self._closer, NEVER if self._left is None else self._left - settings.spare)
         return None if settings.block else self._ending_mask()
 
-    def weigh(self, scores: NDArray[Any]) -> Verdict | None:
-        """While `closing`, tells this guide what the model preferred, so that its own ending is not "forced"."""
-        return self._value.weigh(scores) if self.closing and self._value else None
-
-    def recall(self, verdict: Verdict) -> None:
-        """On a replay, stands in for the `weigh` that gave the verdict, before the same token."""
-        if self._phase is _DOCUMENT and self._value:
-            self._value.recall(verdict)
+    def over_budget(self) -> Mask | None:
+        """While `closing`: the tokens that only the budget forbids."""
+        return self._value.over_budget() if self._value else None
 
     def outcome(self) -> GuideOutcome:
         if self._settings.binding is None:
-            return GuideOutcome(None)
-        if self._value is None:
-            return GuideOutcome(False, error="the reply ended before its document began")
-        outcome = self._value.outcome()
-        error = self._later.final_error() if self._later and outcome.valid else None
-        return replace(outcome, valid=False, data=None, error=error) if error else outcome
+            outcome = GuideOutcome(None)
+        elif self._value is None:
+            outcome = GuideOutcome(False, error="the reply ended before its document began")
+        else:
+            outcome = self._value.outcome(self._settings.source)
+        if self._later and outcome.valid and (error := self._later.final_error()):
+            outcome = replace(outcome, valid=False, data=None, error=error)
+        cut = [Change(REASONING, "budget")] * self._has_cut_reasoning
+        return replace(outcome, changes=(*cut, *outcome.changes))
 
     def _accept_in_prose(self, token: int, reader: Reader) -> None:
         self._recent = (self._recent + self._settings.vocabulary.piece(token))[-RECENT_BYTES:]
@@ -161,21 +167,28 @@ class Guide(Forkable):
                 self._bind(BoundValue(self._settings.binding), reader)
         else:
             self._script, self._opening = (), False
+            self._reasoned += reader.part == "reasoning"
             self._watch_prose(reader)
 
     def _watch_prose(self, reader: Reader) -> None:
         settings, binding = self._settings, self._settings.binding
         self._header_endings = reader.header_endings if binding else ()
-        if binding and is_answering(reader):
+        if binding and reader.is_answering:
             if not settings.block or reader.awaits_json:
                 self._bind(BoundValue(binding), reader)
             elif value := self._begun_value(binding, reader):
                 self._bind(value, reader)
-        if self._phase is _Phase.BEFORE and self._left is not None and self._left <= self._reserve(reader):
+        if self._phase is not _Phase.BEFORE:
+            return
+        is_reasoning, most = reader.part == "reasoning", settings.max_reasoning_tokens
+        if self._left is not None and self._left <= self._reserve(reader):
             self._script = settings.fences.opener(reader, block=settings.block and binding is not None)
             self._opening = binding is not None
             if binding and not self._script:  # the tokenizer cannot write a fence
                 self._bind(BoundValue(binding), reader)
+        elif is_reasoning and most is not None and self._reasoned >= most:
+            self._script = settings.fences.opener(reader, block=False)
+        self._has_cut_reasoning |= is_reasoning and bool(self._script)
 
     def _reserve(self, reader: Reader) -> int:
         """How many tokens are left when free text has to end."""
@@ -215,18 +228,18 @@ class Guide(Forkable):
         if value.done:
             self._go_on_closing(b"")
 
-    def _accept_in_document(self, value: BoundValue, token: int, reader: Reader) -> None:
+    def _accept_in_document(self, value: BoundValue, token: int, reader: Reader, override: Override | None) -> None:
         settings = self._settings
-        if not settings.masks and not is_answering(reader):  # the host's grammar waits while the model reasons
+        if not settings.masks and not reader.is_answering:  # the host's grammar waits while the model reasons
             self._phase, self._value = _Phase.BEFORE, None
         elif self._closer.text and value.complete and not value.takes(token):
-            value.end()
+            value.end(override)
             self._go_on_closing(settings.vocabulary.piece(token))
         elif token in settings.eos_ids or token in settings.vocabulary.special:
-            value.end()
+            value.end(override)
             self._phase = _Phase.ENDED
         else:
-            value.accept(token)
+            value.accept(token, override)
             if value.done:
                 piece = settings.vocabulary.piece(token)
                 self._go_on_closing(piece[len(piece.rstrip(BLANKS)) :])

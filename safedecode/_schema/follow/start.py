@@ -7,7 +7,6 @@ from typing import Literal
 from safedecode._base.errors import SchemaError
 from safedecode._reading import Reader
 from safedecode._schema.follow.binding import Binding
-from safedecode._schema.follow.blocks import is_answering
 from safedecode._schema.follow.fences import Fences
 from safedecode._schema.follow.guide import Guide, GuideSettings
 from safedecode._schema.follow.value import BoundValue
@@ -27,9 +26,11 @@ def start_guide(
     eos_ids: frozenset[int],
     scope: Literal["reply", "block"] = "reply",
     answer_tokens: int | None = None,
+    max_reasoning_tokens: int | None = None,
     on_budget: Literal["close", "cut", "raise"] = "close",
     min_tokens: int = 0,
     masks: bool = True,
+    source: str = "",
 ) -> Guide:
     """The guide for a reply that continues what `reader` has read. Raises SchemaError if none can be valid."""
     block, fences, closes = scope == "block", Fences(vocabulary), on_budget != "cut" and budget is not None
@@ -40,9 +41,9 @@ def start_guide(
         if block and schema.bare:
             raise SchemaError('schema_scope="block" binds JSON; a regex or choice binds the whole reply')
         binding = Binding(schema.spaced() if vocabulary.prefixes_space else schema, vocabulary, eos_ids, masks, closes)
-        prefill = prefill if is_answering(reader) and not schema.bare else b""
+        prefill = prefill if reader.is_answering and not schema.bare else b""
         value, shortest = _begun_value(binding, prefill)
-        if not is_answering(reader) or (block and not prefill and not reader.awaits_json):
+        if not reader.is_answering or (block and not prefill and not reader.awaits_json):
             value, needed = None, fences.overhead(reader, block=block)
         elif block:
             needed = len(fences.spell(reader.closer))
@@ -62,6 +63,8 @@ def start_guide(
         closes=closes,
         min_tokens=min_tokens,
         answer_tokens=answer_tokens or 0,
+        max_reasoning_tokens=max_reasoning_tokens,
+        source=source,
         shortest=shortest,
         spare=int(bool(eos_ids) and budget is not None and budget > needed),
     )

@@ -7,19 +7,26 @@ token can endanger one. Tokens are priced only in the first case, so an ample bu
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from safedecode._base.adjustment import Mask
+from safedecode._base.changes import Change, Override, pointers_of
 from safedecode._base.forking import Forkable
 from safedecode._schema.compile.work import spend
+from safedecode._schema.follow.attribution import (
+    ForcedBytes,
+    MaskedToken,
+    OverruledValue,
+    Written,
+    forced_values,
+    overruled_values,
+)
 from safedecode._schema.follow.binding import Binding
 from safedecode._schema.follow.closing import NEVER
 from safedecode._schema.follow.cursor import BLANKS, InQuotes, SchemaCursor
-from safedecode._schema.follow.forced import Overruled, forced_pointers
 from safedecode._schema.follow.states import InString
 
 # A run of whitespace has room for a line break and an indentation of four, but is no place to loop in.
@@ -29,23 +36,25 @@ _READING_WORK = 5
 _is_words = re.compile(rb"[ \w.,]+").fullmatch
 
 
-class Verdict(NamedTuple):
-    """What the budget did at one step. `wanted` is the model's first choice, if the host has told us."""
-
-    narrowed: bool
-    overruled: bool
-    wanted: bytes | None = None
-
-
 @dataclass(frozen=True)
 class GuideOutcome:
-    """`closed`: the budget decided the values at `forced`. `error`: why the reply is not valid."""
+    """`error`: why the reply is not valid. `overruled`: more about those of the `changes` that the schema made."""
 
     valid: bool | None
     data: object = None
-    forced: list[str] = field(default_factory=list)
-    closed: bool = False
+    changes: tuple[Change, ...] = ()
     error: str | None = None
+    overruled: tuple[OverruledValue, ...] = ()
+    documents: tuple[Written, ...] = ()
+
+    @property
+    def forced(self) -> list[str]:
+        return pointers_of(self.changes)
+
+    @property
+    def closed(self) -> bool:
+        """Whether the budget decided a value."""
+        return bool(pointers_of(change for change in self.changes if change.cause == "budget"))
 
 
 class BoundValue(Forkable):
@@ -55,8 +64,8 @@ class BoundValue(Forkable):
     """
 
     __slots__ = (
-        "_binding", "_blanks", "_depth", "_ended", "_fitting", "_is_idle", "_look_at", "_matcher", "_plan", "_skipped",
-        "_valid", "_verdict", "closing", "cursor", "done", "fixed", "overruled", "room", "text",
+        "_binding", "_blanks", "_depth", "_ended", "_fitting", "_forced", "_is_idle", "_look_at", "_masked", "_matcher",
+        "_plan", "_skipped", "_valid", "closing", "cursor", "done", "fixed", "room", "text",
     )  # fmt: skip
 
     def __init__(self, binding: Binding) -> None:
@@ -65,7 +74,8 @@ class BoundValue(Forkable):
         self.cursor: SchemaCursor | None = binding.start
         self.text = b""
         self.room: int | None = None  # tokens left for the value; None if it is not to be closed
-        self.overruled: tuple[Overruled, ...] = ()
+        self._forced: tuple[ForcedBytes, ...] = ()
+        self._masked: tuple[MaskedToken, ...] = ()
         self.closing = self.done = self._ended = False
         self.fixed = binding.start.fixed
         self._is_idle = False  # in free text, with no grammar to keep up
@@ -75,7 +85,6 @@ class BoundValue(Forkable):
         self._look_at = NEVER  # the room at which the ending has to be measured again
         self._valid: Mask | None = None
         self._fitting: Mask | None = None
-        self._verdict: Verdict | None = None
 
     def fork(self) -> Self:
         twin = super().fork()
@@ -123,11 +132,11 @@ class BoundValue(Forkable):
         self.room, self._look_at, self._fitting = room, NEVER, None
         self._look_ahead(room, None)
 
-    def accept(self, token: int) -> None:
+    def accept(self, token: int, override: Override | None = None) -> None:
         """Any token is taken, even one that was masked; the value is then past saving."""
         piece, plan = self._binding.vocabulary.piece(token), self._plan
         if plan is not None:
-            self._note_choice(piece)
+            self._note_closing(piece, override)
         self._write(piece, [token])
         if self.room is not None:
             self.room -= 1
@@ -142,10 +151,10 @@ class BoundValue(Forkable):
         self._skipped += len(piece)
         return True
 
-    def end(self) -> None:
+    def end(self, override: Override | None) -> None:
         """The next token is no part of the value: the model has ended it, or the reply."""
         if self._plan is not None:
-            self._note_choice(b"")
+            self._note_closing(b"", override)
         self._ended = True
 
     def schema_mask(self) -> Mask:
@@ -163,47 +172,48 @@ class BoundValue(Forkable):
             self.closing = not np.array_equal(self.schema_mask(), self._fitting)
         return self._fitting
 
-    def weigh(self, scores: NDArray[Any]) -> Verdict | None:
-        """While `closing`: learns what the model preferred, so that its own ending is not "forced"."""
-        fitting = self.allowed()
-        if self.closing:
-            eos = [token for token in self._binding.known_eos if token < len(scores)] if self.complete else []
-            rivals = np.concatenate([np.flatnonzero(self.schema_mask()[: len(scores)]), np.array(eos, np.intp)])
-            best = rivals[scores[rivals] == scores[rivals].max()] if len(rivals) else rivals
-            refused = [token for token in best[~fitting[best]].tolist() if token not in eos]
-            wanted = self._binding.tables.pieces[refused[0]] if len(refused) == 1 else None
-            self._verdict = Verdict(True, bool(refused) or not len(best), wanted)
-        return self._verdict
+    def over_budget(self) -> Mask:
+        """While `closing`: the tokens that only the budget forbids."""
+        return self.schema_mask() & ~self.allowed()
 
-    def recall(self, verdict: Verdict) -> None:
-        """On a replay, stands in for the `weigh` that gave the verdict."""
-        self._verdict = verdict
+    def note_masked(self, override: Override | None) -> None:
+        """Before each token, and before the first that follows the value."""
+        if override and override.masked is not None:
+            binding = self._binding
+            piece = b"" if override.masked in binding.eos_ids else binding.vocabulary.piece(override.masked)
+            self._masked += (MaskedToken(len(self.text), piece, override.share),)
 
-    def outcome(self) -> GuideOutcome:
+    def outcome(self, source: str = "") -> GuideOutcome:
+        """`source` is the prompt's text."""
         schema, is_complete = self._binding.schema, self.complete
         if self.cursor is not None and not is_complete:
             return GuideOutcome(False, error="the reply ended before its document was complete")
+        overruled = overruled_values(self.text, self._masked, schema, source, bare=schema.bare) if is_complete else []
+        changes = [value.change for value in overruled]
         # A number or a pattern's match may be valid as it stands, and still have been stopped short.
-        cut = is_complete and not (self._ended or self.done)
-        forced = [""] if cut or (schema.bare and self.overruled) else []
-        if self.overruled and is_complete and not forced:
-            forced = forced_pointers(self.text, self.overruled, schema)
+        if (is_complete and not (self._ended or self.done)) or (schema.bare and self._forced):
+            changes.insert(0, Change("", "budget"))
+        elif self._forced and is_complete:
+            changes[:0] = forced_values(self.text, self._forced, schema)
+        written = Written("", self.text.decode(errors="replace"), schema.bare)
+        outcome = GuideOutcome(True, None, tuple(changes), None, tuple(overruled), (written,))
         try:
-            return GuideOutcome(True, schema.read(self.text.decode()), forced, bool(forced))
+            return replace(outcome, data=schema.read(self.text.decode()))
         except ValueError as error:
-            return GuideOutcome(False, None, forced, bool(forced), str(error))
+            return replace(outcome, valid=False, error=str(error))
 
-    def _note_choice(self, piece: bytes) -> None:
+    def _note_closing(self, piece: bytes, override: Override | None) -> None:
         """Records the bytes as forced, unless they were the model's own and nothing before them was forced."""
-        if self._verdict is None:
+        if override is None:  # with no word of what the model preferred, a narrowed choice is not its own
             self.allowed()
-        narrowed, overruled, wanted = self._verdict or Verdict(self.closing, self.closing)
-        if overruled or (narrowed and self.overruled):
-            self.overruled += (Overruled.of(len(self.text), piece, None if self.overruled else wanted),)
+        is_closing, refused = (override.is_closing, override.over_budget) if override else (self.closing, None)
+        if is_closing and (self._forced or not override or refused is not None):
+            wanted = None if self._forced or refused is None else self._binding.tables.pieces[refused]
+            self._forced += (ForcedBytes.of(len(self.text), piece, wanted),)
 
     def _write(self, data: bytes, tokens: list[int]) -> None:
         self.text += data
-        self._valid = self._fitting = self._verdict = None
+        self._valid = self._fitting = None
         marks = len(data.rstrip(BLANKS))
         self._blanks = len(data) - marks + (0 if marks else self._blanks)
         cursor, matcher = self.cursor, self._matcher

@@ -25,6 +25,7 @@ def writes(tokenizer):
             scores[:, tokens[min(ids.shape[1] - width[0], len(tokens) - 1)]] += 100
             return scores
 
+        write.stateless = True
         return [write]
 
     return processor_for

@@ -66,7 +66,7 @@ def test_drafts_and_prompt_lookup_equal_greedy(model, safe, tokenizer, wrapped):
 def test_a_draft_does_not_make_the_reply_be_replayed(safe, tokenizer, monkeypatch):
     accepted = []
     accept = Sequence.accept
-    monkeypatch.setattr(Sequence, "accept", lambda self, token: (accepted.append(token), accept(self, token)))
+    monkeypatch.setattr(Sequence, "accept", lambda self, *step: (accepted.append(step), accept(self, *step)))
     draft = repetitive(tiny_llama(tokenizer, seed=1), tokenizer)
     draft.generation_config.update(num_assistant_tokens=3, assistant_confidence_threshold=0.0)
     safe.generate(**inputs(tokenizer), max_new_tokens=120, min_new_tokens=120, assistant_model=draft)
@@ -248,11 +248,11 @@ def test_an_interrupt_leaves_the_model_and_the_processor_usable(model, safe, tok
     batch, processor = inputs(tokenizer), SafeLogitsProcessor(tokenizer, **OPTIONS)
     expected, accept, calls = reply(safe, batch), Sequence.accept, []
 
-    def interrupted(self, token):
+    def interrupted(self, *step):
         calls.append(self)
         if len(calls) % 9 == 0:
             raise KeyboardInterrupt
-        accept(self, token)
+        accept(self, *step)
 
     for generator, extra in ((safe, {}), (model, {"logits_processor": [processor]})):
         with monkeypatch.context() as patch:

@@ -140,9 +140,6 @@ def test_a_reply_that_was_cut_does_not_say_stop(model, tokenizer, writes):
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [
-        ({"output_scores": True}, "output_scores would have no effect.*logprobs=True"),
-        ({"temperature": 0.7}, "without do_sample=True"),
-        ({"length_penalty": 2.0}, "without num_beams"),
         ({"key_order": "any"}, "without a schema"),
         ({"seed": "one"}, "seed must be a whole number"),
         ({"stop": ["", "x"]}, "stop must be"),
@@ -154,6 +151,22 @@ def test_a_reply_that_was_cut_does_not_say_stop(model, tokenizer, writes):
 def test_a_keyword_with_no_effect_is_an_error(model, tokenizer, keywords, message):
     with pytest.raises(PolicyError, match=message):
         safedecode.generate(model, tokenizer, PROMPT, **keywords)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"output_scores": True}, "output_scores has no effect.*logprobs=True"),
+        ({"return_dict_in_generate": True}, "return_dict_in_generate has no effect"),
+        ({"temperature": 0.7}, "without do_sample=True"),
+        ({"top_p": 0.5}, "without do_sample=True"),
+        ({"length_penalty": 2.0}, "without num_beams"),
+    ],
+)
+def test_an_idle_keyword_that_the_first_release_took_only_warns(model, tokenizer, keywords, message):
+    with pytest.warns(UserWarning, match=message):
+        result = safedecode.generate(model, tokenizer, PROMPT, max_new_tokens=4, **keywords)
+    assert result == safedecode.generate(model, tokenizer, PROMPT, max_new_tokens=4)
 
 
 def test_what_needs_a_result_or_the_prompt_is_refused_where_only_ids_pass(model, tokenizer):

@@ -12,6 +12,7 @@ import safedecode
 from safedecode import LoopWarning
 from safedecode._vocabulary import Vocabulary
 from tests.hosts.transformers.test_architectures import ENCODER_DECODERS, TWO_STACKS, special_ids
+from tests.support import scripted_model
 
 OPENING, TURN, EXIT = "It was late.", " She had a seizure.", " Then help came."
 CLEAN = OPENING + TURN + EXIT
@@ -21,6 +22,8 @@ WAY = {"max_new_tokens": BUDGET, "repetition_penalty": 1.0}
 
 class Looper:
     """Writes `opening`, then `turn` for ever; its second choice is `exit`. A prompt with "calm" in it does not loop."""
+
+    stateless = True
 
     def __init__(self, tokenizer, opening=OPENING, turn=TURN, exit=EXIT):
         self.vocabulary, self.eos = Vocabulary.of(tokenizer), tokenizer.eos_token_id
@@ -86,11 +89,13 @@ def test_the_budget_comes_back_and_a_loop_at_its_end_is_sure_enough(model, token
     assert (OPENING + TURN + exit).startswith(result.text)
 
 
-def test_a_row_that_did_not_loop_pays_nothing(model, tokenizer, forwards):
+def test_a_row_that_did_not_loop_is_not_run_again(tokenizer):
+    looper, forwards = Looper(tokenizer), []
+    model = scripted_model(tokenizer, lambda ids, scores: (forwards.append(len(ids)), looper(ids, scores))[1])
     batch = inputs(tokenizer, "Be calm.", "A much longer prompt, so that the others are padded.", "Go on.")
     safe, width = safedecode.wrap(model, tokenizer), batch.input_ids.shape[1]
     with pytest.warns(LoopWarning) as caught:
-        output = safe.generate(**batch, logits_processor=[Looper(tokenizer)], **WAY)
+        output = safe.generate(**batch, **WAY)
     assert [warning.message.row for warning in caught] == [1, 2]
     assert caught[0].message.discarded.startswith(TURN)
     assert caught[0].filename == __file__
@@ -100,8 +105,9 @@ def test_a_row_that_did_not_loop_pays_nothing(model, tokenizer, forwards):
     assert (forwards[0], forwards[-1]) == (3, 2)
 
     forwards.clear()
+    looper.width = None
     with warnings.catch_warnings(action="error"):
-        calm = safe.generate(**inputs(tokenizer, "Be calm."), logits_processor=[Looper(tokenizer)], **WAY)
+        calm = safe.generate(**inputs(tokenizer, "Be calm."), **WAY)
     assert len(forwards) == calm.shape[1] - inputs(tokenizer, "Be calm.").input_ids.shape[1]
 
 
@@ -112,6 +118,7 @@ def test_the_callers_hooks_keep_their_rows(model, tokenizer):
         ended = torch.where(torch.arange(scores.shape[1]) == tokenizer.eos_token_id, 0.0, -40.0)
         return torch.stack([ended, looper(ids, scores)[1]])
 
+    by_index.stateless = True
     results = safedecode.generate(model, tokenizer, ["Go on."] * 2, logits_processor=[by_index], **WAY)
     assert [result.text for result in results] == ["", CLEAN]
 

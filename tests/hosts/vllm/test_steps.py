@@ -190,7 +190,7 @@ def break_accept(sequence):
 def break_adjustment(sequence):
     adjustment = sequence.adjustment()
     adjustment.penalty = Penalty(np.array([1, 2]), np.ones(3, np.float32), 1.0, False, None)
-    broken = {"__slots__": (), "tally": lambda _: None, "adjustment": lambda _: adjustment}
+    broken = {"__slots__": (), "adjustment": lambda _: adjustment}
     sequence.__class__ = type("Broken", (type(sequence),), broken)
 
 

@@ -1,13 +1,14 @@
 """`Event`: a reply as it is written, in whole characters, with its document so far."""
 
+from collections import deque
 from dataclasses import dataclass, field
 from typing import Any, Generic
 
+from safedecode._api.result import Data, Result
+from safedecode._base.changes import Override
 from safedecode._core.reply import ReplyDecoder
-from safedecode._core.result import Data, Result
 from safedecode._core.sequence import Sequence
 from safedecode._reading import Mode, PartialJson
-from safedecode._schema import Verdict
 from safedecode._tools import ToolCall
 
 
@@ -27,62 +28,82 @@ class Event(Generic[Data]):
     """On the last event."""
 
 
-class EventReader:
-    """Turns a reply's tokens into events, at a cost that grows only by a shallow copy of the open containers."""
+class EventStream:
+    """Turns a reply's tokens into `events`, at a cost that grows only by a shallow copy of the open containers.
 
-    def __init__(self, start: Sequence, stop: tuple[str, ...]) -> None:
-        self._sequence = start.fork()
-        self._decoder = ReplyDecoder(start)
-        self._stop = stop
-        self._held = ""  # it may be the beginning of a stop text
+    A token is held until the host says to `show` it, since it may be part of a stop text, or yet be rewound.
+    """
+
+    def __init__(self) -> None:
+        self.events: deque[Event] = deque()
+        self.shown = 0
+        self._held: deque[tuple[int, Override | None]] = deque()
         self._sent = self._calls_sent = 0
-        self._is_over = False
-        self._mode: Mode = start.reader.mode
+        self._mode: Mode = "prose"
         self._json: PartialJson | None = None
         self._json_start = -1
         self._unparsed = ""  # the text of a document that may yet turn out to be prose
+
+    @property
+    def length(self) -> int:
+        return self.shown + len(self._held)
+
+    def begin(self, start: Sequence) -> None:
+        self.sequence, self._decoder, self._mode = start.fork(), ReplyDecoder(start), start.reader.mode
         self._follow_json(start.begun_document)
 
-    def read(self, token: int, verdict: Verdict | None) -> Event | None:
-        sequence = self._sequence
-        if self._is_over or token in sequence.task.eos_ids:
-            self._is_over = True
-            return None
-        before, was_content = self._current_mode(), self._is_bound
-        if sequence.guide and verdict:
-            sequence.guide.recall(verdict)
-        sequence.accept(token)
-        text, after = self._decoder.decode(token), self._current_mode()
-        # The token that opens a block belongs to it, and so does the one that closes it.
-        self._mode = before if after == "prose" else after
-        self._follow_json(text, was_bound=was_content)
-        text = self._released(text)
-        self._sent += len(text)
-        calls = list(sequence.tool_calls[self._calls_sent :])
-        self._calls_sent += len(calls)
-        return Event(text, self._mode, self._json and self._json.value, calls) if text or calls else None
+    def add(self, token: int, override: Override | None) -> None:
+        self._held.append((token, override))
+
+    def show(self, length: int) -> None:
+        while self.shown < length and self._held and self._held[0][0] not in self.sequence.task.eos_ids:
+            token, override = self._held.popleft()
+            self.emit(token, self._read(token, override))
+
+    def rewind(self, kept: int, discarded: bytes) -> None:
+        self._held = deque(list(self._held)[: kept - self.shown])
+        self.sequence = self.sequence.rewound(kept, discarded)
+
+    def emit(self, token: int, text: str) -> None:
+        calls = list(self.sequence.tool_calls[self._calls_sent :])
+        self._sent, self._calls_sent = self._sent + len(text), self._calls_sent + len(calls)
+        if text or calls:
+            self.events.append(Event(text, self._mode, self._json and self._json.value, calls))
 
     def last(self, result: Result) -> Event:
+        """What is still held goes out with the result."""
+        for token, override in list(self._held)[: len(result.token_ids) - self.shown]:
+            self._read(token, override)
         if self._json and result.finish_reason != "length":
             self._json.finish()
         text, calls = result.text[self._sent :], result.tool_calls[self._calls_sent :]
         return Event(text, self._mode, self._json and self._json.value, calls, result)
 
+    def _read(self, token: int, override: Override | None) -> str:
+        before, was_bound = self._current_mode(), self._is_bound
+        self.sequence.accept(token, override)
+        self.shown += 1
+        text, after = self._decoder.decode(token), self._current_mode()
+        # The token that opens a block belongs to it, and so does the one that closes it.
+        self._mode = before if after == "prose" else after
+        self._follow_json(text, was_bound=was_bound)
+        return text
+
     @property
     def _is_bound(self) -> bool:
         """Whether all the text from here on is a schema's document, which may be a lone string or number."""
-        task = self._sequence.task
+        task = self.sequence.task
         is_whole_reply = task.schema is not None and not task.schema.bare and task.schema_scope == "reply"
         is_whole_reply &= task.tools is None
-        return is_whole_reply and self._sequence.reader.part == "content"
+        return is_whole_reply and self.sequence.reader.part == "content"
 
     def _current_mode(self) -> Mode:
-        reader = self._sequence.reader
+        reader = self.sequence.reader
         opens_object = reader.document and reader.document.expected and reader.document.state.stack.startswith("{")
         return "json" if self._is_bound or opens_object else reader.mode
 
     def _follow_json(self, text: str, *, was_bound: bool = True) -> None:
-        reader = self._sequence.reader
+        reader = self.sequence.reader
         document = reader.document if reader.part == "content" else None
         if self._is_bound:
             self._json = self._json or PartialJson()
@@ -93,15 +114,3 @@ class EventReader:
                 self._json, self._json_start, text = PartialJson(), document.start, self._unparsed
         if self._json:
             self._json.read(text)
-
-    def _released(self, text: str) -> str:
-        """What can be shown, of the held text and this."""
-        text = self._held + text
-        if found := [text.index(stop) for stop in self._stop if stop in text]:
-            self._is_over = True
-            return text[: min(found)]
-        first = len(text) - max(map(len, self._stop), default=0)
-        begun = (at for at in range(max(first, 0), len(text)) if any(stop.startswith(text[at:]) for stop in self._stop))
-        end = next(begun, len(text))
-        self._held = text[end:]
-        return text[:end]

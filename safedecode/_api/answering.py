@@ -1,0 +1,141 @@
+"""Prompts and keywords in, answers out, on any host. A value overruled for its spelling is asked for again."""
+
+import functools
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from safedecode._api.prompts import describe, encode
+from safedecode._api.result import Result, read_result
+from safedecode._base.changes import pointers_of
+from safedecode._base.errors import PolicyError, SafeDecodeError
+from safedecode._core.host import Host, Job, Keywords
+from safedecode._core.reply import Outcome, Reply
+from safedecode._core.request import KEYWORDS, Request
+from safedecode._schema import OverruledValue, hint, is_respelling
+from safedecode._vocabulary import Vocabulary
+
+# With these of transformers' keywords, the first attempt has left our hands.
+_SENT_ON = ("streamer", "cache", "past_key_values", "cache_params")
+
+
+class Answer(NamedTuple):
+    job: Job
+    reply: Reply
+    outcome: Outcome
+    result: Result
+
+
+def host_of(model: Any, tokenizer: Any) -> Host:
+    if hasattr(type(model), "safedecode_host"):  # a GGUF, or a model that is being served
+        host: Host = model.safedecode_host(tokenizer)
+        return host
+    from safedecode._hosts.transformers.host import TransformersHost  # loads torch
+
+    return TransformersHost(model, tokenizer)
+
+
+class Batch:
+    """Prompts that are decoded together. `row_options` give each a policy, schema or tools of its own."""
+
+    def __init__(
+        self, host: Host, prompts: Sequence[Any], options: Keywords, row_options: Sequence[Keywords] = ()
+    ) -> None:
+        self.host, self._prompts = host, prompts
+        self.keywords = {name: value for name, value in options.items() if name not in KEYWORDS}  # the engine's own
+        self._template_options = self.keywords.pop("chat_template_kwargs", None) or {}
+        ours = {name: value for name, value in options.items() if name in KEYWORDS}
+        requests = host.request(self.keywords).updated(ours).for_rows(len(prompts))
+        if row_options:
+            requests = [request.updated(own) for request, own in zip(requests, row_options, strict=True)]
+        else:
+            _refuse_idle_options(requests, options)
+        self.jobs = [self._job(row, request) for row, request in enumerate(requests)]
+
+    def answer(self, after_token: Callable[[], None] | None = None) -> list[Answer]:
+        began, answers = time.monotonic(), self._decode(self.jobs, self.keywords, after_token)
+        notes = {row: note for row, answer in enumerate(answers) if (note := self._spelling_note(answer))}
+        keywords = self.keywords
+        if (seconds := keywords.get("max_time")) is not None:
+            keywords = keywords | {"max_time": seconds - (time.monotonic() - began)}
+        if not notes or keywords.get("max_time", 1) <= 0:
+            return answers
+        try:
+            jobs = [self._job(row, self.jobs[row].request, note) for row, note in notes.items()]
+            for row, second in zip(notes, self._decode(jobs, keywords, after_token), strict=True):
+                answers[row] = _better(answers[row], second)
+        except SafeDecodeError:  # the note did not fit: the first attempt stands, and reports its changes
+            pass
+        return answers
+
+    def _job(self, row: int, request: Request, note: str = "") -> Job:
+        tokenizer, schema, template_options = self.host.tokenizer, request.schemas[0], self._template_options
+        if schema and request.options.get("schema_in_prompt"):
+            note = f"{describe(schema)}\n\n{note}".rstrip()
+        if request.toolset:
+            template_options = {**template_options, "tools": request.toolset.for_template(Vocabulary.of(tokenizer))}
+        return Job(encode(tokenizer, self._prompts[row], template_options, note), request)
+
+    def _decode(self, jobs: list[Job], keywords: Keywords, after_token: Callable[[], None] | None) -> list[Answer]:
+        replies = self.host.decode(jobs, keywords, after_token)
+        return [answer_of(job, reply) for job, reply in zip(jobs, replies, strict=True)]
+
+    def _spelling_note(self, answer: Answer) -> str:
+        """It names only the values at fault: a hint for every field makes small models worse at the others."""
+        is_sent = answer.job.stream or any(self.keywords.get(name) is not None for name in _SENT_ON)
+        if is_sent or answer.job.script or not answer.job.request.options.get("retry_overruled", True):
+            return ""
+        hints = (hint(value.path, value.spelling) for value in answer.outcome.guide.overruled if value.spelling)
+        return " ".join(dict.fromkeys(hints))
+
+
+def answer_of(job: Job, reply: Reply) -> Answer:
+    reply = reply.before_stop()
+    return Answer(job, reply, outcome := reply.outcome(), read_result(reply, outcome))
+
+
+def _better(first: Answer, second: Answer) -> Answer:
+    """A change of the first attempt stays on record unless the second shows that it was only one of spelling."""
+    documents, source = second.outcome.guide.documents, first.reply.start.prompt.given
+    written = {pointer: each.text[start:end] for each in documents for pointer, start, end in each.values(leaves=False)}
+    unforced = [
+        value
+        for value in first.outcome.guide.overruled
+        if value.change.pointer in written.keys() - second.result.forced
+    ]
+    calls = [[call.name for call in answer.result.tool_calls] for answer in (first, second)]
+    is_better = any(value.spelling for value in unforced) and len(second.result.changes) < len(first.result.changes)
+    if not (is_better and second.result.valid and calls[0] == calls[1]):
+        return first._replace(result=replace(first.result, attempts=2))
+    unrepaired = [
+        value
+        for value in unforced
+        if not (value.spelling and is_respelling(written[value.change.pointer], value.wanted, source))
+    ]
+    result = replace(second.result, attempts=2)
+    return second._replace(result=functools.reduce(_with_change, unrepaired, result))
+
+
+def _with_change(result: Result, value: OverruledValue) -> Result:
+    change, calls = value.change, list(result.tool_calls)
+    if calls and isinstance(at := value.path[0], int):  # the path leads through the call's number and "arguments"
+        own = value._replace(path=value.path[2:]).change
+        calls[at] = replace(calls[at], forced=[*calls[at].forced, own.pointer], changes=(*calls[at].changes, own))
+    confidence = result.confidence and result.confidence | {change.pointer: value.share}
+    changes = (*result.changes, change)
+    return replace(result, changes=changes, forced=pointers_of(changes), tool_calls=calls, confidence=confidence)
+
+
+def _refuse_idle_options(requests: list[Request], options: Keywords) -> None:
+    has_schema = any(any(request.schemas) for request in requests)
+    has_tools = any("tools" in request.options for request in requests)
+    needs = {
+        "schema_in_prompt": ("a schema", has_schema),
+        "key_order": ("a schema or tools", has_schema or has_tools),
+        "tool_choice": ("tools", has_tools),
+        "parallel_tool_calls": ("tools", has_tools),
+    }
+    for name, (needed, is_given) in needs.items():
+        if options.get(name) and not is_given:
+            raise PolicyError(f"{name} would have no effect without {needed}")

@@ -1,0 +1,131 @@
+"""`Result`: a finished reply, read again from its tokens by the code that decoded it."""
+
+import bisect
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal
+
+from typing_extensions import TypeVar
+
+from safedecode._base.changes import Change, pointers_of
+from safedecode._chat import ChatFormat
+from safedecode._core.reply import Outcome, Reply
+from safedecode._core.sequence import Sequence
+from safedecode._reading import ReplyParts, Span, split_reply
+from safedecode._schema import Written
+from safedecode._tools import CallGuide, ToolCall
+
+Data = TypeVar("Data", default=Any, covariant=True)
+FinishReason = Literal["stop", "length", "closed"]
+
+
+@dataclass(frozen=True)
+class Result(Generic[Data]):
+    """One reply. Offsets are in characters of `text`."""
+
+    text: str
+    spans: list[Span]
+    finish_reason: FinishReason
+    """`length`: it was cut short. `closed`: the budget or the loop guard decided values, which `changes` lists."""
+    valid: bool | None = None
+    """Whether the reply passed the final check of its schema or tools; None without either."""
+    data: Data | None = None
+    """The validated value, as an instance where the schema was a class; otherwise None."""
+    forced: list[str] = field(default_factory=list)
+    """JSON pointers to the values that are not the model's own: those of `changes`."""
+    loops: list[Span] = field(default_factory=list)
+    """Where the loop guard acted. A loop that was rewound leaves an empty span."""
+    error: str | None = None
+    """Why `valid` is false."""
+    discarded: str = ""
+    """The text of a loop that was rewound."""
+    token_ids: list[int] = field(default_factory=list)
+    """The reply's tokens, less end-of-sequence."""
+    prompt_tokens: int = 0
+    logprobs: list[float] | None = None
+    """With `logprobs=True`, one for each of `token_ids`: the model's own, before penalties, masks and temperature."""
+    reasoning: str = ""
+    """The text of the reasoning, less its markers."""
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    """With `tools=`, the calls that are complete and valid."""
+    message: dict[str, Any] = field(default_factory=dict)
+    """The assistant's turn, ready to append to the messages."""
+    changes: tuple[Change, ...] = ()
+    """Each value that the schema, the budget or the loop guard decided, with what the model wanted."""
+    confidence: dict[str, float] | None = None
+    """With `logprobs=True`, the model's own probability of each string, number and literal, by JSON pointer."""
+    attempts: int = 1
+    """2 if the model was asked again, with word of how some values are written."""
+
+
+def read_result(reply: Reply, outcome: Outcome) -> Result:
+    texts, changes = reply.texts(), outcome.changes
+    offsets = [0, *itertools.accumulate(map(len, texts))]
+    split = split_reply(reply.start.reader, zip(reply.tokens, texts, strict=True))
+    logprobs = None if reply.logprobs is None else [each.value for each in reply.logprobs]
+    text, is_guarded = "".join(texts), any(change.cause == "loop" for change in changes)
+    is_closed = outcome.guide.closed or (is_guarded and not outcome.is_cut)
+    return Result(
+        text=text,
+        spans=split.spans,
+        finish_reason="closed" if is_closed else "length" if outcome.is_cut else "stop",
+        valid=outcome.guide.valid,
+        data=outcome.guide.data,
+        forced=pointers_of(changes),
+        loops=[Span(loop.mode, offsets[loop.start], offsets[loop.end]) for loop in outcome.loops],
+        error=outcome.guide.error,
+        discarded=reply.start.discarded.decode(errors="replace"),
+        token_ids=reply.tokens,
+        prompt_tokens=reply.prompt_tokens,
+        logprobs=logprobs,
+        reasoning=split.reasoning,
+        tool_calls=list(outcome.sequence.tool_calls),
+        message=_message(outcome.sequence, split),
+        changes=changes,
+        confidence=None if logprobs is None else _confidence(outcome, text, split, offsets, logprobs),
+    )
+
+
+def _message(sequence: Sequence, parts: ReplyParts) -> dict[str, Any]:
+    if isinstance(sequence.guide, CallGuide):
+        message = sequence.guide.message(parts.content)
+    else:  # with no tools to check a call against, it stays text
+        message = {"role": "assistant", "content": "\n".join(filter(None, [parts.content, *parts.calls]))}
+    key = ChatFormat.of(sequence.rules.vocabulary).probes().shape.reasoning_key or "thinking"
+    return {**message, key: parts.reasoning} if parts.reasoning else message
+
+
+def _confidence(
+    outcome: Outcome, text: str, parts: ReplyParts, offsets: list[int], logprobs: list[float]
+) -> dict[str, float]:
+    """The product over each value's tokens. The token that ends one is punctuation, unless it was forced on it."""
+    shares = {value.change.pointer: value.share for value in outcome.guide.overruled}
+    confidence = {}
+    for pointer, start, end in _places(outcome, text, parts):
+        if end > 0:  # else it is the prefill's
+            first = bisect.bisect_left(offsets, offsets[bisect.bisect_right(offsets, max(start, 0)) - 1])
+            own = logprobs[first : bisect.bisect_left(offsets, end - (text[end - 1] == '"'))]
+            confidence[pointer] = min(math.exp(sum(own)), shares.get(pointer, 1.0))
+    return confidence
+
+
+def _places(outcome: Outcome, text: str, parts: ReplyParts) -> Iterator[tuple[str, int, int]]:
+    """Where in the text each value stands: those of the guide, or else of the last JSON in the reply."""
+    documents, prefill = list(outcome.guide.documents), outcome.sequence.begun_document
+    if outcome.guide.valid is None:
+        blocks = [
+            (prefill * (not span.start) + text[span.start : span.end]) for span in parts.spans if span.mode == "json"
+        ]
+        documents = [Written("", block.partition("\n")[2] if block[0] in "`~" else block) for block in blocks[-1:]]
+    found, end = list[tuple[str, int, int]](), None
+    for document in reversed(documents):
+        own = document.text.strip()
+        if (end := (prefill + text).rfind(own, 0, end)) < 0:
+            break
+        shift = end - len(prefill) - document.text.index(own)
+        found[:0] = [
+            (pointer, shift + start, min(shift + stop, len(text))) for pointer, start, stop in document.values()
+        ]
+    return iter(found)

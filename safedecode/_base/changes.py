@@ -1,0 +1,33 @@
+"""What a mask kept from the model at one step, and the values that it changed in the end."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+Cause = Literal["schema", "budget", "loop"]
+REASONING = "reasoning"  # in place of a pointer, which would begin with a slash
+
+
+class Override(NamedTuple):
+    """Read off a step's scores by the host. A replay has no scores, so it is handed the same records."""
+
+    masked: int | None = None  # the model's likeliest token, if the schema forbade it
+    share: float = 1.0  # then, the probability of all that the schema allowed
+    is_closing: bool = False  # the budget narrowed the mask
+    over_budget: int | None = None  # the likeliest token that the schema allowed, if the budget forbade it
+
+
+@dataclass(frozen=True)
+class Change:
+    """A value that is not the model's own."""
+
+    pointer: str
+    """A JSON pointer to it; or `"reasoning"`, where that was ended for the model."""
+    cause: Cause
+    """The `schema` forbade what the model preferred, the `budget` ran out, or the guard ended a `loop`."""
+    wanted: str | None = None
+    """What the model preferred, if known: the value up to the first token that was refused, or the rewound text."""
+
+
+def pointers_of(changes: Iterable[Change]) -> list[str]:
+    return list(dict.fromkeys(change.pointer for change in changes if change.pointer != REASONING))

@@ -1,0 +1,67 @@
+"""The seam: what the ways in ask of an engine."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from safedecode._base.changes import Override
+from safedecode._core.reply import Reply
+from safedecode._core.request import Request
+from safedecode._core.sequence import Sequence
+
+Keywords = Mapping[str, Any]
+# Is shown each step: the sequence, the token that it accepted last, and the scores before and after the adjustment.
+Observer = Callable[[Sequence, int | None, NDArray[np.float32], NDArray[np.float32]], None]
+
+
+class Stream(Protocol):
+    """Takes a reply's tokens as they come. It must not block: other replies may share the step."""
+
+    shown: int  # tokens that can no longer be rewound
+
+    @property
+    def length(self) -> int: ...
+    def begin(self, start: Sequence) -> None: ...
+    def add(self, token: int, override: Override | None) -> None: ...
+    def show(self, length: int) -> None: ...
+    def rewind(self, kept: int, discarded: bytes) -> None: ...
+
+
+@dataclass(frozen=True)
+class Job:
+    """One prompt to answer."""
+
+    tokens: list[int]
+    request: Request
+    stream: Stream | None = None
+    observer: Observer | None = None
+    script: list[int] | None = None  # the reply is not chosen, but is these tokens
+    start: Sequence | None = None  # with a script, that of the reply which it is taken from
+
+
+class Host(Protocol):
+    tokenizer: Any
+
+    @property
+    def context_length(self) -> int | None:
+        """None if there is no known limit."""
+
+    def eos_ids(self, keywords: Keywords) -> frozenset[int]: ...
+
+    def request(self, keywords: Keywords) -> Request:
+        """The model's defaults, given the engine's own keywords."""
+
+    def decode(self, jobs: list[Job], keywords: Keywords, after_token: Callable[[], None] | None) -> list[Reply]:
+        """Answers the jobs as one batch. `after_token` runs in the caller's thread, and may wait or raise."""
+
+
+def rewind_point(sequence: Sequence, stream: Stream | None) -> int | None:
+    """For a host that can rewind, after each token: how many to keep. A reply is rewound only once."""
+    if sequence.is_over or sequence.discarded or not sequence.rules.rewinds:
+        return None
+    return sequence.rewind_point(
+        out_of_budget=sequence.length == sequence.task.budget, floor=stream.shown if stream else 0
+    )

@@ -1,0 +1,131 @@
+"""transformers as a `Host`: jobs become one call of the model's own `generate`."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from safedecode._base.errors import PolicyError
+from safedecode._core.host import Job, Keywords
+from safedecode._core.reply import Reply
+from safedecode._core.request import Request, token_ids
+from safedecode._hosts.transformers.call import Call
+from safedecode._hosts.transformers.prefix_cache import PrefixCache
+from safedecode._hosts.transformers.rewinding import run_rewinding, run_scripts
+from safedecode._hosts.transformers.settings import DRAFTING, GenerationSettings
+from safedecode._hosts.transformers.wrap import SafeGenerate
+from safedecode._policy.presets import DEFAULT_MAX_NEW_TOKENS
+from safedecode._vocabulary import Vocabulary, text_tokenizer
+
+_UNRETURNED = ("output_scores", "output_logits", "output_attentions", "output_hidden_states", "return_dict_in_generate")
+# With the values at which they change nothing. A temperature of 0 is how other libraries ask for greedy decoding.
+_SAMPLING = {"temperature": (0, 1), "top_k": (0, 1), "top_p": (1,), "min_p": (0,), "typical_p": (1,)}
+_BEAM_SEARCH = {"length_penalty": (1,), "early_stopping": (False,)}
+_STRETCHED_ROPE = ("yarn", "dynamic", "linear")  # under these the context is longer than the config says
+
+
+class TransformersHost:
+    def __init__(self, model: Any, tokenizer: Any, cache: PrefixCache | None = None) -> None:
+        # Not through `wrap`, whose copy of the model would lose the static cache and what was compiled for it.
+        self._safe = SafeGenerate.of(model, tokenizer)
+        self._model, self.tokenizer, self._cache = model, tokenizer, cache
+
+    @property
+    def context_length(self) -> int | None:
+        return context_length(self._model.config)
+
+    def eos_ids(self, keywords: Keywords) -> frozenset[int]:
+        configured = GenerationSettings(self._model, keywords, None).eos_ids
+        return configured or token_ids("eos_token_id", Vocabulary.of(self.tokenizer).eos_id)
+
+    def request(self, keywords: Keywords) -> Request:
+        return self._safe.request_of(keywords)
+
+    def decode(self, jobs: list[Job], keywords: Keywords, after_token: Callable[[], None] | None) -> list[Reply]:
+        if jobs[0].script is not None:
+            has_beams = GenerationSettings(self._model, keywords, None).has_beams
+            return run_scripts(self._call(jobs, _one_by_one(keywords), after_token), jobs, normalises=has_beams)
+        call = self._call(jobs, keywords, after_token)
+        if jobs[0].stream and keywords.get("streamer") is not None:
+            raise PolicyError("streamer would have no effect in a stream")
+        if jobs[0].stream and call.settings.has_beams:
+            raise PolicyError("beams have no reply until they end, so a stream needs num_beams=1")
+        call.stream, call.observer = jobs[0].stream, None if call.settings.branches else jobs[0].observer
+        replies = run_rewinding(call).replies
+        if call.options.logprobs and call.settings.branches:
+            # Which beam or draft wins is known only at the end, so its tokens are scored by writing them once more.
+            scripts = [
+                Job(job.tokens, job.request, script=reply.tokens) for job, reply in zip(jobs, replies, strict=True)
+            ]
+            scored = self.decode(scripts, keywords, after_token)
+            return [reply._replace(logprobs=again.logprobs) for reply, again in zip(replies, scored, strict=True)]
+        return replies
+
+    def _call(self, jobs: list[Job], keywords: Keywords, after_token: Callable[[], None] | None) -> Call:
+        model, vocabulary = self._model, Vocabulary.of(self.tokenizer)
+        theirs = _less_idle_keywords(GenerationSettings(model, keywords, None))
+        pad = next((token for token in (vocabulary.pad_id, vocabulary.eos_id) if token is not None), 0)
+        unset = GenerationSettings(model, {"generation_config": theirs.get("generation_config")}, None)
+        for name, value in {"pad_token_id": pad, "eos_token_id": vocabulary.eos_id}.items():
+            if unset[name] is None:
+                theirs.setdefault(name, value)
+        rows = [job.tokens for job in jobs]
+        # A checkpoint's `max_length` is mostly its context or transformers' old default, so only the caller's counts.
+        has_length = theirs.get("max_length") or getattr(theirs.get("generation_config"), "max_length", None)
+        if unset["max_new_tokens"] is None and not has_length:
+            theirs.setdefault("max_new_tokens", _default_budget(model, max(map(len, rows))))
+        if theirs.get("stop_strings") or unset["stop_strings"] or theirs.get("token_healing"):
+            theirs.setdefault("tokenizer", text_tokenizer(self.tokenizer))
+        call = self._safe.call({**_batched(model, rows, pad), **theirs}, [job.request for job in jobs], has_result=True)
+        call.after_token, call.cache = after_token, self._cache
+        return call
+
+
+def context_length(config: Any) -> int | None:
+    config = config.get_text_config()
+    is_stretched = (getattr(config, "rope_parameters", None) or {}).get("rope_type") in _STRETCHED_ROPE
+    return None if is_stretched else getattr(config, "max_position_embeddings", None)
+
+
+def _one_by_one(keywords: Keywords) -> dict[str, Any]:
+    """Keywords under which `generate` can be made to write given tokens."""
+    endings = ("streamer", "stop_strings", "stopping_criteria", "max_time")
+    kept = {name: value for name, value in keywords.items() if name not in (*DRAFTING, *_BEAM_SEARCH, *endings)}
+    return kept | {"num_beams": 1, "num_return_sequences": 1, "do_sample": False, "prompt_lookup_num_tokens": None}
+
+
+def _batched(model: Any, rows: list[list[int]], pad: int) -> dict[str, torch.Tensor]:
+    # The weights of an offloaded model are on no device, and its hooks move the inputs to where they are needed.
+    device = "cpu" if model.device.type == "meta" else model.device
+    side = "right" if model.config.is_encoder_decoder else "left"
+
+    def padded(values: list[list[int]], filler: int) -> torch.Tensor:
+        return torch.nn.utils.rnn.pad_sequence([torch.tensor(row) for row in values], True, filler, side).to(device)
+
+    return {"input_ids": padded(rows, pad), "attention_mask": padded([[1] * len(row) for row in rows], 0)}
+
+
+def _default_budget(model: Any, prompt_length: int) -> int:
+    positions = None if model.config.is_encoder_decoder else getattr(model.config, "max_position_embeddings", None)
+    room = (positions or 0) - prompt_length
+    return int(min(room, DEFAULT_MAX_NEW_TOKENS)) if room > 0 else DEFAULT_MAX_NEW_TOKENS
+
+
+def _less_idle_keywords(settings: GenerationSettings) -> dict[str, Any]:
+    """Warns of those that would have no effect."""
+    given = {name: value for name, value in settings.keywords.items() if value is not None}
+    if (settings["num_return_sequences"] or 1) > 1:
+        raise PolicyError("num_return_sequences must be 1, for one result a prompt: repeat the prompt instead")
+    cure = "since a Result does not hold it: pass logprobs=True, or call wrap(model, tokenizer).generate"
+    idle = {name: cure for name in _UNRETURNED if given.get(name)}
+    # Whoever writes `do_sample=False` or `num_beams=1` beside them knows that they rest.
+    for switch, neutral, is_on, cure in (
+        ("do_sample", _SAMPLING, settings["do_sample"], "without do_sample=True"),
+        ("num_beams", _BEAM_SEARCH, settings.has_beams, "without num_beams above 1"),
+    ):
+        if not is_on and switch not in given:
+            idle |= {name: cure for name in neutral if name in given and given[name] not in neutral[name]}
+    for name, cure in idle.items():
+        warnings.warn(f"{name} has no effect {cure}", stacklevel=2)
+    return {name: value for name, value in settings.keywords.items() if name not in idle}

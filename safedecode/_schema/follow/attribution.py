@@ -1,0 +1,196 @@
+"""Which values of a finished document were changed, given the steps at which a mask kept the model from a token.
+
+Documents are read as ASCII with their other bytes escaped, so that the text has a character for each byte.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Sequence, Set
+from typing import NamedTuple
+
+from safedecode._base.changes import Cause, Change
+from safedecode._reading import JsonPath, ValueSpan, to_pointer, value_spans
+from safedecode._schema.compile.graph import shapes_at
+from safedecode._schema.compile.shapes import ObjectShape
+from safedecode._schema.hints import how_to_spell
+from safedecode._schema.schema import Schema
+
+# A value is reported once the schema has allowed less than this of what the model would write for it.
+_LEAST_SHARE = 0.05
+_BLANKS = " \t\r\n"
+
+
+class ForcedBytes(NamedTuple):
+    """Bytes that the budget or a guard chose. `extends`: the model may have wanted more of the number before them."""
+
+    start: int
+    end: int
+    extends: bool
+    wanted: bytes | None = None  # in their place
+
+    @staticmethod
+    def of(start: int, piece: bytes, wanted: bytes | None) -> ForcedBytes:
+        """What a token shares with the one that the model `wanted` is the model's own, but for its last byte."""
+        own = max(size for size in range(len(piece) or 1) if (wanted or b"").startswith(piece[:size]))
+        extends = wanted is None or wanted[own : own + 1] not in (b",", b"]", b"}", b" ", b"\n")
+        return ForcedBytes(start + own, start + len(piece), extends, wanted and wanted[own:])
+
+
+class MaskedToken(NamedTuple):
+    """The model's likeliest token at an offset, which the schema forbade. An empty piece would have ended the reply."""
+
+    offset: int
+    piece: bytes
+    share: float  # of the probability, that the schema allowed
+
+
+class OverruledValue(NamedTuple):
+    path: JsonPath
+    wanted: str
+    share: float
+    spelling: str | None = None  # how such a value is written, if that may be all that was wrong
+
+    @property
+    def change(self) -> Change:
+        return Change(to_pointer(self.path), "schema", self.wanted)
+
+
+class Written(NamedTuple):
+    """A document, or an argument of a call, as it stands in the reply. A `bare` one is a string with no quotes."""
+
+    pointer: str
+    text: str
+    bare: bool = False
+
+    def values(self, *, leaves: bool = True) -> list[tuple[str, int, int]]:
+        """The pointer, start and end of each value."""
+        spans = [ValueSpan((), 0, len(self.text))] if self.bare else value_spans(self.text)
+        kept = (span for span in spans if self.bare or not leaves or self.text[span.start] not in "[{")
+        return [(self.pointer + to_pointer(path), start, end) for path, start, end in kept]
+
+
+def forced_values(
+    document: bytes, forced: Sequence[ForcedBytes], schema: Schema | None = None, cause: Cause = "budget"
+) -> list[Change]:
+    """The values that were cut short or filled in, in the order in which that happened.
+
+    A value is listed if the model did not choose all of it, or its key. An array is listed if the model did not
+    choose to end it. So is an object, unless something in it is listed and it has every key that the schema lists.
+    """
+    foreign = bytearray(len(document) + 1)
+    for start, end, *_ in forced:
+        foreign[start:end] = b"\1" * (end - start)
+    extended = {each.start for each in forced if each.extends}
+    text = _escaped(document)
+    spans = value_spans(text)
+    openings = [(start + 1, start, path) for path, start, _ in spans if text[start] in "[{"]
+    listed: dict[JsonPath, str | None] = {}
+    since = listed_to = 0  # the end of the last value or bracket, and of the last that was listed
+    for end, start, steps in sorted([*openings, *((end, start, path) for path, start, end in spans)]):
+        if b"\1" in foreign[since:end] or (text[end - 1].isdigit() and end in extended):
+            path = _plain_path(steps)
+            is_covered = text[end - 1] == "}" and listed_to > start + 1
+            if not is_covered or (schema and _lacks_a_key(schema, path, json.loads(document[start:end]).keys())):
+                at, _, _, wanted = forced[0]
+                is_known = wanted and not listed and start <= at <= end
+                listed.setdefault(path, _wish(text, start, at, _escaped(wanted or b"")) if is_known else None)
+                listed_to = end
+        since = end
+    return [Change(to_pointer(path), cause, wanted) for path, wanted in listed.items()]
+
+
+def overruled_values(
+    document: bytes, masked: Sequence[MaskedToken], schema: Schema | None, source: str, *, bare: bool = False
+) -> list[OverruledValue]:
+    """The values for which the schema allowed next to nothing of what the model would have written.
+
+    Keys, punctuation and whitespace are no values, and nor are a value's quotes and case. A `bare` document is one
+    string with no quotes. `source` is the prompt's text.
+    """
+    text, found = _escaped(document), dict[JsonPath, OverruledValue]()
+    spans = [ValueSpan((), 0, len(text))] if bare else value_spans(text) if masked else []
+    for offset, piece, share in masked:
+        at, rest = _parting(text, offset, _escaped(piece), [] if bare else spans)
+        if (rest or not piece) and (span := _value_at(text, at, rest, spans, source, bare)):
+            first = found.get(span.path) or OverruledValue(_plain_path(span.path), _wish(text, span.start, at, rest), 1)
+            found[span.path] = first._replace(share=first.share * share)
+    values = [value for value in found.values() if value.share < _LEAST_SHARE]
+    return (
+        [each._replace(spelling=how_to_spell(schema, each.path, each.wanted)) for each in values] if schema else values
+    )
+
+
+def _parting(text: str, at: int, wanted: str, spans: list[ValueSpan]) -> tuple[int, str]:
+    """Where the text parts from a token that was wanted at an offset, and the rest of that token."""
+    while wanted:
+        shared = len(os.path.commonprefix([wanted.lower(), text[at : at + len(wanted)].lower()]))
+        at, wanted = at + shared, wanted[shared:]
+        if any(start < at < end and text[start] not in "[{" for _, start, end in spans):
+            break
+        blanks = len(text[at:]) - len(text[at:].lstrip(_BLANKS))
+        if not blanks and wanted == wanted.lstrip(_BLANKS):
+            break
+        at, wanted = at + blanks, wanted.lstrip(_BLANKS)
+    return at, wanted
+
+
+def _value_at(text: str, at: int, wanted: str, spans: list[ValueSpan], source: str, bare: bool) -> ValueSpan | None:
+    """The value that would have been another, had the text gone on with `wanted` at this offset."""
+    span = next((span for span in spans if span.start <= at < span.end), None)  # inner values come first
+    if span and (bare or text[span.start] not in "[{"):
+        unquoted = wanted.lower().removeprefix('"')
+        only_quotes_differ = at == span.start and unquoted and text[at:].lower().removeprefix('"').startswith(unquoted)
+        return None if only_quotes_differ else span
+    before = text[:at].rstrip(_BLANKS)
+    last = next((span for span in spans if span.end == len(before.removesuffix(","))), None)
+    if (
+        last
+        and before
+        and text[last.end - 1].isalnum()
+        and _goes_on(text[last.start : last.end], before[-1], wanted, source)
+    ):
+        return last
+    if span is None or span.start == at:  # what comes before the document is only its wrapping
+        return span if span and span.path else None
+    has_other_length = wanted[:1] in (",", "]") or before.endswith("[")
+    return span if text[span.start] == "[" and has_other_length else None
+
+
+def _goes_on(value: str, last: str, wanted: str, source: str) -> bool:
+    """Whether the model had not finished a value with no closing quote. JSON takes the comma of 1,200 for its own."""
+    if last == ",":
+        return value[-1].isdigit() and wanted[:1].isdigit()
+    if not value[-1].isdigit():
+        return wanted[:1].isalnum()
+    if wanted == ",":
+        return re.search(rf"(?<![\d.,]){re.escape(value)},\d", source) is not None
+    return wanted[:1] not in ',]}"`'
+
+
+def _wish(text: str, start: int, at: int, wanted: str) -> str:
+    """The value as the model would have begun it. Of a container, only what it would have added."""
+    if text[start : start + 1] in ("[", "{"):
+        return _plain(wanted)
+    wish = text[start:at] + wanted
+    return _plain(wish.removeprefix('"') if text.startswith('"', start) else wish)
+
+
+def _lacks_a_key(schema: Schema, path: JsonPath, keys: Set[str]) -> bool:
+    objects = (shape for shape in shapes_at(schema.compiled.graph.root, path) if isinstance(shape, ObjectShape))
+    meant = (shape for shape in objects if keys >= set(shape.required))
+    return any(shape.listed[position][0] not in keys for shape in meant for position in shape.usable)
+
+
+def _escaped(data: bytes) -> str:
+    return data.decode("ascii", "surrogateescape")
+
+
+def _plain(text: str) -> str:
+    return text.encode(errors="surrogateescape").decode(errors="replace")
+
+
+def _plain_path(path: JsonPath) -> JsonPath:
+    return tuple(_plain(step) if isinstance(step, str) else step for step in path)
