@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from safedecode._cli.flags import JsonFlag, PromptArgument, with_model_flags
 from safedecode._cli.messages import FAILED, json_line, read_prompt, result_data, say
 from safedecode._cli.settings import Settings
+from safedecode._report.steps import change_text
 from safedecode._report.text import visible
 
 if TYPE_CHECKING:
@@ -26,8 +27,11 @@ def generate(prompt: PromptArgument, as_json: JsonFlag = False, **flags: Any) ->
 
     model = Model(settings, conversation)
     beams = settings.decoding.get("num_beams") or model.network.generation_config.num_beams or 1
-    # Beams have no reply until they end, and text that may yet be refused or taken back must not reach a pipe.
-    waits = as_json or beams > 1 or settings.guide.get("on_budget") == "raise" or settings.policy.loop_rewind
+    # Beams have no reply until they end, and text that may yet be refused or asked for again must not reach a pipe.
+    may_retry = settings.guide.get("retry_overruled", "schema" in settings.guide)
+    waits = (
+        as_json or beams > 1 or settings.guide.get("on_budget") == "raise" or settings.policy.loop_rewind or may_retry
+    )
     with model.running():
         if waits:
             result = safedecode.generate(model.network, model.tokenizer, conversation, **settings.options)
@@ -59,9 +63,11 @@ def _report(result: Result) -> int:
         say(f"the loop guard took back {len(result.discarded):,} characters of a loop")
     elif result.loops:
         say(f"the loop guard led the reply out of a loop, from character {result.loops[0].start:,} on")
-    if result.finish_reason == "closed" or result.forced:
-        cause = "the loop guard or --max-new-tokens" if result.loops else "--max-new-tokens"
-        say(f"warning: closed early by {cause}; these values are not the model's own: {result.forced}")
+    if result.attempts > 1:
+        say("the model was asked a second time, with word of how some values are written")
+    if result.changes:
+        closed = "closed early; " * (result.finish_reason == "closed")
+        say(f"warning: {closed}these values are not the model's own: {', '.join(map(change_text, result.changes))}")
     if result.finish_reason == "length":
         say("the reply was cut off at --max-new-tokens")
     if result.valid is False:

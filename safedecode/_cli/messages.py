@@ -68,6 +68,8 @@ def result_data(result: Result) -> dict[str, Any]:
         "finish_reason": result.finish_reason,
         **(checked if result.valid is not None else {}),
         "forced": result.forced,
+        "changes": [asdict(change) for change in result.changes],
+        "attempts": result.attempts,
         "reasoning": result.reasoning,
         "tool_calls": [asdict(call) for call in result.tool_calls],
         "message": result.message,
@@ -76,5 +78,5 @@ def result_data(result: Result) -> dict[str, Any]:
         "discarded": result.discarded,
         "prompt_tokens": result.prompt_tokens,
         "token_ids": result.token_ids,
-        **({"logprobs": result.logprobs} if result.logprobs is not None else {}),
+        **({"logprobs": result.logprobs, "confidence": result.confidence} if result.logprobs is not None else {}),
     }

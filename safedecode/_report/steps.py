@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
+from safedecode._base.changes import Change
 from safedecode._reading import Mode
 from safedecode._report.text import quoted, visible
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 Verdict = Literal["spared", "exempt", "free", "paid"]
 Mark = Literal["changed", "loop", "schema", "budget"]
 
+_SHOWN_WISH = 40  # characters
 MARKS: dict[Mark, tuple[str, str]] = {
     "changed": ("◆", "the policy changed the top choice"),
     "loop": ("↻", "the loop guard acted"),
@@ -117,8 +119,13 @@ def summary(tokens: Sequence[Token]) -> dict[str, int]:
     }
 
 
+def change_text(change: Change) -> str:
+    wanted = f"; the model wanted {quoted(change.wanted[-_SHOWN_WISH:])}" if change.wanted else ""
+    return f"{quoted(change.pointer)} ({change.cause}{wanted})"
+
+
 def ending(result: Result) -> str:
     check = "" if result.valid is None else "; valid" if result.valid else f"; not valid: {result.error}"
-    forced = f"; not the model's own: {', '.join(map(quoted, result.forced))}" if result.forced else ""
+    forced = f"; not the model's own: {', '.join(map(change_text, result.changes))}" if result.changes else ""
     rewound = f"; {len(result.discarded)} characters of a loop were taken back" if result.discarded else ""
     return visible(ENDINGS[result.finish_reason] + check + forced + rewound, keep="")

@@ -8,11 +8,12 @@ import threading
 import accelerate
 import pytest
 import torch
-from transformers import GenerationConfig, MaxLengthCriteria
+from transformers import CompileConfig, GenerationConfig, MaxLengthCriteria
 
 import safedecode
 from safedecode import PolicyError, SafeDecodeError, SafeLogitsProcessor
-from tests.support import encode, tiny_llama
+from safedecode._vocabulary import Vocabulary
+from tests.support import encode, scripted_model, tiny_llama
 
 NOTE = {"type": "object", "properties": {"note": {"type": "string", "minLength": 3}}, "required": ["note"]}
 SAMPLE = {"do_sample": True, "max_new_tokens": 12}
@@ -244,3 +245,77 @@ def test_pickling(model, tokenizer):
     assert torch.equal(same_model.generate(ids, max_new_tokens=9, on_budget="cut", schema_scope="block"), expected)
     result = safedecode.generate(model, tokenizer, PROMPT, max_new_tokens=3)
     assert pickle.loads(pickle.dumps(result)) == copy.deepcopy(result) == result
+
+
+def test_a_document_that_a_stop_text_cuts_does_not_say_stop(model, tokenizer, writes):
+    way = {"eos_token_id": tokenizer.eos_token_id, "pad_token_id": tokenizer.eos_token_id, "max_new_tokens": 30}
+    cut, long = writes('{"note": "one, two"}')[0], writes("A reply that is a good deal longer than the other.")[0]
+
+    def both(ids, scores):
+        return torch.cat([cut(ids, scores)[:1], long(ids, scores)[1:]])
+
+    for stop in ({"stop": ","}, {"stop_strings": [","]}):
+        results = safedecode.generate(model, tokenizer, [PROMPT] * 2, logits_processor=[both], **way, **stop)
+        assert [result.finish_reason for result in results] == ["length", "stop"]
+    way = {"schema": {"type": "string"}, "stop": ",", "logits_processor": writes('"one, two"')}
+    assert safedecode.generate(model, tokenizer, PROMPT, **way).finish_reason == "length"
+
+
+def test_an_ending_that_transformers_forces_at_the_budget_does_not_say_stop(model, tokenizer, writes):
+    way = {"forced_eos_token_id": tokenizer.eos_token_id, "max_new_tokens": 4}
+    endings = [
+        safedecode.generate(model, tokenizer, PROMPT, logits_processor=writes(reply), **way).finish_reason
+        for reply in ("One two three four five", "One")
+    ]
+    assert endings == ["length", "stop"]
+
+
+THOUGHT = "<think>\nFirst this.\n\nThen that, and so to the next thing, and to one more.\n</think>\n\n"
+
+
+@pytest.mark.parametrize(("stop", "text"), [("\n\n", THOUGHT + "Yes."), ("</think>", THOUGHT.partition("</")[0])])
+def test_a_stop_text_applies_to_the_answer(model, tokenizer, writes, stop, text):
+    events = list(
+        safedecode.stream(model, tokenizer, PROMPT, logits_processor=writes(THOUGHT + "Yes.\n\nNo."), stop=stop)
+    )
+    assert "".join(event.text for event in events) == events[-1].result.text == text
+
+
+@pytest.mark.parametrize("limit", [{"max_reasoning_tokens": 6}, {"answer_tokens": 22}])
+def test_a_model_that_thinks_without_end_still_answers(tokenizer, limit):
+    vocabulary = Vocabulary.of(tokenizer)
+
+    def think(ids, scores):
+        written = tokenizer.decode(ids[0]).rpartition("assistant\n")[2]
+        rest = "Yes.<|im_end|>" if "</think>" in written else "<think>" + " ".join(map(str, range(99)))
+        scores[0, vocabulary.spell(rest.removeprefix(written.rpartition("</think>")[2].lstrip()))[0]] += 100
+        return scores
+
+    result = safedecode.generate(scripted_model(tokenizer, think), tokenizer, PROMPT, max_new_tokens=30, **limit)
+    assert (result.message["content"], result.finish_reason, result.forced) == ("Yes.", "stop", [])
+    assert result.changes == (safedecode.Change("reasoning", "budget"),)
+    assert "0 1 2 3 4 5".startswith(result.reasoning)
+
+
+def test_a_preset_by_name(model, tokenizer):
+    named, given = (
+        safedecode.generate(model, tokenizer, PROMPT, **SAMPLE, seed=1, **{name: "creative"})
+        for name in ("preset", "policy")
+    )
+    assert named == given
+    with pytest.raises(PolicyError, match="did you mean 'creative'"):
+        safedecode.wrap(model, tokenizer, preset="creativ")
+
+
+def test_a_static_cache_is_compiled_once_and_gives_logprobs(tokenizer):
+    model, graphs = tiny_llama(tokenizer), []
+    config = CompileConfig(
+        fullgraph=True, backend=lambda graph, inputs: graphs.append(graph) or graph.forward, mode=None
+    )
+    config._compile_all_devices = True
+    way = {"cache_implementation": "static", "compile_config": config, "max_new_tokens": 3, "logprobs": True}
+    for words in (40, 30, 20, 10, 5):
+        result = safedecode.generate(model, tokenizer, "word " * words, **way)
+    assert len(graphs) == 1
+    plain = safedecode.generate(model, tokenizer, "word " * 5, max_new_tokens=3, logprobs=True)
+    assert result.logprobs == pytest.approx(plain.logprobs, abs=1e-3)

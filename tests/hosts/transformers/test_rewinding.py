@@ -1,8 +1,10 @@
 """A loop is taken back, in every kind of call that can, and the caller is told."""
 
+import copy
 import json
 import warnings
 
+import outlines
 import pytest
 import torch
 import transformers
@@ -222,3 +224,74 @@ def test_an_explanation_is_of_the_reply_that_was_kept(model, tokenizer):
     assert "".join(token.text for token in explanation.tokens) == explanation.result.text == CLEAN
     assert next(token.text for token in explanation.tokens if "loop" in token.marks) == " Then"
     assert "taken back" in str(explanation)
+
+
+def test_a_processor_that_may_have_state_is_never_shown_a_shorter_row(tokenizer):
+    model, widths = scripted_model(tokenizer, Looper(tokenizer)), []
+
+    def counting(ids, scores):
+        widths.append(ids.shape[1])
+        return scores
+
+    with pytest.warns(UserWarning, match="stateless = True"):
+        result = safedecode.generate(model, tokenizer, "Go on.", logits_processor=[counting], loop_rewind=True, **WAY)
+    assert (widths == sorted(set(widths)), result.discarded, result.text.endswith(EXIT)) == (True, "", True)
+    theirs = [transformers.TemperatureLogitsWarper(0.9)]
+    assert safedecode.generate(model, tokenizer, "Go on.", logits_processor=theirs, **WAY).text == CLEAN
+
+
+def test_outlines_gets_whole_json_from_a_model_that_loops(tokenizer):
+    model = scripted_model(tokenizer, Looper(tokenizer, opening='{"note":"It was late.', exit='"}'))
+    generator = outlines.from_transformers(safedecode.wrap(model, tokenizer), copy.deepcopy(tokenizer))
+    schema = outlines.json_schema({"type": "object", "properties": {"note": {"type": "string"}}, "required": ["note"]})
+    with torch.compiler.set_stance("force_eager"):
+        assert json.loads(generator("Go on.", schema, backend="llguidance", **WAY))["note"].startswith(OPENING + TURN)
+
+
+def test_time_that_runs_out_during_a_rewind_loses_nothing(tokenizer, monkeypatch):
+    short, long = (
+        Looper(tokenizer),
+        Looper(tokenizer, opening=OPENING + " The ward was dark, and nobody had come for hours."),
+    )
+    model = scripted_model(tokenizer, lambda ids, scores: torch.cat([short(ids, scores)[:1], long(ids, scores)[1:]]))
+    monkeypatch.setattr("safedecode._hosts.transformers.call.Call.seconds_left", 1e-9)
+    _, result = safedecode.generate(model, tokenizer, ["Go on."] * 2, max_time=600, **WAY)
+    assert (result.text, result.finish_reason) == (tokenizer.decode(long.opening) + TURN, "length")
+    assert result.discarded.startswith(TURN)
+
+
+def test_a_stop_text_across_the_cut_is_found(tokenizer):
+    result = safedecode.generate(
+        scripted_model(tokenizer, Looper(tokenizer)), tokenizer, "Go on.", stop="ure. Then", **WAY
+    )
+    assert (result.text, result.finish_reason) == (OPENING + TURN.removesuffix("ure."), "stop")
+    assert result.discarded
+    assert [(loop.start, loop.end) for loop in result.loops] == [(len(result.text), len(result.text))]
+
+
+def test_allowed_tokens_are_asked_for_the_same_rows_after_a_rewind(tokenizer):
+    model, asked = scripted_model(tokenizer, Looper(tokenizer)), {}
+    likely = sorted({*tokenizer.encode(CLEAN), tokenizer.eos_token_id})
+
+    def allowed(row, ids):
+        asked.setdefault(row, set()).add("calm" in tokenizer.decode(ids))
+        return likely
+
+    way = WAY | {"do_sample": True, "top_k": 1, "num_return_sequences": 2, "prefix_allowed_tokens_fn": allowed}
+    batch = inputs(tokenizer, "Be calm.", "Go on.")
+    model.generate(**batch, **way | {"max_new_tokens": 1})
+    expected, asked = asked, {}
+    output = safedecode.wrap(model, tokenizer).generate(**batch, **way)
+    assert (asked, texts(tokenizer, output, batch.input_ids.shape[1])) == (expected, [CLEAN] * 4)
+
+
+def test_a_stream_holds_a_repeat_back_and_rewinds(tokenizer):
+    looper, steps = Looper(tokenizer), []
+    model = scripted_model(tokenizer, lambda ids, scores: (steps.append(ids.shape[1]), looper(ids, scores))[1])
+    events = [(event, len(steps)) for event in safedecode.stream(model, tokenizer, "Go on.", **WAY)]
+    result = events[-1][0].result
+    assert "".join(event.text for event, _ in events) == result.text
+    assert result.text in (CLEAN, OPENING + TURN * 2 + EXIT)
+    assert result.discarded.startswith(TURN)
+    first = len(looper.opening + looper.turn)
+    assert all(step <= at + 2 for at, (_, step) in enumerate(events[:first]))

@@ -138,3 +138,9 @@ def test_an_error_reaches_the_caller(model, tokenizer):
         list(safedecode.stream(*arguments, schema=int, retry_overruled=True))
     with pytest.raises(SafeDecodeError, match="one prompt"):
         list(safedecode.stream(model, tokenizer, ["Hi", "Ho"]))
+
+
+def test_agenerate_does_not_hang_on_stop_iteration(model, tokenizer):
+    begun = safedecode.agenerate(model, tokenizer, "Hi", logits_processor=[lambda ids, scores: next(iter(()))])
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        asyncio.run(asyncio.wait_for(begun, 60))
