@@ -13,16 +13,19 @@ from safedecode._vocabulary import Vocabulary
 
 
 class Guarded:
-    """A guard and its reader, at the start of a reply. A prompt is a user's turn or a list of messages."""
+    """A guard and its reader, at the start of a reply. A prompt is a user's turn or a list of messages.
 
-    def __init__(self, tokenizer: Any, prompt: Any = "Go on.", json_schema: Any = None, **options: Any) -> None:
+    `deadline` is the budget of a host that cannot rewind.
+    """
+
+    def __init__(self, tokenizer: Any, prompt: Any = "Go on.", deadline: int | None = None, **options: Any) -> None:
         self.vocabulary = vocabulary = Vocabulary.of(tokenizer)
+        self.eos_ids = frozenset([tokenizer.eos_token_id])
         if not isinstance(prompt, str):
             prompt = "\n".join(turn["content"] for turn in prompt if turn["role"] != "assistant")
         parsed = Prompt(vocabulary, vocabulary.encode(chat_text(tokenizer, prompt)))
-        rules = Rules.of(Policy(**options), vocabulary).guard
         self.reader = parsed.reader()
-        self.guard = Guard(rules, parsed, frozenset([tokenizer.eos_token_id]), self.reader, json_schema)
+        self.guard = Guard(Rules.of(Policy(**options), vocabulary).guard, parsed, self.reader, 0, deadline)
 
     def accept(self, token: int) -> None:
         piece = self.vocabulary.piece(token)
@@ -31,7 +34,7 @@ class Guarded:
 
     def adjustment(self) -> Adjustment:
         adjustment = Adjustment()
-        self.guard.push(adjustment, self.reader)
+        self.guard.push(adjustment, self.reader, self.eos_ids)
         return adjustment
 
     def loss(self, token: int) -> float:

@@ -78,6 +78,7 @@ _TESTS = [(_RANDOM.randrange(99), _RANDOM.randrange(99)) for _ in range(20)]
 
 WORKING = {
     "hanoi": ("Solve the Towers of Hanoi for 7 disks.", _moves("Move disk {} from {} to {}\n", 7)),
+    "hanoi of 8 disks": ("", _moves("Move disk {} from {} to {}\n", 8)),
     "hanoi in sentences": ("", _moves("{step}. Move disk {} from Peg {} to Peg {}.\n", 7, "123")),
     "hanoi in German": ("", _moves("- Lege die Scheibe {} von Stab {} auf Stab {}.\n", 6)),
     "hanoi as JSON": ("", "[" + _moves('[{}, "{}", "{}"], ', 8)[:-2] + "]"),

@@ -9,7 +9,7 @@ from transformers import AutoTokenizer
 
 from harness.replay import read_rows
 
-from . import ablation, cost, models, picture
+from . import cost, models, picture
 from .peers import PEERS
 from .replies import HEADER, SOON, Figures, guard, half, measure, tokenised
 
@@ -45,7 +45,7 @@ def _is_ahead(ours: Figures, theirs: Figures) -> bool:
     return is_sooner and len(ours.pushed) <= len(theirs.pushed) and ours.share_within(SOON) > theirs.share_within(SOON)
 
 
-PARTS = {"replies": replies, "peers": peers, "ablation": ablation.run, "cost": cost.run, **models.PARTS}
+PARTS = {"replies": replies, "peers": peers, "cost": cost.run, **models.PARTS}
 
 
 def main() -> None:

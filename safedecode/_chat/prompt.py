@@ -2,18 +2,22 @@
 
 import bisect
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from safedecode._base.forking import Shared
+from safedecode._chat import probes
 from safedecode._chat.chat_format import ChatFormat
+from safedecode._chat.template import Message
 from safedecode._chat.turns import ChatRole, TurnSpan
 from safedecode._reading import Mode, Reader, split_reply
 from safedecode._reading.markers import CONTROL
 from safedecode._vocabulary import Vocabulary
 
 MAX_PROMPT_LENGTH = 4_000_000  # characters: about a million tokens
+_TURN_BREAK = "\f"
 
 
 class Turn(NamedTuple):
@@ -28,6 +32,7 @@ class Prompt(Shared):
         self, vocabulary: Vocabulary, tokens: Sequence[int], decoder_tokens: Sequence[int] | None = None
     ) -> None:
         self.format = ChatFormat.of(vocabulary)
+        self._vocabulary = vocabulary
         self._tokens = [*tokens, *(decoder_tokens or ())]
         self._text = self._decode(tokens)
         self._turns = self.format.split(self._text)
@@ -73,6 +78,12 @@ class Prompt(Shared):
         """Everything that the model did not write itself."""
         return "\n".join(text for role, text in self.messages if role != "assistant")
 
+    def callers_text(self) -> tuple[str, str]:
+        """`given` and `request`, less the template's own text and the definitions of tools."""
+        strip = self._vocabulary.table(_Boilerplate).strip
+        given = "\n".join(strip(turn) for turn in self.messages if turn.role != "assistant")
+        return given, strip(Turn("user", self.request))
+
     def earlier_calls(self) -> list[tuple[str, str]]:
         """For each turn since the user last spoke: the text of its tool calls, and that of their results."""
         calls, results = [], list[str]()
@@ -98,6 +109,48 @@ class Prompt(Shared):
                 borders.append(bisect.bisect_right(ends, size))
             yield turn.role == "assistant", self._tokens[done : borders[0]], self._tokens[borders[0] : borders[1]]
             done = borders[1]
+
+
+class _Boilerplate:
+    """What a template adds to the turns of a prompt, learnt by rendering probes."""
+
+    _ANCHOR = 20  # characters on each side of the definitions of tools, by which they are found
+    _WORDS = re.compile(f"{probes.SYSTEM}|{probes.ASKED}|{_TURN_BREAK}")
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        def rendered(messages: list[Message], tools: Sequence[Message] | None) -> str:
+            prompt = Prompt(vocabulary, vocabulary.encode(ChatFormat.of(vocabulary).render(messages, tools) or ""))
+            return _TURN_BREAK.join(text for _, text in prompt.messages)
+
+        # These share nothing with the probe's tool, not even an order of keys, so what both renderings share is fixed.
+        function = {"parameters": {"properties": {}, "type": "object"}, "description": "Other", "name": "other"}
+        others = [{"function": function, "type": "function"}] * 2
+        self._around_tools, texts = set[tuple[str, str]](), list[str]()
+        for messages in ([probes.USER], [{"role": "system", "content": probes.SYSTEM}, probes.USER]):
+            one, other = rendered([*messages], probes.TOOLS), rendered([*messages], others)
+            head, tail = _shared_start(one, other), _shared_start(one[::-1], other[::-1])[::-1]
+            texts += [head, tail, rendered([*messages], None)]
+            if one != other:
+                before, after = self._WORDS.split(head)[-1], self._WORDS.split(tail)[0]
+                self._around_tools |= {(before[-self._ANCHOR :], after[: self._ANCHOR])} if before else set()
+        lines = {line.strip() for line in self._WORDS.sub("\n", "\n".join(texts)).splitlines()}
+        self._lines = sorted((line for line in lines if len(line) > self._ANCHOR), key=len, reverse=True)
+
+    def strip(self, turn: Turn) -> str:
+        text = turn.text
+        for before, after in sorted(self._around_tools):
+            head, found, rest = text.partition(before)
+            # A user's own text follows the definitions and may hold anything, so there the first end is taken.
+            pattern = rf".*?(?={re.escape(after)}(?!\{{))" if turn.role == "user" else rf".*(?={re.escape(after)})"
+            if found and (tools := re.match(pattern, rest, re.DOTALL)):
+                text = head + before + rest[tools.end() :]
+        for line in self._lines:
+            text = text.replace(line, "")
+        return text
+
+
+def _shared_start(one: str, other: str) -> str:
+    return one[: next((at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), len(other))]
 
 
 def unpadded(tokens: Sequence[int], pad_id: int | None) -> list[int]:

@@ -125,7 +125,14 @@ def _read_entry(line: Line, asked: Mapping[int, Line] | None, tokenizer: Any) ->
     row = read_row(line)
     prompt, reply = _prompt_and_reply(row if asked is None else _joined(row, asked))
     origin = {"line": line.number} | ({"id": row["id"]} if "id" in row else {})
-    return LogEntry(origin, plain_text(prompt), _prompt_tokens(tokenizer, prompt), reply, bool(row.get("discarded")))
+    tokens = _prompt_tokens(tokenizer, prompt)
+    return LogEntry(origin, plain_text(prompt), tokens, reply, bool(row.get("discarded")), _is_truncated(row))
+
+
+def _is_truncated(row: Mapping[str, Any]) -> bool:
+    """As batch and OpenAI, Anthropic or Ollama say it."""
+    reasons = (str(row.get(key)).lower() for key in ("finish_reason", "stop_reason", "done_reason"))
+    return row.get("truncated") is True or any(reason in ("length", "max_tokens") for reason in reasons)
 
 
 def _joined(row: Mapping[str, Any], asked: Mapping[int, Line]) -> Mapping[str, Any]:

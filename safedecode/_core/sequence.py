@@ -43,7 +43,10 @@ class Sequence(Forkable):
         reader = self.reader = prompt.reader(rules.penalties.fixed_mode)
         self.begun_document = prompt.open_end[-begun:] if (begun := reader.document_length) else ""
         self.guide = task.start_guide(vocabulary, prompt, reader, self.begun_document)
-        self.guard = Guard(rules.guard, prompt, task.eos_ids, reader, task.json_schemas) if rules.guard.guards else None
+        self.guard = None
+        if rules.guard.guards:
+            deadline = None if task.rewinds else task.budget
+            self.guard = Guard(rules.guard, prompt, reader, task.min_items, deadline)
         self.penalties = PenaltyState(rules.penalties, prompt, reader, schema_fixes=self._schema_fixes)
         is_bound = task.tools is not None or not task.masks  # a host's own grammar may bind calls unseen
         self._repeats = RepeatGuard.of(rules.max_repeated_calls, prompt, vocabulary, is_bound=is_bound)
@@ -88,7 +91,7 @@ class Sequence(Forkable):
             adjustment.schema_mask = self.guide.allowed()
             adjustment.over_budget = self.guide.over_budget() if self.guide.closing else None
         if self.guard:
-            self.guard.push(adjustment, reader)
+            self.guard.push(adjustment, reader, self.task.eos_ids)
         if self._repeats:
             self._repeats.push(adjustment)
         return adjustment

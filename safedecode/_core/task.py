@@ -26,13 +26,13 @@ class Task(Shared):
     max_reasoning_tokens: int | None = None
     on_budget: Literal["close", "cut", "raise"] = "close"
     masks: bool = True  # False where the host's own grammar does the masking
-    rewinds: bool = False  # the host will rewind a loop, so the guard can wait for the end of the budget
+    rewinds: bool = False  # the host will rewind a loop, even at the budget; if not, the guard acts before that
 
     @property
-    def json_schemas(self) -> list[object]:
-        """As plain data, from which the guard learns how many items are demanded."""
+    def min_items(self) -> int:
+        """The most items that a schema may demand, which the loop guard must let pass however alike they are."""
         schemas = [self.schema, *(tool.schema for tool in (self.tools.tools if self.tools else ()))]
-        return [json.loads(schema.json_schema) for schema in schemas if schema and not schema.bare]
+        return _min_items([json.loads(schema.json_schema) for schema in schemas if schema and not schema.bare])
 
     def start_guide(
         self, vocabulary: Vocabulary, prompt: Prompt, reader: Reader, prefill: str
@@ -68,3 +68,11 @@ class Task(Shared):
             on_budget=self.on_budget,
             min_tokens=self.min_tokens,
         )
+
+
+def _min_items(schema: object) -> int:
+    """An array of arrays has as many as its cells."""
+    if isinstance(schema, dict):
+        own = schema.get("minItems")
+        return max(own if isinstance(own, int) else 1, 1) * _min_items([*schema.values()])
+    return max(map(_min_items, schema), default=1) if isinstance(schema, list) else 1

@@ -1,14 +1,17 @@
 """Clean places: where a loop can be cut or left so that prose, code and JSON can still go on."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from enum import IntEnum
+from typing import NamedTuple
 
-from safedecode._loops.wording import PHRASE, has_new_numbers, has_words, wording
+from safedecode._loops.repetition import PHRASE, Meter, has_new_numbers, has_words, normalise
+from safedecode._reading import Reader
 from safedecode._reading.json_grammar import JsonState
 
-_LONGEST_CLAUSE = 200  # bytes; a longer one is taken word by word
-_CONTEXT = 200  # bytes, enough to hold the line before a place
+SAMPLE = 400  # bytes at the end of a repetition, which show what kind of text it is
+_CONTEXT = 200  # bytes, enough for a line or a clause. A longer clause is taken word by word
 
 
 class Border(IntEnum):
@@ -21,19 +24,48 @@ class Border(IntEnum):
     LINE = 4
 
 
+class Loop(NamedTuple):
+    start: int  # the offset of the clean place where the needless text begins
+    border: Border  # the kind of place at which it can be left
+    depth: int | None  # of the JSON container whose items repeat; 0 within one value; None outside any document
+    size: int  # in bytes, of a stretch that holds a whole copy
+    period: int = 0  # in bytes, if it is an exact cycle
+
+
 _SENTENCE_END = r"""(?:(?<![0-9])[.!?]|。|！|？|।|؟)(?:["')]|”|’|」)*"""
 _COMMA = "，|、|،"
 _ends_in_comma = re.compile(rf"(?:{_COMMA})\Z".encode()).search
 _ends_sentence = re.compile(rf"{_SENTENCE_END}\Z".encode()).search
-_opens_block = re.compile(
-    rb"(?:[:{(\[\\]|=>|\b(?:then|do|else|begin)|<[^/<>]+>|```\w+)[ \t]*(?:(?:#|//).*)?\s*\n[ \t]*\Z"
-).search
+_BLOCK_OPENER = r"[:{(\[\\]|=>|\b(?:then|do|else|begin)|<[^/<>]+>|```\w+"
+_opens_block = re.compile(rf"(?:{_BLOCK_OPENER})[ \t]*(?:(?:#|//).*)?\s*\n[ \t]*\Z".encode()).search
 _closes_block = re.compile(rb"[ \t]*(?:[\])}]|</|<\|?/|```\s|(?:else|elif|except|finally|end|fi|done)\b)").match
-_CLAUSE = re.compile(
-    rf"(?s).{{1,{_LONGEST_CLAUSE}}}?(?:{_SENTENCE_END}|[,;:\n]|{_COMMA}|\Z)|.[^ ]{{0,{PHRASE}}}".encode()
-)
+_CLAUSE = re.compile(rf"(?s).{{1,{_CONTEXT}}}?(?:{_SENTENCE_END}|[,;:\n]|{_COMMA}|\Z)|.[^ ]{{0,{PHRASE}}}".encode())
 _PLACES = re.compile(rf"\n|{_SENTENCE_END}|{_COMMA}|(?<!\s)(?= )".encode())
 _JSON_MARKS = re.compile(rb'\\.|["\[\]{},]')
+
+
+def locate(meter: Meter, reader: Reader, needless: int, size: int, period: int = 0) -> Loop:
+    """The loop whose first needless byte is at this offset."""
+    text, depth = meter.text, None
+    at, last_copy = min(max(needless - meter.start, 0), len(text)), max(len(text) - size, 0)
+    if document := reader.open_document:
+        depths = [depth for comma, depth in _commas(text, document.state) if comma >= last_copy]
+        depth = min(depths) or None if depths else 0
+        if depth:
+            at = len(text[:at].rstrip()) - 1
+        elif depth == 0 and document.state.in_string:
+            at = max([at, *(mark.end() for mark in _JSON_MARKS.finditer(text) if mark[0] == b'"')])
+    return cut_from(meter, reader, Loop(meter.start + at, best_border(text, last_copy), depth, size, period))
+
+
+def cut_from(meter: Meter, reader: Reader, loop: Loop, least: Border = Border.NONE) -> Loop:
+    """The loop from its next clean place on: a comma between its items, or the best in one copy if that is `least`."""
+    text, at, document = meter.text, max(loop.start - meter.start, 0), reader.open_document
+    if loop.depth and document:
+        ends = (comma for comma, depth in _commas(text, document.state) if depth == loop.depth and comma >= at)
+        return loop._replace(start=meter.start + min(ends, default=len(text)))
+    at, kind = _best_place(text, at, at + loop.size)
+    return loop._replace(start=meter.start + at if kind >= least else meter.end)
 
 
 def border(before: bytes, after: bytes) -> Border:
@@ -49,7 +81,7 @@ def border(before: bytes, after: bytes) -> Border:
     return Border.WORD if is_between_words else Border.CHARACTER
 
 
-def best_place(text: bytes, start: int, end: int) -> tuple[int, Border]:
+def _best_place(text: bytes, start: int, end: int) -> tuple[int, Border]:
     """The first of the cleanest places from `start` to `end`: outside a fence, if any is, and least indented."""
 
     def rank(at: int) -> tuple[bool, Border, int]:
@@ -64,8 +96,8 @@ def best_place(text: bytes, start: int, end: int) -> tuple[int, Border]:
 
 
 def best_border(text: bytes, start: int) -> Border:
-    """The cleanest kind of place in a text's last turn, which begins at `start`. A place needs some text after it."""
-    return best_place(text, max(start - 2 * PHRASE, 0), len(text) - PHRASE)[1]
+    """The cleanest kind of place in a text's last copy, which begins at `start`. A place needs some text after it."""
+    return _best_place(text, max(start - 2 * PHRASE, 0), len(text) - PHRASE)[1]
 
 
 def openings(text: bytes, kind: Border) -> tuple[bytes, ...]:
@@ -75,53 +107,32 @@ def openings(text: bytes, kind: Border) -> tuple[bytes, ...]:
     return tuple({text[at:].lstrip()[:PHRASE]: None for at in starts if text[at:].strip()})
 
 
-def last_news(text: bytes, start: int) -> int:
-    """From where on, but not before `start`, every clause has been said before, or has only counted on."""
+def last_novel(meter: Meter, earliest: int) -> int:
+    """The offset, not before `earliest`, from which every clause has occurred before, or has only counted on."""
+    text, start = meter.text, max(earliest - meter.start, 0)
     clauses = _CLAUSE.findall(text)
-    verbatim = len(text) - sum(map(len, clauses[_first_needless(clauses) :]))
-    reworded = len(text) - sum(map(len, clauses[_first_needless([*map(_said, clauses)]) :]))
-    reworded = max(reworded, start)
-    while reworded < verbatim and _numbers_are_news(text[reworded:].decode(errors="ignore")):
-        reworded = (reworded + verbatim + 1) // 2
-    return max(min(verbatim, reworded), start)
-
-
-def _numbers_are_news(text: str) -> bool:
-    return has_new_numbers(text) or not (has_words(text) or text.isspace())
-
-
-def _said(clause: bytes) -> bytes:
-    return wording(clause.decode(errors="ignore")) or clause.strip()
+    normalised = [normalise(clause.decode(errors="ignore")) or clause.strip() for clause in clauses]
+    verbatim, near = (len(text) - sum(map(len, clauses[_first_needless(each) :])) for each in (clauses, normalised))
+    near = max(near, start)
+    while near < verbatim and (rest := text[near:].decode(errors="ignore")).strip():
+        if has_words(rest) and not has_new_numbers(rest):
+            break
+        near = (near + verbatim + 1) // 2  # numbers that do more than count are new too
+    return meter.start + max(min(verbatim, near), start)
 
 
 def _first_needless(clauses: list[bytes]) -> int:
-    """The index from which on every phrase of every clause has an earlier telling."""
-    whole = b"".join(clauses)
-    end = len(whole)
-    for index, clause in reversed([*enumerate(clauses)]):
-        start = end - len(clause)
-        for last in range(end, start, -PHRASE):
-            if whole.find(whole[max(last - PHRASE, start) : last], 0, last - 1) < 0:
-                return index + 1
-        end = start
+    """The index from which on every phrase of every clause has occurred before."""
+    whole, ends = b"".join(clauses), [0, *itertools.accumulate(map(len, clauses))]
+    for index in range(len(clauses), 0, -1):
+        for end in range(ends[index], ends[index - 1], -PHRASE):
+            if whole.find(whole[max(end - PHRASE, ends[index - 1]) : end], 0, end - 1) < 0:
+                return index
     return 0
 
 
-def overlap(text: bytes, closer: bytes) -> int:
-    """How many bytes of a closer the text ends in, short of all of it."""
-    return next((size % len(closer) for size in range(len(closer), 0, -1) if text.endswith(closer[:size])), 0)
-
-
-def string_start(text: bytes) -> int:
-    """Of the JSON string that the text ends in."""
-    return max((mark.end() for mark in _JSON_MARKS.finditer(text) if mark[0] == b'"'), default=0)
-
-
-def commas(text: bytes, state: JsonState) -> Iterator[tuple[int, int]]:
-    """Back from the end of an open document: each comma between the items of a container that is still open.
-
-    Yields its offset and the container's depth. The document's first bracket comes last, with depth 0.
-    """
+def _commas(text: bytes, state: JsonState) -> Iterator[tuple[int, int]]:
+    """Backwards, the offset and depth of each comma of the open containers, and then of the first bracket, as 0."""
     in_string, depth = state.in_string, len(state.stack)
     still_open = depth
     for mark in reversed([*_JSON_MARKS.finditer(text)]):

@@ -1,167 +1,206 @@
-"""Weighs the evidence against the allowances, and says where a loop began."""
+"""Weighs a text's repetition against the limits, and says where a loop began."""
 
-from typing import NamedTuple
+import itertools
+import math
+import re
+from difflib import SequenceMatcher
+from enum import IntEnum
 
 from safedecode._base.forking import Forkable
-from safedecode._loops import cuts
-from safedecode._loops.allowance import (
-    LONG_SAMPLE,
-    TEXT,
-    Allowance,
-    Repetition,
-    accounted_turns,
-    allowance_of,
-    columns_above,
-    staleness_limit,
-)
-from safedecode._loops.cuts import Border
-from safedecode._loops.evidence import BLOCK, BY_CHANCE, Evidence, Staleness
-from safedecode._loops.prompt_counts import PromptCounts
-from safedecode._loops.rules import LoopRules
-from safedecode._loops.wording import phrases, wording
-from safedecode._reading import Reader
-from safedecode._reading.document import Document
+from safedecode._loops import cuts, limits
+from safedecode._loops.cuts import SAMPLE, Loop
+from safedecode._loops.limits import FIELD, LONG_SAMPLE, MARGIN, TEXT, LazyPrompt, Limits, LoopRules, Unit
+from safedecode._loops.repetition import BLOCK, BY_CHANCE, Meter, final_cycle, normalise, phrases
+from safedecode._reading import Reader, Span
 
-SAMPLE = 400  # bytes at the end of a repetition, which tell what kind of place it is
-_NEXT_TURN = 64  # bytes of one turn more, which show that it has begun: a song may end on its first line
-_UNWEIGHED = (BY_CHANCE + 2) * BLOCK  # how much of a repetition comes before it is found to be stale
-_MARGIN = 1.5  # both the turns and the prompt's account of them are rough counts
-_RECHECK = 16  # an excuse holds until the repetition has grown by this part, which keeps honest data cheap
+_NEXT_COPY = 64  # bytes of one copy more, which show that it has begun: a song may end on its first line
+_UNSCORED = (BY_CHANCE + 2) * BLOCK  # how much of a repetition comes before its score begins to rise
+_EDITED = 2  # copies for each that the prompt holds: the old text and the new
+_MOSTLY = 0.6  # of the repetition among rows must be verbatim for that to be proof
+_PROBATION = 0.15  # the factor on the limits just after a loop
+_RECHECK = 16  # a repetition that passes is judged again once it has grown by this part, which keeps data cheap
 
 
-class Loop(NamedTuple):
-    start: int  # the offset of the clean place where the needless text begins
-    border: Border  # the kind of place at which its turns can be left
-    depth: int | None  # of the JSON container whose items repeat; 0 within one value; None outside any document
-    period: int  # in bytes, or 0 if it is no exact cycle
+class Alert(IntEnum):
+    """How little the detector lets pass. Each level includes those before it."""
 
-
-def open_document(reader: Reader) -> Document | None:
-    document = reader.document
-    return document if document and (document.state.stack or document.state.in_string) else None
+    NORMAL = 0
+    NEAR_BUDGET = 1  # there is no time left to see whether near-duplicate text ends
+    STRICT = 2  # at the budget, or the reply has looped: less verbatim repetition passes, too
+    PROBATION = 3  # a loop was left just now, so rows and signs get no more than prose
 
 
 class Detector(Forkable):
-    __slots__ = ("_due", "evidence", "has_answered", "prompt")
-    _owned = ("evidence",)
+    __slots__ = ("_due", "has_answered", "meter", "prompt")
+    _owned = ("meter",)
 
-    def __init__(self, prompt: PromptCounts, reader: Reader) -> None:
+    def __init__(self, prompt: LazyPrompt, reader: Reader) -> None:
         self.prompt = prompt
-        self.evidence = Evidence()
+        self.meter = Meter()
         self.has_answered = reader.answers > 0
-        self._due = 0  # the offset until which the last excuse holds
+        self._due = 0  # the offset until which the last verdict holds
 
     def read(self, data: bytes, reader: Reader) -> bool:
-        """Read on. Returns whether there is new evidence to `judge`."""
-        evidence = self.evidence
+        """Read on. Returns whether there is something new to `judge`."""
+        meter = self.meter
         if reader.answers and not self.has_answered:  # an answer may repeat its draft
-            self.evidence, self.has_answered, self._due = Evidence(evidence.end + len(data)), True, 0
+            self.meter, self.has_answered, self._due = Meter(meter.end + len(data)), True, 0
             return False
-        return evidence.extend(data) and evidence.stale_blocks > BY_CHANCE and evidence.read >= self._due
+        return meter.extend(data) and meter.old_blocks > BY_CHANCE and meter.read >= self._due
 
-    def judge(self, reader: Reader, rules: LoopRules, *, is_strict: bool = False) -> Loop | None:
-        """The loop that the text ends in, if it has outlasted its allowance."""
+    def judge(self, reader: Reader, rules: LoopRules, alert: Alert = Alert.NORMAL) -> Loop | None:
+        """The loop that the text ends in, if it has outlasted its limit."""
         if not rules.guards:
             return None
-        evidence, patience = self.evidence, _patience(TEXT, rules, is_strict)
-        loop, length = None, 0
-        if evidence.period and _outlasts(evidence, TEXT, patience):
-            loop, length = self._cycle(reader, rules, is_strict), evidence.read - evidence.cycle_start
-        for stale, least in ((evidence.recycled, TEXT.recycled), (evidence.reworded, TEXT.reworded)):
-            if loop is None and stale.amount > patience * min(least):
-                loop = self._stale(stale, reader, rules, is_strict, is_reworded=least is TEXT.reworded)
-                length = max(length, stale.length)
-        self._due = 0 if loop else evidence.read + min(length // _RECHECK, LONG_SAMPLE)
-        return loop
+        loop = self._judge_cycle(reader, rules, alert) or self._judge_score(reader, rules, alert, is_verbatim=True)
+        return loop or self._judge_score(reader, rules, alert, is_verbatim=False)
 
-    def _cycle(self, reader: Reader, rules: LoopRules, is_strict: bool) -> Loop | None:
-        evidence = self.evidence
-        start, period = evidence.cycle_start, evidence.period
-        turns, rest = divmod(evidence.read - start, period)
-        text = _whole_turn(evidence.between(evidence.read - rest - period, evidence.read - rest))
-        turn = Repetition(text, wording(text), period, is_numbered=False)
-        place = allowance_of(turn, reader)
-        if not _outlasts(evidence, place, _patience(place, rules, is_strict), 1 if turn.said else period / len(text)):
-            return None
-        accounted = accounted_turns(turn, place, self.prompt)
-        if place.is_data:
-            above = evidence.between(start - LONG_SAMPLE, start).decode(errors="ignore")
-            accounted = max(accounted, columns_above(turn, above))
-        if turns <= _MARGIN * accounted or rules.exempts(evidence.text, period):
-            return None
-        needless = start + period * (accounted if accounted > place.turns else 1)
-        if place is TEXT and not accounted:  # even the first turn may be made of earlier sentences
-            needless = min(needless, self._last_news(0))
-        return self._locate(needless, period, reader, period)
+    def judge_at_budget(self, reader: Reader, rules: LoopRules) -> Loop | None:
+        """A repetitive text whose last clause is new has only been cut."""
+        loop = self.judge(reader, rules, Alert.STRICT)
+        return loop if loop and self.meter.end - loop.start > 2 * BLOCK else None
 
-    def _stale(
-        self, stale: Staleness, reader: Reader, rules: LoopRules, is_strict: bool, *, is_reworded: bool
-    ) -> Loop | None:
-        evidence = self.evidence
-        text = evidence.between(evidence.read - stale.length, evidence.read).decode(errors="ignore")
-        # There have been as many turns as there are tellings of one of its rarer phrases.
-        said = evidence.said[-stale.said :] if stale.said else b""
-        recent = sorted(phrases(said[-SAMPLE // 2 :]), key=said.count) or [said]
-        phrase = recent[len(recent) // 4]
-        turns = said.count(phrase) * stale.said / len(said) if said else stale.length / BLOCK
-        turn = Repetition(text[-SAMPLE:], phrase, stale.length / turns, is_numbered=is_reworded)
-        place = allowance_of(turn, reader)
-        # Data may be stale, and cut, and right. One line of prose under ever higher numbers is hardly that.
-        may_be_cut = place.is_data and not (is_reworded and reader.mode == "prose")
-        patience = _patience(place, rules, is_strict and not may_be_cut)
-        if stale.amount <= patience * min(place.reworded if is_reworded else place.recycled):
+    def _judge_cycle(self, reader: Reader, rules: LoopRules, alert: Alert) -> Loop | None:
+        meter = self.meter
+        period, length = final_cycle(meter.text[-LONG_SAMPLE:]) if alert is Alert.PROBATION else meter.cycle()
+        if not period or length <= _longest_cycle(TEXT, period, rules, alert):
             return None
-        accounted = accounted_turns(turn, place, self.prompt)
-        if turns <= _MARGIN * accounted or rules.exempts(evidence.text, SAMPLE):
+        prompt, start, copies = self.prompt.counts, meter.end - length, length // period
+        unit = Unit(_from_word(meter.text[-period:]), period, is_verbatim=True)
+        kind = TEXT if alert is Alert.PROBATION and not unit.text.isspace() else unit.limits()
+        sign_size = 1 if normalise(unit.text) else period / len(unit.text)  # a drawing's width is in signs
+        above = "" if kind is TEXT else meter.between(start - LONG_SAMPLE, start).decode(errors="ignore")
+        accounted = prompt.accounted(unit, kind, max(prompt.copies_of_cycle(unit.text), unit.columns_above(above)))
+        if copies <= MARGIN * accounted or rules.exempts(meter.text, period):
+            meter.reset_scores()  # they have only counted the same copies
+            return self._let_pass(length)
+        if length <= _longest_cycle(kind, period, rules, alert, sign_size) * prompt.number_factor(unit, kind, copies):
+            return self._let_pass(length)
+        needless = start + period * (accounted if accounted > kind.copies else 1)
+        if kind is TEXT and not accounted:  # even the first copy may be made of earlier sentences
+            needless = min(needless, cuts.last_novel(meter, 0))
+        return cuts.locate(meter, reader, needless, period, period)
+
+    def _judge_score(self, reader: Reader, rules: LoopRules, alert: Alert, *, is_verbatim: bool) -> Loop | None:
+        meter, is_proof = self.meter, is_verbatim or alert is Alert.PROBATION
+        score = meter.verbatim if is_verbatim else meter.near_duplicate
+        long_limit = rules.patience * (limits.STRICT_NEAR_DUPLICATE if alert else limits.NEAR_DUPLICATE)
+        if score.amount <= (least := _scale(TEXT, rules, alert) * TEXT.score if is_proof else long_limit):
             return None
-        if stale.amount <= patience * staleness_limit(turn, place, text):
-            return None
-        if self.prompt.is_counted_off(text[-LONG_SAMPLE:], evidence.between(0, LONG_SAMPLE)):
-            return None
-        earliest = evidence.read - stale.length - _UNWEIGHED
-        if accounted > place.turns:
-            earliest += int(accounted * turn.size)
-        elif not place.is_data:  # the order of its items is what data says, but clauses say the same in any order
+        stretch = meter.between(meter.read - score.length, meter.read).decode(errors="ignore")
+        # There are as many copies as one of the rarer phrases has.
+        normalised = meter.normalised[-score.normalised_length :] if score.normalised_length else b""
+        recent = sorted(phrases(normalised[-SAMPLE // 2 :]), key=normalised.count)
+        share = normalised.count(recent[len(recent) // 4]) / len(normalised) if normalised else 0
+        copies = share * score.normalised_length or score.length / BLOCK
+        prompt, unit = self.prompt.counts, Unit(stretch[-SAMPLE:], score.length / copies, is_verbatim)
+        kind = TEXT if alert is Alert.PROBATION else unit.limits()
+        factor = prompt.number_factor(unit, kind, copies)
+        if not is_proof:
+            limit = rules.patience * limits.near_duplicate_limit(stretch, is_strict=bool(alert), is_counted=factor > 1)
+        elif kind is TEXT:
+            limit = factor * least
+        else:  # data that has been cut may be right, so it keeps its whole limit
+            # The parts of distinct rows recur by chance, as do rows from a few states among more that only look alike.
+            rows, is_minor = re.split(r"\n+|[\]}],", stretch), score.amount < _MOSTLY * meter.near_duplicate.amount
+            is_chance = len(rows) * FIELD > len(stretch) and (len(set(rows)) == len(rows) or (is_minor and not alert))
+            limit = math.inf if is_chance else factor * rules.patience * kind.score
+        if score.amount <= limit:
+            return self._let_pass(score.length)
+        accounted = prompt.accounted(unit, kind, _EDITED * max(map(prompt.occurrences, recent[: len(recent) // 2 + 1])))
+        if copies <= MARGIN * accounted or rules.exempts(meter.text, SAMPLE):
+            return self._let_pass(score.length)
+        earliest = meter.read - score.length - _UNSCORED
+        if accounted > kind.copies:
+            earliest += int(accounted * unit.size)
+        elif kind is TEXT:  # the order of its items is what data says, but clauses say the same in any order
             earliest = 0
-        needless = self._last_news(earliest)
-        return self._locate(needless, min(max(2 * int(turn.size), SAMPLE), stale.length), reader)
+        needless = cuts.last_novel(meter, earliest)
+        if alert and meter.old_blocks and not is_verbatim:  # new numbers are kept only as far as leaves room to finish
+            needless = max(min(needless, meter.end - score.length // 2), earliest)
+        return cuts.locate(meter, reader, needless, min(max(2 * int(unit.size), SAMPLE), score.length))
 
-    def _last_news(self, earliest: int) -> int:
-        origin = self.evidence.start
-        return origin + cuts.last_news(self.evidence.text, max(earliest - origin, 0))
-
-    def _locate(self, needless: int, turn_size: int, reader: Reader, period: int = 0) -> Loop:
-        """The loop whose first needless byte is at this offset."""
-        text, origin = self.evidence.text, self.evidence.start
-        at, last_turn = min(max(needless - origin, 0), len(text)), max(len(text) - turn_size, 0)
-        depth = None
-        if document := open_document(reader):
-            commas = [*cuts.commas(text, document.state)]
-            depths = [depth for comma, depth in commas if comma >= last_turn]
-            depth = min(depths) or None if depths else 0
-            if depth:
-                at = len(text[:at].rstrip()) - 1
-                ends = (comma for comma, level in commas if level == depth and comma >= at)
-                return Loop(origin + min(ends, default=len(text)), Border.WORD, depth, period)
-            if depth == 0 and document.state.in_string:
-                at = max(at, cuts.string_start(text))
-        border = cuts.best_border(text, last_turn)
-        return Loop(origin + cuts.best_place(text, at, at + turn_size)[0], border, depth, period)
+    def _let_pass(self, length: int) -> Loop | None:
+        self._due = self.meter.read + min(length // _RECHECK, SAMPLE)
+        return None
 
 
-def _patience(place: Allowance, rules: LoopRules, is_strict: bool) -> float:
-    return rules.patience * (place.strict if is_strict else 1)
+def _scale(kind: Limits, rules: LoopRules, alert: Alert) -> float:
+    return rules.patience * {Alert.STRICT: kind.strict, Alert.PROBATION: _PROBATION}.get(alert, 1)
 
 
-def _outlasts(evidence: Evidence, place: Allowance, patience: float, sign_size: float = 1) -> bool:
-    """However short the patience, a cycle has to come round twice. A drawing's length is in signs."""
-    rows = max(LONG_SAMPLE / evidence.period, TEXT.turns + 1)  # many turns are for a row, and not for a page
-    turns = max(patience * min(place.turns, rows), TEXT.turns)
-    allowed = max(turns * evidence.period + patience * _NEXT_TURN, patience * place.length * sign_size)
-    return evidence.end - evidence.cycle_start > allowed and evidence.is_in_cycle()
+def _longest_cycle(kind: Limits, period: int, rules: LoopRules, alert: Alert, sign_size: float = 1) -> float:
+    """In bytes. Many copies are for a row and not for a page, and even the least patience lets two pass."""
+    scale = _scale(kind, rules, alert)
+    copies = max(scale * min(kind.copies, max(LONG_SAMPLE / period, TEXT.copies + 1)), TEXT.copies)
+    return max(copies * period + scale * _NEXT_COPY, scale * kind.length * sign_size)
 
 
-def _whole_turn(turn: bytes) -> str:
-    """A turn may begin inside a character, whose first bytes are then at its end."""
-    cut = len(turn) - len(turn.lstrip(bytes(range(0x80, 0xC0))))
-    return (turn[cut:] + turn[:cut]).decode(errors="replace")
+def _from_word(copy: bytes) -> str:
+    """A copy may begin anywhere, even inside a character. This is the one that begins between words, if any does."""
+    start = re.search(rb"\s", copy) or re.search(rb"[^\x80-\xbf]", copy)
+    return (copy[start.start() :] + copy[: start.start()] if start else copy).decode(errors="replace")
+
+
+def find_loops(text: str, prompt: str = "", *, truncated: bool = False) -> list[Span]:
+    """The loops in a finished text, as the loop guard judges them. It needs no model, tokenizer or torch.
+
+    Each span runs from the first needless copy to where the loop was left, in characters of `text`. `prompt` is what
+    the model was told, which may account for repetition. `truncated` says that the text was cut by its token budget,
+    so that its end is judged strictly.
+    """
+    for name, value, kind in (("text", text, str), ("prompt", prompt, str), ("truncated", truncated, bool)):
+        if not isinstance(value, kind):
+            raise TypeError(f"find_loops takes a {kind.__name__} as its {name}, got {type(value).__name__}")
+    data, reader, rules = text.encode(errors="replace"), Reader(), LoopRules()
+    detector = Detector(LazyPrompt(prompt), reader)
+    spans: list[Span] = []  # in bytes
+    loop: Loop | None = None
+
+    def extend(loop: Loop, end: int) -> None:
+        mode, start = reader.mode, min(loop.start, end)
+        while spans and start <= spans[-1].end:  # the same loop, going on or come back
+            mode, start = spans[-1].mode, min(start, spans.pop().start)
+        spans.append(Span(mode, start, end))
+
+    for at in range(0, len(data), BLOCK):
+        reader.feed(data[at : at + BLOCK])
+        is_due, meter = detector.read(data[at : at + BLOCK], reader), detector.meter
+        if loop and not (meter.period == loop.period if loop.period else meter.old_blocks):
+            loop = None
+            meter.reset_scores()
+        elif loop := loop or (detector.judge(reader, rules) if is_due else None):
+            extend(loop, meter.read)
+    if loop and loop.period and not detector.meter.cycle()[0]:
+        loop = None
+    if loop := loop or (detector.judge_at_budget(reader, rules) if truncated else None):
+        extend(loop, len(data))
+    return [Span(span.mode, len(data[: span.start].decode()), len(data[: span.end].decode())) for span in spans]
+
+
+# A sentence template ("He was a smart kid. He was a strong kid.") is what a penalty leaves of an exact loop. Each new
+# word hides it from the scores, and may be wanted, so it is never rewound. It only makes the guard strict.
+_TEMPLATE_USES = 4  # rhetoric goes in threes
+_OPENING = 10  # bytes that the sentences begin with alike. In a list, the item comes first
+_ALIKE = 0.7  # the share of its characters that one has from the one before
+_FULL_STOP = "。".encode()  # as long as a period and the blanks after it
+_SENTENCE = re.compile(r"""[^\s.!?。！？][^\n.!?。！？]*+(?:[.!?。！？]+["”]?|\n)""")
+_is_running_text = re.compile(r"""["“]?[^\W\d_][^:|=\n]*[^\n]""").fullmatch
+
+
+def ends_in_template(text: bytes, prompt: LazyPrompt, rules: LoopRules) -> bool:
+    """Whether half of the last few sentences fill one template, for no reason that the prompt gives."""
+    start = max(text.rfind(b".", -SAMPLE, -2 * _OPENING), text.rfind(_FULL_STOP, -SAMPLE, -2 * _OPENING)) + 3
+    if start <= 2 or text.count(text[start : start + _OPENING - 2], -_TEMPLATE_USES * SAMPLE) < _TEMPLATE_USES:
+        return False  # a quick test that nearly all text fails
+    wanted = max(math.ceil(rules.patience * _TEMPLATE_USES), _TEMPLATE_USES)
+    sentences = _SENTENCE.findall(text[-SAMPLE * wanted :].decode(errors="ignore"))[-2 * wanted :]
+    running = [*itertools.takewhile(_is_running_text, reversed(sentences))]
+    uses = [each for each in running if each.encode().startswith(running[0].encode()[:_OPENING])][:wanted]
+    if len({*map(normalise, uses)}) < wanted or any(entry in uses[0].lower().encode() for entry in rules.exempt_texts):
+        return False  # copies and counters are left to the scores
+    if any(SequenceMatcher(None, a, b, autojunk=False).ratio() < _ALIKE for a, b in itertools.pairwise(uses)):
+        return False
+    *later, first = (set(normalise(each, " ").split()) for each in uses)
+    is_asked = prompt.counts.says_each or max(prompt.counts.count, prompt.counts.items) >= _TEMPLATE_USES
+    return not (is_asked or all(map(prompt.counts.quotes, set.union(*later) - first)))

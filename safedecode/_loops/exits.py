@@ -1,30 +1,96 @@
-"""Turns a push into lowered tokens. Nothing is ever raised."""
+"""Turns a push into lowered tokens. Nothing is ever raised, and in JSON no token is left that would break it."""
 
 import functools
 import re
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
 from safedecode._base.adjustment import Adjustment, Ids, Mask, Pressure
-from safedecode._loops import cuts
-from safedecode._loops.detector import open_document
-from safedecode._loops.json_moves import JsonMoves, Moves, trace
-from safedecode._loops.pushes import LONGEST_TOKEN, Push, closer_of
 from safedecode._reading import Reader
 from safedecode._reading import json_grammar as grammar
-from safedecode._reading.json_grammar import JsonState
+from safedecode._reading.json_grammar import JsonState, trace
 from safedecode._vocabulary import Vocabulary
 
-_KEPT_TEXTS = 1024
+LONGEST_TOKEN = 64  # bytes of a text that a push looks at
+_KEPT_TEXTS, _KEPT_STATES = 1024, 64
 _BLANK_DISCOUNT = 16
 _NO_TOKENS = np.zeros(0, np.int64)
+_VISIBLE_DEPTH = 5  # a token that closes more brackets than this is masked; they can be closed one by one
+_ESCAPE = len("u0000")
+_ends_plain_text = re.compile(rb'["\\\x00-\x1f]').search
+_may_be_syntax = re.compile(rb'\s*(?:[-+.0-9"\[\]{},:]|[truefalsnE]{1,5}(?![^\s,\]}0-9+-])|\Z)').match
+_only_closes = re.compile(rb'[.!?]*"?[\s\]},]*').fullmatch
+
+
+class Push(NamedTuple):
+    strength: float  # in logits, for one step
+    against: tuple[bytes, ...] = ()  # what the loop might write next
+    closes: bool = False  # lead to the end of the structure or the reply, and not to other words
+    depth: int = 0  # of the JSON container to end
+    written: bytes = b""  # the end of the text, which may hold the first part of a closer
+
+
+def rest_of_closer(text: bytes, reader: Reader) -> tuple[bytes, bool]:
+    """What is still to write to close the open fence, tool call or reasoning, and whether the text has begun it."""
+    closer = (reader.closer or reader.to_content).strip().encode()
+    begun = next((size % len(closer) for size in range(len(closer), 0, -1) if text.endswith(closer[:size])), 0)
+    return closer[begun:], begun > 0
 
 
 def build_guard_tables(vocabulary: Vocabulary) -> None:
     """Build now what the first push would, which takes about half a second."""
     vocabulary.table(Exits)
     vocabulary.table(JsonMoves)
+
+
+class Moves(NamedTuple):
+    legal: Mask
+    closing: Ids  # close a string or brackets, and begin nothing new
+    opening: Ids  # open a bracket
+    commas: dict[int, Ids]  # by how many brackets they close before their comma
+
+
+class JsonMoves:
+    """What each token would do to an open JSON document, by the reader's own grammar."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        pieces = enumerate(vocabulary.pieces)
+        self._pieces = {token: piece for token, piece in pieces if piece and token not in vocabulary.special}
+        self._string_enders = [token for token, piece in self._pieces.items() if _ends_plain_text(piece)]
+        self._syntax = [token for token, piece in self._pieces.items() if _may_be_syntax(piece)]
+        self._plain_text = np.zeros(len(vocabulary), np.bool_)
+        self._plain_text[list(self._pieces)] = True
+        self._plain_text[self._string_enders] = False
+        self._from = functools.lru_cache(maxsize=_KEPT_STATES)(self._work_out)
+
+    def at(self, state: JsonState) -> Moves:
+        return self._from(state._replace(stack=state.stack[-_VISIBLE_DEPTH:]))
+
+    def _work_out(self, state: JsonState) -> Moves:
+        if state.in_string and not state.pending:
+            legal, candidates = self._plain_text.copy(), self._string_enders
+        else:
+            # An escape or a literal may go on in letters that begin no other syntax.
+            pool = self._pieces if state.pending and state.expects != grammar.NUMBER else self._syntax
+            firsts = {byte for byte in range(0x80) if grammar.advance(state, chr(byte))}
+            legal, candidates = np.zeros_like(self._plain_text), [t for t in pool if self._pieces[t][0] in firsts]
+        closing, opening, commas = [], [], dict[int, list[int]]()
+        for token in candidates:
+            piece, is_text = self._pieces[token], state.in_string and self._plain_text[token]
+            after, comma_depths = trace(state, piece[:_ESCAPE] if is_text else piece)
+            if after is None:
+                continue
+            legal[token] = True
+            for depth in comma_depths:
+                commas.setdefault(len(state.stack) - depth, []).append(token)
+            if len(after.stack) > len(state.stack):
+                opening.append(token)
+            if not after.in_string and _only_closes(piece):
+                closing.append(token)
+        ids = functools.partial(np.array, dtype=np.int64)
+        return Moves(legal, ids(closing), ids(opening), {up: ids(tokens) for up, tokens in commas.items()})
 
 
 def _pressure(*losses: tuple[Ids | list[int], float], rest: float = 0) -> Pressure:
@@ -39,25 +105,20 @@ class Exits:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
         self._ids = vocabulary.ids | {vocabulary.piece(token): token for token in vocabulary.special}
-        self._blanks = self._matching(rb"\s+")
-        self._numbers = self._matching(rb" ?[0-9]+")
+        self._blanks = np.flatnonzero([piece.isspace() for piece in vocabulary.pieces])
+        self._numbers = np.flatnonzero([piece.removeprefix(b" ").isdigit() for piece in vocabulary.pieces])
         self._going_on = functools.lru_cache(maxsize=_KEPT_TEXTS)(self._find_going_on)
 
-    def keep_whole(self, adjustment: Adjustment, state: JsonState) -> None:
-        """Lowering a token only promotes the runner-up, so mask what would break the document, too."""
-        adjustment.guard_mask = self._vocabulary.table(JsonMoves).at(state).legal
-
     def apply(self, adjustment: Adjustment, push: Push, reader: Reader, eos_ids: frozenset[int]) -> None:
-        document = open_document(reader)
-        if document and push.depth:
-            moves = self._vocabulary.table(JsonMoves).at(document.state)
-            pressure = self._end_items(push, moves, document.state, adjustment.schema_mask)
-        elif document:
-            pressure = self._leave_value(push, self._vocabulary.table(JsonMoves).at(document.state), document.state)
+        allowed = adjustment.schema_mask
+        if document := reader.open_document:
+            state, moves = document.state, self._vocabulary.table(JsonMoves).at(document.state)
+            pressure = (
+                self._end_items(push, moves, state, allowed) if push.depth else self._end_value(push, moves, state)
+            )
         else:
             pressure = self._leave_text(push, self._endings(push, reader, eos_ids) if push.closes else [])
-        allowed = adjustment.schema_mask
-        adjustment.pressure = pressure if allowed is None else self._spare_the_only_way(pressure, allowed)
+        adjustment.pressure = pressure if allowed is None else self._keep_the_only_way(pressure, allowed)
 
     def _leave_text(self, push: Push, endings: Ids | list[int]) -> Pressure:
         against = [(self._going_on(text), push.strength * (1 + push.closes)) for text in push.against]
@@ -65,7 +126,7 @@ class Exits:
             return _pressure(*against, (endings, 0), rest=push.strength)
         return _pressure(*against)
 
-    def _leave_value(self, push: Push, moves: Moves, state: JsonState) -> Pressure:
+    def _end_value(self, push: Push, moves: Moves, state: JsonState) -> Pressure:
         """A string is left as text is. Outside one, only blanks, digits and nesting can go on without a comma."""
         if state.in_string:
             return self._leave_text(push, moves.closing)
@@ -77,7 +138,7 @@ class Exits:
         """Lower the commas of one container. Where one is due, lower all else too, or the item would grow instead."""
         commas = moves.commas.get(len(state.stack) - push.depth, _NO_TOKENS), push.strength
         item_end = push.against[0] if push.against else b""
-        if trace(state, item_end + b",").comma_depths != [push.depth]:
+        if trace(state, item_end + b",")[1] != [push.depth]:
             return _pressure(commas)
         if not item_end and allowed is not None and not allowed[self._beginnings([b"]", b"}"])].any():
             return _pressure()
@@ -85,7 +146,7 @@ class Exits:
         blanks = self._blanks, push.strength / _BLANK_DISCOUNT if len(state.stack) == push.depth else 0
         return _pressure((moves.closing, 0), (self._beginnings([item_end]), 0), blanks, commas, rest=push.strength)
 
-    def _spare_the_only_way(self, pressure: Pressure, allowed: Mask) -> Pressure:
+    def _keep_the_only_way(self, pressure: Pressure, allowed: Mask) -> Pressure:
         """Where a schema leaves no way out, pushing would only make the model stall in blanks."""
         tokens, amounts, rest = pressure
         ways_on = allowed.copy()
@@ -96,11 +157,10 @@ class Exits:
 
     def _endings(self, push: Push, reader: Reader, eos_ids: frozenset[int]) -> list[int]:
         """The tokens that go on closing the open fence, tool call or reasoning, or else end the reply."""
-        closer = closer_of(reader)
-        if not closer:
+        rest, is_begun = rest_of_closer(push.written, reader)
+        if not rest:
             return [token for token in eos_ids if token < len(self._vocabulary)]
-        rest = closer[cuts.overlap(push.written, closer) :]
-        if rest == closer and not push.written.rstrip(b" ").endswith(b"\n"):
+        if not is_begun and not push.written.rstrip(b" ").endswith(b"\n"):
             return self._beginnings([b"\n" + rest])
         return [self._ids[rest]] if rest in self._ids else self._beginnings([rest + b"\n"])
 
@@ -117,7 +177,3 @@ class Exits:
     def _beginnings(self, texts: Iterable[bytes]) -> list[int]:
         heads = {text[:size] for text in texts for size in range(1, min(len(text), LONGEST_TOKEN) + 1)}
         return [self._ids[head] for head in heads if head in self._ids]
-
-    def _matching(self, pattern: bytes) -> Ids:
-        matches = re.compile(pattern).fullmatch
-        return np.array([token for token, piece in enumerate(self._vocabulary.pieces) if matches(piece)], np.int64)

@@ -1,49 +1,131 @@
 """The guard of one reply.
 
 It is patient, because a loop noticed late costs tokens and a right answer cut short costs trust. Once it is sure,
-a host that can take tokens back asks for the `rewind_point`, and calls `resume` there. Any other host goes on, and
-the guard pushes in place, harder with every byte, until the loop is left. Either way the reply has shown that it
-loops, so the guard stays strict: it has less patience, and in running text it pushes against echoes.
+a host that can rewind asks for the `rewind_point`, and calls `resume` there. Any other host goes on, and the guard
+pushes in place, harder with every byte, until the loop is left. Either way the reply has shown that it loops, so the
+guard stays strict: its limits are lower, and in running text it pushes against echoes.
 """
 
 import itertools
+import math
+import re
+from typing import NamedTuple, Self
 
 from safedecode._base.adjustment import Adjustment
 from safedecode._base.forking import Forkable
 from safedecode._chat import Prompt
-from safedecode._loops import echoes, frames
-from safedecode._loops.detector import Detector, Loop, open_document
-from safedecode._loops.evidence import BLOCK, MEMORY, TEXT_MEMORY
-from safedecode._loops.exits import Exits
-from safedecode._loops.prompt_counts import PromptCounts
-from safedecode._loops.pushes import Episode, Push
-from safedecode._loops.rules import GuardRules
-from safedecode._reading import Reader, to_pointer
-from safedecode._reading.document import Document
+from safedecode._loops import cuts
+from safedecode._loops.cuts import SAMPLE, Border, Loop
+from safedecode._loops.detector import Alert, Detector, ends_in_template
+from safedecode._loops.exits import LONGEST_TOKEN, Exits, JsonMoves, Push, rest_of_closer
+from safedecode._loops.limits import GuardRules, LazyPrompt
+from safedecode._loops.repetition import BLOCK, MEMORY, TEXT_MEMORY, Meter, final_cycle, has_words, normalise
+from safedecode._reading import Reader, Zone, to_pointer
+from safedecode._reading.json_grammar import trace
 
-_MOST_HELD = 1024  # bytes
+MOST_HELD = 2048  # bytes that a stream holds back: more than any cycle needs to pass its limit
 _CALM_READ = 2 * BLOCK  # bytes that a calm guard reads at a time, so that most tokens cost it next to nothing
+_ROOM_TO_FINISH = 128  # tokens, or a quarter of a small budget
+_PROBATION = 256  # bytes after a loop in which another is the same trouble
+_FIRST_STRENGTH = 12.0  # in logits: about what a model deep in a loop prefers it by
+_DOUBLING = 32  # bytes that the loop goes on, for each doubling of the push
+_MOST_DOUBLINGS = 9  # finite in float16, so the last legal token is never lost
+_HEAD_START = 3 * _DOUBLING  # where a gentle push is known not to do: after a rewind, or with no time left
+_STUCK = 8 * _DOUBLING  # a model that is still in its loop this far on has no way out of its own
+_ITEM_END = re.compile(rb'[^\s\w"]{0,3}"?[\s\]}]*(?=,)')
+
+
+class Episode(NamedTuple):
+    """A loop, from when the guard is sure of it until it has been left."""
+
+    loop: Loop
+    upcoming: bytes  # its next copy; empty if it has none that is exact
+    openings: tuple[bytes, ...]  # how its sentences, lines or items begin
+    head_start: int  # in bytes, which count towards the push's strength
+    overrun: int = 0  # the bytes for which it has gone on
+    waited: int = 0  # the bytes since the last push
+    is_rewound: bool = False
+    ends_reasoning: bool = False
+
+    @classmethod
+    def in_place(cls, loop: Loop, meter: Meter, head_start: int, *, ends_reasoning: bool) -> Self:
+        text = meter.text
+        upcoming = text[-loop.period :] if loop.period else b"\n" * text[-LONGEST_TOKEN:].isspace()
+        sample = text[-max(loop.period + LONGEST_TOKEN, SAMPLE) :][max(loop.start - meter.end, -len(text)) :]
+        return cls(loop, upcoming, cuts.openings(sample, loop.border), head_start, ends_reasoning=ends_reasoning)
+
+    @classmethod
+    def after_rewind(cls, discarded: bytes, reader: Reader) -> Self:
+        sample, depth = discarded[: 2 * SAMPLE], None
+        if document := reader.open_document:
+            # A cut between items falls in the token before their comma.
+            depth = next(iter(trace(document.state, sample[:LONGEST_TOKEN])[1]), 0)
+        border = cuts.best_border(sample, 0)
+        return cls(Loop(0, border, depth, SAMPLE), sample, cuts.openings(sample, border), _HEAD_START, is_rewound=True)
+
+    def after(self, piece: bytes, meter: Meter, reader: Reader, *, was_pushed: bool) -> Self | None:
+        """The episode a token later, or None if that has left the loop."""
+        upcoming, depth, document = self.upcoming, self.loop.depth, reader.open_document
+        if depth is not None and (document is None or len(document.state.stack) < depth):
+            return None
+        if upcoming and (upcoming * (len(piece) // len(upcoming) + 1)).startswith(piece):
+            used = len(piece) % len(upcoming)
+            upcoming = upcoming[used:] + upcoming[:used]
+        elif self.overrun > 2 * _STUCK:
+            return None  # whatever goes on now is another loop, to be judged anew
+        elif not piece.isspace():  # a blank changes nothing
+            upcoming = b""
+        # A copy that goes otherwise by itself has not been left while it has nothing new, as when a line grows.
+        has_left = (self.upcoming and (was_pushed or document)) or not meter.old_blocks
+        if has_left and not (upcoming or depth or rest_of_closer(meter.text, reader)[1]):
+            return None
+        waited = 0 if was_pushed else self.waited + len(piece)
+        return self._replace(upcoming=upcoming, overrun=self.overrun + len(piece), waited=waited)
+
+    def push(self, text: bytes, reader: Reader, *, closes: bool) -> Push | None:
+        depth, document, upcoming = self.loop.depth, reader.open_document, self.upcoming
+        progress = self.head_start + self.overrun
+        strength = _FIRST_STRENGTH * 2 ** min(progress / _DOUBLING, _MOST_DOUBLINGS)
+        if depth:
+            item_end = _ITEM_END.match(upcoming)
+            return Push(strength, (item_end[0],) if item_end else (), depth=depth)
+        if reader.partial or (document and (depth is None or (document.state.in_string and document.state.pending))):
+            return None  # whole documents that repeat are left between two of them
+        # A string that holds a loop is spoilt already.
+        is_spoilt = not self.is_rewound if document else self.ends_reasoning and reader.part == "reasoning"
+        closes = closes or is_spoilt or progress > _STUCK
+        is_blank, here = upcoming.isspace(), cuts.border(text, upcoming)
+        least = min(self.loop.border, Border.SENTENCE if reader.zone is Zone.TEXT else Border.LINE)
+        # Any place will do at a rewind's cut, or where the loop's clean places all lie inside tokens.
+        is_due = (self.waited > 2 * self.loop.size or (self.is_rewound and not self.overrun)) and here > Border.NONE
+        if not upcoming and here is Border.CHARACTER and least is Border.WORD:
+            here = least  # with no copy to go by, any token may end a word
+        if not (here >= least or is_due or is_blank or (closes and rest_of_closer(text, reader)[1])):
+            return None
+        against = (upcoming * LONGEST_TOKEN if len(upcoming) < LONGEST_TOKEN else upcoming)[:LONGEST_TOKEN]
+        openings = self.openings if here >= least and not is_blank else ()
+        return Push(strength, (against, *openings), closes, written=text[-LONGEST_TOKEN:])
 
 
 class Guard(Forkable):
     __slots__ = (
-        "_detector", "_document_start", "_echoes", "_eos_ids", "_episode", "_is_strict", "_room", "_rules", "_sizes",
-        "_tokens", "_unread", "forced", "loops", "pushing",
+        "_bytes_to_read", "_detector", "_document_start", "_echoes", "_episode", "_is_strict", "_last_call",
+        "_probation_end", "_relapses", "_rules", "_sizes", "_tokens", "_unread", "forced", "loops", "pushing",
     )  # fmt: skip
     _owned = ("_detector",)
 
-    def __init__(
-        self, rules: GuardRules, prompt: Prompt, eos_ids: frozenset[int], reader: Reader, json_schema: object = None
-    ) -> None:
+    def __init__(self, rules: GuardRules, prompt: Prompt, reader: Reader, min_items: int, deadline: int | None) -> None:
+        """`deadline` is the token budget, unless the host will rewind a reply that reaches it."""
         self._rules = rules
-        self._eos_ids = eos_ids
-        self._detector = Detector(PromptCounts(prompt, json_schema), reader)
+        self._detector = Detector(LazyPrompt(prompt, min_items), reader)
+        self._last_call = math.inf if deadline is None else deadline - min(_ROOM_TO_FINISH, deadline // 4)
         self._unread: tuple[bytes, ...] = ()
-        self._room = _CALM_READ  # in bytes, until it reads them
+        self._bytes_to_read = _CALM_READ
         self._tokens = 0
         self._sizes = ""  # a character for each of the last tokens, whose code is the token's size in bytes
         self._episode: Episode | None = None
         self._is_strict = False
+        self._probation_end = self._relapses = 0
         self._echoes = 0.0  # how many there have been lately
         self._document_start = -1  # of the last JSON document that looped
         self.loops = 0  # how often it has begun to act
@@ -54,50 +136,49 @@ class Guard(Forkable):
 
     def accept(self, piece: bytes, reader: Reader) -> None:
         self._unread += (piece,)
-        self._room -= len(piece) or 1
-        if self._room <= 0:
+        self._bytes_to_read -= len(piece) or 1
+        if self._bytes_to_read <= 0:
             self._read(reader)
 
-    def push(self, adjustment: Adjustment, reader: Reader) -> None:
+    def push(self, adjustment: Adjustment, reader: Reader, eos_ids: frozenset[int]) -> None:
         if self.pushing:
-            self._rules.vocabulary.table(Exits).apply(adjustment, self.pushing, reader, self._eos_ids)
-        if self.forced and (document := self._looped_document(reader)) and not document.flawed:
-            self._rules.vocabulary.table(Exits).keep_whole(adjustment, document.state)
+            self._rules.vocabulary.table(Exits).apply(adjustment, self.pushing, reader, eos_ids)
+        # Lowering a token only promotes the runner-up, so what would break the document is masked, too.
+        document = reader.open_document if self.forced else None
+        if document and document.start == self._document_start and not document.flawed:
+            adjustment.guard_mask = self._rules.vocabulary.table(JsonMoves).at(document.state).legal
 
     @property
     def held_tokens(self) -> int:
-        """How many of the last tokens a stream should hold back: those past the second copy of a cycle."""
-        evidence = self._detector.evidence
-        if not evidence.period or self._is_strict:
-            return 0
-        size = min(evidence.end - evidence.cycle_start - 2 * evidence.period, _MOST_HELD)
-        sizes = itertools.accumulate(map(ord, reversed(self._sizes)))
-        return len(self._unread) + sum(1 for _ in itertools.takewhile(size.__ge__, sizes)) if size > 0 else 0
+        """How many of the last tokens a stream should hold back: those past the second copy of a verbatim repeat."""
+        meter, unread = self._detector.meter, b"".join(self._unread)
+        text = meter.text[-2 * MOST_HELD :] + unread
+        period, length = final_cycle(text)
+        # Ordinary text has "000" and "...", so anything less than a word has to go on for longer.
+        is_repeat = length > 2 * BLOCK or (period > 2 and has_words(text[-period:].decode(errors="ignore")))
+        size = length - 2 * period if is_repeat else 0
+        if meter.verbatim.amount > 3 * BLOCK and text[-4:] in text[:-1]:  # sentences in any order, and nothing new yet
+            size = max(size, meter.end + len(unread) - meter.read + meter.verbatim.length)
+        sizes = itertools.chain(map(len, reversed(self._unread)), map(ord, reversed(self._sizes)))
+        return len([*itertools.takewhile(min(size, MOST_HELD).__gt__, itertools.accumulate(sizes, initial=0))])
 
     def rewind_point(self, reader: Reader, *, out_of_budget: bool, floor: int = 0) -> int | None:
-        """How many of the reply's tokens to keep, once the guard is sure that the rest is a loop."""
-        kept = self._rewind_point(reader, out_of_budget)
-        if kept is None or kept >= floor:
-            return kept
-        return floor if floor < self._tokens else None
-
-    def _rewind_point(self, reader: Reader, out_of_budget: bool) -> int | None:
-        if self._episode and not self._episode.overrun:  # a token later, it may have said something new
-            return self._tokens_before(self._episode.loop)
+        """How many of the reply's tokens to keep, and at least `floor`, once the guard is sure of a loop."""
+        episode = self._episode
+        if episode and not (episode.overrun or episode.is_rewound):  # a token later, it may have said something new
+            return self._tokens_before(episode.loop, reader, floor)
         if not out_of_budget:
             return None
         twin = self.fork()
         twin._read(reader)
-        loop = twin._detector.judge(reader, self._rules.modes[reader.mode], is_strict=True)
-        # A stale text whose last clause is new has only been cut.
-        return twin._tokens_before(loop) if loop and twin._detector.evidence.end - loop.start > 2 * BLOCK else None
+        loop = twin._detector.judge_at_budget(reader, self._rules.modes[reader.mode])
+        return twin._tokens_before(loop, reader, floor) if loop else None
 
     def resume(self, discarded: bytes, reader: Reader) -> None:
-        """The reply went on with the loop `discarded`, which has been taken back. Lead it another way."""
+        """The reply went on with the loop `discarded`, which has been rewound. Lead it another way."""
         self._read(reader)
-        episode = Episode.after_rewind(discarded, reader)
-        self._begin(episode)
-        self._force(episode, reader)
+        self._episode, self._is_strict, self.loops = Episode.after_rewind(discarded, reader), True, self.loops + 1
+        self._force(self._episode, reader)
         self._plan(reader)
 
     def _read(self, reader: Reader) -> None:
@@ -107,74 +188,113 @@ class Guard(Forkable):
         self._follow(b"".join(pieces), reader)
 
     def _follow(self, data: bytes, reader: Reader) -> None:
-        detector, episode = self._detector, self._episode
-        had_answered, is_due = detector.has_answered, detector.read(data, reader)
+        detector, episode, rules = self._detector, self._episode, self._rules.modes[reader.mode]
+        had_answered, is_due, meter = detector.has_answered, detector.read(data, reader), detector.meter
         if detector.has_answered != had_answered:
-            self._episode, self._is_strict, self.pushing = None, False, None
+            self._episode, self._is_strict, self.pushing, self._probation_end = None, False, None, 0
         elif episode:
-            self._episode = episode.after(data, detector.evidence, reader, was_pushed=self.pushing is not None)
+            self._episode = episode.after(data, meter, reader, was_pushed=self.pushing is not None)
             if self._episode is None:
-                detector.evidence.forgive()
-        elif is_due and (loop := detector.judge(reader, self._rules.modes[reader.mode], is_strict=self._is_strict)):
-            self._begin(Episode.in_place(loop, detector.evidence, is_relapse=self._is_strict))
-        elif not self._is_strict and frames.may_end_in_frame(detector.evidence.text):
-            self._is_strict = self._is_in_frame(reader)
+                meter.reset_scores()
+                self._probation_end = meter.end + _PROBATION
+        elif is_due or meter.end < self._probation_end:
+            self._judge(reader)
+        if not self._is_strict and reader.mode == "prose" and reader.part == "content" and not rules.closes_loops:
+            self._is_strict = rules.guards and ends_in_template(meter.text, detector.prompt, rules)
         if self._is_strict:
             self._plan(reader)
         else:
-            self._room = _CALM_READ
+            self._bytes_to_read = _CALM_READ
 
-    def _is_in_frame(self, reader: Reader) -> bool:
-        rules, detector = self._rules.modes[reader.mode], self._detector
-        if reader.mode != "prose" or reader.part != "content" or not rules.guards or rules.closes_loops:
-            return False
-        return frames.ends_in_frame(detector.evidence.text, detector.prompt, rules)
-
-    def _begin(self, episode: Episode) -> None:
-        self._episode, self._is_strict, self._room = episode, True, 0
-        self.loops += 1
+    def _judge(self, reader: Reader) -> None:
+        meter, is_late = self._detector.meter, self._tokens >= self._last_call
+        alert = Alert.STRICT if self._is_strict else Alert.NEAR_BUDGET if is_late else Alert.NORMAL
+        if meter.end < self._probation_end and not reader.open_document:  # the next value is another matter
+            alert = Alert.PROBATION
+        if loop := self._detector.judge(reader, self._rules.modes[reader.mode], alert):
+            # A model that only swaps one loop for another is stuck by its second swap.
+            self._relapses = self._relapses + 1 if alert is Alert.PROBATION else 0
+            head_start = max(self._relapses * (_STUCK - _HEAD_START), is_late * _HEAD_START)
+            self._episode = Episode.in_place(loop, meter, head_start, ends_reasoning=alert > Alert.NORMAL)
+            self._is_strict, self.loops = True, self.loops + 1
 
     def _plan(self, reader: Reader) -> None:
-        rules, text, document = self._rules.modes[reader.mode], self._detector.evidence.text, open_document(reader)
-        was_pushing, self.pushing, self._room = self.pushing, None, 0
-        if not rules.guards:
-            return
-        if self._episode:
+        rules, text, document = self._rules.modes[reader.mode], self._detector.meter.text, reader.open_document
+        was_pushing, self.pushing, self._bytes_to_read = self.pushing, None, 0
+        may_reword = not document or (document.start == self._document_start and document.pointer in self.forced)
+        if rules.guards and self._episode:
             self.pushing = self._episode.push(text, reader, closes=rules.closes_loops)
             if self.pushing:
                 self._force(self._episode, reader)
-        elif not rules.closes_loops and (not document or self._is_forced(reader)):
-            self.pushing = echoes.against_echo(text, reader, self._detector.prompt, self._echoes)
-            self._echoes = self._echoes * echoes.FADING + bool(self.pushing)
+        elif rules.guards and may_reword and not rules.closes_loops:
+            self.pushing = _against_echo(text, reader, self._detector.prompt, self._echoes)
+            self._echoes = self._echoes * _ECHO_DECAY + bool(self.pushing)
             self.loops += bool(self.pushing and not was_pushing)
 
     def _force(self, episode: Episode, reader: Reader) -> None:
-        if document := open_document(reader):
+        if document := reader.open_document:
             depth, self._document_start = episode.loop.depth, document.start
             pointer = to_pointer(document.path[: depth - 1] if depth else document.path)
             self.forced += () if pointer in self.forced else (pointer,)
 
-    def _looped_document(self, reader: Reader) -> Document | None:
-        document = open_document(reader)
-        return document if document and document.start == self._document_start else None
-
-    def _is_forced(self, reader: Reader) -> bool:
-        document = self._looped_document(reader)
-        return document is not None and document.pointer in self.forced
-
-    def _tokens_before(self, loop: Loop) -> int | None:
+    def _tokens_before(self, loop: Loop, reader: Reader, floor: int) -> int | None:
         """The tokens before a loop, or None if that is all of them. A cut never falls inside a character.
 
         A token across the loop's start is kept, unless it holds the comma that would call for another item.
         """
-        evidence, offset = self._detector.evidence, loop.start
-        kept, end, best = self._tokens, evidence.end, None
-        for size in map(ord, reversed(self._sizes)):
+        meter = self._detector.meter
+        sizes = [*map(ord, reversed(self._sizes))][: max(self._tokens - floor, 0)]
+        if floor and loop.start < (shown := meter.end - sum(sizes)):
+            loop = cuts.cut_from(meter, reader, loop._replace(start=shown), min(loop.border, Border.SENTENCE))
+        kept, end, best = self._tokens, meter.end, None
+        for size in sizes:
             kept, end = kept - 1, end - size
-            if end < evidence.start or (end < offset and not loop.depth):
+            if end < meter.start or (end < loop.start and not loop.depth):
                 break
-            if not b"\x80" <= evidence.between(end, end + 1) < b"\xc0":
+            if not b"\x80" <= meter.between(end, end + 1) < b"\xc0":
                 best = kept
-                if end <= offset:
+                if end <= loop.start:
                     break
-        return best
+        return best if loop.start < meter.end or not floor else None
+
+
+# Left alone, a model that has been led out of a loop changes one word and goes round again. But any text has some
+# phrases twice, so the push against an echo is gentle unless the echo is long, or the text is full of them.
+_ECHO_STRENGTH = 6.0  # in logits, to which each recent echo adds one
+_ECHO_DECAY = 0.97  # of the count of recent echoes, with each token: it spans about two sentences
+_ECHO_REACH = 2000  # bytes
+_LONG_ECHO = 24  # characters. An echo of this length is pushed twice as hard, and one of twice this length four times
+_MOST_ECHOES, _PROMPT_ECHOES = 16, 2  # earlier occurrences that are looked at, and that a phrase of the prompt may have
+_GAP = re.compile(r"[^\w\s]*+\s\W*+|[^\w\s]++\Z")  # between words: a comma or a quote makes no echo new
+_last_words = re.compile(r"(?:(?<!\S)(?:\S+ ){2}\S+ ?|\S{12})\Z").search
+
+
+def _against_echo(text: bytes, reader: Reader, prompt: LazyPrompt, recent_echoes: float) -> Push | None:
+    """A push against going on as the last few words went on before."""
+    is_running_text = reader.zone is Zone.TEXT and reader.mode != "code" and not reader.words.in_table
+    if not is_running_text or reader.part != "content" or reader.partial:
+        return None
+    written = text[-_ECHO_REACH:].decode(errors="ignore")
+    recent = _GAP.sub(" ", written).lower()
+    if not (words := _last_words(recent[-2 * _LONG_ECHO :])):
+        return None
+    sequels, end = list[str](), len(recent)
+    while len(sequels) < _MOST_ECHOES and (start := recent.rfind(words[0], 0, end - 1)) >= 0:
+        end = start + len(words[0])
+        sequels.append(recent[end : end + _LONG_ECHO])
+    sequels = [sequel for sequel in sequels if _may_change(words[0], sequel, written)]
+    doublings = sum(recent[-size:] in recent[:-1] for size in (_LONG_ECHO, 2 * _LONG_ECHO))
+    if not sequels or (not doublings and len(sequels) <= _PROMPT_ECHOES and prompt.counts.quotes(normalise(words[0]))):
+        return None
+    return Push((_ECHO_STRENGTH + recent_echoes) * 2**doublings, tuple(map(str.encode, dict.fromkeys(sequels))))
+
+
+def _may_change(before: str, after: str, text: str) -> bool:
+    """A push within a word would misspell it, and one against a number or a name would change a fact."""
+    letter = after.removeprefix(" ")[:1]
+    is_word_start = after[:1] == " " or before[-1].isspace() or letter >= "\u3000"  # from there on, no spaces
+    if not (letter.isalpha() and is_word_start):
+        return False
+    word = after.split()[0]
+    capitalised = text.rfind(f" {word.capitalize()}")
+    return not (len(word) > 1 and word.islower() and capitalised > 0 and text[capitalised - 1].isalpha())

@@ -77,6 +77,21 @@ def advance(state: JsonState, char: str) -> JsonState | None:
     return begin_value(stack, char)
 
 
+def trace(state: JsonState, data: bytes) -> tuple[JsonState | None, list[int]]:
+    """The state after `data`, or None if that breaks the document, and the depth of each comma between its items.
+
+    Any byte past ASCII is a character of a string, or nothing legal.
+    """
+    commas: list[int] = []
+    for char in data.decode("latin-1"):
+        if (after := advance(state, char)) is None:
+            return None, commas
+        if char == "," and not state.in_string:
+            commas.append(len(after.stack))
+        state = after
+    return state, commas
+
+
 def after_comma(stack: str) -> JsonState:
     return JsonState(KEY if stack.endswith("{") else VALUE, stack)
 

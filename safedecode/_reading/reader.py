@@ -57,6 +57,12 @@ class Reader(Forkable):
         return self.layout.offset - document.start if document else 0
 
     @property
+    def open_document(self) -> Document | None:
+        """The JSON document, while a bracket or a string of it is open."""
+        document = self.document
+        return document if document and (document.state.stack or document.state.in_string) else None
+
+    @property
     def document_settled(self) -> bool:
         return self.document is not None and self.document.settled
 

@@ -29,7 +29,8 @@ class LogEntry(NamedTuple):
     prompt: str
     prompt_tokens: list[int]
     reply: str
-    was_rewound: bool  # `batch` took a loop back, so the reply no longer shows it
+    was_rewound: bool  # `batch` rewound a loop, so the reply no longer shows it
+    is_truncated: bool = False  # it ended at its token budget
 
 
 class Tax(NamedTuple):
@@ -86,7 +87,9 @@ def replay(rules: Rules, entry: LogEntry) -> Finding:
             found.taxes.append(Tax(*_word_at(found.text, offsets[at], offsets[at + 1], vocabulary.piece(token)), loss))
         seen.add(token)
         sequence.accept(token)
-    found.loops = find_loops(found.text, entry.prompt)
+    if entry.is_truncated and found.guard_token is None and sequence.rewind_point(out_of_budget=True) is not None:
+        found.guard_token, found.guard_offset = len(tokens), offsets[-1]
+    found.loops = find_loops(found.text, entry.prompt, truncated=entry.is_truncated)
     found.wasted_tokens = sum(
         bisect.bisect_left(offsets, loop.end) - bisect.bisect_left(offsets, loop.start) for loop in found.loops
     )

@@ -37,7 +37,7 @@ class Score:
         parses = json_verdict(result)[0]
         self.replies += 1
         self.tokens += len(result.token_ids)
-        self.loops += bool(find_loops(result.text, prompt))
+        self.loops += bool(find_loops(result.text, prompt, truncated=result.finish_reason == "length"))
         self.four_grams += len(grams)
         self.repeated_four_grams += len(grams) - len(set(grams))
         # JSON that a penalty broke past recognition still counts against it.

@@ -41,6 +41,15 @@ def test_loops_are_counted_with_what_they_wasted(audit, tokenizer):
     assert (unguarded["guard"], unguarded["looping_replies"]) == (None, 1)
 
 
+@pytest.mark.parametrize("said", [{"finish_reason": "length"}, {"stop_reason": "max_tokens"}, {"truncated": True}])
+def test_a_reply_that_was_cut_is_judged_strictly_at_its_end(audit, said):
+    row = {"prompt": "Help.", "reply": "".join(f"{n}. Click the button.\n" for n in range(1, 60))}
+    report = audit(row, row | {"finish_reason": "stop"}, row | said, GARDEN | said)
+    (loop,) = report["looping"]
+    assert (loop["line"], loop["guard_token"]) == (3, loop["tokens"])
+    assert row["reply"][: loop["loops"][0]["start"]] == "1. Click the button.\n"
+
+
 def test_the_policy_taxes_words_and_transformers_taxes_structure_too(audit):
     report = audit(GARDEN, LOOP, RECORDS, flags=["--frequency-penalty", 1])
     assert report["words"][0] == {"word": "garden", "times": 2, "replies": 1, "loss": 1 + 2}

@@ -1,5 +1,6 @@
-"""How a loop is taken back, and how the model is led out of it."""
+"""How a loop is rewound, and how the model is led out of it."""
 
+import collections
 import json
 import pickle
 import random
@@ -11,10 +12,11 @@ from harness.guarding import Guarded
 from harness.loop_cases import STORY, answers_to, call, lists_of, numbered, shuffled
 from safedecode._base.adjustment import Adjustment
 from safedecode._loops import find_loops
+from safedecode._vocabulary import Vocabulary
+from tests.loops.support import CLICK, SENTENCE, start
 from tests.support import ROOT, encode, read_rows, token
 
 CASES = [*read_rows(ROOT / "tests/cases/loops.jsonl"), *read_rows(ROOT / "tests/cases/more_loops.jsonl")]
-SENTENCE = " The boats rocked on the grey water."
 
 
 def after(tokenizer, text, prompt="Go on.", **options):
@@ -38,7 +40,7 @@ def rewound(tokenizer, text, prompt="Go on.", **options):
     return None, None
 
 
-def spared(guarded):
+def least_lowered(guarded):
     """The pieces that lose least."""
     adjustment = guarded.adjustment()
     losses = np.full(len(guarded.vocabulary), adjustment.pressure.rest)
@@ -78,7 +80,7 @@ def test_text_is_cut_before_its_first_needless_copy(any_tokenizer, name):
     assert guarded.guard.forced == ()
 
 
-def test_no_new_clause_is_ever_taken_back(tokenizer):
+def test_no_new_clause_is_ever_rewound(tokenizer):
     parts = [" I like tea.", " I am so tired.", " It is very late now."]
     text = shuffled(parts, 30) + " My code is 4711." + shuffled(parts, 300)
     assert "4711" in rewound(tokenizer, text)[0]
@@ -107,7 +109,7 @@ def test_a_cut_in_a_document_names_its_value_and_leads_to_its_end(any_tokenizer,
     assert needed.startswith(kept)
     assert not needed[len(kept) :].strip('."}]\n ')
     assert guarded.guard.forced == (pointer,)
-    assert not any(char.isalnum() for piece in spared(guarded) for char in piece)
+    assert not any(char.isalnum() for piece in least_lowered(guarded) for char in piece)
 
 
 @pytest.mark.parametrize("name", DOCUMENTS)
@@ -123,7 +125,7 @@ def test_the_budget_makes_sure_of_a_loop_but_not_of_a_list(tokenizer):
     assert rewound(tokenizer, text + " sank")[0] is None
     for reply in answers_to(60).values():
         assert rewound(tokenizer, reply[: len(reply) * 2 // 3], lists_of(60)["numbered"])[0] is None
-    assert rewound(tokenizer, numbered("Week #: rest\n", 99))[0] is None
+    assert rewound(tokenizer, numbered("Week #: rest\n", 99), "Plan 104 weeks.")[0] is None
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
@@ -145,6 +147,76 @@ def test_a_model_that_wants_only_the_loop_is_led_out_whole(any_tokenizer, case):
         text += guarded.vocabulary.piece(best)
     assert best == eos
     assert not case["json"] or json.loads(text)
+
+
+def leaves_in_time(tokenizer, head, units):
+    """Whether a model that swaps its unit for the next when pushed ends, or closes its fence, within 130 tokens."""
+    guarded, units, wanted, pushed = after(tokenizer, head), collections.deque(units), [], b""
+    spell, count = guarded.vocabulary.spell, 0
+    endings = {spell(each)[0]: 3 for each in ("```", "`", "\n")} | {tokenizer.eos_token_id: 4}
+    for _ in range(1500):
+        wanted, other = wanted or spell(units[0]), spell(units[1])
+        tastes = endings | {other[0]: 25, wanted[0]: 31}
+        best = max(tastes, key=lambda each: tastes[each] - guarded.loss(each))
+        if best != wanted[0]:
+            units.rotate(-1)
+            wanted = other if best == other[0] else []
+        if guarded.guard.loops:
+            pushed, count = pushed + guarded.vocabulary.piece(best), count + 1
+        if best == tokenizer.eos_token_id or b"```" in pushed:
+            return 0 < count <= 130
+        guarded.accept(best)
+        wanted = wanted[1:]
+    return False
+
+
+@pytest.mark.parametrize(
+    ("head", "units"),
+    [
+        ("Go team", [" !", " >!", " ~*", " <-"]),
+        ("Hm", ["?.", "+=", "#%"]),
+        ("你好", ["！～", "。…", "☆★"]),
+        ("```python\n", ["x = load()\nsave(x)\n", "y = load()\nsave(y)\n"]),
+        ("```js\n", ["check(form);\nsend(form);\n", "send(form);\ncheck(form);\n"]),
+    ],
+)
+def test_a_model_that_swaps_one_loop_for_another_is_led_out_within_130_tokens(any_tokenizer, head, units):
+    assert leaves_in_time(any_tokenizer, head, units)
+
+
+@pytest.mark.parametrize(
+    ("head", "unit"), [("", CLICK), ("<think>\n", "Case #: no.\n"), ('{"steps": [', '{"step": #, "do": "wait"}, ')]
+)
+def test_a_host_that_cannot_rewind_acts_while_there_is_room_to_finish(tokenizer, head, unit):
+    vocabulary = Vocabulary.of(tokenizer)
+    tokens = vocabulary.spell(head + numbered(unit, 400))[:1800]
+
+    def pushes(**task):
+        sequence = start(vocabulary, **task)
+        return [at for at, each in enumerate(tokens) if sequence.accept(each) or sequence.is_pushed], sequence
+
+    assert len(tokens) - 128 <= pushes(budget=len(tokens))[0][0] < len(tokens) - 96
+    assert pushes()[0] == pushes(budget=2 * len(tokens))[0] == []
+    pushed, waiting = pushes(budget=len(tokens), rewinds=True)
+    assert pushed == []
+    assert waiting.rewind_point(out_of_budget=True) < 20
+
+
+def test_near_the_budget_reasoning_is_ended_and_a_chorus_is_left_alone(tokenizer):
+    text = "<think>\n" + numbered("Case #: no luck here.\n", 60)
+    guarded = Guarded(tokenizer, deadline=len(encode(tokenizer, text)) + 60)
+    next(guarded.lowered(encode(tokenizer, text)))
+    assert all("</think>".startswith(piece.lstrip()) for piece in least_lowered(guarded))
+    song = encode(tokenizer, STORY + SENTENCE * 4)
+    assert list(Guarded(tokenizer, deadline=len(song) + 1).lowered(song)) == []
+
+
+def test_working_with_new_numbers_is_rewound_far_enough_to_finish(tokenizer):
+    rng = random.Random(0)
+    text = "".join(f"Try {rng.randrange(99)} and {rng.randrange(99)}. That does not work either.\n" for _ in range(90))
+    kept, _ = rewound(tokenizer, text)
+    assert kept.endswith("\n")
+    assert len(kept) / len(text) == pytest.approx(0.5, abs=0.1)
 
 
 def test_the_push_grows_while_the_loop_lasts(tokenizer):
@@ -169,7 +241,7 @@ def test_code_is_pushed_only_where_a_whole_statement_begins(any_tokenizer, unit)
     assert all(text.rstrip().endswith(unit.strip()) for text in before)
 
 
-def test_after_a_loop_an_echo_is_pushed_against_every_earlier_telling(tokenizer):
+def test_after_a_loop_an_echo_is_pushed_against_every_earlier_occurrence(tokenizer):
     stem = " The museum has pieces from all over the world, and among them the"
     text = f"{stem} first. {STORY[:60]}{stem} oldest. {STORY[60:120]}{stem}"
     assert after(tokenizer, text).guard.loops == 0
@@ -189,36 +261,36 @@ def test_an_echo_is_known_across_signs_and_case(tokenizer):
     assert guarded.loss(token(tokenizer, "And")) > 0 == guarded.loss(token(tokenizer, "But"))
 
 
-def test_an_echo_spares_a_name(tokenizer):
+def test_an_echo_leaves_a_name_alone(tokenizer):
     _, guarded = rewound(tokenizer, "It was calm." + SENTENCE * 9)
     for each in guarded.vocabulary.spell(" Lyon is located in France. Metz is located in a valley. Pau is located in"):
         guarded.accept(each)
     assert guarded.loss(token(tokenizer, " a")) > 0 == guarded.loss(token(tokenizer, " France"))
 
 
-def test_a_numbered_line_that_runs_to_the_budget_is_taken_back_unless_it_is_data_or_asked_for(tokenizer):
+def test_a_numbered_line_that_runs_to_the_budget_is_rewound_unless_it_is_data_or_asked_for(tokenizer):
     lines = numbered("Step #: Plan for the Future\n\n", 70)
     assert rewound(tokenizer, lines)[0].rstrip() == "Step 1: Plan for the Future"
     assert rewound(tokenizer, lines, "Give me 100 steps.") == (None, None)
     assert rewound(tokenizer, "[" + numbered('{"step": #, "do": "Plan ahead"}, ', 70)) == (None, None)
 
 
-FRAME = "It is not a system that is based on {}. "
+TEMPLATE = "It is not a system that is based on {}. "
 FILLINGS = ["merit", "money", "talent", "family", "luck"]
 
 
-def in_frame(frame=FRAME, fillings=FILLINGS):
-    return "".join(map(frame.format, fillings)) + frame.partition(" {}")[0]
+def filled(template=TEMPLATE, fillings=FILLINGS):
+    return "".join(map(template.format, fillings)) + template.partition(" {}")[0]
 
 
 @pytest.mark.parametrize(
     ("text", "sequel"),
     [
-        (in_frame(FRAME.replace("on", "on the") + "\n\n").removesuffix(" the"), " the"),
-        (in_frame("Ich habe es schon oft bei meinen {} erlebt. ").removesuffix(" meinen"), " me"),
+        (filled(TEMPLATE.replace("on", "on the") + "\n\n").removesuffix(" the"), " the"),
+        (filled("Ich habe es schon oft bei meinen {} erlebt. ").removesuffix(" meinen"), " me"),
     ],
 )
-def test_a_frame_makes_the_guard_strict_and_is_not_taken_back(tokenizer, text, sequel):
+def test_a_sentence_template_makes_the_guard_strict_and_is_not_rewound(tokenizer, text, sequel):
     assert after(tokenizer, text).loss(token(tokenizer, sequel)) > 0
     assert rewound(tokenizer, text) == (None, None)
 
@@ -226,19 +298,19 @@ def test_a_frame_makes_the_guard_strict_and_is_not_taken_back(tokenizer, text, s
 @pytest.mark.parametrize(
     ("text", "prompt", "options"),
     [
-        (in_frame(fillings=FILLINGS[:3]), "Go on.", {}),
-        (in_frame("- " + FRAME + "\n"), "Go on.", {}),
-        ("<think>" + in_frame(), "Go on.", {}),
-        (in_frame(), "Write 10 sentences of one pattern.", {}),
-        (in_frame(), "Give a verdict for each basis.", {}),
-        (in_frame(), "Is it based on merit, money, talent, family or luck?", {}),
-        (in_frame(), "Go on.", {"loop_patience": 2}),
-        (in_frame(), "Go on.", {"loop_exit": "close"}),
-        (in_frame(), "Go on.", {"exempt": ["not a system"]}),
+        (filled(fillings=FILLINGS[:3]), "Go on.", {}),
+        (filled("- " + TEMPLATE + "\n"), "Go on.", {}),
+        ("<think>" + filled(), "Go on.", {}),
+        (filled(), "Write 10 sentences of one pattern.", {}),
+        (filled(), "Give a verdict for each basis.", {}),
+        (filled(), "Is it based on merit, money, talent, family or luck?", {}),
+        (filled(), "Go on.", {"loop_patience": 2}),
+        (filled(), "Go on.", {"loop_exit": "close"}),
+        (filled(), "Go on.", {"exempt": ["not a system"]}),
     ],
 )
-def test_a_frame_passes_where_it_may_be_meant(tokenizer, text, prompt, options):
-    assert after(tokenizer, in_frame()).guard.loops
+def test_a_sentence_template_passes_where_it_may_be_meant(tokenizer, text, prompt, options):
+    assert after(tokenizer, filled()).guard.loops
     assert not after(tokenizer, text, prompt, **options).guard.loops
 
 
@@ -252,17 +324,21 @@ def test_an_echo_of_a_few_words_is_pushed_the_harder_the_more_there_are(tokenize
 
 
 def test_close_leads_to_the_end_of_the_reply_or_the_fence(any_tokenizer):
-    assert spared(rewound(any_tokenizer, " Thank you." * 30, loop_exit="close")[1]) == {any_tokenizer.eos_token}
-    assert spared(rewound(any_tokenizer, "So:\n```\n" + "x = x\n" * 99, loop_exit="close")[1]) <= {"`", "``", "```"}
+    assert least_lowered(rewound(any_tokenizer, " Thank you." * 30, loop_exit="close")[1]) == {any_tokenizer.eos_token}
+    assert least_lowered(rewound(any_tokenizer, "So:\n```\n" + "x = x\n" * 99, loop_exit="close")[1]) <= {
+        "`",
+        "``",
+        "```",
+    }
 
 
 def test_a_loop_in_reasoning_that_comes_back_ends_the_reasoning(tokenizer):
     _, guarded = rewound(tokenizer, "<think>\nHm." + SENTENCE * 20)
-    assert len(spared(guarded)) > 1000
+    assert len(least_lowered(guarded)) > 1000
     list(guarded.lowered(encode(tokenizer, " Let me see." + " Wait, I should check the tide tables again." * 4)))
     for _ in range(8):
         if guarded.reader.part == "reasoning":
-            guarded.accept(guarded.vocabulary.ids[max(spared(guarded), key=len).encode()])
+            guarded.accept(guarded.vocabulary.ids[max(least_lowered(guarded), key=len).encode()])
     assert guarded.reader.part != "reasoning"
     assert list(guarded.lowered(encode(tokenizer, SENTENCE * 2))) == []
 
@@ -274,7 +350,7 @@ def test_the_only_way_on_is_never_pushed(tokenizer, text, only):
     assert guarded.loss(comma) > 0
     adjustment.schema_mask = np.zeros(len(guarded.vocabulary), bool)
     adjustment.schema_mask[[guarded.vocabulary.ids[char.encode()] for char in only + " "]] = True
-    guarded.guard.push(adjustment, guarded.reader)
+    guarded.guard.push(adjustment, guarded.reader, guarded.eos_ids)
     assert adjustment.pressure.on(comma) == 0
 
 
