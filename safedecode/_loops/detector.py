@@ -83,42 +83,42 @@ class Detector(Forkable):
 
     def _judge_score(self, reader: Reader, rules: LoopRules, alert: Alert, *, is_verbatim: bool) -> Loop | None:
         meter, is_proof = self.meter, is_verbatim or alert is Alert.PROBATION
-        score = meter.verbatim if is_verbatim else meter.near_duplicate
+        stretch = meter.verbatim if is_verbatim else meter.near_duplicate
         long_limit = rules.patience * (limits.STRICT_NEAR_DUPLICATE if alert else limits.NEAR_DUPLICATE)
-        if score.amount <= (least := _scale(TEXT, rules, alert) * TEXT.score if is_proof else long_limit):
+        if stretch.score <= (least := _scale(TEXT, rules, alert) * TEXT.score if is_proof else long_limit):
             return None
-        stretch = meter.between(meter.read - score.length, meter.read).decode(errors="ignore")
+        text = meter.between(meter.read - stretch.length, meter.read).decode(errors="ignore")
         # There are as many copies as one of the rarer phrases has.
-        normalised = meter.normalised[-score.normalised_length :] if score.normalised_length else b""
+        normalised = meter.normalised[-stretch.normalised_length :] if stretch.normalised_length else b""
         recent = sorted(phrases(normalised[-SAMPLE // 2 :]), key=normalised.count)
         share = normalised.count(recent[len(recent) // 4]) / len(normalised) if normalised else 0
-        copies = share * score.normalised_length or score.length / BLOCK
-        prompt, unit = self.prompt.counts, Unit(stretch[-SAMPLE:], score.length / copies, is_verbatim)
+        copies = share * stretch.normalised_length or stretch.length / BLOCK
+        prompt, unit = self.prompt.counts, Unit(text[-SAMPLE:], stretch.length / copies, is_verbatim)
         kind = TEXT if alert is Alert.PROBATION else unit.limits()
         factor = prompt.number_factor(unit, kind, copies)
         if not is_proof:
-            limit = rules.patience * limits.near_duplicate_limit(stretch, is_strict=bool(alert), is_counted=factor > 1)
+            limit = rules.patience * limits.near_duplicate_limit(text, is_strict=bool(alert), is_counted=factor > 1)
         elif kind is TEXT:
             limit = factor * least
         else:  # data that has been cut may be right, so it keeps its whole limit
             # The parts of distinct rows recur by chance, as do rows from a few states among more that only look alike.
-            rows, is_minor = re.split(r"\n+|[\]}],", stretch), score.amount < _MOSTLY * meter.near_duplicate.amount
-            is_chance = len(rows) * FIELD > len(stretch) and (len(set(rows)) == len(rows) or (is_minor and not alert))
+            rows, is_minor = re.split(r"\n+|[\]}],", text), stretch.score < _MOSTLY * meter.near_duplicate.score
+            is_chance = len(rows) * FIELD > len(text) and (len(set(rows)) == len(rows) or (is_minor and not alert))
             limit = math.inf if is_chance else factor * rules.patience * kind.score
-        if score.amount <= limit:
-            return self._let_pass(score.length)
+        if stretch.score <= limit:
+            return self._let_pass(stretch.length)
         accounted = prompt.accounted(unit, kind, _EDITED * max(map(prompt.occurrences, recent[: len(recent) // 2 + 1])))
         if copies <= MARGIN * accounted or rules.exempts(meter.text, SAMPLE):
-            return self._let_pass(score.length)
-        earliest = meter.read - score.length - _UNSCORED
+            return self._let_pass(stretch.length)
+        earliest = meter.read - stretch.length - _UNSCORED
         if accounted > kind.copies:
             earliest += int(accounted * unit.size)
         elif kind is TEXT:  # the order of its items is what data says, but clauses say the same in any order
             earliest = 0
         needless = cuts.last_novel(meter, earliest)
         if alert and meter.old_blocks and not is_verbatim:  # new numbers are kept only as far as leaves room to finish
-            needless = max(min(needless, meter.end - score.length // 2), earliest)
-        return cuts.locate(meter, reader, needless, min(max(2 * int(unit.size), SAMPLE), score.length))
+            needless = max(min(needless, meter.end - stretch.length // 2), earliest)
+        return cuts.locate(meter, reader, needless, min(max(2 * int(unit.size), SAMPLE), stretch.length))
 
     def _let_pass(self, length: int) -> Loop | None:
         self._due = self.meter.read + min(length // _RECHECK, SAMPLE)

@@ -157,7 +157,7 @@ class Guard(Forkable):
         # Ordinary text has "000" and "...", so anything less than a word has to go on for longer.
         is_repeat = length > 2 * BLOCK or (period > 2 and has_words(text[-period:].decode(errors="ignore")))
         size = length - 2 * period if is_repeat else 0
-        if meter.verbatim.amount > 3 * BLOCK and text[-4:] in text[:-1]:  # sentences in any order, and nothing new yet
+        if meter.verbatim.score > 3 * BLOCK and text[-4:] in text[:-1]:  # sentences in any order, and nothing new yet
             size = max(size, meter.end + len(unread) - meter.read + meter.verbatim.length)
         sizes = itertools.chain(map(len, reversed(self._unread)), map(ord, reversed(self._sizes)))
         return len([*itertools.takewhile(min(size, MOST_HELD).__gt__, itertools.accumulate(sizes, initial=0))])

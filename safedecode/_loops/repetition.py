@@ -90,16 +90,16 @@ def final_cycle(text: bytes) -> tuple[int, int]:
     return best
 
 
-class Score(NamedTuple):
-    """A running sum that never falls below 0, and the stretch of text since it last stood there."""
+class Stretch(NamedTuple):
+    """A repetition score, which never falls below 0, and the text since it last stood there."""
 
-    amount: float = 0
+    score: float = 0
     length: int = 0  # in bytes
     normalised_length: int = 0
 
-    def after(self, block: bytes, normalised: bytes, change: float) -> "Score":
-        score = Score(self.amount + change, self.length + len(block), self.normalised_length + len(normalised))
-        return score if score.amount > 0 else Score()
+    def after(self, block: bytes, normalised: bytes, change: float) -> "Stretch":
+        longer = Stretch(self.score + change, self.length + len(block), self.normalised_length + len(normalised))
+        return longer if longer.score > 0 else Stretch()
 
 
 def _weight(occurrences: int) -> float:
@@ -117,7 +117,7 @@ class Meter(Forkable):
         self.end = self.read = start  # the offsets at which the text and its last block end
         self.old_blocks = 0  # in a row, that have no new word
         self.period, self._onset = 0, start  # of the cycle that the blocks end in, if any
-        self.verbatim = self.near_duplicate = Score()
+        self.verbatim = self.near_duplicate = Stretch()
 
     @property
     def start(self) -> int:
@@ -142,7 +142,7 @@ class Meter(Forkable):
         return (self.period, self.end - self._onset) if goes_on else (0, 0)
 
     def reset_scores(self) -> None:
-        self.verbatim = self.near_duplicate = Score()
+        self.verbatim = self.near_duplicate = Stretch()
 
     def _measure(self, block: bytes, end: int) -> None:
         characters = block.decode(errors="ignore")
@@ -151,7 +151,7 @@ class Meter(Forkable):
         self.normalised = before + normalised
         is_old = all(map(before.__contains__, words))
         self.old_blocks = self.old_blocks + 1 if is_old else 0
-        if self.old_blocks <= BY_CHANCE and not (self.verbatim.amount or self.near_duplicate.amount):  # the usual case
+        if self.old_blocks <= BY_CHANCE and not (self.verbatim.score or self.near_duplicate.score):  # the usual case
             self.period = 0
             return
         copies = _FULL_WEIGHT + 1 if characters.isspace() else is_old and self.text.count(block, 0, end - 1)

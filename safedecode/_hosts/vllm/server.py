@@ -129,7 +129,9 @@ def _build_tables(rules: Rules) -> None:
     build_schema_tables(vocabulary)
     build_tool_tables(vocabulary)
     tokens = vocabulary.encode("Any reply will do.")
-    sequence = Sequence(rules, Prompt(vocabulary, tokens), Task(eos_ids=frozenset()))
+    prompt = Prompt(vocabulary, tokens)
+    prompt.callers_text()
+    sequence = Sequence(rules, prompt, Task(eos_ids=frozenset()))
     for token in tokens:
         sequence.accept(token)
         sequence.adjustment()
