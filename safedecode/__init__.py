@@ -28,6 +28,7 @@ __all__ = [
     "explain",
     "find_loops",
     "generate",
+    "load",
     "stream",
     "wrap",
 ]
@@ -36,6 +37,7 @@ __all__ = [
 if TYPE_CHECKING:
     from safedecode._api.events import Event
     from safedecode._api.generate import agenerate, generate
+    from safedecode._api.load import load
     from safedecode._api.result import Result
     from safedecode._api.stream import astream, stream
     from safedecode._hosts.transformers.processor import SafeLogitsProcessor
@@ -55,6 +57,7 @@ else:
         "explain": "_report.record",
         "find_loops": "_loops",
         "generate": "_api.generate",
+        "load": "_api.load",
         "stream": "_api.stream",
         "wrap": "_hosts.transformers.wrap",
     }

@@ -26,3 +26,11 @@ def any_tokenizer(request):
 @pytest.fixture(scope="session")
 def model(tokenizer):
     return tiny_llama(tokenizer)
+
+
+@pytest.fixture(scope="session")
+def write_gguf(tmp_path_factory):
+    pytest.importorskip("llama_cpp", reason="needs the llama extra")
+    from harness.tiny_gguf import write_tiny_gguf
+
+    return lambda **kind: write_tiny_gguf(tmp_path_factory.mktemp("gguf") / "tiny.gguf", **kind)

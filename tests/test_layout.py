@@ -67,7 +67,7 @@ def test_no_class_name_stands_for_two_things():
 def test_the_public_names_are_these_and_no_more():
     errors = {"SafeDecodeError", "PolicyError", "SchemaError", "SchemaWarning", "BudgetWarning", "LoopWarning"}
     others = {"wrap", "generate", "classify", "explain", "SafeLogitsProcessor", "Policy", "Result", "Span"}
-    others |= {"agenerate", "stream", "astream", "Event", "ToolCall", "find_loops", "Change"}
+    others |= {"agenerate", "stream", "astream", "Event", "ToolCall", "find_loops", "Change", "load"}
     assert set(safedecode.__all__) == errors | others
     assert all(getattr(safedecode, name).__doc__ for name in safedecode.__all__)
     assert {module.parts[0] for module in MODULES if not module.parts[0].startswith("_")} == {"vllm.py"}

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 from safedecode._base.changes import Change
 
+_LONGEST_CAUSE = 300  # characters of another library's error
+
 
 class SafeDecodeError(Exception):
     """The base of every error that safedecode raises."""
@@ -48,3 +50,7 @@ class LoopWarning(_RowWarning):
     ) -> None:
         super().__init__(message, pointers, row, changes)
         self.discarded = discarded
+
+
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:_LONGEST_CAUSE]

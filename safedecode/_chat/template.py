@@ -1,6 +1,7 @@
 """A chat template, rendered as transformers would and with no need of it, and the shape of message that it takes."""
 
 import datetime
+import functools
 import hashlib
 import json
 import re
@@ -8,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import jinja2
-from jinja2.sandbox import SandboxedEnvironment
+from jinja2.sandbox import ImmutableSandboxedEnvironment, SandboxedEnvironment
 
 Message = Mapping[str, Any]
 
@@ -16,6 +17,7 @@ _GENERATION_TAG = re.compile(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})")  # o
 _UNDEFINED = re.compile(r"'(\w+)' is undefined")
 _MOST_UNDEFINED = 4
 _SHORT_ID = 9
+_END = "END-OF-THE-PREFILL"
 
 
 class Template:
@@ -23,13 +25,8 @@ class Template:
         self.source = source
         self.bos_token = variables.get("bos_token", "")
         self._variables = dict(variables)
-        environment = SandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
-        environment.filters["tojson"] = _to_json
-        # A fixed day, so that two probes never differ by the clock.
-        environment.globals.update(raise_exception=_refuse, strftime_now=datetime.datetime(2000, 1, 1).strftime)
-        plain = _GENERATION_TAG.sub(lambda tag: tag[1] + ("endif" if tag[2] else "if true") + tag[3], source)
         try:
-            self._compiled: jinja2.Template | None = environment.from_string(plain)
+            self._compiled: jinja2.Template | None = _compile(source)
         except jinja2.TemplateSyntaxError:  # the host reports it, if anyone uses the template
             self._compiled = None
 
@@ -52,6 +49,31 @@ class Template:
                     break
                 variables[name[1]] = ""  # one that its callers are meant to supply
         return None
+
+
+def render_prompt(
+    source: str, messages: Sequence[Message], continue_final_message: bool = False, **variables: Any
+) -> str:
+    """For a model to read, so with today's date and with errors. The template cannot change what it is given."""
+    if continue_final_message:
+        said = messages[-1]["content"]
+        marked = said + _END if isinstance(said, str) else [*said[:-1], {**said[-1], "text": said[-1]["text"] + _END}]
+        messages = [*messages[:-1], {**messages[-1], "content": marked}]
+    given = {"tools": None, "documents": None, "strftime_now": datetime.datetime.now().strftime, **variables}
+    text = _compile(source, ImmutableSandboxedEnvironment).render(given, messages=messages)
+    if continue_final_message and _END not in text:
+        raise jinja2.TemplateError("it leaves the last message out, so that cannot be continued")
+    return text.rpartition(_END)[0] if continue_final_message else text
+
+
+@functools.lru_cache(maxsize=16)
+def _compile(source: str, sandbox: type[SandboxedEnvironment] = SandboxedEnvironment) -> jinja2.Template:
+    environment = sandbox(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
+    environment.filters["tojson"] = _to_json
+    # A fixed day, so that two probes never differ by the clock.
+    environment.globals.update(raise_exception=_refuse, strftime_now=datetime.datetime(2000, 1, 1).strftime)
+    plain = _GENERATION_TAG.sub(lambda tag: tag[1] + ("endif" if tag[2] else "if true") + tag[3], source)
+    return environment.from_string(plain)
 
 
 class MessageShape(NamedTuple):

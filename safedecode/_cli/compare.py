@@ -44,12 +44,8 @@ _Prompts = Annotated[
 class _Method(NamedTuple):
     name: str
     shown: dict[str, Any]  # its options
-    policy: Policy | None  # None for those that are not ours
-    processors: tuple[Any, ...] = ()
-
-    @property
-    def keywords(self) -> dict[str, Any]:
-        return {"logits_processor": self.processors} if self.processors else {}
+    policy: Policy
+    is_ours: bool = True
 
 
 @with_model_flags
@@ -73,15 +69,14 @@ def compare(
 
 
 def _baselines(policy: Policy) -> Iterator[_Method]:
-    from transformers import NoRepeatNGramLogitsProcessor, RepetitionPenaltyLogitsProcessor
-
-    yield _Method("no penalty", {}, None)
+    yield _Method("no penalty", {}, _UNTOUCHED, is_ours=False)
     theirs: dict[str, Any] = {"repetition_penalty": policy.repetition_penalty or USUAL_PENALTY}
-    processors: list[Any] = [RepetitionPenaltyLogitsProcessor(theirs["repetition_penalty"])]
     if policy.no_repeat_ngram_size:
         theirs["no_repeat_ngram_size"] = policy.no_repeat_ngram_size
-        processors.append(NoRepeatNGramLogitsProcessor(policy.no_repeat_ngram_size))
-    yield _Method("transformers", theirs, None, tuple(processors))
+    # This is transformers' penalty bit for bit, and also runs on a GGUF.
+    yield _Method(
+        "transformers", theirs, merge(_UNTOUCHED, Policy(protect=(), count_prompt=True, **theirs)), is_ours=False
+    )
 
 
 def _compare_one(conversation: Any, settings: Settings, as_json: bool) -> None:
@@ -92,7 +87,7 @@ def _compare_one(conversation: Any, settings: Settings, as_json: bool) -> None:
     if not policy.options.keys() & PENALTIES:
         policy = merge(policy, Policy(repetition_penalty=USUAL_PENALTY))
     for method in (*_baselines(policy), _Method("safedecode", to_data(policy), policy)):
-        options = {"policy": method.policy or _UNTOUCHED, "seed": settings.seed or 0, **method.keywords}
+        options = {"policy": method.policy, "seed": settings.seed or 0}
         with console(stderr=True).status(f"Answering with {method.name}"):
             (result,) = model.answer([conversation], settings.options | options)
         columns.append(Column(method.name, method.shown, result, Vocabulary.of(model.tokenizer)))
@@ -172,5 +167,4 @@ def _read_prompts(source: str) -> list[Line]:
 def _job(settings: Settings, method: _Method, row: Mapping[str, Any]) -> Job:
     """A schema binds every method, but a row's own penalties are only for ours."""
     job = read_job(row, settings)
-    options = job.options if method.policy else job.options | {"policy": _UNTOUCHED}
-    return replace(job, options=options, decoding=job.decoding | method.keywords)
+    return job if method.is_ours else replace(job, options=job.options | {"policy": method.policy})

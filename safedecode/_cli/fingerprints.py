@@ -49,7 +49,7 @@ def input_digest(lines: Iterable[Line]) -> str:
 
 
 def _spellings(model: str) -> list[str]:
-    if not os.path.isdir(model):
+    if not os.path.exists(model):
         return [model]
     paths = [os.path.normpath(model), os.path.abspath(model), os.path.realpath(model)]
     if os.path.splitdrive(paths[1])[0] == os.path.splitdrive(os.getcwd())[0]:

@@ -53,7 +53,7 @@ def _flag(name: str, kind: Any, meaning: str, *aliases: str, **settings: Any) ->
 
 
 def _model_flag() -> inspect.Parameter:
-    return _flag("model", str, "A model's name on the Hugging Face Hub, or its folder.", "-m", metavar="NAME")
+    return _flag("model", str, "A name on the Hugging Face Hub, a folder, or a GGUF file.", "-m", metavar="NAME")
 
 
 def _running_flags() -> Iterator[inspect.Parameter]:
@@ -62,6 +62,10 @@ def _running_flags() -> Iterator[inspect.Parameter]:
     dtypes = Literal["auto", "float32", "float16", "bfloat16"]
     meaning = "float32, float16, bfloat16, or auto for the checkpoint's (default: float32 on a CPU, else auto)."
     yield _flag("dtype", dtypes, meaning, metavar="DTYPE")
+    yield _flag("threads", int, "For a GGUF: llama.cpp's threads.", metavar="N")
+    yield _flag("context", int, "For a GGUF: tokens of cache, which its replies share.", metavar="N")
+    yield _flag("slots", int, "For a GGUF: replies that are decoded at once (default 4).", metavar="N")
+    yield _flag("gpu_layers", int, "For a GGUF: layers on the GPU (default: all).", metavar="N")
     yield _flag("system", str, "A system message to put before the prompt.", metavar="TEXT")
     yield _flag("stop", list[str], "End the reply before this text. May be given many times.", metavar="TEXT")
     yield _flag("logprobs", bool, "Add the model's own log-probability of each token to the JSON.")

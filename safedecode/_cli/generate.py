@@ -26,7 +26,8 @@ def generate(prompt: PromptArgument, as_json: JsonFlag = False, **flags: Any) ->
     from safedecode._cli.model import Model
 
     model = Model(settings, conversation)
-    beams = settings.decoding.get("num_beams") or model.network.generation_config.num_beams or 1
+    configured = getattr(getattr(model.network, "generation_config", None), "num_beams", None)
+    beams = settings.decoding.get("num_beams") or configured or 1
     # Beams have no reply until they end, and text that may yet be refused or asked for again must not reach a pipe.
     may_retry = settings.guide.get("retry_overruled", "schema" in settings.guide)
     waits = (

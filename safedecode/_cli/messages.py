@@ -8,7 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from safedecode._base.errors import SafeDecodeError
+from safedecode._base.errors import SafeDecodeError, first_line
 from safedecode._base.text_files import read_text
 from safedecode._chat import MAX_PROMPT_LENGTH
 from safedecode._report.text import visible
@@ -19,15 +19,10 @@ if TYPE_CHECKING:
 FAILED = 1  # the command ran, but a reply or a row did not come out right
 MISUSED = 2
 INTERRUPTED = 130
-_LONGEST_CAUSE = 300
 
 
 def say(message: str) -> None:
     print(f"safedecode: {visible(message, keep='')}", file=sys.stderr)
-
-
-def first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0][:_LONGEST_CAUSE]
 
 
 def error_text(error: Exception) -> str:

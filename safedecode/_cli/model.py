@@ -4,21 +4,21 @@ import contextlib
 import logging
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-import torch
-import transformers
-
 from safedecode._api.answering import Batch, host_of
+from safedecode._api.load import checked_options, find_gguf, load
 from safedecode._api.prompts import encode
 from safedecode._api.result import Result
-from safedecode._base.errors import SafeDecodeError
+from safedecode._base.errors import SafeDecodeError, first_line
+from safedecode._chat import Prompt
 from safedecode._cli.input_rows import plain_text
-from safedecode._cli.messages import first_line
 from safedecode._cli.settings import Settings
-from safedecode._hosts.transformers.host import context_length
-from safedecode._hosts.transformers.processor import SafeLogitsProcessor
+from safedecode._core.request import request_of, token_ids
+from safedecode._core.rules import Rules
+from safedecode._core.sequence import Sequence
+from safedecode._core.task import Task
 from safedecode._vocabulary import Vocabulary
 
 _TOKEN_LENGTH = 8  # characters; about twice the usual
@@ -33,33 +33,31 @@ class OutOfMemory(DeviceError):
 
 
 def load_tokenizer(name: str) -> Any:
-    _quieten_libraries()
-    with _loading(name):
-        return transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    if path := find_gguf(name):
+        from safedecode._hosts.llama_cpp.tokenizer import GgufTokenizer, Weights
+
+        return GgufTokenizer(Weights(path, vocabulary_only=True))
+    return _transformers().load_tokenizer(name)
 
 
 class Model:
     def __init__(self, settings: Settings, prompt: Any = None) -> None:
         """`prompt`, if there is only one, is checked before the weights load."""
-        _quieten_libraries()
-        device, name = _device(settings.device), settings.model
-        with _loading(name):
-            self._config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-        self.tokenizer = load_tokenizer(name)
-        options = {**settings.guide, "max_new_tokens": settings.options["max_new_tokens"]}
-        for name in ("schema_in_prompt", "retry_overruled"):  # a processor builds no prompt
-            options.pop(name, None)
-        if prompt is None and "tools" not in options:  # rows may bring the tools
-            options.pop("tool_choice", None)
-        SafeLogitsProcessor(self.tokenizer, settings.policy, **options)
-        if prompt is not None:
-            self.check_prompt(prompt)
-        dtype = settings.dtype or ("float32" if device.type == "cpu" else "auto")
-        with _loading(name):
-            self.network = self._kind().from_pretrained(name, dtype=dtype, trust_remote_code=False).to(device)
+        name, path = settings.model, find_gguf(settings.model)
+        options = checked_options(path, settings.loading)
+        if path:  # its weights are only mapped, which takes no time
+            self.network, self.tokenizer = load(path, **options)
+            self.context_length: int | None = self.network.context_length
+            self._check(settings, prompt)
+            return
+        loading = _transformers()
+        device, config = loading.find_device(options.get("device")), loading.load_config(name)
+        self.tokenizer, self.context_length = loading.load_tokenizer(name), loading.context_length(config)
+        self._check(settings, prompt)
+        self.network = loading.load_model(name, config, device, options.get("dtype"))
 
     def check_prompt(self, prompt: Any) -> None:
-        most, text = self._context_length(), plain_text(prompt)
+        most, text = self.context_length, plain_text(prompt)
         # A huge prompt takes seconds and gigabytes to tokenise, and its start is enough to show that it is too long.
         is_huge = most and len(text) > most * _TOKEN_LENGTH
         if most and is_huge and len(Vocabulary.of(self.tokenizer).encode(text[: most * _TOKEN_LENGTH])) > most:
@@ -71,7 +69,7 @@ class Model:
             raise SafeDecodeError(f"the prompt has {length:,} tokens, but the model's context holds {most:,}")
 
     def answer(
-        self, prompts: Sequence[Any], options: Mapping[str, Any], row_options: Sequence[Mapping[str, Any]] | None = None
+        self, prompts: list[Any], options: Mapping[str, Any], row_options: list[dict[str, Any]] | None = None
     ) -> list[Result]:
         with self.running():
             batch = Batch(host_of(self.network, self.tokenizer), prompts, options, row_options or [{}] * len(prompts))
@@ -84,62 +82,38 @@ class Model:
             yield
         except (MemoryError, RuntimeError) as error:
             text = str(error).lower()  # only CUDA has a class for it
-            if (
-                isinstance(error, MemoryError | torch.OutOfMemoryError)
-                or "out of memory" in text
-                or "allocate memory" in text
-            ):
+            is_memory = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
+            if is_memory or "out of memory" in text or "allocate memory" in text:
                 raise OutOfMemory("out of memory: try a shorter prompt, a smaller batch, or --dtype bfloat16") from None
-            if f"{self.network.device.type} error" in text:
+            if hasattr(self.network, "device") and f"{self.network.device.type} error" in text:
                 raise DeviceError(f"the device failed: {first_line(error)}") from None
             raise
         except IndexError as error:
-            if "index out of range in self" not in str(error) or not (most := self._context_length()):
+            if "index out of range in self" not in str(error) or not (most := self.context_length):
                 raise
             raise SafeDecodeError(f"prompt and reply outgrew the model's context of {most:,} tokens") from None
 
-    def _context_length(self) -> int | None:
-        return context_length(self._config)
-
-    def _kind(self) -> Any:
-        if self._config.is_encoder_decoder:
-            return transformers.AutoModelForSeq2SeqLM
-        if type(self._config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
-            return transformers.AutoModelForImageTextToText
-        return transformers.AutoModelForCausalLM
-
-
-@contextlib.contextmanager
-def _loading(name: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # the Hub, the file formats and each architecture raise kinds of their own
-        raise SafeDecodeError(f"cannot load the model {name!r}: {_cause(error)}") from None
+    def _check(self, settings: Settings, prompt: Any) -> None:
+        """That the policy's entries match tokens, and that the budget can hold a valid reply."""
+        options, vocabulary = dict(settings.guide), Vocabulary.of(self.tokenizer)
+        if prompt is None and "tools" not in options:  # rows may bring the tools
+            options.pop("tool_choice", None)
+        ending = Task(eos_ids=token_ids("eos_token_id", vocabulary.eos_id), budget=settings.options["max_new_tokens"])
+        for task in request_of(options).tasks(ending):
+            Sequence(Rules.of(settings.policy, vocabulary), Prompt(vocabulary, []), task)
+        if prompt is not None:
+            self.check_prompt(prompt)
 
 
-def _cause(error: Exception) -> str:
-    text = str(error)
-    if "is not a local folder and is not a valid model identifier" in text:
-        return "there is no such folder, and no such model on the Hub (if it is private, log in with `hf auth login`)"
-    if "couldn't connect" in text or "offline" in text.lower():
-        return "it is not in the local cache, and the Hub cannot be reached"
-    return first_line(error) or type(error).__name__
+def _transformers() -> Any:
+    """Its loader. Standard error is for what the user can act on. Download bars stay, where someone is watching."""
+    import transformers
 
+    from safedecode._hosts.transformers import loading
 
-def _device(name: str | None) -> torch.device:
-    if name in (None, "auto"):
-        return torch.accelerator.current_accelerator() if torch.accelerator.is_available() else torch.device("cpu")  # type: ignore[return-value]
-    try:
-        torch.zeros(1, device=name).item()
-    except Exception as error:  # each backend has its own way to say that it is missing
-        raise SafeDecodeError(f"--device {name!r} cannot be used: {_cause(error):.120}") from None
-    return torch.device(str(name))
-
-
-def _quieten_libraries() -> None:
-    """Standard error is for what the user can act on. Download bars stay, where someone is watching."""
     if "TRANSFORMERS_VERBOSITY" not in os.environ:
         transformers.logging.set_verbosity_error()
         logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     if not sys.stderr.isatty():
         transformers.logging.disable_progress_bar()
+    return loading

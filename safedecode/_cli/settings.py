@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self, TypedDict
 
+from safedecode._api.load import LoadKeywords
 from safedecode._base.errors import PolicyError, SafeDecodeError, SchemaError
 from safedecode._base.text_files import read_text
 from safedecode._cli.policy_flags import PolicySource, merged, read_sources
@@ -41,8 +42,7 @@ DECODING_OPTIONS = tuple(_Decoding.__annotations__)
 @dataclass(frozen=True)
 class Settings:
     model: str
-    device: str | None
-    dtype: str | None
+    loading: dict[str, Any]  # the keywords of `load`
     system: str | None
     sources: tuple[PolicySource, ...]
     guide: dict[str, Any]  # those of `GUIDE_OPTIONS` that were given
@@ -54,7 +54,8 @@ class Settings:
             raise PolicyError("--logprobs would have no effect without --json")
         sources, decoding, guide = read_sources(flags), read_decoding(flags), _read_guide(flags)
         model = model_name(flags["model"], "config.json", "adapter_config.json")
-        return cls(model, flags["device"], flags["dtype"], flags["system"], sources, guide, decoding)
+        loading = {name: flags[name] for name in LoadKeywords.__annotations__}
+        return cls(model, loading, flags["system"], sources, guide, decoding)
 
     @functools.cached_property
     def policy(self) -> Policy:
@@ -128,8 +129,10 @@ def _read_guide(flags: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def model_name(name: str, *wanted: str) -> str:
-    """A name on the Hub, or a folder that holds one of the `wanted` files."""
+    """A GGUF, a name on the Hub, or a folder that holds one of the `wanted` files."""
     path = os.path.expanduser(name)
+    if path.lower().endswith(".gguf") or (os.path.isdir(path) and any(Path(path).glob("*.gguf"))):
+        return path
     if os.path.isdir(path):
         if not any(os.path.isfile(os.path.join(path, file)) for file in wanted):
             raise SafeDecodeError(f"{name} holds no model: it has no {wanted[0]}")

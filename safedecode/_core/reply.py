@@ -2,7 +2,7 @@
 
 import codecs
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Literal, NamedTuple, Self
 
 from safedecode._base.changes import Change, Override, pointers_of
@@ -35,7 +35,7 @@ class Reply(NamedTuple):
     start: Sequence  # before the first token
     tokens: list[int]  # less end-of-sequence and pads
     ending: Ending
-    overrides: Mapping[int, Override]  # by position
+    overrides: dict[int, Override]  # by position
     eos: int | None = None
     logprobs: list[Logprob] | None = None
     prompt_tokens: int = 0

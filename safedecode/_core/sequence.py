@@ -68,10 +68,10 @@ class Sequence(Forkable):
             if token == self._pad_id:
                 self._accept_pad(token)
                 return
-        was_answering = self.stop is not None and reader.is_answering
+        closer = reader.to_content.encode() if self.stop else b""
         reader.feed(piece, token)
         if self.stop and not self.has_ended:
-            self.stop = self.stop.after(piece, reader, was_answering=was_answering)
+            self.stop = self.stop.after(piece, reader, closer)
         if guide:
             guide.accept(token, reader, override)
         if guard:

@@ -13,14 +13,13 @@ class StopTexts(NamedTuple):
     found: int | None = None  # where in that token one did
     awaits_answer: bool = False  # after reasoning, whitespace is still the template's
 
-    def after(self, piece: bytes, reader: Reader, *, was_answering: bool) -> Self:
-        """The reader has read the piece."""
+    def after(self, piece: bytes, reader: Reader, closer: bytes) -> Self:
+        """The reader has read the piece. Before it, `closer` would have ended the reasoning, if there was any."""
         if self.found is not None:
             return self
-        is_answer = was_answering and reader.is_answering and not (self.awaits_answer and piece.isspace())
+        is_answer = not closer and reader.is_answering and not (self.awaits_answer and piece.isspace())
         # A text that names the end of the reasoning can only be meant for there.
-        closer = reader.layout.format.reasoning_closer.strip().encode()
-        texts = self.texts if is_answer else [text for text in self.texts if closer and closer in text]
+        texts = self.texts if is_answer else [text for text in self.texts if closer.strip() and closer.strip() in text]
         pending = (*self.pending, piece)
         tail = b"".join(pending)
         found = [at for text in texts if (at := tail.find(text)) >= 0]

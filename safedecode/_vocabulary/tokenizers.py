@@ -50,15 +50,14 @@ def settings_of(owner: Any) -> dict[str, Any]:
 
 def control_tokens(tokenizer: Any, templates: Iterable[str]) -> frozenset[int]:
     """The special tokens, and those added ones that are markers as `<think>` is, and not text as `<td>` is."""
-    written = "".join(templates)
-
-    def is_marker(name: str) -> bool:
-        is_named_so = name in written or name[1:2] in "|｜" or REPLY_MARKER.search(name)
-        return bool(_BRACKETED.fullmatch(name) and is_named_so)
-
     added = getattr(tokenizer, "added_tokens_decoder", {}).items()
-    controls = (token for token, entry in added if entry.special or is_marker(entry.content))
+    controls = (token for token, entry in added if entry.special or is_marker(entry.content, templates))
     return frozenset([*tokenizer.all_special_ids, *controls])
+
+
+def is_marker(name: str, templates: Iterable[str]) -> bool:
+    is_named_so = name[1:2] in "|｜" or REPLY_MARKER.search(name) or any(name in source for source in templates)
+    return bool(_BRACKETED.fullmatch(name) and is_named_so)
 
 
 class Encoder:

@@ -34,7 +34,9 @@ class Vocabulary(Shared):
 
     @classmethod
     def of(cls, owner: Any) -> Vocabulary:
-        """The shared vocabulary of a transformers tokenizer, or of a multimodal processor."""
+        """The shared vocabulary of a transformers tokenizer, of a multimodal processor, or of a GGUF."""
+        if isinstance(own := getattr(owner, "__dict__", {}).get("safedecode_vocabulary"), Vocabulary):
+            return own
         tokenizer = tokenizers.text_tokenizer(owner)
         settings = tokenizers.settings_of(owner)
         if settings == tokenizers.settings_of(tokenizer):

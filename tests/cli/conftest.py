@@ -43,4 +43,6 @@ def loaded(tiny):
 @pytest.fixture
 def no_weights(monkeypatch):
     """Fails the test if a command gets as far as loading weights."""
-    monkeypatch.setattr("safedecode._cli.model.Model._kind", lambda _: pytest.fail("the weights were loaded"))
+    monkeypatch.setattr(
+        "safedecode._hosts.transformers.loading.load_model", lambda *_: pytest.fail("the weights were loaded")
+    )

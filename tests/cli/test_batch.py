@@ -11,9 +11,10 @@ import pytest
 import torch
 
 import safedecode
+from safedecode._api.answering import Batch
 from safedecode._cli import main
 from safedecode._cli.batch_output import Output
-from safedecode._cli.model import Model, answer
+from safedecode._cli.model import Model
 
 INPUT, OUTPUT = Path("in.jsonl"), Path("out.jsonl")
 
@@ -156,12 +157,12 @@ def test_a_bad_line_gives_a_row_and_the_rest_go_on(run, command):
     [(KeyError("x"), 1, [None, None, "KeyError: 'x'", None]), (torch.OutOfMemoryError(), 2, [])],
 )
 def test_a_failure_costs_its_row_unless_it_is_the_machines(run, command, monkeypatch, failure, status, errors):
-    def failing(network, tokenizer, rows, *options):
+    def failing(host, rows, *options):
         if "Item 2" in rows:
             raise failure
-        return answer(network, tokenizer, rows, *options)
+        return Batch(host, rows, *options)
 
-    monkeypatch.setattr("safedecode._cli.model.answer", failing)
+    monkeypatch.setattr("safedecode._cli.model.Batch", failing)
     write(*prompts(4))
     assert run(*command).status == status
     assert [row.get("error") for row in (written() if OUTPUT.exists() else [])] == errors

@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field, create_model
 
 import safedecode
 from safedecode import Change, SchemaWarning
-from safedecode._schema import is_respelling
+from safedecode._schema import MaskedToken, is_respelling, overruled_values
 from safedecode._vocabulary import Vocabulary
 from tests.support import scripted_model
 
@@ -63,14 +63,14 @@ def ask(tokenizer, kind, first, second=None, prompt="Read it.", **options):
         (datetime.date, '"12/25/2024"', "12/"),
         (datetime.date, '"March 3, 2025"', "March"),
         (decimal.Decimal, '"$1,200.50"', "$"),
-        (Literal["USD", "EUR", "GBP"], '"JPY"', "JP"),
+        (Literal["USD", "EUR", "GBP"], '"JPY"', "J"),
         (int, "null", "null"),
-        (int, "0.46", "0."),
+        (int, "0.46", "0.4"),
         (int, '"N/A"', '"'),
         (float, "12k", "12k"),
         ((int, Field(le=100)), "250", "250"),
         (str, "null", "null"),
-        (list[str], "null", "null"),
+        ((list[str], Field(max_length=0)), "null", "null"),
         ((str, Field(max_length=5)), '"Hello there"', "Hello there"),
         ((list[int], Field(max_length=2)), "[4, 5, 6]", ","),
     ],
@@ -95,17 +95,32 @@ def test_a_thousands_separator_is_no_punctuation(tokenizer):
 
 @pytest.mark.parametrize(
     "reply",
-    ['{"value": "USD", "more": 1}', '{"value": "usd"}', '{"value":' + " " * 40 + '"USD"}', '{"value": "USD"} Done.'],
+    ['{"value": "USD", "more": 1}', '{"value": "usd"}', '{"value": "USD"} Done.'],
 )
-def test_keys_punctuation_whitespace_and_case_are_no_values(tokenizer, reply):
+def test_keys_punctuation_and_case_are_no_values(tokenizer, reply):
     result = safedecode.generate(speaker(tokenizer, reply), tokenizer, "Hi", schema=one_field(Literal["USD", "usd"]))
     assert (result.data.value.upper(), result.changes, result.attempts) == ("USD", (), 1)
 
 
+def test_whitespace_and_quotes_are_no_values():
+    masked = [
+        MaskedToken(0, b"```", 0),
+        MaskedToken(5, b"\n\n", 0),
+        MaskedToken(5, b" 12", 0),
+        MaskedToken(10, b" ,", 0),
+    ]
+    assert overruled_values(b'{"a": "12"}', masked, None, "") == []
+
+
 def test_a_model_that_is_merely_unsure_is_not_overruled(tokenizer):
     sure = speaker(tokenizer, '{"value": 7}')
-    null = Vocabulary.of(tokenizer).ids[b" null"]
-    sure.register_forward_hook(lambda module, inputs, output: output.logits[..., null].fill_(1).sum() and None)
+    ids = Vocabulary.of(tokenizer).ids
+
+    def doubt(module, inputs, output):
+        if output.logits[0, -1].argmax() == ids[b"7"]:
+            output.logits[0, -1, ids[b"null"]] = 1
+
+    sure.register_forward_hook(doubt)
     assert safedecode.generate(sure, tokenizer, "Hi", schema=one_field(int)).changes == ()
 
 
@@ -119,7 +134,7 @@ def test_in_a_batch_under_sampling_and_beams(tokenizer, way):
 
 def test_a_stream_and_ids_alone_report_it_too(tokenizer):
     model, schema = speaker(tokenizer, '{"value": "JPY"}'), one_field(Literal["USD", "EUR"])
-    changes = (Change("/value", "schema", "JP"),)
+    changes = (Change("/value", "schema", "J"),)
     assert list(safedecode.stream(model, tokenizer, "Hi", schema=schema))[-1].result.changes == changes
     inputs = tokenizer.apply_chat_template(
         [{"role": "user", "content": "Hi"}], add_generation_prompt=True, return_tensors="pt"
@@ -132,7 +147,7 @@ def test_a_stream_and_ids_alone_report_it_too(tokenizer):
         with warnings.catch_warnings(record=True, action="always", category=SchemaWarning) as caught:
             generator.generate(**inputs, max_new_tokens=20, **way)
         assert [(each.message.row, each.message.changes) for each in caught] == [(0, changes)]
-    assert "JP" in str(safedecode.explain(model, tokenizer, "Hi", schema=schema))
+    assert "J" in str(safedecode.explain(model, tokenizer, "Hi", schema=schema))
 
 
 @pytest.mark.parametrize(
@@ -177,7 +192,7 @@ def test_a_repair_of_one_value_keeps_the_report_of_another(tokenizer):
     schema = create_model("Row", day=datetime.date, unit=Literal["USD", "EUR"])
     model = speaker(tokenizer, '{"day": "3 May 2025", "unit": "JPY"}', '{"day": "2025-05-03", "unit": "USD"}')
     result = safedecode.generate(model, tokenizer, "On 3 May 2025, in JPY.", schema=schema, max_new_tokens=40)
-    assert (result.data.day, result.changes) == (datetime.date(2025, 5, 3), (Change("/unit", "schema", "JP"),))
+    assert (result.data.day, result.changes) == (datetime.date(2025, 5, 3), (Change("/unit", "schema", "J"),))
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from safedecode._core.host import Job, Keywords
 from safedecode._core.reply import Reply
 from safedecode._core.request import Request, token_ids
 from safedecode._hosts.transformers.call import Call
+from safedecode._hosts.transformers.loading import context_length
 from safedecode._hosts.transformers.prefix_cache import PrefixCache
 from safedecode._hosts.transformers.rewinding import run_rewinding, run_scripts
 from safedecode._hosts.transformers.settings import DRAFTING, GenerationSettings
@@ -22,7 +23,6 @@ _UNRETURNED = ("output_scores", "output_logits", "output_attentions", "output_hi
 # With the values at which they change nothing. A temperature of 0 is how other libraries ask for greedy decoding.
 _SAMPLING = {"temperature": (0, 1), "top_k": (0, 1), "top_p": (1,), "min_p": (0,), "typical_p": (1,)}
 _BEAM_SEARCH = {"length_penalty": (1,), "early_stopping": (False,)}
-_STRETCHED_ROPE = ("yarn", "dynamic", "linear")  # under these the context is longer than the config says
 
 
 class TransformersHost:
@@ -80,12 +80,6 @@ class TransformersHost:
         call = self._safe.call({**_batched(model, rows, pad), **theirs}, [job.request for job in jobs], has_result=True)
         call.after_token, call.cache = after_token, self._cache
         return call
-
-
-def context_length(config: Any) -> int | None:
-    config = config.get_text_config()
-    is_stretched = (getattr(config, "rope_parameters", None) or {}).get("rope_type") in _STRETCHED_ROPE
-    return None if is_stretched else getattr(config, "max_position_embeddings", None)
 
 
 def _one_by_one(keywords: Keywords) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""safedecode on llama.cpp, beside llama.cpp alone."""

@@ -1,0 +1,66 @@
+"""Loads a transformers model by its name or folder, with errors that say what to do."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import transformers
+
+from safedecode._base.errors import SafeDecodeError, first_line
+
+_STRETCHED_ROPE = ("yarn", "dynamic", "linear")  # under these the context is longer than the config says
+
+
+def load_config(name: str) -> Any:
+    with _loading(name):
+        return transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+
+
+def load_tokenizer(name: str) -> Any:
+    with _loading(name):
+        return transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+
+
+def load_model(name: str, config: Any, device: torch.device, dtype: str | None) -> Any:
+    kind: Any = transformers.AutoModelForCausalLM
+    if config.is_encoder_decoder:
+        kind = transformers.AutoModelForSeq2SeqLM
+    elif type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        kind = transformers.AutoModelForImageTextToText
+    dtype = dtype or ("float32" if device.type == "cpu" else "auto")
+    with _loading(name):
+        return kind.from_pretrained(name, dtype=dtype, trust_remote_code=False).to(device)
+
+
+def context_length(config: Any) -> int | None:
+    config = config.get_text_config()
+    is_stretched = (getattr(config, "rope_parameters", None) or {}).get("rope_type") in _STRETCHED_ROPE
+    return None if is_stretched else getattr(config, "max_position_embeddings", None)
+
+
+def find_device(name: str | None) -> torch.device:
+    if name in (None, "auto"):
+        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    try:
+        torch.zeros(1, device=name).item()
+    except Exception as error:  # each backend has its own way to say that it is missing
+        raise SafeDecodeError(f"the device {name!r} cannot be used: {_cause(error):.120}") from None
+    return torch.device(str(name))
+
+
+@contextlib.contextmanager
+def _loading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the Hub, the file formats and each architecture raise kinds of their own
+        raise SafeDecodeError(f"cannot load the model {name!r}: {_cause(error)}") from None
+
+
+def _cause(error: Exception) -> str:
+    text = str(error)
+    if "is not a local folder and is not a valid model identifier" in text:
+        return "there is no such folder, and no such model on the Hub (if it is private, log in with `hf auth login`)"
+    if "couldn't connect" in text or "offline" in text.lower():
+        return "it is not in the local cache, and the Hub cannot be reached"
+    return first_line(error) or type(error).__name__
