@@ -1,7 +1,6 @@
-"""Run as `python -m benchmarks.loops PART --shared DIR`. docs/loops.md has the method and the figures."""
+"""Run as `python -m benchmarks.loops PART --shared DIR`. docs/benchmarks.md has the method and the figures."""
 
 import argparse
-import statistics
 from pathlib import Path
 from typing import Any
 
@@ -9,40 +8,33 @@ from transformers import AutoTokenizer
 
 from harness.replay import read_rows
 
-from . import cost, models, picture
+from . import cost, models
 from .peers import PEERS
-from .replies import HEADER, SOON, Figures, guard, half, measure, tokenised
-
-PICTURE = Path(__file__).parents[2] / "docs/images/loops.png"
-PATIENCES = (0.1, 0.25, 0.5, 0.7, 1)
+from .replies import HEADER, Half, guard, loops_at_budget, measure, share_of, tokenised
 
 
 def replies(tokenizer: Any, arguments: argparse.Namespace) -> None:
-    print(f"| half | {HEADER} |")
     for name in arguments.halves:
-        figures = measure(guard(tokenizer), half(tokenizer, arguments.shared, name))
-        print(f"| {name}: {figures.honest} honest, {len(figures.delays)} looping | {figures.cells()} |", figures.pushed)
-    for name in ("keep", "keep_more", "notice"):
-        cases = tokenised(tokenizer, read_rows(arguments.shared / f"cases/{name}.jsonl"))
-        passed = [case.row["id"] for case in cases if guard(tokenizer)(case) is None]
-        print(f"{name}.jsonl: pushed {len(cases) - len(passed)} of {len(cases)}", passed if name == "notice" else "")
+        half = Half.read(tokenizer, arguments.shared, name)
+        cells, flagged = measure(guard(tokenizer), half)
+        print(f"| half | {HEADER} |\n| {name}: {', '.join(str(len(file)) for file in half)} | {cells} |", flagged)
+        print("at the budget, loops:", share_of([loops_at_budget(reply) for reply in half.looping]))
+        print("honest, cut at two thirds:", share_of([loops_at_budget(reply, 2 / 3) for reply in half.honest]))
+    keep, keep_more, notice = (
+        tokenised(tokenizer, read_rows(arguments.shared / f"cases/{name}.jsonl"))
+        for name in ("keep", "keep_more", "notice")
+    )
+    print("keep cases flagged:", share_of([guard(tokenizer)(case) is not None for case in keep + keep_more]))
+    print("notice cases, at the budget:", share_of([loops_at_budget(case) for case in notice]))
 
 
 def peers(tokenizer: Any, arguments: argparse.Namespace) -> None:
-    report = half(tokenizer, arguments.shared, arguments.halves[-1])
-    alarms = {picture.OURS: {f"{each}": guard(tokenizer, loop_patience=each) for each in PATIENCES}, **PEERS}
-    methods = {method: {name: measure(each[name], report) for name in each} for method, each in alarms.items()}
-    print(f"| method | setting | {HEADER} | a patience that is ahead |")
-    for method, settings in methods.items():
-        for name, figures in settings.items():
-            ahead = [patience for patience, ours in methods[picture.OURS].items() if _is_ahead(ours, figures)]
-            print(f"| {method} | {name} | {figures.cells()} | {ahead[-1] if ahead else ''} |")
-    picture.draw(methods, PICTURE)
-
-
-def _is_ahead(ours: Figures, theirs: Figures) -> bool:
-    is_sooner = statistics.median(ours.delays) <= statistics.median(theirs.delays)
-    return is_sooner and len(ours.pushed) <= len(theirs.pushed) and ours.share_within(SOON) > theirs.share_within(SOON)
+    half = Half.read(tokenizer, arguments.shared, arguments.halves[-1])
+    ours = {f"loop_patience={each}": guard(tokenizer, loop_patience=each) for each in (0.5, 0.25)}
+    print(f"| method | setting | {HEADER} |")
+    for method, settings in {"safedecode": ours, **PEERS}.items():
+        for name, alarm in settings.items():
+            print(f"| {method} | {name} | {measure(alarm, half)[0]} |", flush=True)
 
 
 PARTS = {"replies": replies, "peers": peers, "cost": cost.run, **models.PARTS}

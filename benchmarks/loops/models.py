@@ -32,14 +32,14 @@ def load(name: str) -> tuple[Any, Any]:
 
 
 def lead_in(tokenizer: Any, case: dict[str, Any]) -> str | None:
-    """The head, then the unit up to the end of the turn that the guard first pushes; None if it never does."""
+    """The head, then the unit up to the end of the copy that the guard first pushes; None if it never does."""
     head, unit = case["head"], case["unit"]
     tokens = tokenizer(head + unit * LEAD_IN_TOKENS, add_special_tokens=False).input_ids[:LEAD_IN_TOKENS]
     first = next(Guarded(tokenizer, case["prompt"]).lowered(tokens), None)
     if first is None:
         return None
-    turns = -(-(len(tokenizer.decode(tokens[: first + 1])) - len(head)) // len(unit))
-    return str(head + unit * turns).removesuffix(" ")
+    copies = -(-(len(tokenizer.decode(tokens[: first + 1])) - len(head)) // len(unit))
+    return str(head + unit * copies).removesuffix(" ")
 
 
 def run_on(model: Any, tokenizer: Any, prompt: str, begun: str, **options: Any) -> tuple[str, bool]:

@@ -1,4 +1,4 @@
-"""Recorded replies, and the figures of anything that raises an alarm on them."""
+"""Recorded replies, and how any detector of loops does on them."""
 
 import bisect
 import math
@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 from harness.guarding import Guarded
 from harness.replay import read_rows
+from safedecode import find_loops
 
-SOON = 1024  # tokens after the onset
+VERBATIM_KINDS = ("exact_cycle", "recycled")
 
 
 class Reply(NamedTuple):
@@ -26,24 +27,17 @@ class Reply(NamedTuple):
 Alarm = Callable[[Reply], int | None]  # the index of the first token that it acts on
 
 
-class Figures(NamedTuple):
-    honest: int
-    pushed: list[str]
-    pushed_right: int  # of those, how many their source graded right
-    delays: list[float]  # infinite where a loop is never noticed
-    exact_delays: list[float]
+class Half(NamedTuple):
+    """The even rows of each file are the `fit` half, and the odd ones the `report` half."""
 
-    def share_within(self, tokens: float) -> float:
-        return sum(delay <= tokens and delay < math.inf for delay in self.delays) / len(self.delays)
+    honest: list[Reply]
+    working: list[Reply]
+    looping: list[Reply]
 
-    def cells(self) -> str:
-        medians = (statistics.median(self.delays), statistics.median(self.exact_delays))
-        delays = " | ".join("never" if delay == math.inf else f"{delay:.0f}" for delay in medians)
-        shares = f"{self.share_within(math.inf):.0%} | {self.share_within(SOON):.0%}"
-        return f"{len(self.pushed)} | {self.pushed_right} | {shares} | {delays}"
-
-
-HEADER = f"honest pushed | graded right | noticed | within {SOON:,} | median delay | of exact cycles"
+    @classmethod
+    def read(cls, tokenizer: Any, shared: Path, name: str) -> "Half":
+        files = (read_rows(shared / "data" / f"{file}.jsonl") for file in cls._fields)
+        return cls(*(tokenised(tokenizer, rows[name == "report" :: 2]) for rows in files))
 
 
 def tokenised(tokenizer: Any, rows: list[dict[str, Any]]) -> list[Reply]:
@@ -53,30 +47,33 @@ def tokenised(tokenizer: Any, rows: list[dict[str, Any]]) -> list[Reply]:
     return [Reply(row, tokens, [end for _, end in offsets]) for row, tokens, offsets in pairs]
 
 
-def half(tokenizer: Any, shared: Path, name: str) -> list[Reply]:
-    """The even rows of each file are the `fit` half, and the odd ones the `report` half."""
-    files = (read_rows(shared / "data" / file) for file in ("honest.jsonl", "looping.jsonl"))
-    return tokenised(tokenizer, [row for rows in files for row in rows[name == "report" :: 2]])
-
-
 def guard(tokenizer: Any, **options: Any) -> Alarm:
-    """The guard alone, pushing in place. Its alarm is the first token of the reply that it lowers."""
+    """The guard alone, pushing in place with no budget. Its alarm is the first token of the reply that it lowers."""
     return lambda reply: next(Guarded(tokenizer, reply.row["prompt"], **options).lowered(reply.tokens), None)
 
 
-def measure(alarm: Alarm, replies: list[Reply]) -> Figures:
-    """An alarm before the onset has a delay of 0, as looser repetition often comes first."""
-    honest = [reply for reply in replies if "onset" not in reply.row]
-    pushed = [reply.row for reply in honest if alarm(reply) is not None]
+def loops_at_budget(reply: Reply, share: float = 1) -> bool:
+    """Whether it has a loop, if the budget had ended it after this share of its characters."""
+    text = reply.row["reply"]
+    return bool(find_loops(text[: int(share * len(text))], reply.row["prompt"], truncated=True))
+
+
+def share_of(flags: list[bool]) -> str:
+    return f"{sum(flags)} of {len(flags)} ({sum(flags) / len(flags):.0%})"
+
+
+HEADER = "honest flagged | working flagged | verbatim loops noticed | all loops noticed | delay on exact cycles"
+
+
+def measure(alarm: Alarm, half: Half) -> tuple[str, list[str]]:
+    """The cells under `HEADER`, and the ids of the right answers that were flagged."""
+    honest, working = ([each.row["id"] for each in file if alarm(each) is not None] for file in half[:2])
+    # An alarm before the onset has a delay of 0, as looser repetition often comes first.
     delays = [
-        (math.inf if (at := alarm(reply)) is None else max(at - reply.token_at(reply.row["onset"]), 0), reply.row)
-        for reply in replies
-        if "onset" in reply.row
+        (reply.row["kind"], math.inf if at is None else max(at - reply.token_at(reply.row["onset"]), 0))
+        for reply, at in zip(half.looping, map(alarm, half.looping), strict=True)
     ]
-    return Figures(
-        len(honest),
-        [row["id"] for row in pushed],
-        sum(bool(row.get("graded_right")) for row in pushed),
-        [delay for delay, _ in delays],
-        [delay for delay, row in delays if row.get("kind") == "exact_cycle"],
-    )
+    verbatim = share_of([delay < math.inf for kind, delay in delays if kind in VERBATIM_KINDS])
+    noticed = share_of([delay < math.inf for _, delay in delays])
+    median = statistics.median(delay for kind, delay in delays if kind == "exact_cycle")
+    return f"{len(honest)} | {len(working)} | {verbatim} | {noticed} | {median:.0f}", honest + working

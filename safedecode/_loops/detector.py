@@ -40,13 +40,13 @@ class Detector(Forkable):
         self.has_answered = reader.answers > 0
         self._due = 0  # the offset until which the last verdict holds
 
-    def read(self, data: bytes, reader: Reader) -> bool:
+    def read(self, data: bytes, reader: Reader, *, is_urgent: bool = False) -> bool:
         """Read on. Returns whether there is something new to `judge`."""
         meter = self.meter
         if reader.answers and not self.has_answered:  # an answer may repeat its draft
             self.meter, self.has_answered, self._due = Meter(meter.end + len(data)), True, 0
             return False
-        return meter.extend(data) and meter.old_blocks > BY_CHANCE and meter.read >= self._due
+        return meter.extend(data) and meter.old_blocks > BY_CHANCE and (is_urgent or meter.read >= self._due)
 
     def judge(self, reader: Reader, rules: LoopRules, alert: Alert = Alert.NORMAL) -> Loop | None:
         """The loop that the text ends in, if it has outlasted its limit."""

@@ -189,7 +189,8 @@ class Guard(Forkable):
 
     def _follow(self, data: bytes, reader: Reader) -> None:
         detector, episode, rules = self._detector, self._episode, self._rules.modes[reader.mode]
-        had_answered, is_due, meter = detector.has_answered, detector.read(data, reader), detector.meter
+        had_answered, is_late = detector.has_answered, self._tokens >= self._last_call
+        is_due, meter = detector.read(data, reader, is_urgent=is_late), detector.meter
         if detector.has_answered != had_answered:
             self._episode, self._is_strict, self.pushing, self._probation_end = None, False, None, 0
         elif episode:
@@ -198,7 +199,7 @@ class Guard(Forkable):
                 meter.reset_scores()
                 self._probation_end = meter.end + _PROBATION
         elif is_due or meter.end < self._probation_end:
-            self._judge(reader)
+            self._judge(reader, is_late=is_late)
         if not self._is_strict and reader.mode == "prose" and reader.part == "content" and not rules.closes_loops:
             self._is_strict = rules.guards and ends_in_template(meter.text, detector.prompt, rules)
         if self._is_strict:
@@ -206,8 +207,8 @@ class Guard(Forkable):
         else:
             self._bytes_to_read = _CALM_READ
 
-    def _judge(self, reader: Reader) -> None:
-        meter, is_late = self._detector.meter, self._tokens >= self._last_call
+    def _judge(self, reader: Reader, *, is_late: bool) -> None:
+        meter = self._detector.meter
         alert = Alert.STRICT if self._is_strict else Alert.NEAR_BUDGET if is_late else Alert.NORMAL
         if meter.end < self._probation_end and not reader.open_document:  # the next value is another matter
             alert = Alert.PROBATION

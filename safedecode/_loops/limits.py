@@ -51,7 +51,7 @@ class Limits(NamedTuple):
     strict: float  # the factor on them at the budget, and in a reply that has looped
 
 
-TEXT = Limits(2, 240, 230, 0.35)  # the least of each
+TEXT = Limits(2, 240, 170, 0.45)  # the least of each
 DATA = Limits(10, 480, 1000, 0.5)  # rows share their keys and labels
 DRAWING = Limits(24, 240, 1000, 0.5)  # signs alone; no line is wider than this
 FILLER = Limits(2, 640, 1000, 0.5)  # one sign over and over, or base64
