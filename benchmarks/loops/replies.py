@@ -48,8 +48,17 @@ def tokenised(tokenizer: Any, rows: list[dict[str, Any]]) -> list[Reply]:
 
 
 def guard(tokenizer: Any, **options: Any) -> Alarm:
-    """The guard alone, pushing in place with no budget. Its alarm is the first token of the reply that it lowers."""
-    return lambda reply: next(Guarded(tokenizer, reply.row["prompt"], **options).lowered(reply.tokens), None)
+    """The guard alone, with no budget. Its alarm is where it would first rewind or push."""
+
+    def alarm(reply: Reply) -> int | None:
+        guarded = Guarded(tokenizer, reply.row["prompt"], **options)
+        for at, token in enumerate(reply.tokens):
+            if guarded.guard.loops:
+                return at
+            guarded.accept(token)
+        return None
+
+    return alarm
 
 
 def loops_at_budget(reply: Reply, share: float = 1) -> bool:

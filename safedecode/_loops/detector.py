@@ -17,6 +17,7 @@ _NEXT_COPY = 64  # bytes of one copy more, which show that it has begun: a song 
 _UNSCORED = (BY_CHANCE + 2) * BLOCK  # how much of a repetition comes before its score begins to rise
 _EDITED = 2  # copies for each that the prompt holds: the old text and the new
 _MOSTLY = 0.6  # of the repetition among rows must be verbatim for that to be proof
+_BYTES_PER_POINT = 6  # of its limit: the shortest stretch of running text whose score is proof
 _PROBATION = 0.15  # the factor on the limits just after a loop
 _RECHECK = 16  # a repetition that passes is judged again once it has grown by this part, which keeps data cheap
 
@@ -50,14 +51,12 @@ class Detector(Forkable):
 
     def judge(self, reader: Reader, rules: LoopRules, alert: Alert = Alert.NORMAL) -> Loop | None:
         """The loop that the text ends in, if it has outlasted its limit."""
-        if not rules.guards:
-            return None
         loop = self._judge_cycle(reader, rules, alert) or self._judge_score(reader, rules, alert, is_verbatim=True)
         return loop or self._judge_score(reader, rules, alert, is_verbatim=False)
 
     def judge_at_budget(self, reader: Reader, rules: LoopRules) -> Loop | None:
         """A repetitive text whose last clause is new has only been cut."""
-        loop = self.judge(reader, rules, Alert.STRICT)
+        loop = self.judge(reader, rules, Alert.STRICT) if rules.guards else None
         return loop if loop and self.meter.end - loop.start > 2 * BLOCK else None
 
     def _judge_cycle(self, reader: Reader, rules: LoopRules, alert: Alert) -> Loop | None:
@@ -66,7 +65,7 @@ class Detector(Forkable):
         if not period or length <= _longest_cycle(TEXT, period, rules, alert):
             return None
         prompt, start, copies = self.prompt.counts, meter.end - length, length // period
-        unit = Unit(_from_word(meter.text[-period:]), period, is_verbatim=True)
+        unit = Unit(_from_word(meter.text[-period:]), period, is_verbatim=True, is_cycle=True)
         kind = TEXT if alert is Alert.PROBATION and not unit.text.isspace() else unit.limits()
         sign_size = 1 if normalise(unit.text) else period / len(unit.text)  # a drawing's width is in signs
         above = "" if kind is TEXT else meter.between(start - LONG_SAMPLE, start).decode(errors="ignore")
@@ -98,13 +97,14 @@ class Detector(Forkable):
         factor = prompt.number_factor(unit, kind, copies)
         if not is_proof:
             limit = rules.patience * limits.near_duplicate_limit(text, is_strict=bool(alert), is_counted=factor > 1)
-        elif kind is TEXT:
-            limit = factor * least
+        elif kind is TEXT:  # a few lines of working may recur by chance, but not a page; and code has boilerplate
+            is_long = stretch.length > _BYTES_PER_POINT * least or text.isspace()
+            limit = factor * least * (2 if reader.mode == "code" else 1) if is_long else math.inf
         else:  # data that has been cut may be right, so it keeps its whole limit
             # The parts of distinct rows recur by chance, as do rows from a few states among more that only look alike.
             rows, is_minor = re.split(r"\n+|[\]}],", text), stretch.score < _MOSTLY * meter.near_duplicate.score
             is_chance = len(rows) * FIELD > len(text) and (len(set(rows)) == len(rows) or (is_minor and not alert))
-            limit = math.inf if is_chance else factor * rules.patience * kind.score
+            limit = math.inf if is_chance and kind is limits.DATA else factor * rules.patience * kind.score
         if stretch.score <= limit:
             return self._let_pass(stretch.length)
         accounted = prompt.accounted(unit, kind, _EDITED * max(map(prompt.occurrences, recent[: len(recent) // 2 + 1])))
@@ -159,7 +159,7 @@ def find_loops(text: str, prompt: str = "", *, truncated: bool = False) -> list[
 
     def extend(loop: Loop, end: int) -> None:
         mode, start = reader.mode, min(loop.start, end)
-        while spans and start <= spans[-1].end:  # the same loop, going on or come back
+        while spans and start <= spans[-1].end + 2 * BLOCK:  # the same loop, going on or come back
             mode, start = spans[-1].mode, min(start, spans.pop().start)
         spans.append(Span(mode, start, end))
 
@@ -171,11 +171,10 @@ def find_loops(text: str, prompt: str = "", *, truncated: bool = False) -> list[
             meter.reset_scores()
         elif loop := loop or (detector.judge(reader, rules) if is_due else None):
             extend(loop, meter.read)
-    if loop and loop.period and not detector.meter.cycle()[0]:
-        loop = None
-    if loop := loop or (detector.judge_at_budget(reader, rules) if truncated else None):
+    goes_on = loop and (not loop.period or detector.meter.cycle()[0])
+    if loop := loop if goes_on else detector.judge_at_budget(reader, rules) if truncated else None:
         extend(loop, len(data))
-    return [Span(span.mode, len(data[: span.start].decode()), len(data[: span.end].decode())) for span in spans]
+    return [Span(s.mode, len(data[: s.start].decode(errors="ignore")), len(data[: s.end].decode())) for s in spans]
 
 
 # A sentence template ("He was a smart kid. He was a strong kid.") is what a penalty leaves of an exact loop. Each new

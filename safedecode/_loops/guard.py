@@ -198,14 +198,13 @@ class Guard(Forkable):
             if self._episode is None:
                 meter.reset_scores()
                 self._probation_end = meter.end + _PROBATION
-        elif is_due or meter.end < self._probation_end:
+        elif rules.guards and (is_due or meter.end < self._probation_end):
             self._judge(reader, is_late=is_late)
         if not self._is_strict and reader.mode == "prose" and reader.part == "content" and not rules.closes_loops:
             self._is_strict = rules.guards and ends_in_template(meter.text, detector.prompt, rules)
+        self._bytes_to_read = _CALM_READ
         if self._is_strict:
             self._plan(reader)
-        else:
-            self._bytes_to_read = _CALM_READ
 
     def _judge(self, reader: Reader, *, is_late: bool) -> None:
         meter = self._detector.meter

@@ -51,7 +51,7 @@ class Limits(NamedTuple):
     strict: float  # the factor on them at the budget, and in a reply that has looped
 
 
-TEXT = Limits(2, 240, 170, 0.45)  # the least of each
+TEXT = Limits(2, 240, 150, 0.45)  # the least of each
 DATA = Limits(10, 480, 1000, 0.5)  # rows share their keys and labels
 DRAWING = Limits(24, 240, 1000, 0.5)  # signs alone; no line is wider than this
 FILLER = Limits(2, 640, 1000, 0.5)  # one sign over and over, or base64
@@ -81,6 +81,7 @@ class Unit(NamedTuple):
     text: str
     size: float  # of one copy, in bytes
     is_verbatim: bool
+    is_cycle: bool = False
 
     def limits(self) -> Limits:
         text, normalised = self.text, normalise(self.text)
@@ -91,7 +92,7 @@ class Unit(NamedTuple):
         items = len(_ITEM_END.findall(text))
         is_label = (self.size <= _LABEL and (items or _is_tag(text))) or items * _SHORT_ITEM > len(text)
         is_sparse = len(normalised.replace(b"0", b"")) * _SPARSE < len(text)
-        is_data = is_label or is_sparse or _are_records(text) or _most_lines(_is_step, text)
+        is_data = is_label or is_sparse or _are_records(text) or (not self.is_cycle and _most_lines(_is_step, text))
         return DRAWING if not normalised else DATA if is_data else TEXT
 
     def columns_above(self, above: str) -> int:
@@ -171,7 +172,8 @@ class PromptCounts:
         """The copies that it holds, that a translation has, or that answer its items. 0 if any text may have them."""
         is_data, is_line = limits is not TEXT, unit.text.replace("\n\n", "\n").count("\n") == 1
         counts = [copies for copies, size in self._refrains if 1 / _TRANSLATION <= unit.size / size <= _TRANSLATION]
-        if unit.size <= LONG_SAMPLE and (is_data or is_line or not unit.is_verbatim):
+        longest = 2 * FIELD if unit.is_cycle and not _are_records(unit.text) else LONG_SAMPLE  # of one answer
+        if unit.size <= longest and (is_data or is_line or not unit.is_verbatim):
             counts += [self.items, self._min_items * is_data]
         # Any text has sentences and words, so they count only where an answer is asked for each of something.
         if self.says_each and (is_data or not unit.is_verbatim) and unit.size <= FIELD:

@@ -246,3 +246,13 @@ def test_find_loops_needs_no_torch():
     found, *modules = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout.split()
     assert found == "1"
     assert not {"torch", "transformers", "tokenizers"} & set(modules)
+
+
+@pytest.mark.parametrize("padding", range(0, 20, 3))
+def test_a_loop_in_another_script_is_one_span_of_whole_characters(padding):
+    rng = random.Random(0)
+    text = "!" * padding + "".join(
+        f"Пробуем {rng.randrange(99)} и {rng.randrange(99)}: нет, не подходит.\n" for _ in range(450)
+    )
+    (span,) = find_loops(text)
+    assert span.start < span.end == len(text)
