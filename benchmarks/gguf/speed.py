@@ -1,4 +1,4 @@
-"""Tokens a second, beside a bare loop over `llama_decode` and llama.cpp's greedy sampler. They take turns on one thread."""
+"""Tokens a second, beside a bare greedy loop over `llama_decode`, taking turns on one thread."""
 
 import time
 from pathlib import Path

@@ -30,9 +30,7 @@ def generate(prompt: PromptArgument, as_json: JsonFlag = False, **flags: Any) ->
     beams = settings.decoding.get("num_beams") or configured or 1
     # Beams have no reply until they end, and text that may yet be refused or asked for again must not reach a pipe.
     may_retry = settings.guide.get("retry_overruled", "schema" in settings.guide)
-    waits = (
-        as_json or beams > 1 or settings.guide.get("on_budget") == "raise" or settings.policy.loop_rewind or may_retry
-    )
+    waits = as_json or beams > 1 or settings.guide.get("on_budget") == "raise" or may_retry
     with model.running():
         if waits:
             result = safedecode.generate(model.network, model.tokenizer, conversation, **settings.options)
@@ -61,7 +59,7 @@ def _write(text: str) -> None:
 def _report(result: Result) -> int:
     """Say on standard error what we did to the reply and how it fell short, and return the exit status."""
     if result.discarded:
-        say(f"the loop guard took back {len(result.discarded):,} characters of a loop")
+        say(f"the loop guard rewound {len(result.discarded):,} characters of a loop")
     elif result.loops:
         say(f"the loop guard led the reply out of a loop, from character {result.loops[0].start:,} on")
     if result.attempts > 1:

@@ -69,7 +69,7 @@ def test_a_row_has_the_fields_of_its_result(run, command, loaded):
     run(*command)
     (row, stopped), alone = written(), safedecode.generate(*loaded, "Hi", max_new_tokens=6, logprobs=True)
     for field in {field.name for field in dataclasses.fields(alone)} - {"spans", "valid", "data", "error"}:
-        assert row[field] == getattr(alone, field)
+        assert row[field] == json.loads(json.dumps(getattr(alone, field)))
     assert (stopped["text"], stopped["finish_reason"], "logprobs" in stopped) == ("", "stop", False)
 
 
@@ -224,7 +224,7 @@ def test_other_output_is_never_resumed_or_harmed(run, command):
     run(*command)
     first, _, third = OUTPUT.read_bytes().splitlines(keepends=True)
     assert_refused("another model or other options", "--window", 5)
-    assert_refused("--device", "--overwrite", "--device", "gpu")
+    assert_refused("device 'gpu'", "--overwrite", "--device", "gpu")
     assert_refused("is the input", "-o", INPUT, "--overwrite")
     OUTPUT.write_bytes(first + third)
     assert_refused("line 2 is out of step")

@@ -97,8 +97,8 @@ def test_generate_stops_at_a_text(run, tiny):
 def test_generate_says_when_the_guard_acted(run, tiny):
     command = ("generate", "Hi", "-m", tiny, "--max-new-tokens", 300, "--logit-bias", "{id = 67, bias = 20}")
     command += ("--loop-patience", 0.25)
-    assert "the loop guard led the reply out of a loop" in run(*command).err
-    assert "the loop guard took back" in run(*command, "--loop-rewind").err
+    assert "the loop guard led the reply out of a loop" in run(*command, "--no-loop-rewind").err
+    assert "the loop guard rewound" in run(*command).err
 
 
 def test_a_huge_prompt_is_refused_unread(run):
@@ -121,7 +121,7 @@ def test_generate_under_a_schema_says_what_was_forced(run, tiny):
     command = ("generate", "Hi", "-m", tiny, "--schema", "s.json", "--max-new-tokens", 20, "--logit-bias", "a=100")
     closed = run(*command)
     assert (closed.status, list(json.loads(closed.out))) == (0, ["name"])
-    assert re.search("not the model's own: .*'/name'", closed.err)
+    assert re.search(r"not the model's own: .*./name. \(budget", closed.err)
     assert json.loads(run(*command, "--json").out)["data"] == json.loads(closed.out)
     assert run(*command, "--on-budget", "cut").status == 1
     assert run(*command, "--on-budget", "raise")[:2] == (2, "")
@@ -153,7 +153,7 @@ def test_generate_under_a_schema_says_what_was_forced(run, tiny):
         (["--logprobs"], "no effect without --json"),
         (["--vary", "city"], "must be a JSON pointer"),
         (["--on-budget", "shut"], "on_budget must be"),
-        (["--device", "gpu"], "--device 'gpu' cannot be used"),
+        (["--device", "gpu"], "the device 'gpu' cannot be used"),
         (["--dtype", "int3"], "--dtype"),
         (["--model", "./none"], "neither a folder nor a name"),
         (["--model", "."], "no config.json"),

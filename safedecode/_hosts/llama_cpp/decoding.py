@@ -22,8 +22,10 @@ from safedecode._hosts.scores import Scores, adjust_row, log_softmax
 from safedecode._policy.checks import number, whole_number
 from safedecode._vocabulary import Vocabulary
 
-_MOST_DRAFTED = 11  # tokens. On a CPU, a pass over a dozen costs under three passes over one.
-_MOST_COPIED = 3
+# On a CPU, a drafted token costs about half a pass, and very few of them together save nothing.
+_DRAFT_COST = 0.5
+_LEAST_DRAFTED, _MOST_DRAFTED = 3, 15
+_FIRST_CREDIT = 12.0
 _CANDIDATE = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32)])
 
 
@@ -87,9 +89,7 @@ class Decoding:
         self._deadline = time.monotonic() + settings.get("max_time", np.inf)
         self._sampler = Sampler(settings, options.seed, len(vocabulary)) if settings.get("do_sample") else None
         self._draft: list[int] = []
-        # After each pair of the prompt's tokens, where it goes on.
-        pairs = zip(job.tokens, job.tokens[1:], strict=False) if start.guide else ()
-        self._continuations = {pair: at for at, pair in enumerate(pairs, 2)}
+        self._credit = _FIRST_CREDIT  # the passes that drafts have saved
         if job.stream:
             job.stream.begin(start)
 
@@ -99,11 +99,13 @@ class Decoding:
 
     def step(self, logits: list[Scores]) -> None:
         """Each token is chosen as it would be with no draft. The next logits hold only if that was the draft's."""
+        self._credit += _DRAFT_COST * (0.25 - len(self._draft))  # it creeps back while nothing is drafted
         for scores, drafted in zip(logits, [*self._draft, None], strict=True):
             length = self._sequence.length
             self._accept(scores)
             if self.is_over or self.reply.tokens[length:] != [drafted]:
                 break
+            self._credit += 1
 
     def _accept(self, scores: Scores) -> None:
         job, reply, sequence, task = self._job, self.reply, self._sequence, self._sequence.task
@@ -146,18 +148,14 @@ class Decoding:
         return "caller" if script and sequence.length == len(script) else None
 
     def _drafted(self) -> list[int]:
-        """What the structure predicts. Within a value, what follows its last tokens in the prompt."""
-        sequence, written = self._sequence, self.reply.tokens
+        """What the structure predicts, for as long as that has paid."""
+        sequence, draft = self._sequence, list[int]()
         if self._job.script:
             draft = self._job.script[sequence.length : -1]
-        elif sequence.guide is None:
-            return []
-        elif predicted := getattr(sequence.guide, "predicted", bytes)():
+        elif sequence.guide and self._credit > 0 and (predicted := getattr(sequence.guide, "predicted", bytes)()):
             draft = sequence.rules.vocabulary.spell(predicted.decode(errors="ignore")) or []
-        else:
-            at = self._continuations.get((written[-2], written[-1])) if len(written) > 1 else None
-            draft = self._job.tokens[at : at + _MOST_COPIED] if at and sequence.is_in_structure else []
-        return draft[: min(_MOST_DRAFTED, (sequence.task.budget or 0) - sequence.length - 1)]
+        draft = draft[: min(_MOST_DRAFTED, (sequence.task.budget or 0) - sequence.length - 1)]
+        return draft if len(draft) >= _LEAST_DRAFTED else []
 
 
 def _logprob(logprobs: Scores, token: int, count: int) -> Logprob:

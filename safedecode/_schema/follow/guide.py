@@ -147,7 +147,7 @@ class Guide(Forkable):
     def predicted(self) -> bytes:
         """The text that most likely comes next, as far as the schema can tell."""
         if self._phase is _DOCUMENT and self._value:
-            return predict(self._value.cursor, self._value.text)
+            return predict(self._value.cursor, self._value.text, self._settings.source)
         return self._settings.vocabulary.join(self._script)
 
     def over_budget(self) -> Mask | None:

@@ -27,7 +27,7 @@ def transformers_scores(tokenizer, options, prompt, reply, scores):
     processor = safedecode.SafeLogitsProcessor(tokenizer, **options)
     processor(torch.tensor([prompt]), scores[None])
     for length in range(1, len(reply)):
-        processor.follow(torch.tensor([prompt + reply[:length]]), scores[None])
+        processor.follow(torch.tensor([prompt + reply[:length]]))
     return processor(torch.tensor([prompt + reply]), scores[None])[0]
 
 
