@@ -17,7 +17,9 @@ from safedecode._vocabulary import Vocabulary
 Scores = Callable[[list[int]], NDArray[np.float32]]
 
 EOS = "</s>"
-_MARKER = re.compile(r"<\|[^<>\s]*?\|>|<｜[^<>\s]*｜>|｜DSML｜|</?\w*(?:tool|think|arg_)[\w:]*>|\[/?[A-Z_]{4,}\]")
+_MARKER = re.compile(
+    r"<\|[^<>\s]*?\|>|<｜[^<>\s]*｜>|｜DSML｜|<[/|]?\w*(?:tool|think|arg_)[\w:]*\|?>|\[/?[A-Z_]{4,}\]|\]<\]\w+\[>\["
+)
 
 
 def with_template(base: Vocabulary, template: str, *, controls: bool) -> Vocabulary:

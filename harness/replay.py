@@ -24,8 +24,7 @@ class Token(NamedTuple):
 def choose(guide: Any, scores: Any) -> tuple[int, Override | None]:
     """One greedy step under a guide's mask, as a host takes it."""
     adjustment, scores = Adjustment(), scores.astype("float32")
-    adjustment.schema_mask = guide.allowed()
-    adjustment.over_budget = guide.over_budget() if guide.closing else None
+    guide.restrict(adjustment)
     override = adjust_row(scores, adjustment)
     return int(scores.argmax()), override
 

@@ -64,6 +64,9 @@ def read_result(reply: Reply, outcome: Outcome) -> Result:
     texts, changes = reply.texts(), outcome.changes
     offsets = [0, *itertools.accumulate(map(len, texts))]
     split = split_reply(reply.start.reader, zip(reply.tokens, texts, strict=True))
+    guide = outcome.sequence.guide
+    pairs = zip(reply.tokens, texts, strict=True)
+    parts = split_reply(reply.start.reader, guide.without_calls(pairs)) if isinstance(guide, CallGuide) else split
     logprobs = None if reply.logprobs is None else [each.value for each in reply.logprobs]
     text, is_guarded = "".join(texts), any(change.cause == "loop" for change in changes)
     is_closed = outcome.guide.closed or (is_guarded and not outcome.is_cut)
@@ -80,9 +83,9 @@ def read_result(reply: Reply, outcome: Outcome) -> Result:
         token_ids=reply.tokens,
         prompt_tokens=reply.prompt_tokens,
         logprobs=logprobs,
-        reasoning=split.reasoning,
+        reasoning=parts.reasoning,
         tool_calls=list(outcome.sequence.tool_calls),
-        message=_message(outcome.sequence, split),
+        message=_message(outcome.sequence, parts),
         changes=changes,
         confidence=None if logprobs is None else _confidence(outcome, text, split, offsets, logprobs),
     )
@@ -90,11 +93,11 @@ def read_result(reply: Reply, outcome: Outcome) -> Result:
 
 def _message(sequence: Sequence, parts: ReplyParts) -> dict[str, Any]:
     if isinstance(sequence.guide, CallGuide):
-        message = sequence.guide.message(parts.content)
+        message = sequence.guide.message(parts.content.strip() if sequence.tool_calls else parts.content)
     else:  # with no tools to check a call against, it stays text
         message = {"role": "assistant", "content": "\n".join(filter(None, [parts.content, *parts.calls]))}
-    key = ChatFormat.of(sequence.rules.vocabulary).probes().shape.reasoning_key or "thinking"
-    return {**message, key: parts.reasoning} if parts.reasoning else message
+    reasoning = {"reasoning_content": parts.reasoning} if parts.reasoning else {}
+    return ChatFormat.of(sequence.rules.vocabulary).adapt(message | reasoning)
 
 
 def _confidence(

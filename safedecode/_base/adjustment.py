@@ -45,6 +45,7 @@ class Adjustment:
     pressure: Pressure | None = None
     schema_mask: Mask | None = None
     over_budget: Mask | None = None  # the tokens that are missing from that mask only because the budget is short
+    call_openers: Ids | None = None  # lowered by what the mask takes from the answer, so that it decides nothing
     bans: tuple[Ids, ...] = ()
     guard_mask: Mask | None = None  # what keeps the JSON whole
 

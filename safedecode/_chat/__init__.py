@@ -7,11 +7,12 @@
 
 from safedecode._chat.chat_format import ChatFormat
 from safedecode._chat.messages import is_message, normalize_messages, read_message
-from safedecode._chat.prompt import MAX_PROMPT_LENGTH, Prompt, Turn, unpadded
+from safedecode._chat.prompt import MAX_PROMPT_LENGTH, Exchange, Prompt, Turn, unpadded
 
 __all__ = [
     "MAX_PROMPT_LENGTH",
     "ChatFormat",
+    "Exchange",
     "Prompt",
     "Turn",
     "is_message",

@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from safedecode._base.errors import SchemaError
 from safedecode._base.forking import Shared
+from safedecode._chat.call_syntax import HERMES, CallSyntax, SyntaxLearner
 from safedecode._chat.probes import ASKED, REASONING_KEYS, TOOLS, USER, Cutter, Probes, gap
 from safedecode._chat.template import Message, Template
 from safedecode._chat.turns import KNOWN_TURNS, LABELLED_TURNS, TurnFormat, TurnHeader, TurnLearner, TurnSpan
@@ -43,6 +45,17 @@ class ChatFormat(Shared):
         self.reply = _reply_format([*own, *declared], written, controls)
         self._turns = learner.turn_format(self.reply.marked(self.reply.reasoning_closer))
 
+        self.call_syntax: CallSyntax | None = None
+        self._refusal = ""
+        try:
+            self.call_syntax = SyntaxLearner(
+                self.probes(), cutter, self.reply, lambda each: self.reply_of(each, TOOLS)
+            ).learn()
+        except SchemaError as error:
+            self._refusal = str(error)
+        if self.call_syntax and (borders := self.call_syntax.value_borders()):
+            self.reply.value_start, self.reply.value_end = borders
+
         bos, eos = (cutter.pattern(vocabulary.template_variables.get(name, "")) for name in ("bos_token", "eos_token"))
         self._beginning = re.compile(f"(?:{bos})?")
         self._documents = TurnFormat([TurnHeader("user", eos)] if eos else [], {})
@@ -57,6 +70,11 @@ class ChatFormat(Shared):
     def __reduce__(self) -> tuple[Any, ...]:
         return ChatFormat.of, (self._vocabulary,)
 
+    def require_call_syntax(self) -> CallSyntax:
+        if self.call_syntax is None:
+            raise SchemaError(self._refusal)
+        return self.call_syntax
+
     def render(
         self, messages: Sequence[Message], tools: Sequence[Message] | None = None, generation_prompt: bool = False
     ) -> str | None:
@@ -70,6 +88,19 @@ class ChatFormat(Shared):
         """Those of the template that a request with tools, or without, is rendered by."""
         first = next(iter(self._probes.values()))
         return self._probes.get("tool_use", first) if with_tools else first
+
+    def with_calls_as_text(self, message: Message) -> dict[str, Any]:
+        """Where the template leaves out `tool_calls`, the content has to hold them."""
+        syntax, content = self.call_syntax or HERMES, message["content"]
+        calls = [(call["function"]["name"], call["function"]["arguments"]) for call in message.get("tool_calls", ())]
+        if not calls or self.probes().renders_calls or not isinstance(content, str):
+            return dict(message)
+        is_there = len(syntax.read(content)) == len(calls) and syntax.read(content) == syntax.read(syntax.write(calls))
+        return {**message, "content": content if is_there else "\n".join(filter(None, [content, syntax.write(calls)]))}
+
+    def adapt(self, message: Message) -> dict[str, Any]:
+        """A message in the usual shape, as the template takes it."""
+        return self.probes(with_tools="tool_calls" in message).shape.adapt(self.with_calls_as_text(message))
 
     def reply_of(self, message: Message, tools: Sequence[Message] | None = None) -> str | None:
         """What the model itself would write for an assistant's message: after the header, less the turn's end."""
@@ -109,7 +140,7 @@ class ChatFormat(Shared):
         """A reply's text keeps what it takes to read it again, which in a call is more than an opener and a closer."""
         reply = self.reply
         header = reply.content_opener if self._turns.joins_replies else ""
-        call = self.reply_of(self.probes().calling(), TOOLS) or ""
+        call = self.reply_of(self.with_calls_as_text(self.probes().calling()), TOOLS) or ""
         return reply.reasoning_opener + reply.reasoning_closer + header + call
 
 

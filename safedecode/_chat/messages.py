@@ -36,7 +36,7 @@ def normalize_messages(messages: object, vocabulary: Vocabulary | None) -> list[
     if chat is None:
         return usual
     probes = chat.probes(with_tools=any("tool_calls" in message for message in usual))
-    return [probes.shape.adapt(message) for message in _all_shown(usual, probes)]
+    return [probes.shape.adapt(chat.with_calls_as_text(message)) for message in _all_shown(usual, probes)]
 
 
 def read_message(message: object, part_separator: str = "\n") -> dict[str, Any]:
@@ -140,7 +140,7 @@ def _dropped(messages: Sequence[Message], probes: Probes) -> list[int] | None:
     """The messages whose text, or one of whose calls, the template leaves out. None if it refuses them."""
     stand_ins, words = [], []
     for at, message in enumerate(messages):
-        calls = message.get("tool_calls", ())
+        calls = message.get("tool_calls", ()) if probes.renders_calls else ()
         own = [f"Probe{at}Call{index}Value" for index in range(len(calls))] or [f"Probe{at}Text"]
         probed = [
             tool_call(call["id"], call["function"]["name"], {KEY: word}) for call, word in zip(calls, own, strict=False)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from safedecode._base.forking import Shared
 from safedecode._chat import probes
+from safedecode._chat.call_syntax import HERMES
 from safedecode._chat.chat_format import ChatFormat
 from safedecode._chat.template import Message
 from safedecode._chat.turns import ChatRole, TurnSpan
@@ -18,11 +19,20 @@ from safedecode._vocabulary import Vocabulary
 
 MAX_PROMPT_LENGTH = 4_000_000  # characters: about a million tokens
 _TURN_BREAK = "\f"
+_TOOL_DEFINITION = re.compile(r'"parameters":\s*\{\s*"(?:type|properties|required)"')
 
 
 class Turn(NamedTuple):
     role: ChatRole
     text: str
+
+
+class Exchange(NamedTuple):
+    """A call as `CallSyntax.read` gives it, its result less any id, and which of the model's turns made it."""
+
+    call: str
+    result: str
+    turn: int
 
 
 class Prompt(Shared):
@@ -54,6 +64,8 @@ class Prompt(Shared):
     def reader(self, fixed: Mode | None = None) -> Reader:
         """A reader that stands where the reply begins."""
         reader = Reader(fixed, self.format.reply)
+        syntax = self.format.call_syntax
+        reader.layout.has_bare_calls = bool(syntax and not syntax.marker and _TOOL_DEFINITION.search(self.given))
         reader.feed_open_end(self.open_end, begins_turn=self.is_prefilled)
         return reader
 
@@ -84,8 +96,18 @@ class Prompt(Shared):
         given = "\n".join(strip(turn) for turn in self.messages if turn.role != "assistant")
         return given, strip(Turn("user", self.request))
 
-    def earlier_calls(self) -> list[tuple[str, str]]:
-        """For each turn since the user last spoke: the text of its tool calls, and that of their results."""
+    @cached_property
+    def exchanges(self) -> list[Exchange]:
+        """The tool calls since the user last spoke."""
+        syntax, exchanges = self.format.call_syntax or HERMES, []
+        for turn, (text, results) in enumerate(self.earlier_calls()):
+            calls, results = syntax.read(text), [syntax.without_ids(text, result).strip() for result in results]
+            paired = results if len(results) == len(calls) else ["\n".join(results)] * len(calls)
+            exchanges += [Exchange(*pair, turn) for pair in zip(calls, paired, strict=True)]
+        return exchanges
+
+    def earlier_calls(self) -> list[tuple[str, list[str]]]:
+        """For each turn since the user last spoke: the text of its tool calls, and their results."""
         calls, results = [], list[str]()
         for role, text in itertools.takewhile(lambda turn: turn.role != "user", reversed(self.messages[:-1])):
             if role == "assistant" and results:
@@ -93,7 +115,7 @@ class Prompt(Shared):
                 start.feed_open_end("", begins_turn=True)
                 reply = split_reply(start, [(None, text)])
                 # Some families write a call as bare JSON, which only its result tells from an answer.
-                calls.append(("\n".join(reply.calls) or reply.content, "\n".join(results)))
+                calls.append(("\n".join(reply.calls) or reply.content, results))
             results = [text, *results] if role == "tool" else []
         return calls[::-1]
 

@@ -33,6 +33,7 @@ class RequestKeywords(PolicyKeywords, GuideKeywords, total=False):
     """What every way in takes, beside `policy` and `schema`."""
 
     preset: str | None
+    response_format: Mapping[str, Any] | None
     schemas: Sequence[object] | None
     tools: Sequence[Callable[..., Any] | Mapping[str, Any]] | None
     tool_choice: str | Mapping[str, Any] | None

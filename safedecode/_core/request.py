@@ -11,6 +11,7 @@ from safedecode._core.keywords import GuideKeywords, Seed, StopTexts, WrapKeywor
 from safedecode._core.task import Task
 from safedecode._policy import OPTIONS, Policy, checks, merge
 from safedecode._schema import Schema
+from safedecode._schema.types.specs import asks_for_text
 from safedecode._tools import Toolset
 
 KEYWORDS = ("policy", *WrapKeywords.__annotations__)
@@ -31,6 +32,10 @@ class Request(Shared):
     def updated(self, keywords: Mapping[str, Any]) -> Self:
         """This request with later keywords on top. `schema=None` lifts an earlier schema, and `tools=None` tools."""
         checks.require_known("option", keywords, KEYWORDS)
+        if keywords.get("response_format") is not None:
+            if keywords.get("schema") is not None:
+                raise SchemaError("response_format= is another name for schema=: give one of them")
+            keywords = {**keywords, "schema": keywords["response_format"]}
         given = {name: value for name, value in keywords.items() if value is not None}
         later = Policy(**{name: value for name, value in given.items() if name in OPTIONS})
         preset = Policy.preset(given["preset"]) if "preset" in given else None
@@ -60,7 +65,9 @@ class Request(Shared):
         return Toolset.parse(self.options.get("tools"), choice=choice, parallel=parallel, **self._parsing)
 
     def _parsed(self, specs: Iterable[object]) -> tuple[Schema | None, ...]:
-        return tuple(None if spec is None else Schema.parse(spec, **self._parsing) for spec in specs)
+        return tuple(
+            None if spec is None or asks_for_text(spec) else Schema.parse(spec, **self._parsing) for spec in specs
+        )
 
     @property
     def is_guided(self) -> bool:

@@ -11,7 +11,6 @@ from safedecode._core.stop import StopTexts
 from safedecode._core.task import Task
 from safedecode._loops import Guard
 from safedecode._penalties import PenaltyState
-from safedecode._schema import Guide
 from safedecode._tools import CallGuide, RepeatGuard, ToolCall
 
 
@@ -48,8 +47,7 @@ class Sequence(Forkable):
             deadline = None if task.rewinds else task.budget
             self.guard = Guard(rules.guard, prompt, reader, task.min_items, deadline)
         self.penalties = PenaltyState(rules.penalties, prompt, reader, schema_fixes=self._schema_fixes)
-        is_bound = task.tools is not None or not task.masks  # a host's own grammar may bind calls unseen
-        self._repeats = RepeatGuard.of(rules.max_repeated_calls, prompt, vocabulary, is_bound=is_bound)
+        self._repeats = RepeatGuard.of(rules.max_repeated_calls, prompt, vocabulary, reader)
         # A bound call lists its own forced values, so the guard's pointers into one are set aside.
         self._forced_outside_calls: tuple[str, ...] = ()
         self._forced_in_calls: frozenset[str] = frozenset()
@@ -79,7 +77,7 @@ class Sequence(Forkable):
             if in_call:
                 self._forced_in_calls = frozenset(guard.forced).difference(self._forced_outside_calls)
         if self._repeats:
-            self._repeats.accept(piece, reader)
+            self._repeats.accept(token, piece, reader)
         self.penalties.accept(token, reader, guide is not None and guide.fixed)
         if self.length == self._rewound_to:
             self._resume()
@@ -88,8 +86,7 @@ class Sequence(Forkable):
         adjustment, reader = Adjustment(), self.reader
         self.penalties.charge(adjustment, reader)
         if self.guide:
-            adjustment.schema_mask = self.guide.allowed()
-            adjustment.over_budget = self.guide.over_budget() if self.guide.closing else None
+            self.guide.restrict(adjustment)
         if self.guard:
             self.guard.push(adjustment, reader, self.task.eos_ids)
         if self._repeats:
@@ -127,10 +124,7 @@ class Sequence(Forkable):
     @property
     def is_in_structure(self) -> bool:
         """Whether an end here would cut a JSON document or a tool call."""
-        if isinstance(self.guide, CallGuide) and (self.guide.in_call or self.guide.calls):
-            return self.guide.cut
-        is_unfinished = isinstance(self.guide, Guide) and self.guide.is_in_document
-        return is_unfinished or self.reader.document_settled or self.reader.part == "call"
+        return self.guide.is_cut(self.reader) if self.guide else self.reader.is_in_structure
 
     @property
     def would_only_end(self) -> bool:
@@ -178,8 +172,8 @@ class Sequence(Forkable):
         guide = self.guide
         if not isinstance(guide, CallGuide):
             return False
-        if self.is_pushed or self.is_at_rewind:
-            guide.touch()
+        if (self.guard and self.guard.pushing) or self.is_at_rewind:
+            guide.note_push()
         if not guide.in_call:
             self._forced_outside_calls = self.guard_forced
         return guide.in_call

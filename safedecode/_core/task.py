@@ -2,14 +2,49 @@
 
 import json
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Protocol, Self
 
+from safedecode._base.adjustment import Adjustment
+from safedecode._base.changes import Override
 from safedecode._base.forking import Shared
 from safedecode._chat import Prompt
 from safedecode._reading import Reader
-from safedecode._schema import Guide, Schema, start_guide
+from safedecode._schema import GuideOutcome, Schema, start_guide
 from safedecode._tools import CallGuide, Toolset
 from safedecode._vocabulary import Vocabulary
+
+
+class ReplyGuide(Protocol):
+    """Holds a reply to its schema, or to its tools."""
+
+    @property
+    def fixed(self) -> bool:
+        """Whether the next token is not the model's to choose, so that it must not be penalised."""
+
+    @property
+    def closing(self) -> bool:
+        """Whether the budget narrowed the last mask."""
+
+    @property
+    def finished(self) -> bool:
+        """Whether there is an outcome to report."""
+
+    @property
+    def broken(self) -> bool:
+        """Whether the reply has turned out invalid, which may happen after it was `finished`."""
+
+    def is_cut(self, reader: Reader) -> bool:
+        """Whether an end here would cut a JSON document or a tool call."""
+
+    def restrict(self, adjustment: Adjustment) -> None:
+        """Adds the mask for the next token."""
+
+    def accept(self, token: int, reader: Reader, override: Override | None = None) -> None:
+        """The reader has already read the token. Any token is taken, even one that was masked."""
+
+    def outcome(self) -> GuideOutcome: ...
+
+    def fork(self) -> Self: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,9 +69,7 @@ class Task(Shared):
         schemas = [self.schema, *(tool.schema for tool in (self.tools.tools if self.tools else ()))]
         return _min_items([json.loads(schema.json_schema) for schema in schemas if schema and not schema.bare])
 
-    def start_guide(
-        self, vocabulary: Vocabulary, prompt: Prompt, reader: Reader, prefill: str
-    ) -> Guide | CallGuide | None:
+    def start_guide(self, vocabulary: Vocabulary, prompt: Prompt, reader: Reader, prefill: str) -> ReplyGuide | None:
         """The guide of a reply whose document has begun with `prefill`; None if it needs none."""
         answer = None
         if self.schema is not None or self.answer_tokens is not None or self.max_reasoning_tokens is not None:

@@ -13,6 +13,7 @@ Scores = NDArray[np.float32]
 
 # For each byte of a packed mask, its eight tokens' ceilings. A minimum is several times quicker than a masked fill.
 CEILINGS = np.where(np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1), np.inf, -np.inf).astype(np.float32)
+_MARGIN = 0.25  # logits, which half precision does not round away
 
 
 def adjust_row(scores: Scores, adjustment: Adjustment) -> Override | None:
@@ -33,6 +34,9 @@ def adjust_row(scores: Scores, adjustment: Adjustment) -> Override | None:
     if (mask := adjustment.schema_mask) is not None:
         override = _override(scores if advice is None else _masked(scores, advice), mask, adjustment.over_budget)
         ceilings = _ceilings(mask, width)
+        if adjustment.call_openers is not None:
+            with np.errstate(invalid="ignore", divide="ignore"):
+                keep_choice(np, scores, ceilings, adjustment.call_openers[adjustment.call_openers < width])
         if np.minimum(scores, ceilings, out=scores).max() == -np.inf:  # so a schema wins over a forced token
             np.minimum(ceilings, 0, out=scores)
     if advice is not None and (left := _masked(scores, advice)).max() != -np.inf:
@@ -57,6 +61,21 @@ def penalised(library: Any, scores: Any, losses: Any, formula: Penalty, logprobs
     if formula.max_loss == math.inf:
         return scaled - losses
     return library.maximum(scaled - losses, scores - formula.max_loss)
+
+
+def keep_choice(library: Any, scores: Any, ceilings: Any, openers: Any) -> None:
+    """Before one row is masked, in numpy or torch: what the model gave to prose is to count for answering.
+
+    A call keeps its probability. Where that would change whether the likeliest token opens one, that is kept instead.
+    """
+    calls, text = scores[openers], scores + 0
+    text[openers] = -math.inf
+    answers = library.minimum(text, ceilings)
+    lead, least = calls.max() - text.max(), text.max() - answers.max()
+    masses = [library.exp(each - each.max()).sum() for each in (text, answers)]
+    more = library.log(masses[0] / masses[1])
+    more = library.where(lead > 0, library.minimum(more, lead - _MARGIN), more).clip(0)
+    scores[openers] = calls - library.nan_to_num(least + more, nan=0.0, posinf=0.0)
 
 
 def advised(adjustment: Adjustment, width: int) -> Mask | None:

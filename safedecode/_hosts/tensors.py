@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from safedecode._base.adjustment import Adjustment, Amounts, Ids, Mask, Penalty, Pressure
 from safedecode._base.changes import Override
-from safedecode._hosts.scores import CEILINGS, adjust_row, advised, packed, penalised
+from safedecode._hosts.scores import CEILINGS, adjust_row, advised, keep_choice, packed, penalised
 
 # Gives the overrides by row. Called once the device has been waited for anyway, it adds no wait.
 ReadOverrides = Callable[[], dict[int, Override]]
@@ -61,6 +61,9 @@ def _adjust_on_device(scores: torch.Tensor, adjustments: dict[int, Adjustment]) 
         index = upload(np.array(list(masks)), scores.device)
         before, ceilings = scores[index], _ceilings(scores, masks.values())
         read_overrides = _measure(before, ceilings, {row: adjustments[row] for row in masks}, advice)
+        for at, openers in enumerate(adjustments[row].call_openers for row in masks):
+            if openers is not None:
+                keep_choice(torch, before[at], ceilings[at], upload(openers[openers < width], scores.device))
         scores[index] = _masked(before, ceilings, ceilings.clamp(max=0))  # so a schema wins over a forced token
     if advice:
         index = upload(np.array(list(advice)), scores.device)

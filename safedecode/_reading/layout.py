@@ -17,6 +17,7 @@ from safedecode._reading.spans import Mode, Track, Zone
 TAIL_LENGTH = 160  # more than any marker, or an HTML tag with its attributes
 _RAW_HTML = re.compile(r"(?:^|(?<=[\n>])) *<(script|style|pre\b)[^<>]*>\Z")
 _RAW_HTML_LANGUAGES = {"script": "javascript", "style": "css", "pre": "text"}
+_CALL_KEYS = (("name",), ("parameters",), ("arguments",))
 
 OuterScanner = Markdown | Listing | Inline
 QuietScanner = Markdown | Inline | Document | Code
@@ -30,8 +31,8 @@ class Layout(Forkable):
     """For each of the format's `stretches`: let the scanner `read` it, and then `follow_markers`."""
 
     __slots__ = (
-        "_closer", "_ends_at_prose", "_fixed", "_part_start", "_pending", "answers", "format", "header", "offset",
-        "part", "reasoning", "scanner", "tail", "track",
+        "_closer", "_ends_at_prose", "_fixed", "_in_value", "_part_start", "_pending", "answers", "format",
+        "has_bare_calls", "header", "offset", "part", "reasoning", "scanner", "tail", "track",
     )  # fmt: skip
     _owned = ("track", "scanner")
 
@@ -49,6 +50,8 @@ class Layout(Forkable):
         self._closer: str | None = None  # of the listing that a marker opened; "" if only the turn's end closes it
         self._pending: tuple[PendingOpener, OuterScanner] | None = None  # with the scanner to go back to
         self._ends_at_prose = False
+        self._in_value = False  # of a call's argument that is raw text
+        self.has_bare_calls = False  # whether the model has tools, which it calls by writing JSON with no marker
         self.scanner: OuterScanner = Markdown()
         if fixed == "prose":
             self.scanner = Inline(plain=True)
@@ -57,6 +60,9 @@ class Layout(Forkable):
 
     @property
     def zone(self) -> Zone:
+        document = self.scanner.document if self.has_bare_calls else None
+        if document and document.path[:1] in _CALL_KEYS:
+            return Zone.CODE
         return Zone.SYNTAX if self.header else self.scanner.zone
 
     @property
@@ -99,7 +105,9 @@ class Layout(Forkable):
         if self.header:
             self._extend_header(self.header, text)
         if tail[-1] in self.format.last_characters:
-            if self._closer and tail.endswith(self.format.marked(self._closer)) and (is_control or not self._in_string):
+            self._follow_values()
+            is_quoted = self._in_value or self._in_string
+            if self._closer and tail.endswith(self.format.marked(self._closer)) and not is_quoted:
                 self._restart()
             elif marker := self.format.marker_at_end(tail):
                 self._meet(marker)
@@ -135,6 +143,19 @@ class Layout(Forkable):
         """Whether a marker here is only being shown: in a fence, a code span, a string or a tool call."""
         is_fenced = isinstance(self.scanner, Markdown) and self.scanner.fence is not None
         return is_fenced or self._closer is not None or self._in_code_span or self._in_string
+
+    def _follow_values(self) -> None:
+        """An argument may mention the call's closer, and may itself be JSON."""
+        listing = self.scanner
+        if not (isinstance(listing, Listing) and listing.language == TOOL_CALL):
+            self._in_value = False
+            return
+        tail = self.tail.replace(CONTROL, "")
+        if self._in_value and self.format.value_end.search(tail):
+            self._in_value = False
+        elif self.format.value_start.search(tail):
+            self._in_value = True
+            listing.begin_value()
 
     def _meet(self, marker: Marker) -> None:
         """Obey a marker, unless its place shows that it is only mentioned."""

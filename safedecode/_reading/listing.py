@@ -21,8 +21,8 @@ class Listing(Forkable):
     """A listing with no language, and a tool call, are JSON if that is what they turn out to hold."""
 
     __slots__ = (
-        "_follows_document", "_has_document", "_is_json", "_line", "_may_be_json", "_tag", "code", "document",
-        "in_edit", "language", "prose_start", "start",
+        "_follows_document", "_has_document", "_has_values", "_is_json", "_line", "_may_be_json", "_tag", "code",
+        "document", "in_edit", "language", "prose_start", "start",
     )  # fmt: skip
     _owned = ("code", "document")
 
@@ -34,6 +34,7 @@ class Listing(Forkable):
         self._is_json = (language or "").lower() in _JSON_LANGUAGES
         self._may_be_json = self._is_json or language in (None, TOOL_CALL)
         self._has_document = False
+        self._has_values = False  # it is a call whose arguments stand between tags
         self.prose_start = 0  # where a word or a full stop came straight after a document, if one has
         self._follows_document = False
         self._tag = ""
@@ -46,7 +47,7 @@ class Listing(Forkable):
 
     @property
     def awaits_json(self) -> bool:
-        is_declared = self._is_json or (self.language == TOOL_CALL and self._may_be_json)
+        is_declared = self._is_json or (self.language == TOOL_CALL and self._may_be_json and not self._has_values)
         return is_declared and not self._has_document and self.document is None
 
     @property
@@ -71,10 +72,16 @@ class Listing(Forkable):
         if not self._is_json:
             self.code.feed(atom)
         document = self.document
-        if document and self._has_document and self._is_json:
+        if self._has_values:
+            self._read_value(atom, at)
+        elif document and self._has_document and self._is_json:
             self.document = document if document.feed(atom, at) and not document.done else None
         elif self._may_be_json:
             self._read_json(atom, at, track)
+
+    def begin_value(self) -> None:
+        """One of those arguments begins. It is read as JSON if it begins with a bracket."""
+        self._has_values, self._may_be_json, self.document = True, True, None
 
     def _follow_edits(self, atom: str) -> None:
         line = (self._line or "") + atom
@@ -82,6 +89,12 @@ class Listing(Forkable):
             self.in_edit = not self.in_edit
             self.code = Code(self.language)  # the block may have cut a string or comment short
         self._line = "" if atom == "\n" else line if line[0] in "<>-+" and len(line) < _EDIT_LINE_LENGTH else None
+
+    def _read_value(self, atom: str, at: int) -> None:
+        if self._may_be_json and (self.document or not atom.isspace()):
+            document = self.document or (Document(at, expected=True) if atom in ("[", "{") else None)
+            self.document = document if document and document.feed(atom, at) and not document.done else None
+            self._may_be_json = self.document is not None
 
     def _read_json(self, atom: str, at: int, track: Track) -> None:
         if self._follows_document and not atom.isspace():

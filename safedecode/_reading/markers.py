@@ -109,6 +109,8 @@ class ReplyFormat(Shared):
         closers = [trimmed(text) for family in [*own, *foreign] for text in (family.call_closer, family.content_opener)]
         self.last_characters = frozenset(text[-1] for text in (*self._texts, *closers, *names, ">") if text)
         self.triggers = signs_of("".join(self.last_characters))
+        # Where a call's arguments stand between tags: how the text ends at the start of one, and after the last.
+        self.value_start = self.value_end = re.compile("(?!)")
         self.token_texts: dict[bytes, TokenText] = {}
         last = re.escape("".join(sorted(self.last_characters)))
         self._split_after_markers = re.compile(rf"[^{last}]*[{last}]|.+", re.DOTALL).findall

@@ -67,6 +67,11 @@ class Reader(Forkable):
         return self.document is not None and self.document.settled
 
     @property
+    def is_in_structure(self) -> bool:
+        """Whether an end here would cut a JSON document or a tool call."""
+        return self.document_settled or self.part == "call"
+
+    @property
     def awaits_json(self) -> bool:
         listing = self.layout.listing
         return listing is not None and listing.awaits_json

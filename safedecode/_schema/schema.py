@@ -16,7 +16,16 @@ from safedecode._schema.compile.automaton import START
 from safedecode._schema.compile.grammar import json_grammar, text_grammar
 from safedecode._schema.compile.graph import build_graph, graph_of
 from safedecode._schema.compile.patterns import Pattern, Series, read_pattern, to_python
-from safedecode._schema.compile.shapes import EnumShape, Graph, KeyOrder, ObjectShape, SchemaGap, Shape, StringShape
+from safedecode._schema.compile.shapes import (
+    ArrayShape,
+    EnumShape,
+    Graph,
+    KeyOrder,
+    ObjectShape,
+    SchemaGap,
+    Shape,
+    StringShape,
+)
 from safedecode._schema.compile.written import WrittenSchema
 from safedecode._schema.types.specs import SchemaSpec, read_spec
 
@@ -44,6 +53,15 @@ class Members(NamedTuple):
     listed: dict[str, Schema]
     required: tuple[str, ...]
     other: Schema | None
+
+
+class Items(NamedTuple):
+    """The same for an array. None stands where no value fits."""
+
+    prefix: tuple[Schema | None, ...]
+    rest: Schema | None
+    least: int
+    most: int | None
 
 
 @dataclass(frozen=True)
@@ -106,13 +124,18 @@ class Schema(Shared):
 
     # The parts below are for formats that write each argument of a call apart. They bind; only the whole can `read`.
 
-    def members(self) -> Members | None:
-        """None unless the schema is one kind of object."""
-        shape, *others = self.compiled.graph.root.shapes
-        if others or not isinstance(shape, ObjectShape):
-            return None
-        listed = {key: self._member(key) for key, node in shape.listed if node.shortest}
-        return Members(listed, shape.required, self._member(None) if shape.other.shortest else None)
+    def containers(self) -> list[Members | Items]:
+        """Each kind of object and of array that the schema admits."""
+        found: list[Members | Items] = []
+        for kind, shape in enumerate(self.compiled.graph.root.shapes):
+            child = functools.partial(self._child, kind)
+            if isinstance(shape, ObjectShape):
+                listed = {key: child(key) for key, node in shape.listed if node.shortest}
+                found.append(Members(listed, shape.required, child(None) if shape.other.shortest else None))
+            elif isinstance(shape, ArrayShape):
+                *prefix, rest = (child(at) if shape.item(at).shortest else None for at in range(len(shape.prefix) + 1))
+                found.append(Items(tuple(prefix), rest, shape.least, shape.most))
+        return found
 
     def unquoted(self) -> Schema | None:
         """The strings that the schema admits, as bare text; None if it admits none."""
@@ -123,9 +146,10 @@ class Schema(Shared):
         shapes = self._kinds(strings=False)
         return self._part(shapes, (Schema.without_strings, (self,))) if shapes else None
 
-    def _member(self, key: str | None) -> Schema:
-        shape: Any = self.compiled.graph.root.shapes[0]
-        return self._part((shape.other if key is None else shape.value_of(key)).shapes, (Schema._member, (self, key)))
+    def _child(self, kind: int, step: str | int | None) -> Schema:
+        shape: Any = self.compiled.graph.root.shapes[kind]
+        node = shape.item(step) if isinstance(step, int) else shape.other if step is None else shape.value_of(step)
+        return self._part(node.shapes, (Schema._child, (self, kind, step)))
 
     def _kinds(self, *, strings: bool) -> tuple[Shape, ...]:
         kept: list[Shape] = []

@@ -1,17 +1,20 @@
-"""Finished calls: their arguments checked, and the values that were not the model's own."""
+"""Finished calls: their arguments checked, and the values in them that are not the model's own."""
 
-import hashlib
+import itertools
 import json
 import re
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from safedecode._base.changes import Cause, Change, pointers_of
 from safedecode._base.forking import Forkable
 from safedecode._chat import Prompt
-from safedecode._reading import to_pointer
+from safedecode._chat.call_syntax import CallSyntax
+from safedecode._chat.probes import TOOLS, tool_call
+from safedecode._chat.template import short_id
+from safedecode._reading import to_pointer, value_spans
 from safedecode._schema import (
     ForcedBytes,
     GuideOutcome,
@@ -21,12 +24,14 @@ from safedecode._schema import (
     forced_values,
     overruled_values,
 )
-from safedecode._tools.definitions import Tool
-from safedecode._tools.messages import MessageShape, assistant_message, named_id
-from safedecode._tools.syntax import LEXEME, CallSyntax
-from safedecode._tools.threads import Argument, Draft
+from safedecode._tools.grammar import CONTROL
+from safedecode._tools.parser import Fragment, ParsedCall
+from safedecode._tools.repeats import count_repeats
 
-_ID_LENGTH = 9  # as Mistral's templates demand
+_NAME = re.compile(rb"[\w.-]*")
+_CLOSERS = (b")", b"<", b"]<", CONTROL)  # those that JSON lacks
+_OPENING_QUOTE = re.compile(rb"""["']|\xff[^\xff]+\xff""")
+_BEGINS_VALUE = re.compile(rb"\s*[\w\"'\[{-]|\xff<\|\"")
 
 
 @dataclass(frozen=True)
@@ -43,83 +48,77 @@ class ToolCall:
     """Its id in `Result.message`, for the `tool_call_id` of the tool's answer."""
     changes: tuple[Change, ...] = field(default=(), compare=False)
     """The values that are not the model's own, each with its cause."""
-
-
-class _Touch(NamedTuple):
-    """A token of a call that we had a hand in. `is_refusal`: the model wanted another."""
-
-    place: ForcedBytes
-    is_refusal: bool
-    cause: Cause
+    repeats: int = field(default=0, compare=False)
+    """How often this call has just been made with the same result, since the user last spoke."""
 
 
 class CallLog(Forkable):
     """The calls of one reply."""
 
     __slots__ = (
-        "_lost_call", "_masked", "_overruled", "_seed", "_source", "_syntax", "_texts", "_touches", "_was_closed",
-        "_written", "calls", "error", "has_faults", "made",
+        "_entries", "_forced", "_lost_call", "_masked", "_overruled", "_prompt", "_syntax", "_written", "calls",
+        "error", "made",
     )  # fmt: skip
 
     def __init__(self, syntax: CallSyntax, prompt: Prompt) -> None:
-        self._syntax, self._seed = syntax, zlib.crc32(repr(prompt.turns).encode(errors="replace"))
+        self._syntax, self._prompt = syntax, prompt
         self.calls: tuple[ToolCall, ...] = ()
         self.made = 0  # with those that were not valid
         self.error: str | None = None
-        self.has_faults = False
-        self._texts: tuple[str, ...] = ()  # each call's arguments, as JSON
-        self._touches: tuple[_Touch, ...] = ()  # in the open call
-        self._masked: tuple[MaskedToken, ...] = ()
+        self._entries: tuple[dict[str, Any], ...] = ()  # the calls as a message holds them
+        self._masked: tuple[MaskedToken, ...] = ()  # at offsets in the reply
+        self._forced: tuple[tuple[ForcedBytes, Cause], ...] = ()
         self._overruled: tuple[OverruledValue, ...] = ()
         self._written: tuple[Written, ...] = ()
-        self._source = prompt.given
-        self._was_closed = self._lost_call = False
+        self._lost_call = False
 
-    def touch(self, at: int, piece: bytes, cause: Cause, wanted: bytes | None = None, *, is_refusal: bool) -> None:
-        """The budget has narrowed a choice in the open call, or a guard has pushed it."""
-        if is_refusal or (self._was_closed and self._touches):
-            self._touches += (_Touch(ForcedBytes.of(at, piece, None if self._touches else wanted), is_refusal, cause),)
-            self._was_closed |= cause == "budget"
+    @property
+    def has_faults(self) -> bool:
+        return self._lost_call or self.error is not None or any(call.changes for call in self.calls)
 
-    def note_masked(self, masked: MaskedToken) -> None:
-        self._masked += (masked,)
+    def note_masked(self, at: int, wanted: bytes, share: float) -> None:
+        self._masked += (MaskedToken(at, wanted, share),)
 
-    def lose_call(self) -> None:
-        """The model wanted a call that had no room."""
-        self._was_closed = self._lost_call = self.has_faults = True
+    def note_forced(
+        self, at: int, piece: bytes, cause: Cause, wanted: bytes | None = None, *, is_refusal: bool = True
+    ) -> None:
+        """Once the budget has refused a token, all that it narrows is forced."""
+        if is_refusal or any(earlier == "budget" for _, earlier in self._forced):
+            self._forced += ((ForcedBytes.of(at, piece, None if self._forced else wanted), cause),)
 
-    def abandon(self) -> None:
-        self._fail("a tool call took a token that was masked, and could not be completed")
-        self.made, self._touches = self.made + 1, ()
+    def note_lost_call(self) -> None:
+        """The model wanted a call for which the budget was too short."""
+        self._lost_call = True
 
-    def add(self, draft: Draft) -> None:
-        assert draft.tool
-        tool, members = draft.tool, [(argument.key, _json(argument)) for argument in draft.arguments]
-        if self._syntax.parameter:
-            text = "{" + ",".join(f"{json.dumps(key)}:{value}" for key, value in members) + "}"
-        else:
-            text = members[0][1]
-        overruled = list(_overruled(tool, draft.arguments, self._masked, self._source))
-        changes = tuple(
-            dict.fromkeys([*(value.change for value in overruled), *_forced(tool, draft.arguments, self._touches)])
-        )
-        self.made, self._touches, self.has_faults = self.made + 1, (), self.has_faults or bool(changes)
+    def fail(self, error: str) -> None:
+        self.error, self.made, self._forced = self.error or error, self.made + 1, ()
+
+    def add(self, parsed: ParsedCall) -> None:
+        assert parsed.tool
+        tool, document = parsed.tool, _Document(parsed)
         try:
-            value = tool.schema.read(text)
+            value = tool.schema.read(document.text.decode())
         except ValueError as error:
-            self._fail(f"the call of {tool.name!r} is not valid: {error}")
+            self.fail(f"the call of {tool.name!r} is not valid: {error}")
             return
-        arguments = value if tool.is_function and isinstance(value, dict) else json.loads(text)
-        id_ = hashlib.sha256(f"{self._seed} {self.made} {text}".encode()).hexdigest()[:_ID_LENGTH]
-        if self._syntax.shape and self._syntax.shape.id_holds_name:
-            id_ = named_id(tool.name, len(self.calls))
-        place = (len(self.calls), "arguments")
-        self._overruled += tuple(value._replace(path=(*place, *value.path)) for value in overruled)
-        for each in draft.arguments:
-            pointer = to_pointer(place if each.key is None else (*place, each.key))
-            self._written += (Written(pointer, _text(each).decode(), each.is_raw),)
-        call = ToolCall(tool.name, arguments, pointers_of(changes), id_, changes)
-        self.calls, self._texts = (*self.calls, call), (*self._texts, text)
+        masked = [*map(document.where_parted, self._masked)]
+        in_json = [*filter(None, map(document.masked_in_json, masked))]
+        overruled = overruled_values(document.text, in_json, tool.schema, self._prompt.given)
+        changes = [*document.name_change(masked), *(each.change for each in overruled)]
+        forced = [(place, cause) for place, cause in self._forced if parsed.run_start < place.end <= parsed.text_end]
+        for cause in dict.fromkeys(cause for _, cause in forced):
+            places = [document.forced_in_json(place) for place, each in forced if each == cause]
+            changes += forced_values(document.text, places, tool.schema, cause)
+
+        place, data = (len(self.calls), "arguments"), json.loads(document.text)
+        self._overruled += tuple(each._replace(path=(*place, *each.path)) for each in overruled)
+        self._written += tuple(document.written(to_pointer(place)))
+        entry = tool_call(self._next_id(tool.name, document.text), tool.name, data)
+        arguments = value if tool.is_function and isinstance(value, dict) else json.loads(document.text)
+        call = ToolCall(tool.name, arguments, pointers_of(changes), entry["id"], tuple(changes), self._repeats(entry))
+        self.calls, self._entries, self.made = (*self.calls, call), (*self._entries, entry), self.made + 1
+        self._forced = tuple(each for each in self._forced if each not in forced)
+        self._masked = tuple(each for each in self._masked if each.offset >= parsed.text_end)
 
     def outcome(self, error: str | None, answer: GuideOutcome) -> GuideOutcome:
         """`error` is the reply's as a whole. Pointers lead into the list of calls."""
@@ -135,52 +134,94 @@ class CallLog(Forkable):
         return GuideOutcome(valid, answer.data, (*answer.changes, *changes), error, overruled, documents)
 
     def message(self, content: str) -> dict[str, Any]:
-        calls = [(call.name, json.loads(text), call.id) for call, text in zip(self.calls, self._texts, strict=True)]
-        if calls and not self._syntax.marker:  # only we could tell a bare call from the content
-            first, name = re.escape(LEXEME.findall(self._syntax.opener.strip())[0]), re.escape(calls[0][0])
-            content = re.split(rf'(?ms)^[ \t]*{first}(?:(?!^{first}|}}).)*?"{name}"', content)[0].rstrip()
-        if self._syntax.shape:
-            return assistant_message(content, calls, self._syntax.shape)
-        written = self._syntax.write([call[:2] for call in calls]) if calls else ""
-        return assistant_message("\n".join(filter(None, [content, written])), calls, MessageShape())
+        message = {"role": "assistant", "content": content}
+        return {**message, "tool_calls": json.loads(json.dumps(self._entries))} if self._entries else message
 
-    def _fail(self, error: str) -> None:
-        self.error, self.has_faults = self.error or error, True
+    def _next_id(self, name: str, arguments: bytes) -> str:
+        shape, prompt = self._prompt.format.probes().shape, self._prompt
+        earlier = (text.count(self._syntax.opener.rpartition(">")[2]) for is_own, text in prompt.turns[:-1] if is_own)
+        seed = f"{zlib.crc32(repr(prompt.turns).encode(errors='replace'))} {self.made} {arguments!r}"
+        return shape.call_id(short_id(seed), name, len(self.calls) + (sum(earlier) if shape.ids == "named" else 0))
 
-
-def _text(argument: Argument) -> bytes:
-    return argument.value if isinstance(argument.value, bytes) else argument.value.text
-
-
-def _json(argument: Argument) -> str:
-    text = _text(argument).decode()
-    return json.dumps(text) if argument.is_raw else text
+    def _repeats(self, entry: dict[str, Any]) -> int:
+        """The call is compared as the template will write it, since that is how the prompt has the earlier ones."""
+        chat, history = self._prompt.format, self._prompt.exchanges
+        text = history and chat.reply_of(chat.with_calls_as_text(self.message("") | {"tool_calls": [entry]}), TOOLS)
+        return count_repeats(history, self._syntax.read(text)[0]) if text else 0
 
 
-def _overruled(
-    tool: Tool, arguments: Sequence[Argument], masked: Sequence[MaskedToken], source: str
-) -> Iterator[OverruledValue]:
-    for argument in arguments:
-        start, key = argument.start, argument.key
-        inside = [each._replace(offset=each.offset - start) for each in masked if start <= each.offset < argument.end]
-        schema = tool.schema if key is None else tool.members.listed.get(key)
-        for value in overruled_values(_text(argument), inside, schema, source, bare=argument.is_raw):
-            yield value if key is None else value._replace(path=(key, *value.path))
+class _Document:
+    """A call's arguments as JSON, however they were written, and the way from the reply's offsets to its own."""
 
+    def __init__(self, call: ParsedCall) -> None:
+        self._call = call
+        texts = [fragment.json.encode() for fragment in call.fragments]
+        self.text = b"".join(texts)
+        self._fragments = list(
+            zip(call.fragments, itertools.accumulate(map(len, texts), initial=0), texts, strict=False)
+        )
 
-def _forced(tool: Tool, arguments: Sequence[Argument], touches: Sequence[_Touch]) -> Iterator[Change]:
-    outside = {touch for touch in touches if touch.is_refusal}
-    for argument in arguments:
-        start, end = argument.start, argument.end
-        inside = [touch for touch in touches if touch.place.start <= end and touch.place.end > start]
-        outside.difference_update(inside)
-        for cause in dict.fromkeys(touch.cause for touch in inside):
-            places = [
-                place._replace(start=max(place.start - start, 0), end=min(place.end, end) - start)
-                for place in (touch.place for touch in inside if touch.cause == cause)
-            ]
-            schema = tool.schema if argument.key is None else tool.members.listed.get(argument.key)
-            changes = [] if argument.is_raw else forced_values(_text(argument), places, schema, cause)
-            prefix = "" if argument.key is None else to_pointer([argument.key])
-            yield from (replace(each, pointer=prefix + each.pointer) for each in changes or [Change("", cause)])
-    yield from (Change("", touch.cause) for touch in touches if touch in outside)
+    def where_parted(self, masked: MaskedToken) -> MaskedToken:
+        """What a token shares with the text that was written in its place is no change."""
+        at, wanted, _ = masked
+        written = self._between(at, at + len(wanted))
+        shared = max(size for size in range(len(wanted) or 1) if written.startswith(wanted[:size]))
+        return masked._replace(offset=at + (shared := 0 if CONTROL in wanted else shared), piece=wanted[shared:])
+
+    def name_change(self, masked: Sequence[MaskedToken]) -> list[Change]:
+        assert self._call.tool
+        end = self._call.name_end
+        start = end - len(self._call.tool.name.encode())
+        for at, wanted, _ in masked:
+            more = _NAME.findall(wanted)[0]
+            if start < at < end or (more and at in (start, end)):
+                return [Change("", "schema", (self._between(start, at) + more).decode(errors="replace"))]
+        return []
+
+    def masked_in_json(self, masked: MaskedToken) -> MaskedToken | None:
+        """None for keys, and for punctuation that bears on no value."""
+        at, wanted, _ = masked
+        offset, fragment = self._locate(at)
+        if at <= self._call.name_end or fragment is None:
+            return None
+        if fragment.is_value and at >= fragment.start:
+            is_kept = at < fragment.end or not wanted.lstrip().startswith(_CLOSERS)
+        elif (
+            wanted[:1].isdigit() and self._between(at - 2, at)[1:] == b"," and self.text[offset - 1 : offset].isdigit()
+        ):
+            is_kept = True  # the comma of 1,200 was taken for the one between arguments
+        else:
+            lead = self._between(at, fragment.start)
+            is_at_value = fragment.begins_value and (_OPENING_QUOTE.fullmatch(lead) or lead in (b"", b"[", b"{"))
+            is_kept = bool(is_at_value and _BEGINS_VALUE.match(wanted)) or wanted.lstrip()[:1] in (b",", b"]")
+        return masked._replace(offset=offset, piece=wanted.replace(CONTROL, b"")) if is_kept else None
+
+    def forced_in_json(self, place: ForcedBytes) -> ForcedBytes:
+        (start, fragment), (end, _) = self._locate(place.start), self._locate(place.end)
+        is_in_value = fragment is not None and fragment.is_value and place.start >= fragment.start
+        wanted = place.wanted.replace(CONTROL, b"") if place.wanted and is_in_value else None
+        is_at_end = fragment is not None and is_in_value and place.start == fragment.end and not fragment.is_string
+        return ForcedBytes(start, max(end, start + (not is_at_end)), place.extends and is_in_value, wanted)
+
+    def written(self, pointer: str) -> Iterator[Written]:
+        """Each value as it stands in the reply."""
+        paths = {start: path for path, start, _ in value_spans(self.text.decode("ascii", "surrogateescape"))}
+        for fragment, offset, text in self._fragments:
+            if fragment.is_value:
+                own = self._between(fragment.start, fragment.end).replace(CONTROL, b"").decode(errors="replace")
+                steps = paths[offset + len(text) - len(text.lstrip())]
+                path = to_pointer(steps).encode(errors="surrogateescape").decode()
+                yield Written(pointer + path, own, bare=fragment.is_string or fragment.part is None)
+
+    def _locate(self, at: int) -> tuple[int, Fragment | None]:
+        """The offset in the JSON, and the fragment that it is in, or else the next."""
+        for fragment, offset, text in self._fragments:
+            if at < fragment.end or (at == fragment.end and (fragment.is_value or text[-1:] in b"]}")):
+                head = self._between(fragment.start, max(at, fragment.start)).replace(CONTROL, b"")
+                is_quoted = text[:1] == b'"' and (fragment.is_string or head[:1] != b'"')
+                size = len(json.dumps(head.decode(errors="ignore"))) - 1 if is_quoted and head else len(head)
+                return offset + min(size, len(text) - is_quoted), fragment
+        return len(self.text), None
+
+    def _between(self, start: int, end: int) -> bytes:
+        return self._call.text[max(start - self._call.text_start, 0) : max(end - self._call.text_start, 0)]

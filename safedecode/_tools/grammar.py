@@ -1,70 +1,235 @@
-"""A syntax and a set of tools, as parts."""
+"""The grammar of a run of calls: a syntax and a set of tools, as a tuple of parts.
 
+Parts are immutable, so the tuple of those still to be read says where a reply stands. Text is matched as bytes. A
+control token is its name between two 0xFF bytes, which UTF-8 never has, so that ordinary tokens cannot spell one.
+"""
+
+from __future__ import annotations
+
+import enum
 import functools
+import json
+import math
 import re
-from typing import cast
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar, cast
 
 from safedecode._base.forking import Shared
 from safedecode._chat import ChatFormat
+from safedecode._chat.call_syntax import ID, INDEX, KEY, LEXEME, NAME, Notation, Wrapper, as_pattern
 from safedecode._schema import Binding, BoundValue, Schema
-from safedecode._tools.definitions import Tool
-from safedecode._tools.parts import (
-    CONTROL,
-    Alternatives,
-    Blanks,
-    End,
-    Key,
-    Milestone,
-    Parameters,
-    Part,
-    Parts,
-    Role,
-    Value,
-    Word,
-)
-from safedecode._tools.syntax import ID, INDEX, LEXEME, MARKER, NAME, ParameterSyntax
-from safedecode._tools.toolset import Toolset
+from safedecode._schema.schema import Items, Members
+from safedecode._tools.toolset import Tool, Toolset
 from safedecode._vocabulary import Vocabulary
 
+T = TypeVar("T")
+
+CONTROL, BLANKS = b"\xff", b" \t\r\n"
+STRING_START = b"\xfd"  # stands before a raw string's first byte
+
+_LONGEST_KEY = 64  # of those that a schema does not list
+_COSTLY_KEY = "~^" * (_LONGEST_KEY // 2)  # stands for such a key until it has been read
+_CACHE_SIZE = 4096  # entries, of a few hundred bytes each
 _HOLES = {ID: re.compile(r"[A-Za-z0-9_-]{1,40}"), INDEX: re.compile(r"[0-9]{1,3}")}
-_UNLISTED_KEY = re.compile(r"[A-Za-z0-9_.-]+")
 _PYTHON_WORDS = {b"True": b"true", b"False": b"false", b"None": b"null"}
 _TYPE_MEMBER = '"type": "function", '  # models that write bare JSON often copy it from the tools' definitions
-# That is optional, and so is an id: templates render the caller's, and the model itself often writes none.
-_OPTIONAL = re.compile(rf'({_TYPE_MEMBER}|,\s*"\w+":\s*"{ID}"|\[[A-Z_]+\]{ID})')
+_ARGUMENT_KEYS = ('"parameters"', '"arguments"')  # and they write one of these for the other
+# An id is optional too: templates render the caller's, and the model itself often writes none.
+_VARIABLE = re.compile(rf'({_TYPE_MEMBER}|,\s*"\w+":\s*"{ID}"|\[[A-Z_]+\]{ID}|{"|".join(_ARGUMENT_KEYS)})')
 # Whitespace is free where JSON has it so, and beside a marker.
 _FREE_AFTER, _FREE_BEFORE = tuple("{[,:}]>"), tuple("{[]}<")
+_CALL_TAG = re.compile(r'\s*<\S+(?: name="|=)\Z')  # the tag of one call, inside the marker of them all
 # Harmony takes the recipient before or after the channel; its template shows the first, and models write the second.
 _CHANNEL, _MESSAGE, _CONTENT_TYPES = "<|channel|>commentary", "<|message|>", ("json", "<|constrain|>json", "")
-_RECIPIENT = " to"  # in a header, nothing else begins so
+_RECIPIENT = b" to"  # in a header, nothing else begins so
+_ANY_RECIPIENT = r"(?:^|assistant|<\|channel\|>\w+) to=([\w.-]+)[ <]"  # such as the model's built-in browser
+
+
+@dataclass(frozen=True, slots=True)
+class Blanks:
+    """Up to `most` bytes of whitespace. `usual` is the template's, for which the budget keeps room."""
+
+    usual: bytes = b""
+    most: int = 24  # enough for a new line of indented JSON
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Alternatives:
+    """Where several ways read the same text, the first counts."""
+
+    ways: tuple[Parts, ...]
+
+
+@dataclass(frozen=True)
+class Quoting:
+    """What a raw string cannot hold. A lone closer is no such thing, since the string may be about it."""
+
+    stops: tuple[bytes, ...]  # whitespace inside one is passed over
+    padding: bytes  # the template's, before the closer
+    escapes: bool
+
+    def advance(self, tail: bytes, text: bytes) -> bytes | None:
+        """`tail` is as much of a stop as the string ends in. Returns that after more text, or None if it is whole."""
+        for byte in text:
+            if tail == b"\\":
+                tail = b""
+            elif not (byte in BLANKS and tail.strip(BLANKS + STRING_START)):
+                tail += bytes([byte])
+                if tail.endswith(self.stops):
+                    return None
+                while tail not in self._tails:
+                    tail = tail[1:]
+        return tail
+
+    @functools.cached_property
+    def _tails(self) -> frozenset[bytes]:
+        return frozenset([*(stop[:size] for stop in self.stops for size in range(len(stop))), b"\\" * self.escapes])
+
+
+@dataclass(frozen=True, slots=True)
+class Value:
+    """Text that a schema binds."""
+
+    binding: Binding
+    role: Literal["arguments", "json", "string", "key", "id"]
+    quoting: Quoting | None = None  # of a string
+    strings: Binding | None = None  # those that are written just as this JSON is
+    entries: Entries | None = None  # of which this key begins one
+
+    @property
+    def padding(self) -> bytes:
+        return self.quoting.padding if self.quoting else b""
+
+    @property
+    def may_mention(self) -> bool:
+        """Whether a marker's own token may be text in it."""
+        return self.role not in ("key", "id")
+
+
+@dataclass(frozen=True, slots=True)
+class Emit:
+    """What has just been read is this in JSON. `size`: how many bytes of it were a value, such as `True`."""
+
+    json: bytes
+    size: int = 0
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Container:
+    """An object or an array that is not written as JSON. `ending` is the text that follows its last entry."""
+
+    contents: Members | Items
+    notation: Notation
+    ending: str
+
+
+@dataclass(frozen=True, slots=True)
+class Entries:
+    """Those of a container that are still to come."""
+
+    container: Container
+    count: int = 0
+    keys: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One value of a container, from the end of its key on. It is expanded only when reached, as schemas recur."""
+
+    container: Container
+    schema: Schema
+    key: str = ""  # where the value's closing tag repeats it
+
+
+class Milestone(enum.Enum):
+    START = enum.auto()  # of the run's own text
+    COMMIT = enum.auto()  # what has been read can no longer be free text
+    ARGUMENTS_END = enum.auto()
+    CALL_END = enum.auto()
+    MORE = enum.auto()  # another call of a list, or the closer
+
+
+class End(enum.Enum):
+    """The last part. It takes what is left of the token that reached it."""
+
+    ANY = enum.auto()
+    BLANKS = enum.auto()
+    UNMARKED = enum.auto()  # as ANY, for a call that lacked its marker, and may yet have the closer
+    REASONING = enum.auto()  # the model has begun to reason instead, and still owes the parts after this one
+
+
+# Bytes stand for themselves, and a tool for the fact that its name has been read.
+Part = bytes | Blanks | Alternatives | Value | Emit | Entries | Entry | Milestone | End | Tool
+Parts = tuple[Part, ...]
+Branch = Alternatives | Entries | Entry | Milestone
+
+
+class Cache(dict[Hashable, Any]):
+    """It is emptied when full, and when pickled."""
+
+    def __init__(self, size: float = _CACHE_SIZE) -> None:
+        self._size = size
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Cache, (self._size,)
+
+    def get_or_build(self, key: Hashable, build: Callable[[], T]) -> T:
+        if (value := self.get(key)) is None:
+            if len(self) >= self._size:
+                self.clear()
+            value = self[key] = build()
+        return value
 
 
 class Grammar(Shared):
     """What all the replies with these tools share.
 
-    A run of calls begins with `opened`, which commits the model at the marker, or with `mentioned`, which does
-    so only once a real tool's arguments are due.
+    A run of calls begins with `opened`, which commits the model at the marker, or with `mentioned`, which does so
+    only once a real tool's arguments are due. `unmarked` is the like for a call's own tag with no marker before it.
     """
 
     def __init__(self, toolset: Toolset, vocabulary: Vocabulary, eos_ids: frozenset[int]) -> None:
         self.toolset, self.vocabulary, self.eos_ids = toolset, vocabulary, eos_ids
         self.syntax = syntax = toolset.syntax(vocabulary)
-        self._values: dict[tuple[Tool, str | None], Parts] = {}
-        self._texts: dict[str, Parts] = {}
-        self.is_harmony = _CHANNEL in syntax.middle and syntax.opener.startswith(_RECIPIENT)
+        self._cache, self._compiled = Cache(), Cache(math.inf)
+        chat = ChatFormat.of(vocabulary)
+        # The control tokens that a value may mention.
+        self.markers = {CONTROL + vocabulary.pieces[t] + CONTROL: t for t in vocabulary.special - chat.silent - eos_ids}
+        names = {vocabulary.pieces[token].decode(errors="replace") for token in vocabulary.special}
+        written = "".join([repr(syntax), *_CONTENT_TYPES, *chat.reply.controls.values()])
+        used = sorted((name for name in names if name.strip() and name in written), key=len, reverse=True)
+        self._controls = re.compile("|".join(map(re.escape, used)) or "(?!)")
+        self._lexemes = re.compile(f"{self._controls.pattern}|{LEXEME.pattern}").findall
+
+        self.is_harmony = _CHANNEL in syntax.middle and syntax.opener.encode().startswith(_RECIPIENT)
         self._header: Parts = (Alternatives(((), self.parts(_CHANNEL))),) if self.is_harmony else ()
         self.is_repeatable = toolset.parallel and syntax.between is not None
-        names = self._names(())
-        self._more = self._endings(names)
+        self._arguments = {tool: self._arguments_of(tool) for tool in toolset.callable}
+        calls = self._calls((), (Milestone.MORE,))
+        self._more = self._endings(calls)
         opener = self.parts(syntax.opener)
         if syntax.opener.startswith('{"'):
             opener = (b"{", Blanks(), *self.parts(_TYPE_MEMBER + syntax.opener[1:]))
-        self.opened = self.mentioned = _trimmed((*opener, self._names((Milestone.COMMIT,))))
-        if marker := _RECIPIENT if self.is_harmony else syntax.marker:
-            rest = syntax.opener.removeprefix(marker)
+        self.opened = self.mentioned = _run(*opener, self._calls((Milestone.COMMIT,), (Milestone.MORE,)))
+        self.unmarked = self.stray_closer = tuple[Part, ...]()
+        if syntax.marker:
+            rest = syntax.opener.removeprefix(syntax.marker)
             gap = (Blanks(),) if rest.startswith(_FREE_BEFORE) else ()
-            self.opened = _trimmed((*self.parts(marker), Milestone.COMMIT, *gap, *self.parts(rest), names))
-        self.first_text = cast("bytes", self.opened[0])
+            marker = (_RECIPIENT, syntax.marker.encode().removeprefix(_RECIPIENT)) if self.is_harmony else None
+            self.opened = _run(*(marker or self.parts(syntax.marker)), Milestone.COMMIT, *gap, *self.parts(rest), calls)
+            if _CALL_TAG.match(rest):
+                own, tag_end, outer = syntax.closer.partition(">")
+                ending = (*self._after_value(own + tag_end), Milestone.CALL_END, End.UNMARKED)
+                self.unmarked = _run(*self.parts(rest), self._calls((Milestone.COMMIT,), ending))
+                self.stray_closer = (Blanks(), *_run(*self.parts(outer), End.ANY)) if outer else ()
+        self.marker = self._marked(syntax.marker.strip())
+        self.first_texts = {cast("bytes", run[1]) for run in (self.opened, self.mentioned, self.unmarked) if run}
+        # Where the name is past before the model is committed, a wrong one can only be reported.
+        bare = rf"(?m)^\s*{as_pattern(syntax.opener)}([\w.-]+){as_pattern(syntax.middle)}\s*(?:{{|\w+=)"
+        self.any_call = (
+            re.compile(_ANY_RECIPIENT if self.is_harmony else bare) if self.is_harmony or not syntax.marker else None
+        )
 
     def way_to_call(self, to_content: str, *, may_reason: bool) -> Parts:
         """From a place where `to_content` would lead to the answer, to the end of a call instead."""
@@ -77,131 +242,219 @@ class Grammar(Shared):
         return (Alternatives((way, (Blanks(), *self.parts(markers.reasoning_opener.strip()), End.REASONING, *after))),)
 
     def parts(self, text: str) -> Parts:
-        if text not in self._texts:
-            pieces = (self._plain_parts(piece) for piece in _OPTIONAL.split(text))
-            self._texts[text] = sum(((Alternatives(((), p)),) if n % 2 else p for n, p in enumerate(pieces)), ())
-        return self._texts[text]
+        """A text of the template's, with all that models vary in it."""
 
-    def _marked(self, text: str) -> bytes:
-        """The text as it is matched, with its control tokens set off."""
-        data = text.encode()
-        names = {name for token in self.vocabulary.special if (name := self.vocabulary.pieces[token]) in data and name}
-        pattern = b"|".join(map(re.escape, sorted(names, key=len, reverse=True)))
-        return re.sub(pattern, lambda found: CONTROL + found[0] + CONTROL, data) if names else data
+        def build() -> Iterator[Part]:
+            for at, piece in enumerate(_VARIABLE.split(text)):
+                variants = _ARGUMENT_KEYS if piece in _ARGUMENT_KEYS else ("",)
+                ways = (tuple(self._plain_parts(each)) for each in dict.fromkeys([piece, *variants]))
+                yield from [Alternatives(tuple(ways))] if at % 2 else self._plain_parts(piece)
 
-    def ways(self, part: Alternatives | Parameters | Milestone) -> list[Parts]:
+        return self._cache.get_or_build(text, lambda: tuple(build()))
+
+    def ways(self, part: Branch) -> list[Parts]:
         """What may stand in the part's place."""
         if isinstance(part, Alternatives):
             return list(part.ways)
-        if not isinstance(part, Parameters):
-            return self._more
-        members = part.tool.members
-        keys = [key for key in members.listed if key not in part.written]
-        ways = [self._parameter(part, key) for key in [*keys, *([None] if members.other else [])]]
-        return [*ways, ()] if part.written.issuperset(members.required) else ways
+        if isinstance(part, Entry):
+            return self._cache.get_or_build(part, lambda: list(self._spellings(part)))
+        return (
+            self._cache.get_or_build(part, lambda: self._next_entries(part))
+            if isinstance(part, Entries)
+            else self._more
+        )
 
-    def shortest_ways(self, part: Alternatives | Parameters | Milestone) -> list[Parts]:
-        """Those of `ways` that may end soonest."""
-        if isinstance(part, Parameters):
-            key = next((key for key in part.tool.members.required if key not in part.written), None)
-            return [() if key is None else self._parameter(part, key)]
+    def shortest_ways(self, part: Branch) -> list[Parts]:
+        """Those of `ways` that may end soonest. Any container can be written as JSON, which keeps the search finite."""
+        if isinstance(part, Entries):
+            contents = part.container.contents
+            if isinstance(contents, Items):
+                return self.ways(part)[-1:]
+            key = next((key for key in contents.required if key not in part.keys), None)
+            return [self._close(part) if key is None else self._member(part, key)]
+        if isinstance(part, Entry):
+            return [way for way in self.ways(part) if not any(isinstance(each, Entries) for each in way)]
         return self._more[:1] if part is Milestone.MORE else self.ways(part)
 
-    def _endings(self, names: Alternatives) -> list[Parts]:
+    def after_key(self, entries: Entries, key: str, schema: Schema) -> Parts:
+        """A member's value and the members after it. `entries` are those from before its key."""
+        container = entries.container
+        name = b"," * entries.count + json.dumps(key).encode() + b":"
+        is_repeated = KEY in container.notation.strings[0].after
+        return Emit(name), Entry(container, schema, key * is_repeated), Entries(container, 1, entries.keys | {key})
+
+    def _endings(self, calls: Alternatives) -> list[Parts]:
         syntax, vocabulary = self.syntax, self.vocabulary
         stops = (vocabulary.piece(token).decode(errors="replace") for token in self.eos_ids & vocabulary.special)
         closer = functools.reduce(lambda text, stop: text.partition(stop)[0], stops, syntax.closer).rstrip()
-        ways = [(*self._tail(closer), Milestone.CALL_END, End.ANY if closer and self.is_repeatable else End.BLANKS)]
+        end = End.ANY if closer and self.is_repeatable else End.BLANKS
+        ways = [(*self._after_value(closer), Milestone.CALL_END, end)]
         if self.is_repeatable and not syntax.stands_alone:
-            ways.append((*self._tail(syntax.between or ""), Milestone.CALL_END, names))
+            ways.append((*self._after_value(syntax.between or ""), Milestone.CALL_END, calls))
         return ways
 
-    def _tail(self, text: str) -> Parts:
-        parts = self.parts(text)
-        return parts if not parts or isinstance(parts[0], Blanks) else (Blanks(), *parts)
-
-    def _names(self, commit: Parts) -> Alternatives:
-        def call(tool: Tool) -> Parts:
-            arguments: Part = Parameters(tool) if self.syntax.parameter else self._value(tool.schema, "arguments")
-            return (
-                tool.name.encode(),
-                tool,
-                *self._middle(tool),
-                *commit,
-                arguments,
-                Milestone.ARGUMENTS_END,
-                Milestone.MORE,
+    def _calls(self, commit: Parts, ending: Parts) -> Alternatives:
+        return Alternatives(
+            tuple(
+                (tool.name.encode(), tool, *self._middle(tool), *commit, arguments, Milestone.ARGUMENTS_END, *ending)
+                for tool, arguments in self._arguments.items()
             )
-
-        return Alternatives(tuple(map(call, self.toolset.callable)))
+        )
 
     def _middle(self, tool: Tool) -> Parts:
         if not self.is_harmony:
             return self.parts(self.syntax.middle.replace(NAME, tool.name))
-        return (
-            *self._header,
-            Blanks(b" "),
-            Alternatives(tuple(map(self.parts, _CONTENT_TYPES))),
-            *self.parts(_MESSAGE),
-        )
+        content_type = Alternatives(tuple(map(self.parts, _CONTENT_TYPES)))
+        return *self._header, Blanks(b" "), content_type, *self.parts(_MESSAGE)
 
-    def _parameter(self, part: Parameters, key: str | None) -> Parts:
-        tool = part.tool
-        if (tool, key) not in self._values and (syntax := self.syntax.parameter):
-            schema = tool.members.other if key is None else tool.members.listed[key]
-            named = (self._pattern(_UNLISTED_KEY, "key"),) if key is None else (key.encode(), Key(key))
-            values = Alternatives(tuple(self._spellings(schema, syntax)) if schema else ())
-            self._values[tool, key] = (*self.parts(syntax.before_key), *named, values)
-        return (*self._values[tool, key], part if key is None else Parameters(tool, part.written | {key}))
+    def _arguments_of(self, tool: Tool) -> Part:
+        if (notation := self.syntax.parameters) is None:
+            return Value(self._binding(tool.schema), "arguments")
+        kinds = (Container(members, notation, self.syntax.closer) for members in tool.members)
+        return Alternatives(tuple((Emit(b"{"), Entries(container)) for container in kinds))
 
-    def _spellings(self, schema: Schema, syntax: ParameterSyntax) -> list[Parts]:
-        """A text that reads both as a string and as another value, such as `null`, is the other value."""
+    def _next_entries(self, entries: Entries) -> list[Parts]:
+        """The way that closes the container is last."""
+        container, count = entries.container, entries.count
+        contents, notation = container.contents, container.notation
         ways: list[Parts] = []
-        if others := schema.without_strings():
-            value = self._value(others, "json")
-            words = ((word, Word(json)) for word, json in _PYTHON_WORDS.items() if _admits(value, json))
-            before = Alternatives(tuple(map(self.parts, syntax.before_others)))
-            ways.append((before, Alternatives(((value,), *words)), *self._tail(syntax.after_value)))
-        if strings := schema.unquoted():
-            after, lead = syntax.after_value.lstrip(), syntax.before_string.rstrip()
-            padding = syntax.after_value.removesuffix(after).encode()
-            closer = self._marked(after[: found.end()] if (found := MARKER.search(after)) else after)
-            string = Value(Binding(strings, self.vocabulary, self.eos_ids), "string", closer, padding)
-            blanks = syntax.before_string.removeprefix(lead).encode()  # no Blanks, for more would belong to the string
-            ways.append((*self.parts(lead), *([blanks] if blanks else []), string, *self.parts(after)))
-        return ways
+        if isinstance(contents, Items):
+            schema = contents.prefix[count] if count < len(contents.prefix) else contents.rest
+            if schema and count != contents.most:
+                # Past the schema's last bound, all counts have the same future.
+                rest = Entries(container, min(count + 1, contents.most or max(contents.least, len(contents.prefix), 1)))
+                ways.append((*self._separator(entries), Emit(b"," * bool(count)), Entry(container, schema), rest))
+            return ways if count < contents.least else [*ways, self._close(entries)]
+        ways += [self._member(entries, key) for key in contents.listed if key not in entries.keys]
+        if contents.other:
+            stop = re.escape(notation.others[0].before[:1])
+            pattern = rf"""[^\x00-"'(),:<=>\[\]{{}}\\/][^\x00-\x1f\\{stop}]{{0,{_LONGEST_KEY - 1}}}"""
+            key = Value(self._binding(Schema.parse(re.compile(pattern))), "key", entries=entries)
+            value = self.after_key(entries, _COSTLY_KEY, contents.other)
+            ways.append((*self._separator(entries), *self.parts(notation.before_key), key, *value))
+        return [*ways, self._close(entries)] if entries.keys.issuperset(contents.required) else ways
 
-    def _plain_parts(self, text: str) -> Parts:
-        parts: list[Part] = []
-        lexemes, pending = LEXEME.findall(text), ""
+    def _member(self, entries: Entries, key: str) -> Parts:
+        contents = entries.container.contents
+        assert isinstance(contents, Members)
+        before = (*self._separator(entries), *self.parts(entries.container.notation.before_key))
+        return *before, *filter(None, [key.encode()]), *self.after_key(entries, key, contents.listed[key])
+
+    def _separator(self, entries: Entries) -> Parts:
+        separator = entries.container.notation.separator
+        if not separator:
+            return ()
+        mark = separator.rstrip()
+        return (*self.parts(mark), Blanks(separator.removeprefix(mark).encode())) if entries.count else (Blanks(),)
+
+    def _close(self, entries: Entries) -> Parts:
+        notation = entries.container.notation
+        has_comma = entries.count and notation.separator.strip()
+        comma = (Alternatives(((), self.parts(notation.separator.strip()))),) if has_comma else ()
+        bracket = b"]" if isinstance(entries.container.contents, Items) else b"}"
+        return *comma, *self._after_value(notation.closer), Emit(bracket)
+
+    def _spellings(self, entry: Entry) -> Iterator[Parts]:
+        """A text that reads both as a string and as another value, such as `null`, is the other value."""
+        notation = entry.container.notation
+        strings, others = self._compiled.get_or_build(
+            entry.schema, lambda: (entry.schema.unquoted(), entry.schema.without_strings())
+        )
+        is_python, is_unmarked = notation.strings[0].is_quotes, notation.strings[0] in notation.others
+        if is_python and strings and re.search(rb"[\\'\"]", strings.shortest[1:-1]):
+            strings, others = None, entry.schema  # raw text would need escapes, and JSON's are exact
+        raw = [self._string(entry, self._binding(strings), each) for each in notation.strings] if strings else []
+        if strings and is_unmarked and admits(self._binding(strings), b"") and self.syntax.arrays:
+            yield from self._wrapped(entry, notation.strings[0], [(Emit(b'""'),)])  # rather than an empty container
+        if others:
+            value = Value(
+                self._binding(others), "json", strings=self._binding(strings) if strings and is_unmarked else None
+            )
+            words = [
+                (word, Emit(text, len(word))) for word, text in _PYTHON_WORDS.items() if admits(value.binding, text)
+            ]
+            ways: list[Parts] = [(Alternatives(((value,), *words)),), *self._containers(others, entry)]
+            for wrapper in notation.others:
+                yield from raw if wrapper.is_quotes else ()  # a number in quotes is a string, if it may be
+                yield from self._wrapped(entry, wrapper, ways)
+        yield from raw
+
+    def _containers(self, schema: Schema, entry: Entry) -> Iterator[Parts]:
+        is_used = self.syntax.objects or self.syntax.arrays
+        for contents in self._compiled.get_or_build((Container, schema), schema.containers) if is_used else ():
+            notations, bracket = (
+                (self.syntax.arrays, b"[") if isinstance(contents, Items) else (self.syntax.objects, b"{")
+            )
+            for notation in notations:
+                container = Container(contents, notation, notation.closer or entry.container.notation.others[0].after)
+                yield *self.parts(notation.opener), Emit(bracket), Entries(container)
+
+    def _wrapped(self, entry: Entry, wrapper: Wrapper, ways: list[Parts]) -> list[Parts]:
+        after = self._after_value(wrapper.after.replace(KEY, entry.key))
+        return [(*self.parts(wrapper.before), *way, *after) for way in ways]
+
+    def _string(self, entry: Entry, binding: Binding, wrapper: Wrapper) -> Parts:
+        notation = entry.container.notation
+        lead, after = wrapper.before.rstrip(), wrapper.after.replace(KEY, entry.key).lstrip()
+        padding = wrapper.after[: len(wrapper.after) - len(wrapper.after.lstrip())]
+        closer = self._marked("".join(after.split()))
+        next_entry = notation.separator.strip() or notation.before_key or notation.strings[0].before
+        following = [self._lexemes(text.strip()) for text in (next_entry, entry.container.ending) if text.strip()]
+        if padding:  # the closer ends the string where it begins a line, so in mid-line it takes a whole tag more
+            tags = ("".join(next_entry.split()), *(each for each in following[-1] if len(each) > 1))
+            stops = [padding.encode() + closer, *(closer + self._marked(tag) for tag in tags)]
+        else:
+            starts = (self._marked(lexemes[0]) for lexemes in following)
+            stops = [closer + (start if start.startswith(CONTROL) else start[:1]) for start in starts]
+        # Nor may it begin as a guarded string does, such as one in CDATA.
+        guards = (
+            each.before.removeprefix(wrapper.before)
+            for each in notation.strings
+            if each.before.startswith(wrapper.before)
+        )
+        stops += [STRING_START + guard.encode() for guard in guards if guard]
+        string = Value(binding, "string", Quoting(tuple(stops), padding.encode(), wrapper.is_quotes))
+        blanks = wrapper.before.removeprefix(lead).encode()  # no Blanks, for more would belong to the string
+        gap = [] if after[-1:].isspace() else [Blanks()]
+        return *self.parts(lead), *filter(None, [blanks]), string, *self.parts(after), *gap
+
+    def _after_value(self, text: str) -> Parts:
+        parts = self.parts(text)
+        return parts if not parts or isinstance(parts[0], Blanks) else (Blanks(), *parts)
+
+    def _plain_parts(self, text: str) -> Iterator[Part]:
+        lexemes, pending = self._lexemes(text), ""
         for before, lexeme, after in zip(["", *lexemes], lexemes, [*lexemes[1:], ""], strict=False):
             following: Part | None = None
+            is_free = "\n" in lexeme or before.endswith(_FREE_AFTER) or after.startswith(_FREE_BEFORE)
             if lexeme in _HOLES:
-                following = self._pattern(_HOLES[lexeme], "id")
-            elif lexeme.isspace() and (
-                "\n" in lexeme or before.endswith(_FREE_AFTER) or after.startswith(_FREE_BEFORE)
-            ):
+                following = Value(self._binding(Schema.parse(_HOLES[lexeme])), "id")
+            elif lexeme.isspace() and is_free:
                 following = Blanks(lexeme.encode())
             else:
                 pending += lexeme
                 is_joint = lexeme.endswith(_FREE_AFTER) and after.startswith((*_FREE_BEFORE, '"', ","))
                 following = Blanks() if is_joint and not (lexeme[-1] == ">" and after == '"') else None
             if following:
-                parts += [self._marked(pending), following] if pending else [following]
+                yield from [self._marked(pending), following] if pending else [following]
                 pending = ""
-        return (*parts, self._marked(pending)) if pending else tuple(parts)
+        if pending:
+            yield self._marked(pending)
 
-    def _pattern(self, pattern: re.Pattern[str], role: Role) -> Value:
-        return self._value(Schema.parse(pattern), role)
+    def _marked(self, text: str) -> bytes:
+        """The text as it is matched, with its control tokens set off."""
+        marked = self._controls.sub(lambda found: f"\udcff{found[0]}\udcff", text)
+        return marked.encode(errors="surrogateescape")
 
-    def _value(self, schema: Schema, role: Role) -> Value:
-        return Value(Binding(schema, self.vocabulary, self.eos_ids), role)
-
-
-def _admits(value: Value, text: bytes) -> bool:
-    bound = BoundValue(value.binding)
-    return bound.prefill(text) and bound.complete
+    def _binding(self, schema: Schema) -> Binding:
+        return self._compiled.get_or_build((Binding, schema), lambda: Binding(schema, self.vocabulary, self.eos_ids))
 
 
-def _trimmed(parts: Parts) -> Parts:
-    return parts[isinstance(parts[0], Blanks) :]
+def admits(binding: Binding, text: bytes) -> bool:
+    value = BoundValue(binding)
+    return value.prefill(text) and value.complete
+
+
+def _run(*parts: Part) -> Parts:
+    """A run of calls, which is found by its first text."""
+    return Milestone.START, *parts[isinstance(parts[0], Blanks) :]

@@ -1,13 +1,15 @@
-"""Which tokens may come next in a run of calls, and which of those leave room to close it.
+"""Which tokens may come next in a run of calls, and which of those leave the budget enough to close it.
 
 Inside a value the schema engine answers, and only the few tokens that could leave it are tried one by one.
-Elsewhere few tokens fit at all, and a walk down the sorted vocabulary finds them. The invariant: some thread's
-shortest ending fits in the room, and its first token is always allowed.
+Elsewhere few tokens fit at all, and a walk down the sorted vocabulary finds them. The invariant: some state's
+shortest ending fits in the tokens left, and its first token is always allowed.
 """
 
+import bisect
+import functools
 import threading
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,17 +17,89 @@ from numpy.typing import NDArray
 from safedecode._base.adjustment import Mask
 from safedecode._base.forking import Shared
 from safedecode._schema import Speller, TokenTables
-from safedecode._tools.grammar import Grammar
-from safedecode._tools.parts import BLANKS, CONTROL, Alternatives, Blanks, End, Milestone, Parameters, Parts, Value
-from safedecode._tools.pieces import Ids, PieceIndex
-from safedecode._tools.threads import Thread, read, settle
+from safedecode._tools.grammar import (
+    BLANKS,
+    CONTROL,
+    Alternatives,
+    Blanks,
+    Cache,
+    End,
+    Entries,
+    Entry,
+    Grammar,
+    Milestone,
+    Parts,
+    Quoting,
+    Value,
+)
+from safedecode._tools.parser import ParseState, Scanner, read, settle
+from safedecode._tools.toolset import Toolset
+from safedecode._vocabulary import Vocabulary
 
-T = TypeVar("T")
+Ids = NDArray[np.intp]
 
 NEVER = 1 << 30
-_KEPT = 4096  # entries, of a few hundred bytes each
+_KEPT_TOOLSETS = 8
 _BREAK = b"\xfe"  # in an ending: a value's border, which no token of the ending crosses
-_LAST_BYTES = {"arguments": b"}", "json": b"}]el0123456789"}
+_LAST_BYTES = {"arguments": b"}", "json": b'}]"el0123456789'}
+
+
+class PieceIndex:
+    """A vocabulary's tokens as calls are matched against them, by their beginnings and by what they hold."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        special = vocabulary.special
+        self.pieces = [
+            CONTROL + piece + CONTROL if token in special else piece.replace(CONTROL, b"\xfe")
+            for token, piece in enumerate(vocabulary.pieces)
+        ]
+        order = sorted((token for token, piece in enumerate(self.pieces) if piece), key=self.pieces.__getitem__)
+        self._order = np.array(order, np.intp)
+        self._sorted = [self.pieces[token] for token in order]
+        sizes = np.array([len(piece) for piece in self.pieces])
+        self._starts = np.cumsum(sizes) - sizes
+        self._bytes = np.frombuffer(b"".join(self.pieces), np.uint8)
+        self._owners = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
+        self._next: dict[bytes, bytes] = {}
+        self._holding: dict[bytes, Ids] = {}
+
+    def piece(self, token: int) -> bytes:
+        return self.pieces[token] if 0 <= token < len(self.pieces) else b""
+
+    def starting(self, prefix: bytes) -> Ids:
+        return self._order[slice(*self._range(prefix))]
+
+    def equal(self, text: bytes) -> list[int]:
+        found = slice(bisect.bisect_left(self._sorted, text), bisect.bisect_right(self._sorted, text))
+        return list(self._order[found])
+
+    def next_bytes(self, prefix: bytes, among: set[int] | None) -> list[bytes]:
+        """Each byte with which some token goes on from the prefix."""
+        if prefix not in self._next:
+            found = []
+            at, end = bisect.bisect_right(self._sorted, prefix), self._range(prefix)[1]
+            while at < end:
+                found.append(self._sorted[at][len(prefix)])
+                at = self._range(self._sorted[at][: len(prefix) + 1])[1]
+            self._next[prefix] = bytes(found)
+        return [bytes([byte]) for byte in self._next[prefix] if among is None or byte in among]
+
+    def holding(self, text: bytes) -> Ids:
+        if text not in self._holding:
+            self._holding[text] = np.flatnonzero([text in piece for piece in self.pieces])
+        return self._holding[text]
+
+    def cuts(self, before: bytes | None, after: bytes) -> Iterator[tuple[int, int]]:
+        """Each token, and offset in it, where one of the bytes `before` (or any) is followed by one of `after`."""
+        is_cut = np.isin(self._bytes[1:], list(after)) & (self._owners[1:] == self._owners[:-1])
+        places = np.flatnonzero(is_cut) + 1
+        places = places if before is None else places[np.isin(self._bytes[places - 1], list(before))]
+        tokens = self._owners[places]
+        return zip(tokens.tolist(), (places - self._starts[tokens]).tolist(), strict=True)
+
+    def _range(self, prefix: bytes) -> tuple[int, int]:
+        # No piece has three 0xFF running, so that sorts after everything with this prefix.
+        return bisect.bisect_left(self._sorted, prefix), bisect.bisect_left(self._sorted, prefix + CONTROL * 3)
 
 
 class Choices(NamedTuple):
@@ -33,33 +107,36 @@ class Choices(NamedTuple):
     costs: NDArray[np.int64]  # the length of the shortest ending after each
     commits: Ids  # the tokens that open a call, whether or not it can go on as they do
 
+    def within(self, tokens_left: int) -> Ids:
+        return self.tokens[self.costs < tokens_left]
 
-class _WalkState:
+
+class _WalkNode:
     """Where a walk stands. Hundreds of tokens are whitespace, and they pass through the same few places."""
 
-    def __init__(self, grammar: Grammar, threads: list[Thread], known: dict[Hashable, "_WalkState"]) -> None:
-        self._grammar, self.threads, self._known = grammar, threads, known
-        self._afters: dict[bytes, _WalkState | None] = {}
+    def __init__(self, grammar: Grammar, states: list[ParseState], known: dict[Hashable, "_WalkNode"]) -> None:
+        self._grammar, self.states, self._known = grammar, states, known
+        self._afters: dict[bytes, _WalkNode | None] = {}
         self.cost: int | None = None
-        self.is_committed = any(thread.is_committed for thread in threads)
-        firsts = [thread.parts[0] for thread in threads]
+        self.is_committed = any(state.is_committed for state in states)
+        firsts = [state.parts[0] for state in states]
         initials = b"".join(first[:1] if isinstance(first, bytes) else BLANKS for first in firsts)
         self.initials = set(initials) if all(isinstance(first, bytes | Blanks) for first in firsts) else None
 
-    def after(self, byte: bytes) -> "_WalkState | None":
+    def after(self, byte: bytes) -> "_WalkNode | None":
         if byte not in self._afters:
-            threads = read(self._grammar, self.threads, byte)
-            key = tuple(map(_future, threads))
-            if threads and key not in self._known:
-                self._known[key] = _WalkState(self._grammar, threads, self._known)
+            states = read(self._grammar, self.states, byte)
+            key = tuple(map(_future, states))
+            if states and key not in self._known:
+                self._known[key] = _WalkNode(self._grammar, states, self._known)
             self._afters[byte] = self._known.get(key)
         return self._afters[byte]
 
 
-def _future(thread: Thread) -> Hashable:
-    part, text = thread.parts[0], thread.value.text if thread.value else b""
+def _future(state: ParseState) -> Hashable:
+    part, text = state.parts[0], state.value.text if state.value else b""
     is_json = isinstance(part, Value) and part.role in _LAST_BYTES
-    return thread.parts, thread.is_committed, text.lstrip(BLANKS) if is_json else text
+    return state.parts, state.is_committed, text.lstrip(BLANKS) if is_json else text
 
 
 class Masker(Shared):
@@ -68,45 +145,85 @@ class Masker(Shared):
     def __init__(self, grammar: Grammar) -> None:
         self.grammar = grammar
         self.index = grammar.vocabulary.table(PieceIndex)
-        self._speller = Speller(grammar.vocabulary.table(TokenTables), grammar.eos_ids)
-        self._cache: dict[Hashable, Any] = {}
+        self._tables = tables = grammar.vocabulary.table(TokenTables)
+        self.eos, self.blank = tables.mask_of(grammar.eos_ids), tables.single_blank
+        self._speller = Speller(tables, grammar.eos_ids)
+        self._controls = np.array(sorted(grammar.vocabulary.special), np.intp)
+        self._cache = Cache()
         self._lock = threading.RLock()
 
     def __reduce__(self) -> tuple[object, ...]:
         return Masker, (self.grammar,)
 
-    def cost(self, threads: Iterable[Thread]) -> int:
-        """The fewest tokens in which one of the threads can end."""
+    def cost(self, states: Iterable[ParseState]) -> int:
+        """The fewest tokens in which one of the states can end."""
         with self._lock:
-            return min(map(self._cost, threads), default=NEVER)
+            return min(map(self._cost, states), default=NEVER)
 
-    def masks(self, threads: Sequence[Thread], room: int) -> tuple[Mask, Mask]:
-        """The tokens that some thread can take, and those of them after which one can end within `room` in all."""
+    def masks(self, states: Sequence[ParseState], tokens_left: int) -> tuple[Mask, Mask]:
+        """The tokens that some state can take, and those of them after which one can end within the budget."""
         valid = np.zeros(len(self.index.pieces), np.bool_)
         fitting = valid.copy()
-        groups = [self.choices(threads)]
-        for thread in threads:
-            if thread.value and isinstance(part := thread.parts[0], Value):
+        groups = [self.choices(states)]
+        for state in states:
+            if state.value and isinstance(part := state.parts[0], Value):
                 with self._lock:
-                    inside, fits = self._inside(thread, part, room)
-                    groups.append(self._leaving(thread, part, inside))
+                    inside, fits = self._inside(state, part, tokens_left)
+                    groups.append(self._leaving(state, part, inside))
                 valid |= inside
                 fitting |= fits
-        for tokens, costs, _ in groups:
-            valid[tokens] = True
-            fitting[tokens[costs < room]] = True
-        if not fitting.any() and room < (least := self.cost(threads)) < NEVER:
-            return self.masks(threads, least)  # a beam has taken a masked token: head for the nearest ending
+        for group in groups:
+            valid[group.tokens] = fitting[group.within(tokens_left)] = True
+        if not fitting.any() and tokens_left < (least := self.cost(states)) < NEVER:
+            return self.masks(states, least)  # a beam has taken a masked token: head for the nearest ending
         return valid, fitting
 
-    def choices(self, threads: Sequence[Thread]) -> Choices:
-        """What the threads that are outside a value can take."""
-        bare = tuple(Thread(thread.parts, thread.is_committed) for thread in threads if thread.value is None)
-        with self._lock:
-            return self._cached(bare, lambda: self._walk(_WalkState(self.grammar, list(bare), {})))
+    def text_masks(
+        self, scanner: Scanner, answers: Mask | None, tokens_left: int | None
+    ) -> tuple[Mask | None, Mask | None]:
+        """The same outside a call, where `answers` guides the text. With no `tokens_left`, no call may be opened."""
+        openers, ample = self._openers
+        is_ample = tokens_left is not None and tokens_left > ample
+        groups = [] if is_ample or self.grammar.opened not in scanner.openings() else [openers]
+        groups += [self.choices(scanner.states)] if scanner.states else []
+        leading = [state for state in scanner.states if state.is_leading and answers is not None]
+        ways_in = self.choices(leading) if leading else None
 
-    def _walk(self, start: "_WalkState") -> Choices:
-        priced: list[tuple[int, int]] = []
+        def within(limit: int) -> Mask | None:
+            banned = [np.setdiff1d(group.commits, group.within(limit)) for group in groups if len(group.commits)]
+            if not (ways_in or any(map(len, banned))):
+                return answers
+            mask = np.ones(self._tables.size, np.bool_) if answers is None else answers.copy()
+            for tokens in banned:
+                mask[tokens] = False
+            if ways_in:
+                mask[ways_in.within(limit)] = True
+            return mask
+
+        fitting = within(tokens_left or 0)
+        is_tight = tokens_left is not None and any((group.costs >= tokens_left).any() for group in groups)
+        return within(NEVER) if is_tight else fitting, fitting
+
+    def choices(self, states: Sequence[ParseState]) -> Choices:
+        """What the states that are outside a value can take."""
+        bare = tuple(ParseState(state.parts, state.is_committed) for state in states if state.value is None)
+        with self._lock:
+            return self._cache.get_or_build(bare, lambda: self._walk(_WalkNode(self.grammar, list(bare), {})))
+
+    @functools.cached_property
+    def _openers(self) -> tuple[Choices, int]:
+        """The tokens that hold a whole marker, and the budget beyond which none of them needs masking."""
+        grammar = self.grammar
+        first, second = grammar.opened[1:3]
+        is_whole = second is Milestone.COMMIT or grammar.is_harmony
+        holders = self.index.holding(cast("bytes", first)).tolist() if is_whole else []
+        starts = {token: Scanner(grammar).opened_by(self.index.pieces[token]) for token in holders}
+        choices = self._with_costs((token, self.cost(states)) for token, states in starts.items())
+        ample = int(choices.costs.max(initial=0)) if len(choices.tokens) == len(holders) else NEVER
+        return choices._replace(commits=np.array(holders, np.intp)), ample
+
+    def _walk(self, start: "_WalkNode") -> Choices:
+        pairs: list[tuple[int, int]] = []
         commits = [np.empty(0, np.intp)]
         pending = [(b"", start)]
         while pending:
@@ -115,73 +232,81 @@ class Masker(Shared):
                 if after := before.after(byte):
                     pending.append((prefix + byte, after))
                     for token in self.index.equal(prefix + byte):
-                        after.cost = self.cost(after.threads) if after.cost is None else after.cost
-                        priced.append((token, after.cost))
+                        after.cost = self.cost(after.states) if after.cost is None else after.cost
+                        pairs.append((token, after.cost))
                     if after.is_committed and not before.is_committed:
                         commits.append(self.index.starting(prefix + byte))
-        return self.priced(priced)._replace(commits=np.concatenate(commits))
+        return self._with_costs(pairs)._replace(commits=np.concatenate(commits))
 
-    def priced(self, priced: Iterable[tuple[int, int]]) -> Choices:
-        usable = [(token, cost) for token, cost in priced if cost < NEVER and token not in self.grammar.eos_ids]
+    def _with_costs(self, pairs: Iterable[tuple[int, int]]) -> Choices:
+        usable = [(token, cost) for token, cost in pairs if cost < NEVER and token not in self.grammar.eos_ids]
         tokens, costs = np.array(usable, np.int64).reshape(-1, 2).T
         return Choices(tokens, costs, tokens[:0])
 
-    def _inside(self, thread: Thread, part: Value, room: int) -> tuple[Mask, Mask]:
-        assert thread.value
-        value = thread.value.fork()
+    def _inside(self, state: ParseState, part: Value, tokens_left: int) -> tuple[Mask, Mask]:
+        assert state.value
+        value = state.value.fork()
         valid = fitting = value.schema_mask()
-        if room < NEVER:
-            value.limit(room - self._cost_after(thread, part))
+        if tokens_left < NEVER:
+            value.limit(tokens_left - self._cost_after(state, part))
             fitting = value.allowed()
-            if value.is_near_budget and self._cost(thread) > room:
+            if value.is_near_budget and self._cost(state) > tokens_left:
                 fitting = np.zeros_like(valid)
-        if part.closer and CONTROL not in part.closer:
-            begun = (size for size in range(1, len(part.closer)) if thread.tail.endswith(part.closer[:size]))
-            closing = [self.index.holding(part.closer), *(self.index.starting(part.closer[size:]) for size in begun)]
-            valid, fitting = valid.copy(), fitting.copy()
-            valid[np.concatenate(closing)] = fitting[np.concatenate(closing)] = False
+        valid, fitting = valid.copy(), fitting.copy()
+        valid[self._controls] = fitting[self._controls] = False
+        if quoting := part.quoting:
+            stopped = self._cache.get_or_build((quoting, state.tail), lambda: self._stopped(quoting, state.tail))
+            valid[stopped] = fitting[stopped] = False
+            if quoting.escapes and value.is_near_budget:  # a backslash may need one more token after it
+                fitting[self.index.holding(b"\\")] = False
         return valid, fitting
 
-    def _leaving(self, thread: Thread, part: Value, inside: Mask) -> Choices:
-        """The tokens that end the value and go on past it."""
-        tokens, firsts = self._cached(thread.parts, lambda: self._crossing(part, thread.parts[1:]))
-        suspects = tokens[~inside[tokens] & ((firsts < 0) | inside[firsts] | bool(part.closer and thread.tail))]
-        afters = ((token, read(self.grammar, [thread], self.index.pieces[token])) for token in suspects.tolist())
-        return self.priced((token, self.cost(after)) for token, after in afters)
+    def _stopped(self, quoting: Quoting, tail: bytes) -> Ids:
+        """The tokens that a raw string cannot take after this tail."""
+        suspects = np.unique(np.concatenate([self.index.holding(stop[-1:]) for stop in quoting.stops]))
+        return suspects[[quoting.advance(tail, self.index.pieces[token]) is None for token in suspects.tolist()]]
+
+    def _leaving(self, state: ParseState, part: Value, inside: Mask) -> Choices:
+        """The tokens that end the value and go on past it, and the markers, which it may also mention."""
+        tokens, firsts = self._cache.get_or_build(state.parts, lambda: self._crossing(part, state.parts[1:]))
+        suspects = tokens[~inside[tokens] & ((firsts < 0) | inside[firsts])].tolist()
+        suspects += self.grammar.markers.values() if part.may_mention else ()
+        afters = ((token, read(self.grammar, [state], self.index.pieces[token])) for token in suspects)
+        return self._with_costs((token, self.cost(after)) for token, after in afters)
 
     def _crossing(self, part: Value, rest: Parts) -> tuple[Ids, Ids]:
         """The tokens whose end could follow the value, and for each the token of its first byte alone, or -1."""
         grammar, pieces = self.grammar, self.index.pieces
         ways = [rest, (part.padding, *rest)] if part.padding else [rest]
-        threads = [thread for way in ways for thread in settle(grammar, Thread(way))]
-        initials = bytes(byte for byte in range(CONTROL[0]) if read(grammar, threads, bytes([byte])))
+        states = [state for way in ways for state in settle(grammar, ParseState(way))]
+        initials = bytes(byte for byte in range(CONTROL[0]) if read(grammar, states, bytes([byte])))
         last = _LAST_BYTES.get(part.role)
-        cuts = self._cached((last, initials), lambda: list(self.index.cuts(last, initials)))
+        cuts = self._cache.get_or_build((last, initials), lambda: list(self.index.cuts(last, initials)))
         # JSON takes the whitespace after it as its own.
         ends = {end for token, cut in cuts if (end := pieces[token][cut:]).strip(BLANKS) or not last}
-        ends = {end for end in ends if read(grammar, threads, end)}
+        ends = {end for end in ends if read(grammar, states, end)}
         tokens = sorted({token for token, cut in cuts if pieces[token][cut:] in ends})
         firsts = [grammar.vocabulary.ids.get(pieces[token][:1], -1) for token in tokens]
         return np.array(tokens, np.intp), np.array(firsts, np.intp)
 
-    def _cost(self, thread: Thread) -> int:
-        if thread.value is None or not isinstance(part := thread.parts[0], Value):
-            first, *rest = thread.parts  # how much more whitespace may come has no bearing on the ending
-            return self._count(self._ending((first.usual, *rest) if isinstance(first, Blanks) else thread.parts))
-        ending = thread.value.shortest_ending()
-        return NEVER if ending is None else len(ending) + self._cost_after(thread, part)
+    def _cost(self, state: ParseState) -> int:
+        if state.value is None or not isinstance(part := state.parts[0], Value):
+            first, *rest = state.parts  # how much more whitespace may come has no bearing on the ending
+            return self._count(self._ending((first.usual, *rest) if isinstance(first, Blanks) else state.parts))
+        ending = state.value.shortest_ending()
+        return NEVER if ending is None else max(len(ending), state.tail == b"\\") + self._cost_after(state, part)
 
-    def _cost_after(self, thread: Thread, part: Value) -> int:
+    def _cost_after(self, state: ParseState, part: Value) -> int:
         # An unlisted key that turns out to be taken needs one more letter.
-        return self._count(part.padding + self._ending(thread.parts[1:])) + (part.role == "key")
+        return self._count(part.padding + self._ending(state.parts[1:])) + (part.role == "key")
 
     def _ending(self, parts: Parts) -> bytes:
-        return self._cached(("ending", parts), lambda: self._shortest(parts))
+        return self._cache.get_or_build(("ending", parts), lambda: self._shortest(parts))
 
     def _shortest(self, parts: Parts) -> bytes:
         text = b""
         for index, part in enumerate(parts):
-            if isinstance(part, Alternatives | Parameters) or part is Milestone.MORE:
+            if isinstance(part, Alternatives | Entries | Entry) or part is Milestone.MORE:
                 endings = (self._ending(way + parts[index + 1 :]) for way in self.grammar.shortest_ways(part))
                 return text + min(endings, key=self._count)
             if isinstance(part, bytes | Blanks):
@@ -200,12 +325,12 @@ class Masker(Shared):
             sizes = [self._speller.count(text) for plain in stretches[::2] for text in plain.split(_BREAK)]
             return NEVER if None in sizes else sum(filter(None, sizes)) + len(stretches) // 2
 
-        return self._cached(ending, count)
+        return self._cache.get_or_build(ending, count)
 
-    def _cached(self, key: Hashable, build: Callable[[], T]) -> T:
-        if key not in self._cache:
-            if len(self._cache) >= _KEPT:
-                self._cache.clear()
-            self._cache[key] = value = build()
-            return value
-        return self._cache[key]  # type: ignore[no-any-return]
+
+def recent_maskers(vocabulary: Vocabulary) -> Callable[[Toolset, frozenset[int]], Masker]:
+    @functools.lru_cache(maxsize=_KEPT_TOOLSETS)
+    def masker(toolset: Toolset, eos_ids: frozenset[int]) -> Masker:
+        return Masker(Grammar(toolset, vocabulary, eos_ids))
+
+    return masker

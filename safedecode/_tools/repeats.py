@@ -1,159 +1,112 @@
-"""Pushes against a tool call that the last turns have already made, each time with the same result.
+"""How often a tool call has just been made to no effect, and the guard that discourages one more.
 
-The push comes as late as it can, on the tokens that would end the call's last free value, so that other calls stay
-the model's own. If the call has no such value, or that push has been tried, it is against opening any call.
+An agent is stuck for as long as every call that it makes, with its result, occurs at least twice. That covers one call
+over and over, and cycles such as read, test, read, test. Polling whose result changes, and paging, bring news.
 """
 
 import itertools
 import re
-from typing import NamedTuple, Self
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+from typing import Self
 
 import numpy as np
 
 from safedecode._base.adjustment import Adjustment, Ids
-from safedecode._base.errors import SchemaError
 from safedecode._base.forking import Forkable
-from safedecode._chat import Prompt
+from safedecode._chat import Exchange, Prompt
 from safedecode._reading import Reader
-from safedecode._tools.syntax import ID, INDEX, MARKER, learn_syntax
 from safedecode._vocabulary import Vocabulary
 
-_OPENER_PUSH = 8.0  # logits, for each time that the call was made again in spite of it
-_HEADER_LENGTH = 256  # bytes before a call's arguments, in which its name must be
-_CONTEXT = 9  # characters that tell an id from an argument, or from a number in a result
-_LONGEST_HEAD = 32  # bytes of a value that one token may hold, along with its end
-_STOP = re.compile(rb'["\n<,\]}]')
-_IS_XML = re.compile(r"[^{]*</")
-_XML_VALUE = re.compile(r"\b(?i:true|false|none|null)\b|(\w++|\S)\s*</(?![^<>]*(?:key|call|func|invoke))")
-# The name and the keys are matched only to be passed over.
-_JSON_VALUE = re.compile(
-    rf'(?:^\{{|(?<={ID}",))\s*"\w*name":\s*"[^"]*"|"(?:[^"\\]|\\.)*"\s*:|"((?:[^"\\]|\\.)*)"|(-?\d[\d.]*)'
-)
+_PENALTY = 8.0  # logits, and as many again for each time that the call was made in spite of it
+_LONGEST_OPENER = 64  # bytes
+_NUMBER = re.compile(r"\d{1,18}")
 
 
-class _Exchange(NamedTuple):
-    """Less whitespace and ids."""
+def count_repeats(history: Sequence[Exchange], call: str) -> int:
+    """How often the call has just been made with the same result. It is given as `CallSyntax.read` gives it."""
+    alike = [each for each in history if _NUMBER.sub("0", each.call) == _NUMBER.sub("0", call)]
+    same = [each for each in alike if each.call == call]
+    if not alike:
+        return 0
+    *keys, key = _keys([*history, (same or alike)[-1]._replace(call=call)])
+    was_just_made = len(same) == 1 and same[0].turn == history[-1].turn
+    return _stuck(keys)[key] or int(was_just_made)
 
-    calls: bytes
-    results: bytes
+
+def _keys(history: Sequence[Exchange]) -> list[Hashable]:
+    """Equal for exchanges that are the same, or whose calls differ only in a number that goes up in even steps."""
+    shapes = [(_NUMBER.sub("0", each.call), each.result) for each in history]
+    numbers = defaultdict(list)
+    for shape, each in zip(shapes, history, strict=True):
+        numbers[shape].append([*map(int, _NUMBER.findall(each.call))])
+
+    def counts_on(rows: list[list[int]]) -> bool:
+        steps = {tuple(b - a for a, b in zip(*pair, strict=True)) for pair in itertools.pairwise(rows[-3:])}
+        return len(rows) > 2 and len(steps) == 1 and len(set(steps.pop()) - {0}) == 1
+
+    counters = {shape for shape, rows in numbers.items() if counts_on(rows)}
+    return [
+        shape if shape in counters else (each.call, each.result) for shape, each in zip(shapes, history, strict=True)
+    ]
 
 
-class _LastValue(NamedTuple):
-    names: list[bytes]  # the words before the arguments
-    endings: dict[bytes, Ids]  # by the text that they follow, the tokens that would end the value
+def _stuck(keys: Sequence[Hashable]) -> Counter[Hashable]:
+    """The counts in the longest ending in which every key occurs at least twice."""
+    counts, lone, length = Counter[Hashable](), 0, 0
+    for seen, key in enumerate(reversed(keys), 1):
+        counts[key] += 1
+        lone += (counts[key] == 1) - (counts[key] == 2)
+        length = length if lone else seen
+    return Counter(keys[len(keys) - length :])
 
 
 class RepeatGuard(Forkable):
-    """`pushing`: whether the next token is pushed."""
+    """It lowers only the tokens that would open the reply's first call, so it can change no name and no argument.
 
-    __slots__ = ("_bans", "_is_control", "_length", "_may_open", "_openers", "_said", "_strength", "_value", "pushing")
+    `pushing`: whether the next token is in a place where a call usually begins.
+    """
+
+    __slots__ = ("_has_text", "_is_control", "_is_over", "_may_open", "_openers", "_penalty", "pushing")
 
     @classmethod
-    def of(cls, most: int | None, prompt: Prompt, vocabulary: Vocabulary, *, is_bound: bool = False) -> Self | None:
-        """None unless the prompt ends in `most` such calls. `is_bound`: a schema may leave a value no way on."""
-        earlier = prompt.earlier_calls() if most else []
-        if not most or len(earlier) < most:
+    def of(cls, most: int | None, prompt: Prompt, vocabulary: Vocabulary, reader: Reader) -> Self | None:
+        """None unless the prompt's last call has been made `most` times."""
+        if not most or not (history := prompt.exchanges):
             return None
-        ids = vocabulary.table(_id_pattern)
-        turns = [_without_ids(calls, results, ids) for calls, results in earlier]
-        runs = [(turn, len(list(run))) for turn, run in itertools.groupby(turns)]
-        *before, (last, count) = runs
-        call = earlier[-1][0]
+        keys = _keys(history)
+        # Alike calls of one turn are a batch, and no repeat.
+        turns = dict.fromkeys(zip(keys, (each.turn for each in history), strict=True))
+        count = _stuck([key for key, _ in turns])[keys[-1]] or 1
         if count < most:
-            # The last push only made the model vary its call, to no effect.
-            was_in_vain = before and before[-1][1] >= most and before[-1][0].results == last.results
-            return cls(vocabulary, call, None, count) if was_in_vain else None
-        value = _last_value(ids.sub(ID, call), vocabulary)
-        relapses = sum(turn == last and times >= most for turn, times in before)
-        return cls(vocabulary, call, value, relapses + (count - most) * (is_bound or not value) + (not value))
+            return None
+        return cls(
+            _openers(prompt.earlier_calls()[-1][0], vocabulary), _PENALTY * (count - most + 1), vocabulary, reader
+        )
 
-    def __init__(self, vocabulary: Vocabulary, call: str, value: _LastValue | None, failures: int) -> None:
-        self._value = value
-        self._length = _HEADER_LENGTH + max(map(len, value.endings), default=0) if value else 1
-        self._strength = _OPENER_PUSH * failures
-        self._openers = _openers(call, vocabulary) if failures else np.empty(0, np.int64)
-        self._is_control = vocabulary.special.issuperset(self._openers.tolist())
-        self._said = b""
-        self._bans: list[Ids] = []
-        self._may_open = self.pushing = bool(failures)
+    def __init__(self, openers: Ids, penalty: float, vocabulary: Vocabulary, reader: Reader) -> None:
+        self._openers, self._penalty = openers, penalty
+        self._is_control = vocabulary.special.issuperset(openers.tolist())
+        self._is_over = self._may_open = self.pushing = self._has_text = False
+        self.accept(-1, b"", reader)
 
-    def accept(self, piece: bytes, reader: Reader) -> None:
-        is_reasoning = reader.part == "reasoning"
-        self._said = said = b"" if is_reasoning else (self._said + b"".join(piece.split()))[-self._length :]
-        endings = self._value.endings.items() if self._value else ()
-        self._bans = [tokens for text, tokens in endings if said.endswith(text)]
-        if self._bans and self._value and not all(name in said for name in self._value.names):
-            self._bans = []
-        is_outside = bool(self._strength) and not is_reasoning and reader.part != "call"
-        self._may_open = is_outside and (self._is_control or reader.at_line_start or not said)
-        self.pushing = bool(self._bans) or (self._may_open and (reader.at_line_start or not said))
+    def accept(self, token: int, piece: bytes, reader: Reader) -> None:
+        header = reader.layout.header
+        is_in_call = reader.part == "call" or (header is not None and "=" in header.text)
+        self._is_over |= is_in_call or (self._may_open and token in self._openers)
+        self._has_text = reader.part == "content" and (self._has_text or bool(piece.strip())) and piece[-1:] != b">"
+        is_free = not (self._is_over or reader.part == "reasoning" or reader.document or reader.mode != "prose")
+        self.pushing = is_free and (reader.at_line_start or not self._has_text)
+        self._may_open = self.pushing or (is_free and self._is_control)
 
     def push(self, adjustment: Adjustment) -> None:
-        for tokens in self._bans:
-            adjustment.ban(tokens)
         if self._may_open:
-            adjustment.shift(self._openers, np.full(len(self._openers), -self._strength, np.float32))
-
-
-def build_tool_tables(vocabulary: Vocabulary) -> None:
-    """Builds now what the first push would otherwise wait for."""
-    vocabulary.table(_id_pattern)
-    vocabulary.table(_stops)
-
-
-def _id_pattern(vocabulary: Vocabulary) -> re.Pattern[str]:
-    try:
-        syntax = vocabulary.table(learn_syntax)
-    except SchemaError:
-        return re.compile("(?!)")
-    texts = (syntax.opener, syntax.middle, "}" + syntax.closer)
-    holes = [(text, hole) for text in texts for hole in re.finditer(f"[{ID}{INDEX}]", text)]
-    sides = [(text[: hole.start()][-_CONTEXT:], text[hole.end() :][:2]) for text, hole in holes]
-    return re.compile("|".join(rf"(?<={re.escape(lead)})[\w-]+(?={re.escape(end)})" for lead, end in sides) or "(?!)")
-
-
-def _without_ids(calls: str, results: str, ids: re.Pattern[str]) -> _Exchange:
-    for found in ids.finditer(calls):
-        results = results.replace(calls[max(min(found.start(), found.end() - _CONTEXT), 0) : found.end()], "", 1)
-    return _Exchange(_squeezed(ids.sub("", calls)), _squeezed(results))
-
-
-def _last_value(call: str, vocabulary: Vocabulary) -> _LastValue | None:
-    """The last string or number in a call's arguments, which a model can go on writing."""
-    pattern, start = (_XML_VALUE, 0) if _IS_XML.match(call) or "{" not in call else (_JSON_VALUE, call.index("{"))
-    values = [value for value in pattern.finditer(call[start:]) if value.lastindex and ID not in value[0]]
-    if not values:
-        return None
-    end = start + values[-1].end(values[-1].lastindex or 0)
-    start = max(start, call.rfind(ID, 0, end) + 1)
-    text, rest = _squeezed(call[start:end]), call[end:].encode(errors="replace")
-    # To go on to another argument is to make another call.
-    goes_on = (False, True) if rest.lstrip(b'" \n').startswith(b",") else (False,)
-    table, endings = vocabulary.table(_stops), dict[bytes, list[int]]()
-    for size, stop, comma in itertools.product(range(_LONGEST_HEAD), {rest[:1], rest.lstrip()[:1]}, goes_on):
-        if size <= len(text) and (tokens := table.get((text[len(text) - size :], stop, comma))):
-            endings.setdefault(text[: len(text) - size], []).extend(tokens)
-    names = [word.encode() for word in re.findall(r"[\w.-]+", MARKER.sub(" ", call[:start])) if word != "json"]
-    return _LastValue(names, {text: np.unique(tokens) for text, tokens in endings.items()})
-
-
-def _stops(vocabulary: Vocabulary) -> dict[tuple[bytes, bytes, bool], list[int]]:
-    """Tokens by what they hold before a byte that may end a value, that byte, and whether a comma follows it."""
-    table: dict[tuple[bytes, bytes, bool], list[int]] = {}
-    for token, piece in enumerate(vocabulary.pieces):
-        for stop in _STOP.finditer(piece):
-            key = b"".join(piece[: stop.start()].split()), stop[0], piece.startswith(b",", stop.end())
-            table.setdefault(key, []).append(token)
-    return table
+            adjustment.shift(self._openers, np.full(len(self._openers), -self._penalty, np.float32))
 
 
 def _openers(call: str, vocabulary: Vocabulary) -> Ids:
     """The tokens with which the call could begin: a control token, or else any that spell its start."""
-    text = call.lstrip().encode(errors="replace")
+    text = call.lstrip().encode(errors="replace")[:_LONGEST_OPENER]
     controls = [token for token in vocabulary.special if (name := vocabulary.pieces[token]) and text.startswith(name)]
-    heads = (space + text[:size] for space in (b"", b" ") for size in range(1, min(len(text), _HEADER_LENGTH)))
+    heads = (space + text[:size] for space in (b"", b" ") for size in range(1, len(text)))
     return np.array(controls or [vocabulary.ids[head] for head in heads if head in vocabulary.ids], np.int64)
-
-
-def _squeezed(text: str) -> bytes:
-    return b"".join(text.encode(errors="replace").split())

@@ -47,13 +47,13 @@ def test_results_are_told_from_what_the_user_said(name, controls):
     prompt = prompt_of(tokenizer_of(name, controls), chat("Old.", "Yes.", "Weather?") + round_trip * 2)
     assert [turn.role for turn in prompt.messages[2:]] == ["user", *["assistant", "tool"] * 2, "assistant"]
     assert prompt.request == "Weather?"
-    assert [('"Bergen"' in call, result) for call, result in prompt.earlier_calls()] == [(True, "9 degrees")] * 2
+    assert [('"Bergen"' in call, result) for call, result in prompt.earlier_calls()] == [(True, ["9 degrees"])] * 2
 
 
 def test_a_result_in_a_users_turn_under_a_template_with_no_tools(tokenizer):
     call = '<tool_call>\n{"name": "look"}\n</tool_call>'
     prompt = prompt_of(tokenizer, chat("Look.", f"I will.\n{call}", "<tool_response>\nnone\n</tool_response>"))
-    assert (prompt.request, prompt.earlier_calls()) == ("Look.", [(call, "<tool_response>\nnone\n</tool_response>")])
+    assert (prompt.request, prompt.earlier_calls()) == ("Look.", [(call, ["<tool_response>\nnone\n</tool_response>"])])
 
 
 def test_a_header_is_matched_by_id_and_not_by_its_spelling():

@@ -27,6 +27,22 @@ _JSON = "{{ f.arguments | tojson }}"
 _PAIRS = "{% for k, v in f.arguments.items() %}"
 _VALUE = "{{ v if v is string else v | tojson }}"
 _PYTHON_VALUE = "{{ v | tojson if v is mapping or v is sequence and v is not string else v }}"
+_GUARDED_VALUE = "{{ '<![CDATA[' + v + ']]>' if v is string and '<' in v else v }}"
+_PYTHON_CALL = (
+    "{{ f.name }}(" + _PAIRS + "{{ k }}={{ ([v] | string)[1:-1] }}{{ '' if loop.last else ', ' }}{% endfor %})"
+)
+_BRACES = (
+    "{% macro show(v) %}{% if v is string %}<|\"|>{{ v }}<|\"|>{% elif v is mapping %}{{ '{' }}"
+    "{% for k in v %}{{ k }}:{{ show(v[k]) }}{{ '' if loop.last else ',' }}{% endfor %}}{% elif v is sequence %}["
+    "{% for item in v %}{{ show(item) }}{{ '' if loop.last else ',' }}{% endfor %}]"
+    "{% else %}{{ v | tojson }}{% endif %}{% endmacro %}"
+)
+_NESTED = (
+    "{% macro show(v) %}{% if v is string %}{{ v }}{% elif v is mapping %}"
+    "{% for k in v %}]<]ns[>[<{{ k }}>{{ show(v[k]) }}]<]ns[>[</{{ k }}>{% endfor %}{% elif v is sequence %}"
+    "{% for item in v %}]<]ns[>[<item>{{ show(item) }}]<]ns[>[</item>{% endfor %}"
+    "{% else %}{{ v | tojson }}{% endif %}{% endmacro %}"
+)
 _ONE_CALL = "{% if m.tool_calls | length > 1 %}{{ raise_exception('one call') }}{% endif %}"
 _NINE = "{% if c.id | length != 9 or not c.id.isalnum() %}{{ raise_exception('bad id') }}{% endif %}"
 
@@ -67,10 +83,28 @@ BOUND = {
         )
         + "</tool_calls>"
     ),
+    "cdata": _template(
+        _each(
+            '<function name="{{ f.name }}">'
+            + (_PAIRS + '<param name="{{ k }}">' + _GUARDED_VALUE + "</param>{% endfor %}")
+            + "</function>",
+            "\n",
+        )
+    ),
+    "python": _template("<|call|>[" + _each(_PYTHON_CALL, ", ") + "]<|done|>"),
+    "bare python": _template("[" + _each(_PYTHON_CALL, ", ") + "]"),
+    "braces": _BRACES + _template(_each("<|tool_call>call:{{ f.name }}{{ show(f.arguments) }}<tool_call|>")),
+    "nested": _NESTED
+    + _template(
+        "]<]ns[>[<tool_call>\n"
+        + _each(']<]ns[>[<invoke name="{{ f.name }}">{{ show(f.arguments) }}]<]ns[>[</invoke>\n')
+        + "]<]ns[>[</tool_call>"
+    ),
     "channels": (
         "{% if tools %}<|start|>developer<|message|>{{ tools | tojson }}<|end|>{% endif %}{% for m in messages %}"
         "{% if m.role != 'assistant' %}<|start|>{{ m.role }}<|message|>{{ m.content }}<|end|>{% else %}"
         "{% if m.thinking %}<|start|>assistant<|channel|>analysis<|message|>{{ m.thinking }}<|end|>{% endif %}"
+        "{% if m.thinking and m.content and m.tool_calls %}{{ raise_exception('not both') }}{% endif %}"
         "{% if m.tool_calls %}{% set f = m.tool_calls[0].function %}<|start|>assistant to=functions.{{ f.name }}"
         "<|channel|>commentary json<|message|>" + _JSON + "<|call|>"
         "{% else %}<|start|>assistant<|channel|>final<|message|>{{ m.content }}<|return|>{% endif %}{% endif %}"
@@ -86,9 +120,8 @@ TEMPLATES = {
     "instructed": _template("").replace(
         "tojson }}", 'tojson }} Reply <tool_call>\n{"name": <name>, "arguments": <object>}\n</tool_call>', 1
     ),
-    "pythonic": _template(
-        "<|call|>[" + _each("{{ f.name }}(" + _PAIRS + "{{ k }}={{ v | tojson }},{% endfor %})", ", ") + "]"
-    ),
+    "unquoted": _template(_each("<|call|>{{ f.name }}" + _PAIRS + " {{ k }}={{ v }};{% endfor %}")),
+    "thinking": BOUND["xml"].replace("{{ 'assistant\\n' }}", "{{ 'assistant\\n<think>' }}"),
 }
 
 

@@ -292,8 +292,8 @@ def test_forks_and_pickles_go_their_own_ways(kind):
 
 def test_a_call_that_is_cut_or_took_a_masked_token_is_no_call():
     reply = rendered("hermes", OSLO)
-    cut = write("hermes", reply, budget=12, on_budget="cut").guide
-    assert (cut.calls, cut.outcome().valid, cut.cut) == ((), False, True)
+    cut = write("hermes", reply, budget=12, on_budget="cut")
+    assert (made(cut), cut.guide.outcome().valid, cut.guide.is_cut(cut.reader)) == ([], False, True)
     beam = Conversation(vocabulary("hermes"), TOOLS, budget=100)
     for token in beam.vocabulary.encode(reply.replace("10", "50")):
         beam.accept(token)
@@ -304,7 +304,7 @@ def test_a_pushed_value_is_listed():
     conversation = Conversation(vocabulary("xml"), TOOLS)
     for token in conversation.vocabulary.encode(rendered("xml", OSLO)):
         if conversation.text.endswith("Os"):
-            conversation.guide.touch()
+            conversation.guide.note_push()
         conversation.accept(token)
     assert conversation.guide.calls[0].forced == ["/city"]
     assert not conversation.guide.outcome().closed
@@ -333,11 +333,11 @@ def test_a_models_own_validators_have_the_last_word():
 def test_the_message_renders_as_the_reply(kind):
     calls = CALLS[:1] if kind in SINGLE else CALLS
     conversation = write(kind, rendered(kind, calls))
-    message = json.loads(json.dumps(conversation.guide.message(conversation.text * (kind == "bare"))))
+    message = json.loads(json.dumps(conversation.guide.message("")))
     ids = [call["id"] for call in message["tool_calls"]]
     assert ids == [call.id for call in conversation.guide.calls]
     assert len(set(ids)) == len(calls)
-    text = ChatFormat.of(conversation.vocabulary).probes().template.render([{"role": "user", "content": "?"}, message])
+    text = ChatFormat.of(conversation.vocabulary).render([{"role": "user", "content": "?"}, message])
     for at, id_ in enumerate(ids if kind != "numbered" else ()):
         text = text.replace(id_, f"call0000{at}")
     assert text.count(conversation.text) == 1
@@ -345,4 +345,6 @@ def test_the_message_renders_as_the_reply(kind):
 
 def test_where_the_template_drops_calls_the_message_holds_them_as_text():
     reply = rendered("hermes", OSLO)
-    assert write("instructed", reply).guide.message("Looking.")["content"] == "Looking.\n" + reply
+    chat = ChatFormat.of(vocabulary("instructed"))
+    message = chat.adapt(write("instructed", reply).guide.message("Looking."))
+    assert message["content"] == chat.adapt(message)["content"] == "Looking.\n" + reply

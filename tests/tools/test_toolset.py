@@ -67,7 +67,7 @@ def shown(*tools):
     return [tool["function"] for tool in Toolset.parse(tools).for_template(vocabulary("hermes"))]
 
 
-@pytest.mark.parametrize("function", [google, sphinx, numpy, functools.partial(sphinx, note="")])
+@pytest.mark.parametrize("function", [google, sphinx, numpy, functools.partial(sphinx)])
 def test_a_functions_docstring_describes_it_and_its_parameters(function):
     [tool] = shown(function)
     properties = tool["parameters"]["properties"]
@@ -153,7 +153,7 @@ def test_a_bad_choice_is_refused(tools, options, complaint):
     [
         ("no tools", "template with tool support"),
         ("unexplained", "not how to call one"),
-        ("pythonic", r"cannot bind .* look like .*NAME\(KEY="),
+        ("unquoted", r"cannot bind .* look like .*NAME KEY=VALUE"),
     ],
 )
 def test_a_template_that_cannot_be_bound_is_refused(template, complaint):
@@ -169,11 +169,3 @@ def test_a_tokenizer_with_no_template_is_refused():
 def test_a_template_that_does_not_show_the_tools_is_warned_of():
     with pytest.warns(SchemaWarning, match="does not show the tools"):
         Toolset.parse([WEATHER]).for_template(vocabulary("hidden tools"))
-
-
-def test_a_choice_among_objects_is_refused_only_where_parameters_stand_alone():
-    either = {"anyOf": [{"properties": {key: {}}, "required": [key], "additionalProperties": False} for key in "ab"]}
-    toolset = Toolset.parse([{"name": "f", "parameters": either}])
-    assert toolset.for_template(vocabulary("hermes"))
-    with pytest.raises(SchemaError, match="each argument on its own"):
-        toolset.for_template(vocabulary("xml"))

@@ -22,7 +22,6 @@ from safedecode._loops import build_guard_tables
 from safedecode._policy import NEUTRAL_PENALTIES, Entry, Policy, checks, merge
 from safedecode._policy.presets import PRESETS
 from safedecode._schema import build_schema_tables
-from safedecode._tools import build_tool_tables
 from safedecode._vocabulary import Vocabulary
 
 SUPPORTED_RELEASE = "0.35"
@@ -127,7 +126,6 @@ def _build_tables(rules: Rules) -> None:
     vocabulary = rules.vocabulary
     build_guard_tables(vocabulary)
     build_schema_tables(vocabulary)
-    build_tool_tables(vocabulary)
     tokens = vocabulary.encode("Any reply will do.")
     prompt = Prompt(vocabulary, tokens)
     prompt.callers_text()

@@ -6,7 +6,7 @@ import enum
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from safedecode._base.adjustment import Mask
+from safedecode._base.adjustment import Adjustment, Mask
 from safedecode._base.changes import REASONING, Change, Override
 from safedecode._base.forking import Forkable, Shared
 from safedecode._reading import Reader
@@ -128,6 +128,13 @@ class Guide(Forkable):
             self._go_on_closing(settings.vocabulary.piece(token))
         elif phase is _Phase.AFTER and self._later:
             self._later.accept(settings.vocabulary.piece(token), reader)
+
+    def is_cut(self, reader: Reader) -> bool:
+        return self.is_in_document or reader.is_in_structure
+
+    def restrict(self, adjustment: Adjustment) -> None:
+        adjustment.schema_mask = self.allowed()
+        adjustment.over_budget = self.over_budget() if self.closing else None
 
     def allowed(self) -> Mask | None:
         """The tokens that may come next, never none; None if all may. The caller must not change it."""

@@ -17,6 +17,7 @@ from typing import Any
 
 from safedecode._base.errors import SafeDecodeError, SchemaError
 from safedecode._base.text_files import read_text
+from safedecode._schema.types.signatures import describe_parameters, free_parameters
 from safedecode._schema.types.wrappers import unwrapped
 
 MAX_CHARACTERS = 1_000_000
@@ -57,6 +58,11 @@ def read_spec(spec: object) -> SchemaSpec:
     return _read_type(spec, repr(spec)) if _is_hashable(spec) else _read_type.__wrapped__(spec, "")
 
 
+def asks_for_text(spec: object) -> bool:
+    """Whether it is the `response_format` of a reply with no schema."""
+    return isinstance(spec, Mapping | str | os.PathLike) and read_spec(spec).text == '{"type":"text"}'
+
+
 def _is_hashable(spec: object) -> bool:
     try:
         hash(spec)
@@ -83,13 +89,17 @@ def _normal_text(text: str, hint: str) -> str:
 
 
 def _dump(schema: object) -> str:
+    return as_json(unwrapped(schema))
+
+
+def as_json(schema: object) -> str:
     def plain(value: object) -> dict[Any, Any]:
         if not isinstance(value, Mapping):
             raise TypeError(f"it holds {value!r:.100}")
         return dict(value)
 
     try:
-        text = json.dumps(unwrapped(schema), allow_nan=False, ensure_ascii=False, separators=(",", ":"), default=plain)
+        text = json.dumps(schema, allow_nan=False, ensure_ascii=False, separators=(",", ":"), default=plain)
         text.encode()
     except (TypeError, ValueError, RecursionError) as error:
         raise SchemaError(f"the schema is not JSON: {error}") from None
@@ -127,7 +137,7 @@ def _read_type(spec: Any, _spelling: str) -> SchemaSpec:
 
     try:
         if inspect.isroutine(spec) or isinstance(spec, functools.partial):
-            return _adapt(_arguments_of(spec), spec)
+            return _adapt(_arguments_of(spec), spec, is_function=True)
         return _adapt(_portable(spec, {}), spec)
     except (pydantic.PydanticUserError, NameError, TypeError) as error:
         reason = str(error).partition("\n")[0]
@@ -136,27 +146,32 @@ def _read_type(spec: Any, _spelling: str) -> SchemaSpec:
 
 def _arguments_of(function: Any) -> Any:
     """The data is a dict of the arguments. The function is never called."""
+    from pydantic.fields import FieldInfo
+
     fields: dict[str, Any] = {}
-    for name, parameter in inspect.signature(function, eval_str=True).parameters.items():
+    for name, parameter in free_parameters(function).items():
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             continue
         if parameter.annotation is parameter.empty:
             raise TypeError(f"its parameter {name!r} has no type annotation")
         annotation = _portable(parameter.annotation, {})
         optional = parameter.default is not parameter.empty
+        if isinstance(parameter.default, FieldInfo):  # it fills in its own default, which the function itself lacks
+            annotation, optional = typing.Annotated[annotation, parameter.default], False
         fields[name] = typing.NotRequired[annotation] if optional else annotation
     return _typed_dict("Arguments", fields)
 
 
-def _adapt(kind: Any, origin: object) -> SchemaSpec:
+def _adapt(kind: Any, origin: object, *, is_function: bool = False) -> SchemaSpec:
     import pydantic
 
     from safedecode._schema.types.pydantic_schemas import WithStringPatterns
 
     adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(kind)
-    return SchemaSpec(
-        _dump(adapter.json_schema(schema_generator=WithStringPatterns)), build=adapter.validate_json, origin=origin
-    )
+    schema = adapter.json_schema(schema_generator=WithStringPatterns)
+    if is_function:
+        describe_parameters(origin, schema["properties"])
+    return SchemaSpec(_dump(schema), build=adapter.validate_json, origin=origin)
 
 
 def _typed_dict(name: str, fields: dict[str, Any]) -> Any:
