@@ -5,6 +5,8 @@
 Each case of `tools.jsonl` is written twice in each format. With random scores, a call required and a budget of a few
 tokens more than the shortest call, every call must be valid. With scores that prefer the right calls, as the template
 itself renders them, the reply must come out unchanged. Markers are control tokens in even cases and text in odd ones.
+
+Every template is also taken through two whole turns of an agent, and whatever goes wrong in them is printed.
 """
 
 import argparse
@@ -18,11 +20,9 @@ from typing import Any
 import jsonschema
 from transformers import AutoTokenizer
 
-from harness.calling import Conversation, at_random, scripted, with_template
+from harness.calling import Conversation, at_random, reply_with_calls, scripted, two_turn_faults, with_template
 from safedecode import SchemaError
 from safedecode._chat import ChatFormat
-from safedecode._tools.messages import MessageShape, assistant_message
-from safedecode._tools.syntax import learn_syntax
 from safedecode._vocabulary import Vocabulary
 
 MOST_SLACK = 24  # tokens beyond the shortest call
@@ -46,17 +46,10 @@ def is_valid_at_random(vocabulary: Vocabulary, case: dict[str, Any], seed: int) 
 
 
 def is_unchanged(vocabulary: Vocabulary, case: dict[str, Any]) -> bool:
-    syntax, chat = vocabulary.table(learn_syntax), ChatFormat.of(vocabulary)
+    syntax = ChatFormat.of(vocabulary).require_call_syntax()
     calls = [(call["name"], call["arguments"]) for call in case["calls"]][: None if syntax.between else 1]
     conversation = Conversation(vocabulary, case["functions"], budget=4096)
-    message = assistant_message(
-        "", [(*call, f"call0000{at}") for at, call in enumerate(calls)], syntax.shape or MessageShape()
-    )
-    text = chat.reply_of(message, conversation.shown) if syntax.shape else syntax.write(calls)
-    text = (text or "").rpartition(chat.reply.reasoning_closer.strip() or "\0")[2]
-    reader = conversation.reader
-    if reader.part == "reasoning":
-        text = reader.to_content.removesuffix(chat.reply.content_opener) + text
+    text = reply_with_calls(vocabulary, calls, conversation.reader)
     guide = conversation.write(scripted(vocabulary, text)).guide
     made = [(call.name, call.arguments) for call in guide.calls]
     return conversation.text == text.partition("</s>")[0] and made == calls and not guide.outcome().forced
@@ -79,13 +72,16 @@ def main() -> None:
         template = path.read_text(encoding="utf-8")
         vocabularies = [with_template(base, template, controls=controls) for controls in (True, False)]
         try:
-            syntax = vocabularies[0].table(learn_syntax)
+            syntax = ChatFormat.of(vocabularies[0]).require_call_syntax()
         except SchemaError as error:
             totals["refused"] += 1
             print(f"{path.stem}: {error}")
             continue
-        totals["bound"] += 1
-        if syntax not in seen:
+        faults = dict.fromkeys(fault for vocabulary in vocabularies for fault in two_turn_faults(vocabulary))
+        totals.update({"bound": 1, "two turns": not faults})
+        for fault in faults:
+            print(f"{path.stem}: {fault}")
+        if syntax not in seen and cases:
             seen.add(syntax)
             valid = sum(is_valid_at_random(vocabularies[at % 2], case, at) for at, case in enumerate(cases))
             same = sum(is_unchanged(vocabularies[at % 2], case) for at, case in enumerate(cases))

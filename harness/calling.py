@@ -1,15 +1,24 @@
 """Writes replies with tools and no model: the scores come from a script, or from a random generator."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from harness.replay import choose
+from safedecode._api.result import Result, read_result
 from safedecode._base.changes import Override
-from safedecode._chat import ChatFormat, Prompt
+from safedecode._chat import ChatFormat, Prompt, normalize_messages, read_message
+from safedecode._chat.probes import TOOLS
+from safedecode._core.reply import Reply
+from safedecode._core.request import request_of
+from safedecode._core.rules import Rules
+from safedecode._core.sequence import Sequence
+from safedecode._core.task import Task
+from safedecode._hosts.scores import adjust_row
+from safedecode._reading import Reader
 from safedecode._schema import Schema, start_guide
 from safedecode._tools import CallGuide, Toolset
 from safedecode._vocabulary import Vocabulary
@@ -102,16 +111,45 @@ class Conversation:
         return self
 
 
-def scripted(vocabulary: Vocabulary, reply: str) -> Scores:
-    """A model that wants to write `reply` as its tokenizer would, and then to end. Put off that, it ends."""
-    wanted = [*vocabulary.encode(reply), vocabulary.eos_id]
+def result_of(vocabulary: Vocabulary, messages: list[Any], scores_after: Scores, **keywords: Any) -> Result:
+    """What `generate` returns for a model with these scores, greedily. The template gets the messages as it would."""
+    budget, eos = keywords.pop("max_new_tokens", 1000), vocabulary.eos_id
+    request, chat = request_of(keywords), ChatFormat.of(vocabulary)
+    tools = request.toolset and request.toolset.for_template(vocabulary)
+    text = chat.probes().template.render(normalize_messages(messages, vocabulary), tools, generation_prompt=True)
+    assert text, "the template refused the messages"
+    [task] = request.tasks(Task(eos_ids=frozenset([eos]), budget=budget))
+    start = Sequence(Rules.of(request.policy, vocabulary), Prompt(vocabulary, vocabulary.encode(text)), task)
+    sequence, tokens, overrides = start.fork(), [], {}
+    while not sequence.has_ended and len(tokens) < budget:
+        scores = scores_after(tokens)
+        if override := adjust_row(scores, sequence.adjustment()):
+            overrides[len(tokens)] = override
+        tokens.append(int(scores.argmax()))
+        sequence.accept(tokens[-1], override)
+    reply = (
+        Reply(start, tokens[:-1], "eos", overrides, eos)
+        if sequence.has_ended
+        else Reply(start, tokens, "limit", overrides)
+    )
+    return read_result(reply, reply.outcome())
+
+
+def scripted(vocabulary: Vocabulary, *replies: str, lead: float = 20) -> Scores:
+    """A model that wants to write the first of the replies that is still open to it. With none left, it ends."""
     ties = -np.linspace(1, 2, len(vocabulary), dtype=np.float32)
     ties[vocabulary.eos_id] = 0
+    scripts = [(reply.encode(), [*vocabulary.encode(reply), vocabulary.eos_id]) for reply in replies]
 
     def scores_after(tokens: list[int]) -> NDArray[np.float32]:
-        scores = ties.copy()
-        if tokens == wanted[: len(tokens)]:
-            scores[wanted[len(tokens)]] = 1
+        scores, written = ties.copy(), vocabulary.join(tokens)
+        for rank, (text, wanted) in enumerate(reversed(scripts), 1):
+            if tokens == wanted[: len(tokens)]:
+                scores[wanted[len(tokens)]] = lead * rank
+            elif text.startswith(written):
+                scores[[*vocabulary.encode(text[len(written) :].decode(errors="ignore")), vocabulary.eos_id][0]] = (
+                    lead * rank
+                )
         return scores
 
     return scores_after
@@ -126,3 +164,64 @@ def at_random(vocabulary: Vocabulary, seed: int) -> Scores:
 def _punctuation(vocabulary: Vocabulary) -> NDArray[np.float32]:
     is_liked = [bool(piece) and not piece.strip(b'"{}[],:<>/\n01.-\\') for piece in vocabulary.pieces]
     return np.array(is_liked, np.float32)
+
+
+def reply_with_calls(vocabulary: Vocabulary, calls: list[tuple[str, Any]], start: Reader) -> str:
+    """The calls as the template renders them, as a reply that begins where the reader stands."""
+    chat = ChatFormat.of(vocabulary)
+    message = chat.probes().calling(calls, [f"call0000{at}" for at in range(len(calls))])
+    text = chat.reply_of(chat.with_calls_as_text(message), TOOLS) or ""
+    before, name, after = text.partition(calls[0][0])
+    # Some templates always go on to the next turn's header.
+    closer = chat.require_call_syntax().closer.strip()
+    end = after.find(closer, max(after.rfind(calls[-1][0]), 0)) if len(closer) > len("}]") else -1
+    text = before.rpartition(chat.reply.reasoning_closer.strip() or "\0")[2] + name
+    text += after if end < 0 else after[: end + len(closer)]
+    return start.to_content.removesuffix(chat.reply.content_opener) * (start.part == "reasoning") + text
+
+
+def two_turn_faults(vocabulary: Vocabulary) -> Iterator[str]:
+    """An agent calls a tool, calls it again, and answers; after the user's next turn it makes the same call twice.
+
+    It reasons and talks before a call where its format lets it, and each `Result.message` is sent back as it is.
+    """
+
+    def look_up(city: str, days: list[int]) -> None:
+        """Gives the weather."""
+
+    chat, messages, ids = ChatFormat.of(vocabulary), [{"role": "user", "content": "Is it raining?"}], set()
+    markers, cities = chat.reply, ["Bergen", "Athens", None, "Quito", "Quito", "Quito"]
+    for at, city in enumerate(cities):
+        shown = Toolset.parse([look_up]).for_template(vocabulary)
+        prompt = chat.probes().template.render(normalize_messages(messages, vocabulary), shown, generation_prompt=True)
+        if prompt is None:
+            yield f"the template refuses the messages before reply {at}"
+            return
+        said = [text for each in cities[3 * (at > 2) : at] if each for text in (each, f"Rain in {each}")]
+        yield from (f"the prompt of reply {at} lacks {text!r}" for text in said if text not in prompt)
+        start = Prompt(vocabulary, vocabulary.encode(prompt)).reader()
+        may_reason = markers.reasoning_opener and not start.answers and start.part != "reasoning"
+        thought = (
+            markers.reasoning_opener * bool(may_reason) + "I see." if may_reason or start.part == "reasoning" else ""
+        )
+        start.feed(thought.encode())
+        calls = [("look_up", {"city": city, "days": [1, 2]})] if city else []
+        reply = thought + (reply_with_calls(vocabulary, calls, start) if city else start.to_content + "It is.")
+        if city and not markers.content_opener and chat.require_call_syntax().marker:
+            head = thought + start.to_content
+            reply = f"{head}One moment.\n{reply.removeprefix(head)}"
+        result = result_of(vocabulary, messages, scripted(vocabulary, reply), tools=[look_up])
+        usual = read_message(result.message)
+        made = [(call.name, call.arguments, call.repeats, call.changes) for call in result.tool_calls]
+        if made != [(*call, max(at - 3, 0), ()) for call in calls] or result.valid is not (True if city else None):
+            yield f"reply {at} gives {made} and the error {result.error!r}"
+            return
+        if usual["content"] not in ("", "One moment.", "It is.") and chat.probes().renders_calls:
+            yield f"reply {at} has the content {usual['content']!r}"
+        if not ids.isdisjoint(call.id for call in result.tool_calls):
+            yield f"reply {at} uses an id again"
+        ids.update(call.id for call in result.tool_calls)
+        answers = [
+            {"role": "tool", "tool_call_id": call.id, "content": f"Rain in {city}"} for call in result.tool_calls
+        ]
+        messages += [result.message, *(answers or [{"role": "user", "content": "And further west?"}])]

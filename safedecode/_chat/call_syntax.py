@@ -82,6 +82,7 @@ class CallSyntax:
     opener: str
     middle: str
     closer: str
+    trailer: str = ""  # a tag that follows only the last of several whole calls, and ends the turn
     between: str | None = None  # None where a turn has one call at most
     parameters: Notation | None = None  # None where the arguments are one JSON object
     objects: tuple[Notation, ...] = ()  # how a parameter's value may be written, besides JSON
@@ -226,12 +227,13 @@ class SyntaxLearner:
             between = first.rpartition(VALUE)[2].removeprefix(parameters.strings[0].after.replace(KEY, _KEYS[1]))
         closer = self._without_turn_end(tail, trial)
         shorter = closer.removesuffix("".join(LEXEME.findall(closer)[-1:]))
+        is_trailer = MARKER.search(shorter) and between == shorter + opener
         syntax = CallSyntax(
             opener=opener,
             middle=middle.replace(TOOL, NAME),
             between=between if is_parallel else None,
-            # What follows only the last of several whole calls is the turn's end.
-            closer=shorter if is_parallel and MARKER.search(shorter) and between == shorter + opener else closer,
+            closer=shorter if is_trailer else closer,
+            trailer=closer.removeprefix(shorter) if is_trailer else "",
             parameters=parameters and replace(parameters, opener="", closer=""),
             marker=self._marker(opener),
             follows_content=self._reply.content_opener in self._turn(self._probes.calling()),

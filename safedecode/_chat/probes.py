@@ -117,7 +117,8 @@ class Probes:
             self.shape = self.shape._replace(ids="named")
         elif not self._ran("call_with_a_longer_id"):
             self.shape = self.shape._replace(ids="short")
-        if self.shape.null_content or ANSWERED in (gap(self._ran(content=ANSWERED), RESULT) or ""):
+        talked = self._ran(content=ANSWERED)
+        if self.shape.null_content or VALUE not in talked or ANSWERED in (gap(talked, RESULT) or ""):
             self.shape = self.shape._replace(moves_preamble="always")
         elif not self._ran(content=ANSWERED, **_THINKING):
             self.shape = self.shape._replace(moves_preamble="after reasoning")

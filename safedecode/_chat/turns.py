@@ -178,6 +178,7 @@ class TurnLearner:
 
     def _add_end(self, role: ChatRole, text: str) -> None:
         """Only a part of it may be written, as between two results in one turn."""
+        text = text.replace("><", "> <")  # some write whitespace there in all turns but the last
         starts = [text[: tag.end()] for tag in self._cutter.tag.finditer(text)]
         self._ends[role] |= {self._cutter.pattern(start) for start in (*starts, text.rstrip()) if start.strip()}
 

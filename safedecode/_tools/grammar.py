@@ -41,7 +41,8 @@ _VARIABLE = re.compile(rf'({_TYPE_MEMBER}|,\s*"\w+":\s*"{ID}"|\[[A-Z_]+\]{ID}|{"
 _FREE_AFTER, _FREE_BEFORE = tuple("{[,:}]>"), tuple("{[]}<")
 _CALL_TAG = re.compile(r'\s*<\S+(?: name="|=)\Z')  # the tag of one call, inside the marker of them all
 # Harmony takes the recipient before or after the channel; its template shows the first, and models write the second.
-_CHANNEL, _MESSAGE, _CONTENT_TYPES = "<|channel|>commentary", "<|message|>", ("json", "<|constrain|>json", "")
+_CHANNEL, _MESSAGE = "<|channel|>commentary", "<|message|>"
+_CONTENT_TYPES = ("json", "<|constrain|>json", "<|constrain|> json", "")
 _RECIPIENT = b" to"  # in a header, nothing else begins so
 _ANY_RECIPIENT = r"(?:^|assistant|<\|channel\|>\w+) to=([\w.-]+)[ <]"  # such as the model's built-in browser
 
@@ -155,7 +156,6 @@ class End(enum.Enum):
 
     ANY = enum.auto()
     BLANKS = enum.auto()
-    UNMARKED = enum.auto()  # as ANY, for a call that lacked its marker, and may yet have the closer
     REASONING = enum.auto()  # the model has begun to reason instead, and still owes the parts after this one
 
 
@@ -212,17 +212,18 @@ class Grammar(Shared):
         if syntax.opener.startswith('{"'):
             opener = (b"{", Blanks(), *self.parts(_TYPE_MEMBER + syntax.opener[1:]))
         self.opened = self.mentioned = _run(*opener, self._calls((Milestone.COMMIT,), (Milestone.MORE,)))
-        self.unmarked = self.stray_closer = tuple[Part, ...]()
+        self.unmarked: Parts = ()
+        trailer = syntax.trailer
         if syntax.marker:
             rest = syntax.opener.removeprefix(syntax.marker)
             gap = (Blanks(),) if rest.startswith(_FREE_BEFORE) else ()
             marker = (_RECIPIENT, syntax.marker.encode().removeprefix(_RECIPIENT)) if self.is_harmony else None
             self.opened = _run(*(marker or self.parts(syntax.marker)), Milestone.COMMIT, *gap, *self.parts(rest), calls)
             if _CALL_TAG.match(rest):
-                own, tag_end, outer = syntax.closer.partition(">")
-                ending = (*self._after_value(own + tag_end), Milestone.CALL_END, End.UNMARKED)
+                own, tag_end, trailer = syntax.closer.partition(">")
+                ending = (*self._after_value(own + tag_end), Milestone.CALL_END, End.ANY)
                 self.unmarked = _run(*self.parts(rest), self._calls((Milestone.COMMIT,), ending))
-                self.stray_closer = (Blanks(), *_run(*self.parts(outer), End.ANY)) if outer else ()
+        self.trailer = (Blanks(), *_run(*self.parts(trailer), End.ANY)) if trailer else ()  # it may follow a run
         self.marker = self._marked(syntax.marker.strip())
         self.first_texts = {cast("bytes", run[1]) for run in (self.opened, self.mentioned, self.unmarked) if run}
         # Where the name is past before the model is committed, a wrong one can only be reported.

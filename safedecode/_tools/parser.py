@@ -232,8 +232,8 @@ class Scanner(Forkable):
         if last := next((state for state in states if isinstance(state.parts[0], End)), None):
             states, ended, self.in_call = [], last.ended, False
             self.spans += ((last.run_start, last.start),) if last.parts[0] is not End.REASONING else ()
-            if last.parts[0] is End.UNMARKED and grammar.stray_closer:
-                closers = settle(grammar, ParseState(grammar.stray_closer), last.start)
+            if ended and grammar.trailer:
+                closers = settle(grammar, ParseState(grammar.trailer), last.start)
                 states = read(grammar, closers, piece[last.start - self.offset :], last.start)
         if not self.in_call:
             states += self.opened_by(piece)

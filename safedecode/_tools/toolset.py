@@ -100,8 +100,7 @@ class Toolset(Shared):
         given = [tool.definition for tool in self.tools]
         if ChatFormat.of(vocabulary).render([{"role": "user", "content": "?"}], given) is not None:
             return given
-        defaults = {"description": "", "parameters": {"type": "object", "properties": {}}}  # some insist on these
-        return [{**tool, "function": {**defaults, **tool["function"]}} for tool in given]
+        return [{**tool, "function": _with_every_field(tool["function"])} for tool in given]
 
     def syntax(self, vocabulary: Vocabulary) -> CallSyntax:
         syntax = ChatFormat.of(vocabulary).require_call_syntax()
@@ -232,3 +231,11 @@ def _for_reading(schema: Any, definitions: dict[str, Any]) -> Any:
     if "properties" in rest:
         rest["properties"] = {key: _for_reading(value, definitions) for key, value in rest["properties"].items()}
     return {"type": rest["type"], **rest} if "type" in rest else rest
+
+
+def _with_every_field(function: dict[str, Any]) -> dict[str, Any]:
+    """Some templates fail on a tool, or a parameter, with no description."""
+    parameters = {"type": "object", "properties": {}, **(function.get("parameters") or {})}
+    listed = parameters["properties"].items()
+    described = {key: {"description": "", **each} if isinstance(each, dict) else each for key, each in listed}
+    return {"description": "", **function, "parameters": {**parameters, "properties": described}}

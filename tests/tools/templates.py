@@ -43,6 +43,7 @@ _NESTED = (
     "{% for item in v %}]<]ns[>[<item>{{ show(item) }}]<]ns[>[</item>{% endfor %}"
     "{% else %}{{ v | tojson }}{% endif %}{% endmacro %}"
 )
+_COMMA = "{{ '' if loop.last else ', ' }}"
 _ONE_CALL = "{% if m.tool_calls | length > 1 %}{{ raise_exception('one call') }}{% endif %}"
 _NINE = "{% if c.id | length != 9 or not c.id.isalnum() %}{{ raise_exception('bad id') }}{% endif %}"
 
@@ -121,6 +122,11 @@ TEMPLATES = {
         "tojson }}", 'tojson }} Reply <tool_call>\n{"name": <name>, "arguments": <object>}\n</tool_call>', 1
     ),
     "unquoted": _template(_each("<|call|>{{ f.name }}" + _PAIRS + " {{ k }}={{ v }};{% endfor %}")),
+    "trailer": _BRACES + _template(_each("<|call|>{{ f.name }}{{ show(f.arguments) }}<|done|>") + "<|your_turn|>"),
+    "quoted": _template(
+        "[" + _each("{{ f.name }}(" + _PAIRS + '{{ k }}="{{ v }}"' + _COMMA + "{% endfor %})", ", ") + "]"
+    ),
+    "listed": _template("").replace("{{ tools", "List of tools: {{ tools", 1),
     "thinking": BOUND["xml"].replace("{{ 'assistant\\n' }}", "{{ 'assistant\\n<think>' }}"),
 }
 

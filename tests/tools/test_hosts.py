@@ -1,5 +1,6 @@
 """Tools through the public API, with a tiny model that follows a script where it can."""
 
+import copy
 import functools
 import pickle
 import re
@@ -70,7 +71,13 @@ def test_a_plain_answer_is_the_messages_content(reply):
     assert result.message == {"role": "assistant", "content": reply}
 
 
-def test_arguments_are_never_taxed():
+def test_a_response_format_of_text_is_no_schema():
+    for options in ({"response_format": {"type": "text"}}, {"schema": {"response_format": {"type": "text"}}}):
+        assert generate("Sunny.", **options).text == "Sunny."
+    assert generate('{"sky": "blue"}', response_format={"type": "json_object"}).data == {"sky": "blue"}
+
+
+def test_arguments_are_never_penalised():
     calls = [("get_weather", {"city": "river stone, river stone and rose", "days": 1})] * 2
     reply = "The river, the stone, the rose. " + rendered("hermes", calls)
     processor = safedecode.SafeLogitsProcessor(tokenizer(), tools=TOOLS, **STRONG)
@@ -120,11 +127,23 @@ def test_a_stream_has_each_call_as_it_completes():
     assert seen[1] == CALL
 
 
-def test_a_loop_in_an_argument_is_taken_back_and_listed():
+def test_a_loop_in_an_argument_is_rewound_and_listed():
     reply = rendered("hermes", [("get_weather", {"days": 1, "city": "Oslo is cold and wet. " * 60})])
     result = generate(reply, max_new_tokens=420)
     assert result.discarded
     assert (result.valid, result.finish_reason, result.tool_calls[0].forced) == (True, "closed", ["/city"])
+
+
+def test_a_loop_in_an_array_parameter_leaves_only_the_models_own_items():
+    reply = rendered(
+        "xml", [("get_weather", {"days": 1, "city": "Oslo", "tags": ["sea", "sun", *["cold wind"] * 150]})]
+    )
+    xml = copy.deepcopy(tokenizer())
+    xml.chat_template = TEMPLATES["xml"]
+    result = safedecode.generate(model(), xml, ASK, tools=TOOLS, logits_processor=script(reply), max_new_tokens=600)
+    [call] = result.tool_calls
+    assert result.discarded
+    assert (set(call.arguments["tags"]), call.forced) == ({"sea", "sun", "cold wind"}, ["/tags"])
 
 
 def test_a_wrapped_model_with_tools_pickles():
@@ -144,14 +163,12 @@ def test_a_template_with_no_tool_support_is_refused_before_generating():
         safedecode.SafeLogitsProcessor(plain, tools=TOOLS)
 
 
-def test_the_agent_preset_changes_a_repeated_call_and_says_so():
+def test_the_agent_preset_only_discourages_a_repeated_call():
     call = ("get_weather", {"days": 1, "city": "Oslo"})
-    messages, reply = history("hermes", [(call, "no data")] * 3), rendered("hermes", [call])
-    assert generate(reply, messages).tool_calls == [ToolCall(*call)]
+    messages, reply = history([(call, "no data")] * 3), rendered("hermes", [call])
+    assert [(each, each.repeats) for each in generate(reply, messages).tool_calls] == [(ToolCall(*call), 3)]
     result = generate(reply, messages, policy="agent")
-    assert result.loops
-    assert result.tool_calls[0].arguments != call[1]
-    assert result.tool_calls[0].forced[0] == "/city"
+    assert (result.tool_calls, result.forced, len(result.loops)) == ([], [], 1)
 
     inputs = tokenizer().apply_chat_template(
         messages, add_generation_prompt=True, return_tensors="pt", return_dict=True

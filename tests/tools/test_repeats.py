@@ -1,85 +1,103 @@
-"""The push against a call that the last turns have already made."""
+"""Calls that the last turns have already made: how they are counted, and what the `agent` preset does about them."""
 
 import pytest
 
+from harness.calling import result_of, scripted
 from safedecode._base.adjustment import Adjustment
-from safedecode._chat import ChatFormat, Prompt
+from safedecode._chat import ChatFormat, Prompt, normalize_messages
 from safedecode._tools import RepeatGuard
 from safedecode._vocabulary import Vocabulary
 from tests.support import load_tokenizer, read_rows, shared_path
 from tests.tools.templates import BOUND, vocabulary
 from tests.tools.test_guide import rendered
 
-LIST = ("shell", {"command": "ls -l /srv/notes"})
+TOOLS = [{"name": name, "parameters": {"type": "object"}} for name in ("shell", "read", "poll")]
+REMOVE, TEST = (("shell", {"command": command}) for command in ("rm -r build/tmp", "make test"))
+READ, POLL = ("read", {"path": "a.py", "whole": True}), ("poll", {"job": "job-1234"})
 
 
-def history(kind, turns):
+def history(turns):
     messages = [{"role": "user", "content": "Add a stylesheet."}]
     for at, ((name, arguments), result) in enumerate(turns):
-        id_ = f"functions.{name}:{at}" if kind == "numbered" else f"turn{at:05}"
-        call = {"id": id_, "function": {"name": name, "arguments": arguments}}
+        call = {"id": f"turn{at:05}", "function": {"name": name, "arguments": arguments}}
         messages.append({"role": "assistant", "content": "", "reasoning_content": f"Try {at}.", "tool_calls": [call]})
-        messages.append({"role": "tool", "content": result, "tool_call_id": id_})
+        messages.append({"role": "tool", "content": result, "tool_call_id": call["id"]})
     return messages
 
 
-def lowered(words, messages, reply, **options):
-    """The reply's text from its first lowered token on; None if none is."""
-    prompt = Prompt(words, words.encode(ChatFormat.of(words).render(messages, None, True)))
-    guard, reader, tokens = RepeatGuard.of(3, prompt, words, **options), prompt.reader(), words.encode(reply)
-    for at, token in enumerate(tokens if guard else ()):
+def penalties(words, messages, reply):
+    """The text of each token of the reply that is lowered, and by how much."""
+    text = ChatFormat.of(words).probes().template.render(normalize_messages(messages, words), None, True)
+    prompt = Prompt(words, words.encode(text))
+    guard, lowered = RepeatGuard.of(3, prompt, words, reader := prompt.reader()), []
+    for token in words.encode(reply) if guard else ():
         guard.push(adjustment := Adjustment())
-        if any(token in ids for ids in (*adjustment.bans, *(ids for ids, _ in adjustment.shifts))):
-            assert guard.pushing
-            return words.join(tokens[at:]).decode()
+        lowered += [(words.piece(token).decode(), -amounts[0]) for ids, amounts in adjustment.shifts if token in ids]
         reader.feed(words.piece(token), token)
-        guard.accept(words.piece(token), reader)
-    return None
+        guard.accept(token, words.piece(token), reader)
+    return lowered
 
 
-def after(kind, turns, call, controls=True, **options):
-    return lowered(vocabulary(kind, controls), history(kind, turns), rendered(kind, [call]), **options)
+def page(number):
+    return "read", {"path": "log", "page": number}
 
 
 @pytest.mark.parametrize("kind", BOUND)
 @pytest.mark.parametrize("controls", [True, False])
-def test_the_fourth_call_is_pushed_at_its_end_and_no_other_call_is(kind, controls):
-    turns = [(LIST, "app.js")] * 3
-    assert "notes" not in after(kind, turns, LIST, controls)
-    assert after(kind, turns[:2], LIST, controls) is None
-    for other in (("shell", {"command": "ls -l /srv/notes/css"}), ("shell", {"command": "pwd"}), ("run", LIST[1])):
-        assert after(kind, turns, other, controls) is None
+def test_only_the_opener_of_a_fourth_call_is_lowered(kind, controls):
+    words, reply = vocabulary(kind, controls), rendered(kind, [REMOVE])
+    [(text, amount)] = penalties(words, history([(REMOVE, "done")] * 3), reply)
+    assert (reply.startswith(text), amount) == (True, 8)
+    assert penalties(words, history([(REMOVE, "done")] * 2), reply) == []
+    assert penalties(words, history([(REMOVE, "done")] * 4), reply) == [(text, 16)]
 
 
-@pytest.mark.parametrize("kind", ["hermes", "array", "named", "numbered", "xml"])
-def test_polling_and_paging_pass(kind):
-    assert after(kind, [(LIST, f"{done}% done") for done in range(6)], LIST) is None
-    pages = [("read", {"id": f"page{at:05}"}) for at in range(6)]
-    assert after(kind, [(page, "(empty)") for page in pages], pages[-1]) is None
+@pytest.mark.parametrize("kind", ["hermes", "bare", "array", "xml", "python", "channels"])
+@pytest.mark.parametrize("call", [REMOVE, POLL])
+def test_a_call_that_is_made_all_the_same_is_the_models_own(kind, call):
+    words, reply = vocabulary(kind), rendered(kind, [call])
+    result = result_of(words, history([(call, "busy")] * 3), scripted(words, reply), tools=TOOLS, policy="agent")
+    assert [(each.name, each.arguments, each.changes, each.repeats) for each in result.tool_calls] == [(*call, (), 3)]
+    assert (result.finish_reason, len(result.loops)) == ("stop", 1)
+
+
+@pytest.mark.parametrize("kind", ["hermes", "named", "numbered", "xml", "braces"])
+@pytest.mark.parametrize(
+    ("turns", "call", "repeats"),
+    [
+        ([], READ, 0),
+        ([(READ, "x = 1")], READ, 1),
+        ([(READ, "x = 1")] * 3, TEST, 0),
+        ([(READ, "x = 1"), (TEST, "1 failed")] * 3, READ, 3),
+        ([(READ, "x = 1"), (TEST, "1 failed"), (TEST, "1 failed"), (TEST, "1 failed")], TEST, 3),
+        ([each for n in range(4) for each in ((TEST, "1 failed"), (READ, f"x = {n}"))], TEST, 0),
+        ([(page(n), "no such page") for n in (8, 9, 10)], page(11), 3),
+        ([(page(n), "deleted") for n in (17, 942, 1003)], page(5), 0),
+        ([(page(n), f"line {n}") for n in range(5)], page(5), 0),
+        ([(POLL, f"{done}% done") for done in range(5)], POLL, 0),
+        ([(POLL, "queued"), (POLL, "running"), (POLL, "running")], POLL, 2),
+    ],
+)
+def test_repeats_count_what_brought_no_news(kind, turns, call, repeats):
+    words, reply = vocabulary(kind), rendered(kind, [call])
+    assert result_of(words, history(turns), scripted(words, reply), tools=TOOLS).tool_calls[0].repeats == repeats
+    is_stuck = repeats >= 3 or turns == [(READ, "x = 1")] * 3
+    assert bool(penalties(words, history(turns), reply)) == is_stuck
+
+
+@pytest.mark.parametrize("kind", ["hermes", "xml", "pairs", "python", "nested"])
+def test_the_order_of_arguments_makes_no_other_call(kind):
+    words, reordered = vocabulary(kind), ("read", dict(reversed(READ[1].items())))
+    result = result_of(words, history([(READ, "x")] * 2), scripted(words, rendered(kind, [reordered])), tools=TOOLS)
+    assert result.tool_calls[0].repeats == 2
 
 
 def test_a_users_turn_begins_the_count_again():
-    messages = [*history("hermes", [(LIST, "app.js")] * 3), {"role": "user", "content": "Once more."}]
-    assert lowered(vocabulary("hermes"), messages, rendered("hermes", [LIST])) is None
+    messages = [*history([(REMOVE, "done")] * 3), {"role": "user", "content": "Once more."}]
+    assert penalties(vocabulary("hermes"), messages, rendered("hermes", [REMOVE])) == []
 
 
-@pytest.mark.parametrize("kind", ["hermes", "bare", "xml", "pairs"])
-@pytest.mark.parametrize("controls", [True, False])
-def test_a_call_with_no_free_value_is_pushed_at_its_opener(kind, controls):
-    for call in (("status", {}), ("status", {"verbose": True})):
-        assert after(kind, [(call, "busy")] * 3, call, controls) == rendered(kind, [call])
-
-
-def test_once_the_push_has_failed_it_is_against_any_call():
-    stuck, variant, other = [(LIST, "app.js")] * 3, ("shell", {"command": "ls -l /srv/notes/"}), ("run", {})
-    whole = rendered("hermes", [other])
-    assert after("hermes", [*stuck, (variant, "app.js")], other) == whole
-    assert after("hermes", [*stuck, (variant, "no such file"), *stuck], other) == whole
-    assert after("hermes", [*stuck, stuck[0]], other, is_bound=True) == whole
-    assert after("hermes", [*stuck, (variant, "news")], other) is None
-
-
-def test_the_shared_loops_are_pushed_under_a_template_with_no_tools():
+def test_the_shared_loops_are_noticed_under_a_template_with_no_tools():
     words = Vocabulary.of(load_tokenizer("smollm2"))
     for case in read_rows(shared_path("cases/turns.jsonl")):
-        assert lowered(words, case["prompt"], case["reply"])
+        assert penalties(words, case["prompt"], case["reply"])

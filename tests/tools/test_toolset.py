@@ -8,6 +8,7 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel, Field
 
+from harness.calling import Conversation, scripted
 from safedecode import PolicyError, SchemaError, SchemaWarning
 from safedecode._tools import Toolset
 from safedecode._vocabulary import Vocabulary
@@ -139,6 +140,8 @@ def test_a_tool_is_chosen_by_name_by_dict_or_as_itself():
     [
         ([WEATHER], {"choice": "any"}, r"one of \['get_weather'\]"),
         ([WEATHER], {"choice": 1}, "tool_choice must be"),
+        ([WEATHER], {"choice": {"type": "allowed_tools", "tools": [{"name": "f"}]}}, "got 'f'"),
+        ([WEATHER], {"choice": {"type": "allowed_tools", "mode": "none", "tools": []}}, "needs a mode"),
         ([], {"choice": "required"}, "there are no tools"),
         ([WEATHER], {"parallel": "no"}, "True or False"),
     ],
@@ -169,3 +172,69 @@ def test_a_tokenizer_with_no_template_is_refused():
 def test_a_template_that_does_not_show_the_tools_is_warned_of():
     with pytest.warns(SchemaWarning, match="does not show the tools"):
         Toolset.parse([WEATHER]).for_template(vocabulary("hidden tools"))
+
+
+def read_mail(folder: str, user: str, count: int = 1):
+    """Reads mail."""
+
+
+@pytest.mark.parametrize(
+    "bound",
+    [
+        functools.partial(read_mail, user="alice"),
+        functools.update_wrapper(functools.partial(read_mail, user="alice"), read_mail),
+        functools.partial(functools.wraps(read_mail)(functools.partial(read_mail, user="alice"))),
+    ],
+)
+def test_a_bound_argument_is_never_shown_and_never_accepted(bound):
+    [tool] = shown(bound)
+    assert (tool["description"], list(tool["parameters"]["properties"])) == ("Reads mail.", ["folder", "count"])
+    wrong, right = (rendered("hermes", [("read_mail", {"folder": "in", **more})]) for more in ({"user": "bob"}, {}))
+    [(_, arguments)] = made(
+        Conversation(vocabulary("hermes"), [bound], budget=80).write(scripted(vocabulary("hermes"), wrong, right))
+    )
+    assert "user" not in arguments
+
+
+def order(item: str = Field(description="What."), n: int = Field(3, ge=1, le=5), size: str | None = None):
+    """Orders.
+
+    Args:
+        size: How big. (choices: ["S", "L"])
+    """
+
+
+def test_a_functions_own_limits_hold():
+    parameters = shown(order)[0]["parameters"]
+    assert parameters["required"] == ["item"]
+    assert parameters["properties"]["size"].items() >= {"enum": ["S", "L"], "description": "How big."}.items()
+    schema = Toolset.parse([order]).tools[0].schema
+    assert schema.read('{"item": "tea", "size": null}') == {"item": "tea", "n": 3, "size": None}
+    for wrong in ('{"item": "tea", "n": 99}', '{"n": 1}', '{"item": "tea", "size": "M"}'):
+        with pytest.raises(ValueError, match="99|item|'M'"):
+            schema.read(wrong)
+
+
+@pytest.mark.parametrize("mode", ["auto", "required"])
+def test_allowed_tools_are_the_only_callable_ones_though_all_are_shown(mode):
+    allowed = {
+        "mode": mode,
+        "tools": [{"type": "function", "function": {"name": name}} for name in ("google", "order")],
+    }
+    for choice in ({"type": "allowed_tools", "allowed_tools": allowed}, {"type": "allowed_tools", **allowed}):
+        toolset = Toolset.parse([WEATHER, google, order], choice=choice)
+        assert [tool.name for tool in toolset.callable] == ["google", "order"]
+        assert (toolset.choice, toolset.parallel, len(toolset.tools)) == (mode, True, 3)
+
+
+@pytest.mark.parametrize("kind", ["hermes", "xml"])
+def test_a_second_request_with_the_same_300_tools_compiles_nothing(kind, monkeypatch):
+    def request():
+        tools = [{"name": f"f{n}", "parameters": {"properties": {"a": {"const": n}}}} for n in range(298)]
+        tools += [google, functools.partial(read_mail, user=object())]
+        assert made(write(kind, rendered(kind, [("f7", {"a": 7})]), tools)) == [("f7", {"a": 7})]
+
+    request()
+    for name in ("schema.build_graph", "schema.graph_of", "follow.binding.start_matcher", "types.specs._adapt"):
+        monkeypatch.setattr(f"safedecode._schema.{name}", None)
+    request()
