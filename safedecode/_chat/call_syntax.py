@@ -30,7 +30,7 @@ _KEYS = (probes.KEY, "probe_b")
 _STRINGS = dict.fromkeys(_KEYS, VALUE)
 _NUMBER = 70707
 _NON_STRINGS = (7.5, True, None, [7], {"a": 7})
-_TRIAL: tuple[Call, ...] = ((OTHER_TOOL, {_KEYS[0]: 'say "a"', _KEYS[1]: [7, 8], "z": 7}), (TOOL, {_KEYS[0]: VALUE}))
+_TRIAL: tuple[Call, ...] = ((OTHER_TOOL, {_KEYS[0]: 'say "a"', _KEYS[1]: [7, 8], "z": 7777}), (TOOL, {_KEYS[0]: VALUE}))
 _INDEX = re.compile(r'(?<=[":])\d{1,3}(?=["<])')
 _ID_CONTEXT = 9  # characters that tell an id from an argument, or from a number in a result
 # What templates that never render a call tell the model instead: an example, or a sentence.
@@ -154,13 +154,17 @@ class CallSyntax:
             with contextlib.suppress(ValueError, RecursionError):
                 return json.dumps(json.JSONDecoder().raw_decode(text.lstrip())[0], sort_keys=True)
             return text.strip()
-        lexemes, closing = LEXEME.findall(text), set(LEXEME.findall(self.closer + (self.between or "")))
-        while lexemes and (lexemes[-1] in closing or lexemes[-1].isspace() or MARKER.fullmatch(lexemes[-1])):
-            lexemes.pop()
-        ending, before_key = self.parameters.strings[0].after.strip(), self.parameters.before_key.strip() or NAME
-        return "\n".join(
-            sorted(entry.strip().removesuffix(ending).strip() for entry in "".join(lexemes).split(before_key))
-        )
+        before_key, strings = self.parameters.before_key, self.parameters.strings[0]
+        entries = re.split(rf"{as_pattern(before_key)}(?<![\w/])(?=[\w.-]+{as_pattern(strings.before[:1])})", text)
+        closing = {*LEXEME.findall(self.closer + (self.between or "") + strings.after + self.parameters.separator)}
+
+        def trimmed(entry: str) -> str:
+            lexemes = LEXEME.findall(entry)
+            while lexemes and (lexemes[-1] in closing or lexemes[-1].isspace() or MARKER.fullmatch(lexemes[-1])):
+                lexemes.pop()
+            return "".join(lexemes)
+
+        return "\n".join(sorted(map(trimmed, entries)))
 
 
 HERMES = CallSyntax(

@@ -11,7 +11,7 @@ from safedecode._chat.probes import ASKED, REASONING_KEYS, TOOLS, USER, Cutter, 
 from safedecode._chat.template import Message, Template
 from safedecode._chat.turns import KNOWN_TURNS, LABELLED_TURNS, TurnFormat, TurnHeader, TurnLearner, TurnSpan
 from safedecode._reading import markers
-from safedecode._reading.markers import CONTROL, Markers, ReplyFormat, trimmed
+from safedecode._reading.markers import CONTROL, TAG, Markers, ReplyFormat, trimmed
 from safedecode._vocabulary import REPLY_MARKER, Vocabulary
 
 _KNOWN_TEXT = "".join(text for family in markers.KNOWN for text in family)
@@ -240,6 +240,8 @@ def _with_calls(family: Markers, probes: Probes, cutter: Cutter, before_name: st
     plain = [probes.user_to_answer, probes.after_answer, probes.thought_to_answer, probes.user_to_thought]
     # An empty content may be closed before the calls begin.
     before_name = before_name.removeprefix(cutter.common_start(before_name, probes.after_answer or ""))
+    if not TAG.search(cutter.telling_start(before_name, plain)):
+        cutter = Cutter(())  # a control token in no tag's shape is only a namespace, which every tag of a call has
     opener = cutter.telling_start(before_name, plain).lstrip()
     if not opener:
         # With no tag it must still be unlike prose: `<function=`, `functools[`, or a part of a header.

@@ -190,6 +190,8 @@ class _Document:
             wanted[:1].isdigit() and self._between(at - 2, at)[1:] == b"," and self.text[offset - 1 : offset].isdigit()
         ):
             is_kept = True  # the comma of 1,200 was taken for the one between arguments
+        elif fragment.text == b"]" or (fragment.begins_value and wanted[:1] == b"/"):
+            wanted, is_kept = b"," if fragment.text == b"]" else b"]", True  # it wanted more items, or fewer
         else:
             lead = self._between(at, fragment.start)
             is_at_value = fragment.begins_value and (_OPENING_QUOTE.fullmatch(lead) or lead in (b"", b"[", b"{"))

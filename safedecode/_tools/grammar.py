@@ -312,7 +312,7 @@ class Grammar(Shared):
         if (notation := self.syntax.parameters) is None:
             return Value(self._binding(tool.schema), "arguments")
         kinds = (Container(members, notation, self.syntax.closer) for members in tool.members)
-        return Alternatives(tuple((Emit(b"{"), Entries(container)) for container in kinds))
+        return Alternatives(tuple((Emit(b"{"), Entries(container), Emit(b"}")) for container in kinds))
 
     def _next_entries(self, entries: Entries) -> list[Parts]:
         """The way that closes the container is last."""
@@ -349,11 +349,10 @@ class Grammar(Shared):
         return (*self.parts(mark), Blanks(separator.removeprefix(mark).encode())) if entries.count else (Blanks(),)
 
     def _close(self, entries: Entries) -> Parts:
-        notation = entries.container.notation
-        has_comma = entries.count and notation.separator.strip()
-        comma = (Alternatives(((), self.parts(notation.separator.strip()))),) if has_comma else ()
-        bracket = b"]" if isinstance(entries.container.contents, Items) else b"}"
-        return *comma, *self._after_value(notation.closer), Emit(bracket)
+        contents, notation = entries.container.contents, entries.container.notation
+        is_full = isinstance(contents, Items) and entries.count == contents.most
+        comma = self.parts(notation.separator.strip()) if entries.count and not is_full else ()
+        return Alternatives(((), comma) if comma else ((),)), *self._after_value(notation.closer)
 
     def _spellings(self, entry: Entry) -> Iterator[Parts]:
         """A text that reads both as a string and as another value, such as `null`, is the other value."""
@@ -365,8 +364,9 @@ class Grammar(Shared):
         if is_python and strings and re.search(rb"[\\'\"]", strings.shortest[1:-1]):
             strings, others = None, entry.schema  # raw text would need escapes, and JSON's are exact
         raw = [self._string(entry, self._binding(strings), each) for each in notation.strings] if strings else []
-        if strings and is_unmarked and admits(self._binding(strings), b"") and self.syntax.arrays:
-            yield from self._wrapped(entry, notation.strings[0], [(Emit(b'""'),)])  # rather than an empty container
+        if strings and is_unmarked and self.syntax.arrays and admits(self._binding(strings), b""):
+            before, after = notation.strings[0]  # with nothing between, it might also be an empty container
+            yield *self.parts(before), Emit(b'""'), *self.parts(after.replace(KEY, entry.key))
         if others:
             value = Value(
                 self._binding(others), "json", strings=self._binding(strings) if strings and is_unmarked else None
@@ -374,25 +374,21 @@ class Grammar(Shared):
             words = [
                 (word, Emit(text, len(word))) for word, text in _PYTHON_WORDS.items() if admits(value.binding, text)
             ]
-            ways: list[Parts] = [(Alternatives(((value,), *words)),), *self._containers(others, entry)]
             for wrapper in notation.others:
                 yield from raw if wrapper.is_quotes else ()  # a number in quotes is a string, if it may be
-                yield from self._wrapped(entry, wrapper, ways)
+                before, after = self.parts(wrapper.before), self._after_value(wrapper.after.replace(KEY, entry.key))
+                yield *before, Alternatives(((value,), *words)), *after
+                for container in self._containers(others, wrapper.after):
+                    opener, closer = (b"[", b"]") if isinstance(container.contents, Items) else (b"{", b"}")
+                    start = (*before, *self.parts(container.notation.opener), Emit(opener))
+                    yield *start, Entries(container), *after, Emit(closer)
         yield from raw
 
-    def _containers(self, schema: Schema, entry: Entry) -> Iterator[Parts]:
+    def _containers(self, schema: Schema, after: str) -> Iterator[Container]:
         is_used = self.syntax.objects or self.syntax.arrays
         for contents in self._compiled.get_or_build((Container, schema), schema.containers) if is_used else ():
-            notations, bracket = (
-                (self.syntax.arrays, b"[") if isinstance(contents, Items) else (self.syntax.objects, b"{")
-            )
-            for notation in notations:
-                container = Container(contents, notation, notation.closer or entry.container.notation.others[0].after)
-                yield *self.parts(notation.opener), Emit(bracket), Entries(container)
-
-    def _wrapped(self, entry: Entry, wrapper: Wrapper, ways: list[Parts]) -> list[Parts]:
-        after = self._after_value(wrapper.after.replace(KEY, entry.key))
-        return [(*self.parts(wrapper.before), *way, *after) for way in ways]
+            for notation in self.syntax.arrays if isinstance(contents, Items) else self.syntax.objects:
+                yield Container(contents, notation, notation.closer or after)
 
     def _string(self, entry: Entry, binding: Binding, wrapper: Wrapper) -> Parts:
         notation = entry.container.notation

@@ -194,15 +194,17 @@ def test_a_tool_may_require_one_key_or_another(kind):
     [
         ({"enum": ["USD", "EUR"]}, "JPY", "USD", "/a", "J"),
         ({"type": "string", "maxLength": 3}, "the end", "the", "/a", "the "),
-        ({"type": "integer"}, 0.46, 0, "/a", "0."),
+        ({"type": "integer"}, 0.46, 0.0, "/a", "0.4"),
         ({"type": "array", "items": {"type": "integer", "maximum": 5}}, [1, 9], [1, 5], "/a/1", "9"),
         ({"type": "array", "items": {"type": "integer"}, "maxItems": 1}, [1, 2], [1], "/a", ""),
+        ({"type": "array", "items": {"type": "integer"}, "minItems": 2}, [1], [1, 2], "/a", ""),
     ],
 )
 def test_a_value_that_the_mask_overruled_is_reported(kind, schema, wanted, taken, pointer, begun):
     replies = (rendered(kind, [("f", {"before": "é", "a": each, "after": 1})]) for each in (wanted, taken))
     outcome = result(kind, *replies, tools=tool(before={"type": "string"}, a=schema, after={"type": "integer"}))
     [call] = outcome.tool_calls
+    pointer += "/1" * (kind == "nested" and "minItems" in schema)  # there the list has no bracket to blame
     assert (call.arguments["a"], call.forced, outcome.forced) == (taken, [pointer], [f"/0/arguments{pointer}"])
     assert (call.changes[0].cause, call.changes[0].wanted[: len(begun)], outcome.finish_reason) == (
         "schema",
