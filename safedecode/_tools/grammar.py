@@ -96,7 +96,7 @@ class Value:
     role: Literal["arguments", "json", "string", "key", "id"]
     quoting: Quoting | None = None  # of a string
     strings: Binding | None = None  # those that are written just as this JSON is
-    entries: Entries | None = None  # of which this key begins one
+    entries: EntriesLeft | None = None  # of which this key begins one
 
     @property
     def padding(self) -> bytes:
@@ -126,7 +126,7 @@ class Container:
 
 
 @dataclass(frozen=True, slots=True)
-class Entries:
+class EntriesLeft:
     """Those of a container that are still to come."""
 
     container: Container
@@ -160,9 +160,9 @@ class End(enum.Enum):
 
 
 # Bytes stand for themselves, and a tool for the fact that its name has been read.
-Part = bytes | Blanks | Alternatives | Value | Emit | Entries | Entry | Milestone | End | Tool
+Part = bytes | Blanks | Alternatives | Value | Emit | EntriesLeft | Entry | Milestone | End | Tool
 Parts = tuple[Part, ...]
-Branch = Alternatives | Entries | Entry | Milestone
+Branch = Alternatives | EntriesLeft | Entry | Milestone
 
 
 class Cache(dict[Hashable, Any]):
@@ -261,28 +261,28 @@ class Grammar(Shared):
             return self._cache.get_or_build(part, lambda: list(self._spellings(part)))
         return (
             self._cache.get_or_build(part, lambda: self._next_entries(part))
-            if isinstance(part, Entries)
+            if isinstance(part, EntriesLeft)
             else self._more
         )
 
     def shortest_ways(self, part: Branch) -> list[Parts]:
         """Those of `ways` that may end soonest. Any container can be written as JSON, which keeps the search finite."""
-        if isinstance(part, Entries):
+        if isinstance(part, EntriesLeft):
             contents = part.container.contents
             if isinstance(contents, Items):
                 return self.ways(part)[-1:]
             key = next((key for key in contents.required if key not in part.keys), None)
             return [self._close(part) if key is None else self._member(part, key)]
         if isinstance(part, Entry):
-            return [way for way in self.ways(part) if not any(isinstance(each, Entries) for each in way)]
+            return [way for way in self.ways(part) if not any(isinstance(each, EntriesLeft) for each in way)]
         return self._more[:1] if part is Milestone.MORE else self.ways(part)
 
-    def after_key(self, entries: Entries, key: str, schema: Schema) -> Parts:
+    def after_key(self, entries: EntriesLeft, key: str, schema: Schema) -> Parts:
         """A member's value and the members after it. `entries` are those from before its key."""
         container = entries.container
         name = b"," * entries.count + json.dumps(key).encode() + b":"
         is_repeated = KEY in container.notation.strings[0].after
-        return Emit(name), Entry(container, schema, key * is_repeated), Entries(container, 1, entries.keys | {key})
+        return Emit(name), Entry(container, schema, key * is_repeated), EntriesLeft(container, 1, entries.keys | {key})
 
     def _endings(self, calls: Alternatives) -> list[Parts]:
         syntax, vocabulary = self.syntax, self.vocabulary
@@ -312,9 +312,9 @@ class Grammar(Shared):
         if (notation := self.syntax.parameters) is None:
             return Value(self._binding(tool.schema), "arguments")
         kinds = (Container(members, notation, self.syntax.closer) for members in tool.members)
-        return Alternatives(tuple((Emit(b"{"), Entries(container), Emit(b"}")) for container in kinds))
+        return Alternatives(tuple((Emit(b"{"), EntriesLeft(container), Emit(b"}")) for container in kinds))
 
-    def _next_entries(self, entries: Entries) -> list[Parts]:
+    def _next_entries(self, entries: EntriesLeft) -> list[Parts]:
         """The way that closes the container is last."""
         container, count = entries.container, entries.count
         contents, notation = container.contents, container.notation
@@ -323,7 +323,9 @@ class Grammar(Shared):
             schema = contents.prefix[count] if count < len(contents.prefix) else contents.rest
             if schema and count != contents.most:
                 # Past the schema's last bound, all counts have the same future.
-                rest = Entries(container, min(count + 1, contents.most or max(contents.least, len(contents.prefix), 1)))
+                rest = EntriesLeft(
+                    container, min(count + 1, contents.most or max(contents.least, len(contents.prefix), 1))
+                )
                 ways.append((*self._separator(entries), Emit(b"," * bool(count)), Entry(container, schema), rest))
             return ways if count < contents.least else [*ways, self._close(entries)]
         ways += [self._member(entries, key) for key in contents.listed if key not in entries.keys]
@@ -335,20 +337,20 @@ class Grammar(Shared):
             ways.append((*self._separator(entries), *self.parts(notation.before_key), key, *value))
         return [*ways, self._close(entries)] if entries.keys.issuperset(contents.required) else ways
 
-    def _member(self, entries: Entries, key: str) -> Parts:
+    def _member(self, entries: EntriesLeft, key: str) -> Parts:
         contents = entries.container.contents
         assert isinstance(contents, Members)
         before = (*self._separator(entries), *self.parts(entries.container.notation.before_key))
         return *before, *filter(None, [key.encode()]), *self.after_key(entries, key, contents.listed[key])
 
-    def _separator(self, entries: Entries) -> Parts:
+    def _separator(self, entries: EntriesLeft) -> Parts:
         separator = entries.container.notation.separator
         if not separator:
             return ()
         mark = separator.rstrip()
         return (*self.parts(mark), Blanks(separator.removeprefix(mark).encode())) if entries.count else (Blanks(),)
 
-    def _close(self, entries: Entries) -> Parts:
+    def _close(self, entries: EntriesLeft) -> Parts:
         contents, notation = entries.container.contents, entries.container.notation
         is_full = isinstance(contents, Items) and entries.count == contents.most
         comma = self.parts(notation.separator.strip()) if entries.count and not is_full else ()
@@ -365,8 +367,8 @@ class Grammar(Shared):
             strings, others = None, entry.schema  # raw text would need escapes, and JSON's are exact
         raw = [self._string(entry, self._binding(strings), each) for each in notation.strings] if strings else []
         if strings and is_unmarked and self.syntax.arrays and admits(self._binding(strings), b""):
-            before, after = notation.strings[0]  # with nothing between, it might also be an empty container
-            yield *self.parts(before), Emit(b'""'), *self.parts(after.replace(KEY, entry.key))
+            empty = notation.strings[0]  # with nothing between, it might also be an empty container
+            yield *self.parts(empty.before), Emit(b'""'), *self.parts(empty.after.replace(KEY, entry.key))
         if others:
             value = Value(
                 self._binding(others), "json", strings=self._binding(strings) if strings and is_unmarked else None
@@ -381,7 +383,7 @@ class Grammar(Shared):
                 for container in self._containers(others, wrapper.after):
                     opener, closer = (b"[", b"]") if isinstance(container.contents, Items) else (b"{", b"}")
                     start = (*before, *self.parts(container.notation.opener), Emit(opener))
-                    yield *start, Entries(container), *after, Emit(closer)
+                    yield *start, EntriesLeft(container), *after, Emit(closer)
         yield from raw
 
     def _containers(self, schema: Schema, after: str) -> Iterator[Container]:

@@ -24,7 +24,7 @@ from safedecode._tools.grammar import (
     Blanks,
     Cache,
     End,
-    Entries,
+    EntriesLeft,
     Entry,
     Grammar,
     Milestone,
@@ -173,7 +173,7 @@ class Masker(Shared):
                 valid |= inside
                 fitting |= fits
         for group in groups:
-            valid[group.tokens] = fitting[group.within(tokens_left)] = True
+            valid[group.tokens], fitting[group.within(tokens_left)] = True, True
         if not fitting.any() and tokens_left < (least := self.cost(states)) < NEVER:
             return self.masks(states, least)  # a beam has taken a masked token: head for the nearest ending
         return valid, fitting
@@ -268,11 +268,19 @@ class Masker(Shared):
 
     def _leaving(self, state: ParseState, part: Value, inside: Mask) -> Choices:
         """The tokens that end the value and go on past it, and the markers, which it may also mention."""
-        tokens, firsts = self._cache.get_or_build(state.parts, lambda: self._crossing(part, state.parts[1:]))
-        suspects = tokens[~inside[tokens] & ((firsts < 0) | inside[firsts])].tolist()
-        suspects += self.grammar.markers.values() if part.may_mention else ()
-        afters = ((token, read(self.grammar, [state], self.index.pieces[token])) for token in suspects)
-        return self._with_costs((token, self.cost(after)) for token, after in afters)
+
+        def try_each() -> Choices:
+            tokens, firsts = self._cache.get_or_build(state.parts, lambda: self._crossing(part, state.parts[1:]))
+            suspects = tokens[~inside[tokens] & ((firsts < 0) | inside[firsts])].tolist()
+            if part.may_mention and state.value and not state.value.fixed:
+                suspects += self.grammar.markers.values()
+            afters = ((token, read(self.grammar, [state], self.index.pieces[token])) for token in suspects)
+            return self._with_costs((token, self.cost(after)) for token, after in afters)
+
+        # Hundreds of tokens hold a quote, and in free text the answer for them is the same from step to step.
+        is_free = part.quoting and state.value and not state.value.fixed and state.value.complete
+        key = (state.parts, state.tail, np.count_nonzero(inside))
+        return self._cache.get_or_build(key, try_each) if is_free else try_each()
 
     def _crossing(self, part: Value, rest: Parts) -> tuple[Ids, Ids]:
         """The tokens whose end could follow the value, and for each the token of its first byte alone, or -1."""
@@ -306,7 +314,7 @@ class Masker(Shared):
     def _shortest(self, parts: Parts) -> bytes:
         text = b""
         for index, part in enumerate(parts):
-            if isinstance(part, Alternatives | Entries | Entry) or part is Milestone.MORE:
+            if isinstance(part, Alternatives | EntriesLeft | Entry) or part is Milestone.MORE:
                 endings = (self._ending(way + parts[index + 1 :]) for way in self.grammar.shortest_ways(part))
                 return text + min(endings, key=self._count)
             if isinstance(part, bytes | Blanks):

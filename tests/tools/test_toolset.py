@@ -211,7 +211,7 @@ def test_a_functions_own_limits_hold():
     schema = Toolset.parse([order]).tools[0].schema
     assert schema.read('{"item": "tea", "size": null}') == {"item": "tea", "n": 3, "size": None}
     for wrong in ('{"item": "tea", "n": 99}', '{"n": 1}', '{"item": "tea", "size": "M"}'):
-        with pytest.raises(ValueError, match="99|item|'M'"):
+        with pytest.raises(ValueError, match=r"99|item|'M'"):
             schema.read(wrong)
 
 
