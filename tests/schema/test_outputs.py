@@ -135,13 +135,13 @@ def test_the_members_of_an_object_can_be_bound_apart(tokenizer):
     size = {"anyOf": [{"enum": ["s", 'x"l', None]}, {"type": "string", "pattern": "^[0-9]+$", "maxLength": 2}]}
     members = Schema.parse(
         {"type": "object", "properties": {"size": size, "no": False}, "required": ["size"]}
-    ).members()
+    ).containers()[0]
     assert (list(members.listed), members.required) == (["size"], ("size",))
     text, rest = pickle.loads(pickle.dumps(members.listed["size"].unquoted())), members.listed["size"].without_strings()
     tries = ['x"l', "42", "421", "null", '"s"']
     assert [each for each in tries if can_write(text, tokenizer, None, text=each)] == ['x"l', "42"]
     assert [each for each in tries if can_write(rest, tokenizer, None, text=each)] == ["null"]
-    assert rest.unquoted() is rest.members() is None
+    assert (rest.unquoted(), rest.containers()) == (None, [])
 
 
 def test_a_class_takes_no_keys_but_its_own(tokenizer):
