@@ -17,7 +17,7 @@ _NEXT_COPY = 64  # bytes of one copy more, which show that it has begun: a song 
 _UNSCORED = (BY_CHANCE + 2) * BLOCK  # how much of a repetition comes before its score begins to rise
 _EDITED = 2  # copies for each that the prompt holds: the old text and the new
 _MOSTLY = 0.6  # of the repetition among rows must be verbatim for that to be proof
-_BYTES_PER_POINT = 6  # of its limit: the shortest stretch of running text whose score is proof
+_BYTES_PER_POINT = 7  # of its limit: the shortest stretch of running text whose score is proof
 _PROBATION = 0.15  # the factor on the limits just after a loop
 _RECHECK = 16  # a repetition that passes is judged again once it has grown by this part, which keeps data cheap
 
