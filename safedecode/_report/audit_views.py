@@ -47,7 +47,7 @@ def _headlines(data: dict[str, Any]) -> Iterator[str]:
     yield f"Replies that loop: {looping:,} of {data['replies']:,} ({_share(looping, data['replies'])})."
     yield f"Tokens wasted in loops: {wasted:,} of {data['tokens']:,} ({_share(wasted, data['tokens'])})."
     if data["rewound_replies"]:
-        yield f"Replies from which a loop had already been taken back: {data['rewound_replies']:,}."
+        yield f"Replies from which a loop had already been rewound: {data['rewound_replies']:,}."
     if guard is None:
         yield "The loop guard is off in this policy."
     else:
