@@ -12,7 +12,7 @@ from tests.support import ROOT
 LAYERS = [
     {"__main__"},
     {"_cli"},
-    {"_report", "vllm"},
+    {"_report", "_server", "vllm"},
     {"_api"},
     {"_hosts"},
     {"_core"},

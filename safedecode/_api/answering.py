@@ -62,7 +62,10 @@ class Batch:
         if not notes or keywords.get("max_time", 1) <= 0:
             return answers
         try:
-            jobs = [self._job(row, self.jobs[row].request, note) for row, note in notes.items()]
+            jobs = [
+                replace(self.jobs[row], observer=None, tokens=self._job(row, self.jobs[row].request, note).tokens)
+                for row, note in notes.items()
+            ]
             for row, second in zip(notes, self._decode(jobs, keywords, after_token), strict=True):
                 answers[row] = _better(answers[row], second)
         except SafeDecodeError:  # the note did not fit: the first attempt stands, and reports its changes

@@ -11,7 +11,7 @@ import typer
 
 from safedecode._base.errors import SafeDecodeError
 from safedecode._base.text_files import describe
-from safedecode._cli import audit, batch, classify, compare, explain, generate
+from safedecode._cli import audit, batch, classify, compare, explain, generate, serve
 from safedecode._cli.messages import INTERRUPTED, MISUSED, say
 
 _PIPE_CLOSED = 141
@@ -52,6 +52,6 @@ def _application() -> typer.Typer:
         rich_markup_mode=None,  # the rich help cuts long flags short at 80 columns
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     )
-    for command in (generate.generate, compare.compare, explain.explain, classify.classify, batch.batch, audit.audit):
-        application.command()(command)
+    for module in (generate, serve, compare, explain, classify, batch, audit):
+        application.command()(getattr(module, module.__name__.rpartition(".")[2]))
     return application

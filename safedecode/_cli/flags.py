@@ -114,6 +114,23 @@ def with_model_flags(command: Command) -> Command:
     return _with_flags(command, flags)
 
 
+def with_serving_flags(command: Command) -> Command:
+    """A request brings its own schema, tools and messages."""
+    flags = [_model_flag(), *_running_flags(), *_sampling_flags(), *_policy_flags(), *_guide_flags()]
+    own = (
+        "schema",
+        "tools",
+        "tool_choice",
+        "parallel_tool_calls",
+        "key_order",
+        "schema_in_prompt",
+        "system",
+        "logprobs",
+        "num_beams",
+    )
+    return _with_flags(command, [flag for flag in flags if flag.name not in own])
+
+
 def with_tokenizer_flags(command: Command) -> Command:
     return _with_flags(command, [_model_flag(), *_policy_flags()])
 

@@ -1,5 +1,6 @@
 """The seam: what the ways in ask of an engine."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -40,6 +41,7 @@ class Job:
     observer: Observer | None = None
     script: list[int] | None = None  # the reply is not chosen, but is these tokens
     start: Sequence | None = None  # with a script, that of the reply which it is taken from
+    step_work: float = math.inf  # the most that a step's masks may take, where other callers wait for it
 
 
 class Host(Protocol):

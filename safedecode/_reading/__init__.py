@@ -1,6 +1,6 @@
 """Bytes to mode, place and JSON path: a streaming reader of Markdown, JSON, code and chat markers."""
 
-from safedecode._reading.finished import ReplyParts, classify, split_reply
+from safedecode._reading.finished import ReplyParts, ReplySplitter, classify, split_reply
 from safedecode._reading.json_cursor import JsonCursor, JsonPath, Scalar, to_pointer
 from safedecode._reading.json_values import PartialJson, ValueSpan, value_spans
 from safedecode._reading.markers import ReplyFormat, ReplyPart
@@ -17,6 +17,7 @@ __all__ = [
     "ReplyFormat",
     "ReplyPart",
     "ReplyParts",
+    "ReplySplitter",
     "Scalar",
     "Span",
     "ValueSpan",

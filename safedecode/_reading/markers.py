@@ -156,6 +156,11 @@ class ReplyFormat(Shared):
         marker = self.marker_at_end(self.marked(core))
         return marker.length + len(text) - len(core) if marker and marker.kind == "reasoning" else 0
 
+    def begun_marker(self, text: str) -> int:
+        """How many of a text's last characters may be the start of a marker. A control token comes whole."""
+        starts = (marker[:size] for marker in self._texts if text[-1:] in marker for size in range(1, len(marker)))
+        return max((len(start) for start in starts if text.endswith(start)), default=0)
+
     def marker_at_end(self, text: str) -> Marker | None:
         if not text.endswith(self._texts):
             return None

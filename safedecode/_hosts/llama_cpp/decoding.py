@@ -85,7 +85,7 @@ class Decoding:
         self.slot: int | None = None
         self.error: Exception | None = None
         self.is_over = job.script == []
-        self._job, self._sequence, self._top = job, start.fork(), options.top_logprobs
+        self.job, self._sequence, self._top = job, start.fork(), options.top_logprobs
         self._deadline = time.monotonic() + settings.get("max_time", np.inf)
         self._sampler = Sampler(settings, options.seed, len(vocabulary)) if settings.get("do_sample") else None
         self._draft: list[int] = []
@@ -94,8 +94,8 @@ class Decoding:
             job.stream.begin(start)
 
     def query(self, *, drafts: bool) -> Query:
-        self._draft = self._drafted() if drafts else []
-        return Query(self._job.tokens + self.reply.tokens + self._draft, 1 + len(self._draft))
+        self._draft = self._draft if drafts else []
+        return Query(self.job.tokens + self.reply.tokens + self._draft, 1 + len(self._draft))
 
     def step(self, logits: list[Scores]) -> None:
         """Each token is chosen as it would be with no draft. The next logits hold only if that was the draft's."""
@@ -106,9 +106,10 @@ class Decoding:
             if self.is_over or self.reply.tokens[length:] != [drafted]:
                 break
             self._credit += 1
+        self._draft = [] if self.is_over else self._drafted()
 
     def _accept(self, scores: Scores) -> None:
-        job, reply, sequence, task = self._job, self.reply, self._sequence, self._sequence.task
+        job, reply, sequence, task = self.job, self.reply, self._sequence, self._sequence.task
         own = scores.copy() if reply.logprobs is not None or job.observer else scores
         if sequence.length < task.min_tokens:
             scores[list(task.eos_ids)] = -np.inf
@@ -140,7 +141,7 @@ class Decoding:
             self.reply, self.is_over = self.reply._replace(ending=ending), True
 
     def _ending(self) -> Ending | None:
-        sequence, script = self._sequence, self._job.script
+        sequence, script = self._sequence, self.job.script
         if sequence.is_over:
             return "eos" if sequence.has_ended else "caller"
         if sequence.length == sequence.task.budget or time.monotonic() >= self._deadline:
@@ -150,8 +151,8 @@ class Decoding:
     def _drafted(self) -> list[int]:
         """What the structure predicts, for as long as that has paid."""
         sequence, draft = self._sequence, list[int]()
-        if self._job.script:
-            draft = self._job.script[sequence.length : -1]
+        if self.job.script:
+            draft = self.job.script[sequence.length : -1]
         elif sequence.guide and self._credit > 0 and (predicted := getattr(sequence.guide, "predicted", bytes)()):
             draft = sequence.rules.vocabulary.spell(predicted.decode(errors="ignore")) or []
         draft = draft[: min(_MOST_DRAFTED, (sequence.task.budget or 0) - sequence.length - 1)]

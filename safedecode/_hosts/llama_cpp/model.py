@@ -23,6 +23,7 @@ from safedecode._hosts.llama_cpp.decoding import Decoding, LlamaKeywords
 from safedecode._hosts.llama_cpp.tokenizer import GgufTokenizer, Weights
 from safedecode._policy import checks
 from safedecode._policy.presets import DEFAULT_MAX_NEW_TOKENS
+from safedecode._schema import WorkLimit
 
 _DEFAULT_CONTEXT = 16_384
 _DEFAULT_SLOTS = 4
@@ -75,7 +76,8 @@ class GgufModel:
                 rewinds=job.request.policy.loop_rewind is not False and not job.stream,
             )
             seeded = options if options.seed is None else options._replace(seed=options.seed + row)
-            own.append(Decoding(job, self.tokenizer.safedecode_vocabulary, ending, seeded, settings))
+            with WorkLimit(job.step_work):
+                own.append(Decoding(job, self.tokenizer.safedecode_vocabulary, ending, seeded, settings))
         with self._idle:
             self._running += own
         try:
@@ -124,7 +126,8 @@ class GgufModel:
         for decoding in running:
             if decoding.slot in logits:
                 try:
-                    decoding.step(logits[decoding.slot])
+                    with WorkLimit(decoding.job.step_work):
+                        decoding.step(logits[decoding.slot])
                 except Exception as error:
                     decoding.error, decoding.is_over = error, True
 

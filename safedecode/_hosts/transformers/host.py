@@ -8,6 +8,7 @@ import torch
 
 from safedecode._base.errors import PolicyError
 from safedecode._core.host import Job, Keywords
+from safedecode._core.limits import WORK_EARNED_PER_ROW
 from safedecode._core.reply import Reply
 from safedecode._core.request import Request, token_ids
 from safedecode._hosts.transformers.call import Call
@@ -17,6 +18,7 @@ from safedecode._hosts.transformers.rewinding import run_rewinding, run_scripts
 from safedecode._hosts.transformers.settings import DRAFTING, GenerationSettings
 from safedecode._hosts.transformers.wrap import SafeGenerate
 from safedecode._policy.presets import DEFAULT_MAX_NEW_TOKENS
+from safedecode._schema import WorkLimit
 from safedecode._vocabulary import Vocabulary, text_tokenizer
 
 _UNRETURNED = ("output_scores", "output_logits", "output_attentions", "output_hidden_states", "return_dict_in_generate")
@@ -52,7 +54,8 @@ class TransformersHost:
         if jobs[0].stream and call.settings.has_beams:
             raise PolicyError("beams have no reply until they end, so a stream needs num_beams=1")
         call.stream, call.observer = jobs[0].stream, None if call.settings.branches else jobs[0].observer
-        replies = run_rewinding(call).replies
+        with WorkLimit(jobs[0].step_work + WORK_EARNED_PER_ROW * call.settings.budget(len(jobs[0].tokens))):
+            replies = run_rewinding(call).replies
         if call.options.logprobs and call.settings.branches:
             # Which beam or draft wins is known only at the end, so its tokens are scored by writing them once more.
             scripts = [

@@ -3,7 +3,8 @@
 from typing import Any
 
 from safedecode._base.errors import SchemaError
-from safedecode._hosts.vllm import limits, options
+from safedecode._core import limits
+from safedecode._hosts.vllm import options
 from safedecode._hosts.vllm.schemas import closable_schema
 from safedecode._schema import TooMuchWorkError, WorkLimit
 

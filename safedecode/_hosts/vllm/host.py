@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import torch
 
 from safedecode._base.adjustment import Adjustment
+from safedecode._core import limits
 from safedecode._core.sequence import Sequence
 from safedecode._hosts.tensors import adjust
-from safedecode._hosts.vllm import limits, options
+from safedecode._hosts.vllm import options
 from safedecode._hosts.vllm.histories import Histories, Progress
 from safedecode._hosts.vllm.server import Server, logger
 from safedecode._schema import WorkLimit

@@ -2,21 +2,19 @@
 
 import difflib
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 from safedecode._base.errors import PolicyError
+from safedecode._core import limits
 from safedecode._core.request import KEYWORDS, Request, request_of
-from safedecode._hosts.vllm import limits
 from safedecode._policy import (
-    ENTRY_OPTIONS,
     NEUTRAL_PENALTIES,
     OPTIONS,
     PENALTIES,
     Entry,
     Policy,
     checks,
-    from_data,
     merge,
 )
 
@@ -73,12 +71,10 @@ def read_request(params: Any, penalties: Mapping[str, Any]) -> Request:
     if len(arguments) > limits.ARGUMENTS:
         raise PolicyError(f"vllm_xargs may have at most {limits.ARGUMENTS} keys, got {len(arguments):,}")
     given = {name: value for name, value in arguments.items() if _is_ours(name)}
-    _check_size(given)
+    limits.check_size(given)
     given = {name: _decoded(name, value) for name, value in given.items() if name != SWITCH and value is not None}
-    json.loads(json.dumps(given), object_hook=_refuse_pattern)
     preset = Policy.preset(given.pop("policy")) if "policy" in given else None
-    own = from_data({name: given.pop(name) for name in OPTIONS if name in given}, folder=None)
-    _check_entries(list(_entries(own)))
+    own = limits.client_policy({name: given.pop(name) for name in OPTIONS if name in given})
     if own.loop_rewind:
         raise PolicyError("loop_rewind cannot be true in vLLM, which never takes a token back")
     checks.check(Literal["cut", "close"], "on_budget", given.setdefault("on_budget", "cut"))
@@ -126,33 +122,3 @@ def _decoded(name: str, value: Any) -> Any:
         return json.loads(value)
     except (ValueError, RecursionError) as error:
         raise PolicyError(f"{name} is not valid JSON: {error}") from None
-
-
-def _check_size(given: dict[str, Any]) -> None:
-    try:
-        size = len(json.dumps(given, ensure_ascii=False))
-    except (TypeError, ValueError, RecursionError) as error:
-        raise PolicyError(f"options travel to the engine as plain data, as in a policy file: {error}") from None
-    if size > limits.OPTION_CHARACTERS:
-        raise PolicyError(f"a request's options may have at most {limits.OPTION_CHARACTERS:,} characters, got {size:,}")
-
-
-def _refuse_pattern(table: dict[str, Any]) -> None:
-    """Before it is compiled, which can itself take seconds. And a harmless one is still tried on every token."""
-    if isinstance(table.get("pattern"), str):
-        raise PolicyError(f"a request cannot give a pattern, got {table['pattern']!r:.80}; the server's policy can")
-
-
-def _entries(policy: Policy) -> Iterator[tuple[str, Entry]]:
-    options = policy.options
-    yield from ((name, entry) for name in ENTRY_OPTIONS for entry in options.get(name, ()))
-    for section in options.get("modes", {}).values():
-        yield from _entries(section)
-
-
-def _check_entries(entries: list[tuple[str, Entry]]) -> None:
-    if len(entries) > limits.ENTRIES:
-        raise PolicyError(f"a request's lists may hold {limits.ENTRIES} entries in all, got {len(entries):,}")
-    for name, entry in entries:
-        if isinstance(entry, str) and len(entry) > limits.ENTRY_CHARACTERS:
-            checks.refuse(f"each entry of {name}", f"at most {limits.ENTRY_CHARACTERS} characters long", entry)

@@ -6,7 +6,7 @@ import warnings
 from typing import Any
 
 from safedecode._base.errors import SchemaError, SchemaWarning
-from safedecode._hosts.vllm import limits
+from safedecode._core import limits
 from safedecode._hosts.vllm.constraints import Constraint, constraint_of
 from safedecode._schema import Schema, WorkLimit
 

@@ -11,11 +11,12 @@ from transformers import PreTrainedTokenizerBase
 
 from safedecode._base.errors import PolicyError, SafeDecodeError
 from safedecode._chat import Prompt
+from safedecode._core import limits
 from safedecode._core.request import Request
 from safedecode._core.rules import Rules
 from safedecode._core.sequence import Sequence
 from safedecode._core.task import Task
-from safedecode._hosts.vllm import limits, options
+from safedecode._hosts.vllm import options
 from safedecode._hosts.vllm.constraints import constraint_of
 from safedecode._hosts.vllm.schemas import closable_schema, followed_schema
 from safedecode._loops import build_guard_tables

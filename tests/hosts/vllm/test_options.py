@@ -9,7 +9,7 @@ import torch
 
 from harness.vllm_engine import Engine, Params
 from safedecode import Policy, PolicyError
-from safedecode._hosts.vllm import limits
+from safedecode._core import limits
 from safedecode._hosts.vllm.admission import admit
 from tests.hosts.vllm.samples import PROSE
 from tests.support import STRONG, token

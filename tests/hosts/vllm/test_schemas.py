@@ -10,8 +10,8 @@ import torch
 
 from harness.vllm_engine import Engine, Params, StructuredOutputs
 from safedecode import SchemaError
+from safedecode._core import limits
 from safedecode._core.sequence import Sequence
-from safedecode._hosts.vllm import limits
 from safedecode._hosts.vllm.admission import admit
 from safedecode._schema.compile.work import spend
 from tests.hosts.vllm.samples import PROSE, REVIEW, closing

@@ -1,0 +1,98 @@
+"""`safedecode serve`: a model behind an OpenAI-style API."""
+
+import ipaddress
+import logging
+import os
+import signal
+import socket
+import warnings
+from collections import defaultdict
+from typing import Annotated, Any
+
+import typer
+
+from safedecode._base.errors import SafeDecodeError
+from safedecode._base.text_files import describe
+from safedecode._cli.flags import with_serving_flags
+from safedecode._cli.messages import say
+from safedecode._cli.settings import Settings
+
+_SHUTDOWN_SECONDS = 600
+_Host = Annotated[str, typer.Option(metavar="ADDRESS", help="Any but loopback needs --api-key or --no-api-key.")]
+_Port = Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 takes any that is free.")]
+_Key = Annotated[str | None, typer.Option(metavar="KEY", envvar="SAFEDECODE_API_KEY", help="What clients must send.")]
+_NoKey = Annotated[bool, typer.Option("--no-api-key", help="Let anyone in who can reach the address.")]
+_Origins = Annotated[list[str] | None, typer.Option(metavar="ORIGIN", help="Let web pages from there in (CORS).")]
+_Strict = Annotated[bool, typer.Option("--strict", help="Answer with an error where a value is not the model's own.")]
+_Queue = Annotated[int, typer.Option(metavar="N", min=1, max=1024, help="Requests that may run or wait at once.")]
+
+
+@with_serving_flags
+def serve(
+    host: _Host = "127.0.0.1",
+    port: _Port = 8000,
+    api_key: _Key = None,
+    no_api_key: _NoKey = False,
+    allow_origin: _Origins = None,
+    strict: _Strict = False,
+    queue: _Queue = 64,
+    **flags: Any,
+) -> None:
+    """Serve a model to OpenAI-style clients."""
+    settings = Settings.read(defaultdict(type(None), flags), gives_json=True)
+    try:
+        import uvicorn
+
+        from safedecode._server.app import logger, make_app
+        from safedecode._server.worker import WARNINGS
+    except ImportError as error:
+        raise SafeDecodeError(f"serve needs {error.name}: install safedecode with its serve extra") from None
+    with _listening(host, port, is_guarded=bool(api_key) or no_api_key) as listener:
+        app = make_app(_served(settings, strict), api_key=api_key, origins=allow_origin or (), queue=queue)
+        logging.basicConfig(format="%(asctime)s %(message)s")
+        logger.setLevel(logging.INFO)
+        # A warning may quote a request, so it goes to its client and not to the log.
+        warnings.simplefilter("always", UserWarning)
+        warnings.showwarning = lambda message, *_, **__: WARNINGS.get([]).append(str(message))
+        signal.signal(signal.SIGTERM, lambda *_: None)  # uvicorn raises it again once it has finished the requests
+        say(f"serving on http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/v1")
+        config = uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=_SHUTDOWN_SECONDS)
+        uvicorn.Server(config).run([listener])
+
+
+def _listening(host: str, port: int, *, is_guarded: bool) -> socket.socket:
+    """Before the model loads, so that a port in use is known at once."""
+    try:
+        family, _, _, _, address = min(socket.getaddrinfo(host or None, port, flags=socket.AI_PASSIVE))
+        if not (is_guarded or ipaddress.ip_address(address[0]).is_loopback):
+            raise SafeDecodeError(
+                f"others can reach {host!r}: give --api-key, set SAFEDECODE_API_KEY, or give --no-api-key"
+            )
+        listener = socket.create_server(address, family=family)
+    except OSError as error:
+        raise SafeDecodeError(f"cannot listen on {host}:{port}: {describe(error)}") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _served(settings: Settings, is_strict: bool) -> Any:
+    from safedecode._cli.model import Model
+    from safedecode._core.rules import Rules
+    from safedecode._core.sequence import build_tables
+    from safedecode._server.worker import Served
+    from safedecode._vocabulary import Vocabulary
+
+    model, name = (
+        Model(settings),
+        os.path.basename(settings.model) if os.path.exists(settings.model) else settings.model,
+    )
+    host, defaults = model.network, settings.options
+    if "max_new_tokens" not in settings.decoding:
+        del defaults["max_new_tokens"]
+    if not (is_gguf := hasattr(host, "safedecode_host")):
+        from safedecode._hosts.transformers.host import TransformersHost
+        from safedecode._hosts.transformers.prefix_cache import PrefixCache
+
+        host = TransformersHost(model.network, model.tokenizer, PrefixCache())
+    build_tables(Rules.of(settings.policy, Vocabulary.of(model.tokenizer)))
+    return Served(host, name, defaults, shares_steps=is_gguf, is_strict=is_strict)
