@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jinja2
-
 from safedecode._base.errors import SafeDecodeError
 from safedecode._chat import MAX_PROMPT_LENGTH, is_message, normalize_messages
 from safedecode._schema import Schema, all_hints
@@ -64,7 +62,7 @@ def _rendered(tokenizer: Any, messages: Messages, options: Mapping[str, Any]) ->
                 **options,
             )
         )
-    except (jinja2.TemplateError, TypeError, ValueError, RecursionError) as error:
+    except Exception as error:  # a template is a program, and may fail in any way
         raise SafeDecodeError(f"the model's chat template refused the messages: {error}") from error
 
 

@@ -9,8 +9,9 @@ from safedecode._chat import Prompt
 from safedecode._core.rules import Rules
 from safedecode._core.stop import StopTexts
 from safedecode._core.task import Task
-from safedecode._loops import Guard
+from safedecode._loops import Guard, build_guard_tables
 from safedecode._penalties import PenaltyState
+from safedecode._schema import build_schema_tables
 from safedecode._tools import CallGuide, RepeatGuard, ToolCall
 
 
@@ -181,3 +182,17 @@ class Sequence(Forkable):
     def _resume(self) -> None:
         if self.guard:
             self.guard.resume(self.discarded, self.reader)
+
+
+def build_tables(rules: Rules) -> None:
+    """Left to their first use, by a reply, a loop or a schema, these would hold up a whole batch."""
+    vocabulary = rules.vocabulary
+    build_guard_tables(vocabulary)
+    build_schema_tables(vocabulary)
+    tokens = vocabulary.encode("Any reply will do.")
+    prompt = Prompt(vocabulary, tokens)
+    prompt.callers_text()
+    sequence = Sequence(rules, prompt, Task(eos_ids=frozenset()))
+    for token in tokens:
+        sequence.accept(token)
+        sequence.adjustment()

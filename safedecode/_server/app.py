@@ -159,7 +159,9 @@ def _parsed(body: bytes) -> Any:
         raise ValueError(f"{constant} is no number")
 
     try:
-        return json.loads(body, parse_constant=refuse)
+        value = json.loads(body, parse_constant=refuse)
+        json.dumps(value, ensure_ascii=False).encode()  # half a surrogate pair is no text
+        return value
     except ValueError as error:
         raise Refusal(400, f"the body is not JSON: {error}") from None
 

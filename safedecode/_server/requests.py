@@ -111,7 +111,7 @@ def read_order(body: Any, defaults: Mapping[str, Any], vocabulary: Vocabulary, *
         raise PolicyError("the body must be a JSON object")
     _refuse_what_cannot_be_honoured(body, is_chat)
     fields, n = checks.check_keywords(_Fields, body), body.get("n") or 1
-    prompts = [_messages(body.get("messages"))] if is_chat else _texts(body.get("prompt"), vocabulary)
+    prompts: list[Any] = [_messages(body.get("messages"))] if is_chat else _texts(body.get("prompt"), vocabulary)
     if len(prompts) * n > MOST_CHOICES:
         raise PolicyError(f"prompt and n may make at most {MOST_CHOICES} choices, got {len(prompts) * n:,}")
     own = {name: value for name, value in fields.get("safedecode", {}).items() if value is not None}
@@ -149,13 +149,13 @@ def _messages(messages: Any) -> list[Any]:
     for content in (message.get("content") for message in messages):
         if not isinstance(content, str | list | None):
             checks.refuse("each content in messages", "a text or a list of parts", content)
-        for at, part in enumerate(content if isinstance(content, list) else ()):
+        for at, part in enumerate(parts := content if isinstance(content, list) else []):
             kind = part.get("type") if isinstance(part, dict) else "text"
             if kind == "image_url":
                 url = image.get("url") if isinstance(image := part.get(kind), dict) else image
                 if not (isinstance(url, str) and url.startswith("data:image/")):
                     checks.refuse("each image_url in messages", "a data: URL", url)
-                content[at] = {"type": kind, kind: {"url": url}}
+                parts[at] = {"type": kind, kind: {"url": url}}
             elif kind not in ("text", "input_text", "output_text", "refusal", "thinking"):
                 checks.refuse("the type of each part in messages", "text or image_url", kind)
     return messages
@@ -211,7 +211,7 @@ def _penalties(fields: dict[str, Any]) -> dict[str, Any]:
     if biases := fields.get("logit_bias"):
         pairs = biases.items() if isinstance(biases, dict) else [(*pair, None, None)[:2] for pair in biases]
         given["logit_bias"] = [
-            {"id" if str(key).isdecimal() else "text": int(key) if str(key).isdecimal() else key}
+            {"id" if str(key).isdecimal() else "text": int(str(key)) if str(key).isdecimal() else key}
             | {"bias": float("-inf") if bias is False or bias == -100 else bias}
             for key, bias in pairs
         ]
@@ -238,7 +238,8 @@ def _guide(fields: dict[str, Any], messages: list[Any]) -> dict[str, Any]:
 
 
 def _template_options(fields: dict[str, Any], vocabulary: Vocabulary) -> dict[str, Any]:
-    given, source = fields.get("chat_template_kwargs", {}), "".join(vocabulary.templates.values())
+    given: dict[str, Any] = fields.get("chat_template_kwargs", {})
+    source = "".join(vocabulary.templates.values())
     if reserved := [name for name in given if name in _RESERVED]:
         raise PolicyError(f"chat_template_kwargs may hold the template's own variables, and {reserved[0]} is none")
     if effort := fields.get("reasoning_effort"):

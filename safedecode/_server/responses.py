@@ -1,4 +1,4 @@
-"""Answers in OpenAI's shapes, whole or in deltas. A client that has never heard of us must not take a change for data."""
+"""Answers in OpenAI's shapes, whole or in deltas. No client may take a value of ours for the model's own."""
 
 import itertools
 import json

@@ -59,7 +59,7 @@ class Work:
         self._streams: dict[int, Deltas] = {}
 
     def run(self, order: Order) -> Finished:
-        WARNINGS.set(warnings := [])
+        WARNINGS.set(warnings := list[str]())
         choices, shares = range(len(order.prompts)), self._served.shares_steps
         streams = {at: Deltas(is_chat=order.is_chat) for at in choices if order.streams}
         # What `--strict` may yet refuse must not be sent.

@@ -28,6 +28,7 @@ def serve():
                 uvicorn.Server(uvicorn.Config(app, log_level="error")),
                 socket.create_server(("127.0.0.1", 0)),
             )
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             thread = threading.Thread(target=server.run, args=([listener],))
             thread.start()
             stack.callback(lambda: (setattr(server, "should_exit", True), thread.join()))

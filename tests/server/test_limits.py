@@ -38,6 +38,7 @@ def test_a_refusal_names_its_field(serve, tmp_path):
     refusals = [
         (b"{", "not JSON"),
         (b"\xff\xfe\xfd", "not JSON"),
+        ({"stop": "\ud800"}, "surrogates"),
         (b"[]", "JSON object"),
         (b"[" * 100_000, "too deeply"),
         (b'{"temperature": NaN}', "NaN"),
@@ -70,10 +71,7 @@ def test_a_refusal_names_its_field(serve, tmp_path):
         assert (response.status_code, cause in response.json()["error"]["message"]) == (400, True), response.text
     assert post(client, b" " * (17 << 20)).json()["error"]["code"] == 413
     assert httpx.get(f"{client.base_url}nothing").json()["error"]["code"] == 404
-    assert (
-        post(client, {"seed": -1, "cache_prompt": True, "stop": "\ud800"}).json()["choices"][0]["message"]["content"]
-        == "Hello."
-    )
+    assert post(client, {"seed": -1, "cache_prompt": True}).json()["choices"][0]["message"]["content"] == "Hello."
 
 
 def test_no_value_of_any_field_gives_a_500(serve, write_gguf):

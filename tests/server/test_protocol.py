@@ -46,7 +46,9 @@ def both_ways(client, **request):
     state = openai.lib.streaming.chat.ChatCompletionStreamState()
     for line in lines[:-1]:
         state.handle_chunk(openai.types.chat.ChatCompletionChunk(**json.loads(line.removeprefix("data: "))))
-    return client.chat.completions.create(**HI | request).choices[0], state.current_completion_snapshot.choices[0]
+    streamed = state.current_completion_snapshot.choices[0]
+    streamed.safedecode = json.loads(lines[-2].removeprefix("data: "))["choices"][0]["safedecode"]
+    return client.chat.completions.create(**HI | request).choices[0], streamed
 
 
 def test_chat_with_seeds_choices_logprobs_and_usage(client):

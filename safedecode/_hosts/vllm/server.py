@@ -14,15 +14,13 @@ from safedecode._chat import Prompt
 from safedecode._core import limits
 from safedecode._core.request import Request
 from safedecode._core.rules import Rules
-from safedecode._core.sequence import Sequence
+from safedecode._core.sequence import Sequence, build_tables
 from safedecode._core.task import Task
 from safedecode._hosts.vllm import options
 from safedecode._hosts.vllm.constraints import constraint_of
 from safedecode._hosts.vllm.schemas import closable_schema, followed_schema
-from safedecode._loops import build_guard_tables
 from safedecode._policy import NEUTRAL_PENALTIES, Entry, Policy, checks, merge
 from safedecode._policy.presets import PRESETS
-from safedecode._schema import build_schema_tables
 from safedecode._vocabulary import Vocabulary
 
 SUPPORTED_RELEASE = "0.35"
@@ -70,7 +68,7 @@ class Server:
         self._checkpoint_defaults: dict[str, Any] = model.get_diff_sampling_param()
         self._is_encoder_decoder: bool = model.is_encoder_decoder
         self._media_tokens = {getattr(model.hf_config, name, None) for name in _MEDIA_TOKENS} - {None}
-        _build_tables(Rules.of(self._policy, self.vocabulary))  # a bad entry stops the start-up, not a request
+        build_tables(Rules.of(self._policy, self.vocabulary))  # a bad entry stops the start-up, not a request
 
     @staticmethod
     def settings(params: Any) -> tuple[object, ...]:
@@ -120,20 +118,6 @@ class Server:
         if options.native_penalties(params):  # it did not come through the front end, and vLLM applies these
             policy = merge(policy, Policy(**NEUTRAL_PENALTIES))
         return replace(request, policy=policy)
-
-
-def _build_tables(rules: Rules) -> None:
-    """Left to their first use, by a reply, a loop or a schema, these would hold up a whole batch."""
-    vocabulary = rules.vocabulary
-    build_guard_tables(vocabulary)
-    build_schema_tables(vocabulary)
-    tokens = vocabulary.encode("Any reply will do.")
-    prompt = Prompt(vocabulary, tokens)
-    prompt.callers_text()
-    sequence = Sequence(rules, prompt, Task(eos_ids=frozenset()))
-    for token in tokens:
-        sequence.accept(token)
-        sequence.adjustment()
 
 
 def _with_schema(task: Task, outputs: Any) -> Task:
