@@ -104,9 +104,8 @@ def soak(client: httpx.Client, pid: int, count: int = 2000) -> None:
         if number % 10 == 1:
             with client.stream("POST", "/v1/chat/completions", json=ask("Hi", stream=True, min_tokens=1900)):
                 return None
-        return client.post("/v1/chat/completions", json=body).json()["choices"][0]["message"]["content"].strip() == str(
-            number
-        )
+        (choice,) = client.post("/v1/chat/completions", json=body).json()["choices"]
+        return json.loads(choice["message"]["content"]) == number
 
     def resident() -> int:
         return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(pid)])) // 1024

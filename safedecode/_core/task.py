@@ -42,6 +42,9 @@ class ReplyGuide(Protocol):
     def accept(self, token: int, reader: Reader, override: Override | None = None) -> None:
         """The reader has already read the token. Any token is taken, even one that was masked."""
 
+    def predicted(self) -> bytes:
+        """The text that most likely comes next, as far as the structure can tell."""
+
     def outcome(self) -> GuideOutcome: ...
 
     def fork(self) -> Self: ...

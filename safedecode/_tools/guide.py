@@ -27,8 +27,8 @@ class CallGuide(Forkable):
 
     __slots__ = (
         "_answer", "_drafts", "_grammar", "_has_chosen_answer", "_has_ended", "_has_schema", "_is_at_rest",
-        "_is_narrowed", "_is_pushed", "_is_reasoning", "_log", "_masker", "_masks", "_may_reason", "_scanner", "_start",
-        "_tokens_left", "_tokens_owed",
+        "_is_narrowed", "_is_pushed", "_is_reasoning", "_log", "_masker", "_masks", "_may_reason", "_scanner",
+        "_source", "_start", "_tokens_left", "_tokens_owed",
     )  # fmt: skip
     _owned = ("_scanner", "_drafts", "_log", "_answer")
 
@@ -51,7 +51,7 @@ class CallGuide(Forkable):
         self._masker = vocabulary.table(recent_maskers)(toolset, eos_ids)
         self._grammar = grammar = self._masker.grammar
         self._scanner, self._drafts, self._log = Scanner(grammar), Drafts(grammar), CallLog(grammar.syntax, prompt)
-        self._tokens_left, self._tokens_owed = NEVER, min_tokens
+        self._tokens_left, self._tokens_owed, self._source = NEVER, min_tokens, prompt.given
         self._masks: tuple[Mask | None, Mask | None] | None = None  # with the budget aside, and within it
         self._is_narrowed = self._is_pushed = self._has_ended = self._is_at_rest = self._has_chosen_answer = False
         self._is_reasoning, self._may_reason = reader.part == "reasoning", not reader.answers
@@ -144,6 +144,11 @@ class CallGuide(Forkable):
         scanner.in_call |= is_call and bool(scanner.states)
         self._is_reasoning, self._may_reason = reader.part == "reasoning" and not scanner.in_call, False
         self._look_ahead(reader, begins_answer=was_reasoning and not self._is_reasoning)
+
+    def predicted(self) -> bytes:
+        if self._scanner.in_call:
+            return self._scanner.predicted(self._source)
+        return self._answering.predicted() if self._answering and not self._scanner.states else b""
 
     def outcome(self) -> GuideOutcome:
         error = None

@@ -1,6 +1,7 @@
 """Reads calls. A text may be read in several ways at once, each a `ParseState`, until later bytes decide among them."""
 
 import json
+import os
 import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -247,6 +248,21 @@ class Scanner(Forkable):
             found = grammar.any_call.search(self.recent.replace(CONTROL, b"").decode(errors="replace"))
             self.unknown_name = found[1] if found else None
         return tuple(call._replace(text=self.recent, text_start=end - len(self.recent)) for call in ended)
+
+    def predicted(self, source: str) -> bytes:
+        """How the open call goes on, up to the next choice that is the model's."""
+        states, text = self.states, b""
+        while states and len(text) < _LOOK_BACK:
+            heads = [state.parts[0] for state in states]
+            step = next((head.usual for head in heads if isinstance(head, Blanks) and head.usual), b"")
+            if not step and (value := next((state.value for state in states if state.value), None)):
+                step = value.predicted(source)
+            elif not step and not any(isinstance(head, End) for head in heads):
+                texts = [head for head in heads if isinstance(head, bytes)]
+                step = os.path.commonprefix(texts[:1] if states[0].call.tool else texts) or b""
+            states, text = read(self.grammar, states, step) if step else [], text + step
+            states = [state for state in states if not (state.value and state.value.done)]
+        return text.replace(CONTROL, b"")
 
     def leads_to_end(self, piece: bytes) -> bool:
         """Whether the piece would belong to the closer, rather than to another call."""

@@ -153,7 +153,7 @@ class Decoding:
         sequence, draft = self._sequence, list[int]()
         if self.job.script:
             draft = self.job.script[sequence.length : -1]
-        elif sequence.guide and self._credit > 0 and (predicted := getattr(sequence.guide, "predicted", bytes)()):
+        elif sequence.guide and self._credit > 0 and (predicted := sequence.guide.predicted()):
             draft = sequence.rules.vocabulary.spell(predicted.decode(errors="ignore")) or []
         draft = draft[: min(_MOST_DRAFTED, (sequence.task.budget or 0) - sequence.length - 1)]
         return draft if len(draft) >= _LEAST_DRAFTED else []

@@ -15,7 +15,6 @@ from safedecode._schema.follow.blocks import RECENT_BYTES, LaterBlocks, begun_bl
 from safedecode._schema.follow.closing import NEVER
 from safedecode._schema.follow.cursor import BLANKS
 from safedecode._schema.follow.fences import Fences, MissingCloser
-from safedecode._schema.follow.prediction import predict
 from safedecode._schema.follow.tokens import TokenTables
 from safedecode._schema.follow.value import BoundValue, GuideOutcome
 from safedecode._vocabulary import Vocabulary
@@ -152,9 +151,8 @@ class Guide(Forkable):
         return None if settings.block else self._ending_mask()
 
     def predicted(self) -> bytes:
-        """The text that most likely comes next, as far as the schema can tell."""
         if self._phase is _DOCUMENT and self._value:
-            return predict(self._value.cursor, self._value.text, self._settings.source)
+            return self._value.predicted(self._settings.source)
         return self._settings.vocabulary.join(self._script)
 
     def over_budget(self) -> Mask | None:

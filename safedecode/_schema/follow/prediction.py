@@ -8,7 +8,7 @@ import re
 from safedecode._schema.compile.shapes import ArrayShape, NumberShape, ObjectShape, StringShape
 from safedecode._schema.compile.spelling import escape
 from safedecode._schema.follow.cursor import BLANKS, SchemaCursor
-from safedecode._schema.follow.states import BeforeValue, InKey, InString, InWord
+from safedecode._schema.follow.states import BareString, BeforeValue, InKey, InString, InWord
 
 _LONGEST = 64  # bytes
 _STYLE = 256  # bytes at the start of a document, which show how it is laid out
@@ -21,6 +21,8 @@ _REST_OF_NAME = r"\w*(?:[-@./']\w+| [A-Z]\w*)*"
 def predict(cursor: SchemaCursor | None, text: bytes, source: str) -> bytes:
     """Up to the next choice that is the model's, with whitespace as the text has had it so far."""
     predicted, begun = b"", text[len(text.rstrip(BLANKS)) :]
+    if isinstance(cursor, BareString):
+        return b""
     if isinstance(cursor, InString | InWord):
         rest, begun = _rest_of_value(cursor, text, source[-_SEARCHED:]), b""
         if rest is None:
@@ -28,7 +30,7 @@ def predict(cursor: SchemaCursor | None, text: bytes, source: str) -> bytes:
         predicted, cursor = rest, cursor.feed(rest + b" ")
     while cursor and len(predicted) < _LONGEST and (step := _next_step(cursor, text[:_STYLE])):
         step, begun = step.removeprefix(begun) if step.startswith(begun) else step.lstrip(BLANKS), b""
-        predicted, cursor = predicted + step, None if step[-1:].isspace() else cursor.feed(step)
+        predicted, cursor = predicted + step, cursor.feed(step) if step[-1:].strip() else None
     return predicted
 
 

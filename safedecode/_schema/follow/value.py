@@ -27,6 +27,7 @@ from safedecode._schema.follow.attribution import (
 from safedecode._schema.follow.binding import Binding
 from safedecode._schema.follow.closing import NEVER
 from safedecode._schema.follow.cursor import BLANKS, InQuotes, SchemaCursor
+from safedecode._schema.follow.prediction import predict
 from safedecode._schema.follow.states import InString
 
 # A run of whitespace has room for a line break and an indentation of four, but is no place to loop in.
@@ -175,6 +176,9 @@ class BoundValue(Forkable):
     def over_budget(self) -> Mask:
         """While `closing`: the tokens that only the budget forbids."""
         return self.schema_mask() & ~self.allowed()
+
+    def predicted(self, source: str) -> bytes:
+        return predict(self.cursor, self.text, source)
 
     def note_masked(self, override: Override | None) -> None:
         """Before each token, and before the first that follows the value."""
