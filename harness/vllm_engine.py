@@ -15,7 +15,7 @@ import torch
 
 from safedecode._hosts.tensors import upload
 from safedecode._hosts.vllm.admission import admit
-from safedecode._hosts.vllm.host import Host
+from safedecode._hosts.vllm.host import VllmHost
 from safedecode._hosts.vllm.server import Server
 
 
@@ -62,7 +62,7 @@ class Engine:
             prompt_len=SimpleNamespace(np=np.zeros(slots, np.int32)),
             prefill_len=SimpleNamespace(np=np.zeros(slots, np.int32)),
         )
-        self.host = Host(Server(config(max_length, **settings), tokenizer), self.states)
+        self.host = VllmHost(Server(config(max_length, **settings), tokenizer), self.states)
 
     def add(self, slot, params):
         admit(params)

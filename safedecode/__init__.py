@@ -1,4 +1,4 @@
-"""Repetition penalties that spare JSON, code, names and numbers, a loop guard, and schemas that validate in time."""
+"""Repetition penalties that protect JSON, code, names and numbers, a loop guard, and schemas that validate in time."""
 
 import importlib
 from typing import TYPE_CHECKING
@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from safedecode._hosts.transformers.processor import SafeLogitsProcessor
     from safedecode._hosts.transformers.wrap import wrap
     from safedecode._loops import find_loops
-    from safedecode._report.record import explain
+    from safedecode._report.explain import explain
     from safedecode._tools import ToolCall
 else:
     # Imported on first use, so that `import safedecode` loads no torch.
@@ -54,7 +54,7 @@ else:
         "ToolCall": "_tools",
         "agenerate": "_api.generate",
         "astream": "_api.stream",
-        "explain": "_report.record",
+        "explain": "_report.explain",
         "find_loops": "_loops",
         "generate": "_api.generate",
         "load": "_api.load",

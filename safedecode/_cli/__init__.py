@@ -11,7 +11,7 @@ import typer
 
 from safedecode._base.errors import SafeDecodeError
 from safedecode._base.text_files import describe
-from safedecode._cli import audit, batch, classify, compare, explain, generate, serve
+from safedecode._cli import audit, batch, compare, generate, serve
 from safedecode._cli.messages import INTERRUPTED, MISUSED, say
 
 _PIPE_CLOSED = 141
@@ -46,12 +46,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _application() -> typer.Typer:
     application = typer.Typer(
-        help="Repetition penalties that spare JSON, code, names and numbers.",
+        help="Repetition penalties that protect JSON, code, names and numbers.",
         add_completion=False,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,  # the rich help cuts long flags short at 80 columns
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     )
-    for module in (generate, serve, compare, explain, classify, batch, audit):
-        application.command()(getattr(module, module.__name__.rpartition(".")[2]))
+    for_one_text = generate.generate, generate.explain, generate.classify
+    for command in (*for_one_text, compare.compare, batch.batch, audit.audit, serve.serve):
+        application.command()(command)
     return application

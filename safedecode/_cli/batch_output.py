@@ -1,14 +1,16 @@
 """The output of `safedecode batch`, which is also its only record of how far it got.
 
-Rows are appended in order, and each carries the run's fingerprint. However a run ends, the file therefore holds
-its first rows and at most one torn line, which the next run drops.
+Rows are appended in order, and each carries the run's fingerprint: a digest of the input and one of the settings.
+However a run ends, the file therefore holds its first rows and at most one torn line, which the next run drops.
 """
 
+import hashlib
 import json
 import os
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
@@ -16,9 +18,25 @@ from safedecode._base.errors import SafeDecodeError
 from safedecode._base.text_files import describe
 from safedecode._cli.input_rows import Line
 from safedecode._cli.messages import json_line
+from safedecode._cli.settings import Settings
+from safedecode._policy import Policy, to_data
+from safedecode._schema import Schema
 
 _ROW_START = b'{"line": '
 _SYNC_SECONDS = 1.0
+# A fingerprint holds a preset's values, not its name. These are the first release's, with which its results go on.
+EARLIER_DEFAULT = Policy(frequency_penalty=0.2, presence_penalty=0.2)
+_EARLIER_PRESETS = {
+    "chat": Policy(repetition_penalty=1.1, frequency_penalty=0.2, count_prompt="assistant", window=1024),
+    "creative": Policy(
+        repetition_penalty=1.05, frequency_penalty=0.3, presence_penalty=0.3, count_prompt="assistant", window=1024
+    ),
+    "technical": Policy(repetition_penalty=1.15, window=256),
+    "summary": Policy(repetition_penalty=1.1, frequency_penalty=0.2),
+    "code": Policy(repetition_penalty=1.05),
+    "json": Policy(frequency_penalty=0.1, presence_penalty=0.1),
+    "faithful": Policy(repetition_penalty=1.0, frequency_penalty=0.0, presence_penalty=0.0, loop_exit="close"),
+}
 
 
 class Output:
@@ -29,6 +47,7 @@ class Output:
             raise SafeDecodeError(f"cannot write {path}: the output must be a regular file, so that it can be resumed")
         self.rows = self.errors = self.invalid = self.guarded = self.forced = 0
         self.first_error = ""
+        self.is_of_first_release = False
         self.fingerprint = fingerprints[0]  # or whichever of them the rows in the file have
         self._path, self._fingerprints, self._is_new = path, fingerprints, not path.exists()
         self._size = 0  # of the rows that are kept
@@ -79,7 +98,8 @@ class Output:
         self.rows += 1
         self.invalid += row.get("valid") is False
         self.guarded += bool(row.get("loops"))
-        self.forced += bool(row.get("forced"))
+        self.forced += bool(row.get("changes") or row.get("forced"))
+        self.is_of_first_release |= "text" in row and "token_ids" not in row
         if "error" in row:
             self.errors += 1
             self.first_error = self.first_error or f"line {row['line']}: {row['error']}"
@@ -132,3 +152,49 @@ def _parsed(raw: bytes) -> Any:
 def _is_torn(raw: bytes) -> bool:
     """Whether this is the start of a row, and the file's end. After a power cut, zeros may follow it."""
     return not raw.endswith(b"\n") and _ROW_START.startswith(raw.rstrip(b"\0")[: len(_ROW_START)])
+
+
+def fingerprints(lines: Iterable[Line], settings: Settings) -> dict[str, Settings]:
+    """Each one that this command may go on from, with the settings for that. The first is for a new output.
+
+    How the input was saved, the device, and how the model's folder is spelt play no part.
+    """
+    earlier = tuple(
+        source._replace(preset=_EARLIER_PRESETS.get(source.preset, source.preset))
+        if isinstance(source.preset, str)
+        else source
+        for source in settings.sources
+    )
+    source = input_digest(lines)
+    found: dict[str, Settings] = {}
+    for version in (settings, replace(settings, sources=earlier)):
+        rest = [version.system, to_data(version.policy), version.decoding, version.guide]
+        for model in _spellings(settings.model):
+            found.setdefault(
+                f"{source}-{_digest([json.dumps([model, *rest], sort_keys=True, default=_class_name)])}", version
+            )
+    return found
+
+
+def _class_name(kind: Any) -> list[str]:
+    return [repr(kind).partition(" at 0x")[0], Schema.parse(kind).json_schema]
+
+
+def input_digest(lines: Iterable[Line]) -> str:
+    return _digest(line.text for line in lines)
+
+
+def _spellings(model: str) -> list[str]:
+    if not os.path.exists(model):
+        return [model]
+    paths = [os.path.normpath(model), os.path.abspath(model), os.path.realpath(model)]
+    if os.path.splitdrive(paths[1])[0] == os.path.splitdrive(os.getcwd())[0]:
+        paths += [os.path.relpath(model), os.path.join(os.curdir, os.path.relpath(model))]
+    return [*paths, *(path + end for path in paths for end in (os.sep, "/")), model]
+
+
+def _digest(texts: Iterable[str]) -> str:
+    digest = hashlib.blake2b(digest_size=6)
+    for text in texts:
+        digest.update(text.encode(errors="surrogatepass") + b"\n")
+    return digest.hexdigest()

@@ -1,31 +1,27 @@
 """`safedecode compare`: the same prompts and seed under no penalty, transformers' penalty and ours."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
 from safedecode._base.errors import SafeDecodeError
 from safedecode._base.text_files import name_of, read_text
-from safedecode._cli.batch_input import EXAMPLE_ROW, Job, read_job
+from safedecode._cli.batch import EXAMPLE_ROW, RowAnswer, RowJob, Runner, read_job
 from safedecode._cli.flags import DEFAULT_BATCH_SIZE, BatchSizeFlag, JsonFlag, with_model_flags
 from safedecode._cli.input_rows import Line, plain_text, read_lines
-from safedecode._cli.messages import FAILED, input_path, json_line, read_prompt, result_data, say
-from safedecode._cli.policy_flags import PolicySource, merged
-from safedecode._cli.progress import progress_of
+from safedecode._cli.messages import FAILED, input_path, json_line, progress_of, read_prompt, result_data, say
+from safedecode._cli.model import Model
+from safedecode._cli.policy_flags import PolicyLayer, merged
 from safedecode._cli.settings import Settings
 from safedecode._policy import PENALTIES, Policy, merge, to_data
-from safedecode._report.comparison import Column, comparison_view, json_verdict, parting
+from safedecode._report.comparison import Column, Score, comparison_view, json_verdict, parting, scoreboard_view
 from safedecode._report.text import console
-
-if TYPE_CHECKING:
-    from safedecode._cli.batch_runner import Answer
+from safedecode._vocabulary import Vocabulary
 
 USUAL_PENALTY = 1.2
 _UNTOUCHED = Policy(repetition_penalty=1.0, no_repeat_ngram_size=0, loop_guard=False)
@@ -80,8 +76,6 @@ def _baselines(policy: Policy) -> Iterator[_Method]:
 
 
 def _compare_one(conversation: Any, settings: Settings, as_json: bool) -> None:
-    from safedecode._cli.model import Model
-    from safedecode._vocabulary import Vocabulary
 
     model, policy, columns = Model(settings, conversation), settings.policy, []
     if not policy.options.keys() & PENALTIES:
@@ -109,17 +103,14 @@ def _compare_one(conversation: Any, settings: Settings, as_json: bool) -> None:
 def _compare_file(source: str, settings: Settings, batch_size: int, as_json: bool) -> int:
     lines = _read_prompts(source)
 
-    from safedecode._cli.batch_runner import Runner
-    from safedecode._cli.model import Model
-
     *named, flagged = settings.sources
     ours = {one.name: merged([one, flagged]) for one in named} or {"default": settings.policy}
     methods = [*_baselines(merged([flagged])), *(_Method(name, to_data(ours[name]), ours[name]) for name in ours)]
     model = Model(settings)
-    table: list[list[Answer]] = []
+    table: list[list[RowAnswer]] = []
     with progress_of(len(lines) * len(methods), "replies") as advance:
         for method in methods:
-            own = replace(settings, sources=(PolicySource(method.name, None, method.policy),))
+            own = replace(settings, sources=(PolicyLayer(method.name, None, method.policy),))
             runner = Runner(model, functools.partial(_job, own, method), batch_size, settings.seed or 0)
             table.append([])
             for some in runner.run(lines):
@@ -128,8 +119,7 @@ def _compare_file(source: str, settings: Settings, batch_size: int, as_json: boo
     return _tabulate(methods, table, as_json)
 
 
-def _tabulate(methods: list[_Method], table: list[list[Answer]], as_json: bool) -> int:
-    from safedecode._report.scoreboard import Score, scoreboard_view
+def _tabulate(methods: list[_Method], table: list[list[RowAnswer]], as_json: bool) -> int:
 
     scores, rows, errors = [Score(method.name, method.shown) for method in methods], [], []
     for answers in zip(*table, strict=True):
@@ -164,7 +154,7 @@ def _read_prompts(source: str) -> list[Line]:
     return lines
 
 
-def _job(settings: Settings, method: _Method, row: Mapping[str, Any]) -> Job:
+def _job(settings: Settings, method: _Method, row: Mapping[str, Any]) -> RowJob:
     """A schema binds every method, but a row's own penalties are only for ours."""
     job = read_job(row, settings)
     return job if method.is_ours else replace(job, options=job.options | {"policy": method.policy})

@@ -31,7 +31,7 @@ _LIST_FORMS = {
     "stopwords": ("WORD", "A word, or @FILE for a word list."),
     "logit_bias": ("TEXT=BIAS", "Or a tag such as '{id = 13, bias = -2}'."),
     "vary": ("POINTER[=TAKEN]", "Such as '/*/city', '/*/city=Paris' or '/*/city=@FILE'."),
-    "protect": ("ROLE,...", "'none' spares nothing."),
+    "protect": ("ROLE,...", "'none' protects nothing."),
     "languages": ("CODE,...", ""),
     "modes": ("MODE.OPTION=VALUE", "Such as json.frequency_penalty=0.2."),
 }
@@ -91,7 +91,9 @@ def _policy_flags() -> Iterator[inspect.Parameter]:
 
 
 def _guide_flags() -> Iterator[inspect.Parameter]:
-    yield _flag("schema", str, "A JSON Schema for the reply: a file, or its text.", metavar="FILE|JSON")
+    yield _flag(
+        "schema", str, "A JSON Schema, as a file or text, or a type such as invoices:Invoice.", metavar="SCHEMA"
+    )
     meaning = "'reply' (the default), or 'block' for prose and then a JSON block."
     yield _flag("schema_scope", str, meaning, metavar="WORD")
     yield _flag("answer_tokens", int, "End the reasoning when only this many tokens are left.", metavar="N")

@@ -1,19 +1,30 @@
-"""`safedecode generate`: one reply, printed as it is written."""
-
-from __future__ import annotations
+"""The commands for one text: `generate`, `explain` and `classify`."""
 
 import sys
-from typing import TYPE_CHECKING, Any
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
 
-from safedecode._cli.flags import JsonFlag, PromptArgument, with_model_flags
-from safedecode._cli.messages import FAILED, json_line, read_prompt, result_data, say
+import typer
+from rich.text import Text
+
+import safedecode
+from safedecode._api.result import Result
+from safedecode._base.errors import SafeDecodeError
+from safedecode._base.text_files import read_text
+from safedecode._chat import MAX_PROMPT_LENGTH
+from safedecode._cli.flags import JsonFlag, PromptArgument, check_writable, with_model_flags
+from safedecode._cli.messages import FAILED, input_path, json_line, read_prompt, result_data, say
+from safedecode._cli.model import Model
 from safedecode._cli.settings import Settings
 from safedecode._report.steps import change_text
-from safedecode._report.text import visible
+from safedecode._report.text import MODE_STYLES, console, quoted, visible
 
-if TYPE_CHECKING:
-    from safedecode._api.result import Result
-    from safedecode._cli.model import Model
+_Html = Annotated[Path | None, typer.Option("--html", metavar="FILE", help="Also write the explanation as a page.")]
+_Reply = Annotated[str | None, typer.Option("--reply", metavar="TEXT", help="Explain this reply, not a new one.")]
+_ReplyFile = Annotated[Path | None, typer.Option("--reply-file", metavar="FILE", help="The same, from a file.")]
+_All = Annotated[bool, typer.Option("--all", help="List every token, not only those to which something happened.")]
+_File = Annotated[str, typer.Argument(metavar="FILE", help="The text; - or nothing reads standard input.")]
 
 
 @with_model_flags
@@ -21,9 +32,6 @@ def generate(prompt: PromptArgument, as_json: JsonFlag = False, **flags: Any) ->
     """Answer a prompt, streaming the reply."""
     settings = Settings.read(flags, gives_json=as_json)
     conversation = settings.conversation(read_prompt(prompt))
-
-    import safedecode
-    from safedecode._cli.model import Model
 
     model = Model(settings, conversation)
     configured = getattr(getattr(model.network, "generation_config", None), "num_beams", None)
@@ -44,7 +52,6 @@ def generate(prompt: PromptArgument, as_json: JsonFlag = False, **flags: Any) ->
 
 
 def _streamed(model: Model, conversation: Any, settings: Settings) -> Result:
-    import safedecode
 
     for event in safedecode.stream(model.network, model.tokenizer, conversation, **settings.options):
         _write(event.text)
@@ -73,3 +80,58 @@ def _report(result: Result) -> int:
         say(f"error: the reply does not match the schema or tools: {result.error}")
         return FAILED
     return 0
+
+
+@with_model_flags
+def explain(
+    prompt: PromptArgument,
+    html: _Html = None,
+    reply: _Reply = None,
+    reply_file: _ReplyFile = None,
+    every_token: _All = False,
+    as_json: JsonFlag = False,
+    **flags: Any,
+) -> None:
+    """Show what was protected, what was penalised, and where that changed the reply."""
+    settings = Settings.read(flags, gives_json=as_json)
+    conversation = settings.conversation(read_prompt(prompt))
+    if reply_file and reply is not None:
+        raise SafeDecodeError("give --reply or --reply-file, not both")
+    reply = read_text(reply_file, limit=MAX_PROMPT_LENGTH).removesuffix("\n") if reply_file else reply
+    if reply == "":
+        raise SafeDecodeError("the reply is empty")
+    if html:
+        check_writable(html, *filter(None, [reply_file]))
+
+    model, options = Model(settings, conversation), settings.options
+    if reply is not None:
+        options["max_new_tokens"] = flags["max_new_tokens"]
+    with model.running():
+        explanation = safedecode.explain(model.network, model.tokenizer, conversation, reply, **options)
+    if html:
+        explanation.save_html(html)
+    if as_json:
+        tokens = [asdict(token) for token in explanation.tokens]
+        print(json_line(result_data(explanation.result) | {"summary": explanation.summary, "tokens": tokens}))
+    else:
+        explanation.show(every_token=every_token)
+    if html:
+        say(f"wrote {html}")
+
+
+def classify(file: _File = "-", as_json: JsonFlag = False) -> None:
+    """Split a text into prose, code and JSON."""
+    text = read_text(input_path(file))
+    spans = safedecode.classify(text)
+    if as_json:
+        print(json_line([asdict(span) | {"text": text[span.start : span.end]} for span in spans]))
+        return
+    terminal = console()
+    for span in spans:
+        has_language = span.language not in (None, span.mode)
+        heading = f"── {span.mode}{f' {quoted(str(span.language))}' if has_language else ''} {span.start}-{span.end}"
+        body = visible(text[span.start : span.end].removesuffix("\n"))
+        if terminal.color_system:
+            terminal.print(Text(heading, "dim"), Text(body, MODE_STYLES[span.mode]), sep="\n", soft_wrap=True)
+        else:  # many times quicker, and tabs stay tabs
+            print(heading, body, sep="\n")

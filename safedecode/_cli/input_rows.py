@@ -17,7 +17,7 @@ MAX_DEPTH = 200  # past any real schema, and short of what Python can recurse in
 _SAMPLE_LINES = 100  # that show a file's format
 _OPENS_OBJECT = re.compile(r'\{\s*["}]')
 _INSTEAD_OF_CONTENT = {"tool_calls", "function_call", "refusal", "reasoning_content"}
-_HOLDS_ROW = re.compile(r'\{.*"(?:prompt|messages)"\s*:')
+_HOLDS_ROW = re.compile(r'\{.*"(?:prompt|messages|request|response|conversations)"\s*:')
 _OPENS_ARRAY = re.compile(r'\[\s*(?:[{"\]]|$)')
 
 

@@ -1,24 +1,27 @@
-"""What the commands share in talking to the user: standard input, standard error, JSON and the exit statuses."""
+"""What the commands share in talking to the user: standard input and error, progress, JSON and exit statuses."""
 
-from __future__ import annotations
-
+import contextlib
 import json
 import sys
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from pydantic_core import to_jsonable_python
+from rich import progress
+
+from safedecode._api.result import Result
 from safedecode._base.errors import SafeDecodeError, first_line
 from safedecode._base.text_files import read_text
 from safedecode._chat import MAX_PROMPT_LENGTH
-from safedecode._report.text import visible
-
-if TYPE_CHECKING:
-    from safedecode._api.result import Result
+from safedecode._report.text import console, visible
 
 FAILED = 1  # the command ran, but a reply or a row did not come out right
 MISUSED = 2
 INTERRUPTED = 130
+_LOG_SECONDS = 30
 
 
 def say(message: str) -> None:
@@ -51,13 +54,17 @@ def json_line(value: Any) -> str:
 
 
 def _spelt(constant: str) -> str:
-    """JSON has no number for what a banned token paid, or for a model's `1e999`."""
+    """JSON has no number for what a banned token lost, or for a model's `1e999`."""
     return str(float(constant))
 
 
 def result_data(result: Result) -> dict[str, Any]:
     """A result as JSON. What only a schema, tools or `--logprobs` give is left out where there was none."""
-    checked = {"valid": result.valid, "data": result.data, "invalid_because": result.error}
+    checked = {
+        "valid": result.valid,
+        "data": to_jsonable_python(result.data, fallback=str),
+        "invalid_because": result.error,
+    }
     return {
         "text": result.text,
         "finish_reason": result.finish_reason,
@@ -75,3 +82,23 @@ def result_data(result: Result) -> dict[str, Any]:
         "token_ids": result.token_ids,
         **({"logprobs": result.logprobs, "confidence": result.confidence} if result.logprobs is not None else {}),
     }
+
+
+@contextlib.contextmanager
+def progress_of(total: int | None, unit: str, done: int = 0) -> Iterator[Callable[[int], None]]:
+    """Gives the function to call with each further count that is done."""
+    terminal, logged = console(stderr=True), time.monotonic()
+    columns = progress.BarColumn(), progress.MofNCompleteColumn(), unit, progress.TimeRemainingColumn()
+    bar = progress.Progress(*columns, console=terminal)
+    task = bar.add_task("", total=total, completed=done)
+
+    def advance(count: int) -> None:
+        nonlocal done, logged
+        done += count
+        bar.advance(task, count)
+        if not terminal.is_terminal and time.monotonic() - logged > _LOG_SECONDS:
+            say(f"{done:,} {unit}" if total is None else f"{done:,} of {total:,} {unit}")
+            logged = time.monotonic()
+
+    with bar if terminal.is_terminal else contextlib.nullcontext():
+        yield advance

@@ -18,7 +18,7 @@ _TABLE = re.compile(r"""\{\s*(?:(?P<json>"\w+"\s*:)|[\w.]+\s*=)""")
 _TRUTHS = {"true": True, "false": False}
 
 
-class PolicySource(NamedTuple):
+class PolicyLayer(NamedTuple):
     """What one `--policy` names."""
 
     name: str
@@ -26,21 +26,21 @@ class PolicySource(NamedTuple):
     on_top: Policy | None
 
 
-def read_sources(flags: Mapping[str, Any]) -> tuple[PolicySource, ...]:
+def read_sources(flags: Mapping[str, Any]) -> tuple[PolicyLayer, ...]:
     """Each `--policy`, and last the flags of single options."""
     data = {name: _read_flag(name, flags[name]) for name in OPTIONS if flags[name] not in (None, [])}
-    return (*map(_read_source, flags["policy"] or ()), PolicySource("flags", None, from_data(data, folder=Path())))
+    return (*map(_read_source, flags["policy"] or ()), PolicyLayer("flags", None, from_data(data, folder=Path())))
 
 
-def merged(sources: Iterable[PolicySource]) -> Policy:
+def merged(sources: Iterable[PolicyLayer]) -> Policy:
     return merge(*(layer for source in sources for layer in (source.preset, source.on_top)))
 
 
-def _read_source(name: str) -> PolicySource:
+def _read_source(name: str) -> PolicyLayer:
     if name.isalnum() and not Path(name).is_file():
         require_known("preset", [name], PRESETS)
-        return PolicySource(name, name, None)
-    return PolicySource(name, *load_layers(Path(name)))
+        return PolicyLayer(name, name, None)
+    return PolicyLayer(name, *load_layers(Path(name)))
 
 
 def _read_flag(name: str, value: Any) -> Any:

@@ -15,7 +15,11 @@ from safedecode._base.errors import SafeDecodeError
 from safedecode._base.text_files import describe
 from safedecode._cli.flags import with_serving_flags
 from safedecode._cli.messages import say
+from safedecode._cli.model import Model
 from safedecode._cli.settings import Settings
+from safedecode._core.rules import Rules
+from safedecode._core.sequence import build_tables
+from safedecode._vocabulary import Vocabulary
 
 _SHUTDOWN_SECONDS = 600
 _Host = Annotated[str, typer.Option(metavar="ADDRESS", help="Any but loopback needs --api-key or --no-api-key.")]
@@ -76,11 +80,7 @@ def _listening(host: str, port: int, *, is_guarded: bool) -> socket.socket:
 
 
 def _served(settings: Settings, is_strict: bool) -> Any:
-    from safedecode._cli.model import Model
-    from safedecode._core.rules import Rules
-    from safedecode._core.sequence import build_tables
     from safedecode._server.worker import Served
-    from safedecode._vocabulary import Vocabulary
 
     model, name = (
         Model(settings),

@@ -2,16 +2,20 @@
 
 import functools
 import os
+import pkgutil
+import re
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self, TypedDict
 
 from safedecode._api.load import LoadKeywords
-from safedecode._base.errors import PolicyError, SafeDecodeError, SchemaError
+from safedecode._base.errors import PolicyError, SafeDecodeError, SchemaError, first_line
 from safedecode._base.text_files import read_text
-from safedecode._cli.policy_flags import PolicySource, merged, read_sources
+from safedecode._cli.policy_flags import PolicyLayer, merged, read_sources
 from safedecode._core.keywords import GuideKeywords
+from safedecode._core.request import request_of
 from safedecode._policy import Policy
 from safedecode._policy.checks import check_keywords, number, refuse, wanted, whole_number
 from safedecode._policy.file_formats import JSON, MAX_FILE_LENGTH, faults_in
@@ -23,7 +27,7 @@ _COLDEST = 1e-30  # divided by a lower temperature, a score overflows
 _SAMPLING = ("temperature", "top_p", "top_k", "min_p")
 
 
-class _Decoding(TypedDict, total=False):
+class _DecodingFlags(TypedDict, total=False):
     max_new_tokens: Annotated[int, whole_number(1, 10**7)]
     do_sample: bool
     temperature: Annotated[float, number(0, 100)]
@@ -36,7 +40,7 @@ class _Decoding(TypedDict, total=False):
     logprobs: bool
 
 
-DECODING_OPTIONS = tuple(_Decoding.__annotations__)
+DECODING_OPTIONS = tuple(_DecodingFlags.__annotations__)
 
 
 @dataclass(frozen=True)
@@ -44,9 +48,10 @@ class Settings:
     model: str
     loading: dict[str, Any]  # the keywords of `load`
     system: str | None
-    sources: tuple[PolicySource, ...]
+    sources: tuple[PolicyLayer, ...]
     guide: dict[str, Any]  # those of `GUIDE_OPTIONS` that were given
     decoding: dict[str, Any]  # and of `DECODING_OPTIONS`
+    default_penalty: Policy | None = None  # where it is that of an earlier version
 
     @classmethod
     def read(cls, flags: Mapping[str, Any], *, gives_json: bool) -> Self:
@@ -80,7 +85,7 @@ class Settings:
 
 def read_decoding(values: Mapping[str, Any]) -> dict[str, Any]:
     """The decoding settings among `values`, checked, with `do_sample` set where they imply it."""
-    given = check_keywords(_Decoding, values)
+    given = check_keywords(_DecodingFlags, values)
     if "stop" in given:  # rows are grouped by their settings, which must be hashable
         given["stop"] = (given["stop"],) if isinstance(given["stop"], str) else tuple(given["stop"])
     if 0 < given.get("temperature", 0) < _COLDEST:
@@ -110,11 +115,17 @@ def _read_guide(flags: Mapping[str, Any]) -> dict[str, Any]:
     if not guide:
         return guide
 
-    from safedecode._core.request import request_of  # loads the schema engine
-
     names = {}
     for option in guide.keys() & {"schema", "tools"}:
         source = guide[option]
+        if (
+            option == "schema"
+            and re.fullmatch(r".+:[\w.]+", source)
+            and source.lstrip()[0] not in "{["
+            and not os.path.exists(source)
+        ):
+            names[option], guide[option] = source, _imported(source)
+            continue
         is_text = source.lstrip().startswith(("{", "[")) or source in ("true", "false")
         names[option] = f"--{option}" if is_text else source
         text = source if is_text else read_text(Path(source), limit=MAX_FILE_LENGTH)
@@ -126,6 +137,16 @@ def _read_guide(flags: Mapping[str, Any]) -> dict[str, Any]:
     except SchemaError as error:
         raise SchemaError(f"{' or '.join(sorted(names.values()))}: {error}") from None
     return guide
+
+
+def _imported(name: str) -> object:
+    """`module:Class`, from the working folder too. Only a flag can name one, and never a row or a request."""
+    module, _, attribute = name.rpartition(":")
+    sys.path[:0] = [] if os.getcwd() in sys.path else [os.getcwd()]
+    try:
+        return pkgutil.resolve_name(f"{module.removesuffix('.py').replace('/', '.')}:{attribute}")
+    except Exception as error:  # the user's own code runs here
+        raise SchemaError(f"--schema {name}: {type(error).__name__}: {first_line(error)}") from None
 
 
 def model_name(name: str, *wanted: str) -> str:

@@ -12,7 +12,7 @@ from safedecode._policy.checks import wanted, whole_number
 PolicySource = Policy | str | Path | None
 TokenCount = Annotated[int, whole_number(1)]
 Seed = Annotated[int, whole_number(-(2**63), 2**64 - 1)]  # torch's range
-StopTexts = Annotated[Sequence[Annotated[str, Field(min_length=1)]], wanted("a text or a list of texts, none empty")]
+StopList = Annotated[Sequence[Annotated[str, Field(min_length=1)]], wanted("a text or a list of texts, none empty")]
 
 
 class GuideKeywords(TypedDict, total=False):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 from safedecode._base.errors import PolicyError, SchemaError
 from safedecode._base.forking import Shared
-from safedecode._core.keywords import GuideKeywords, Seed, StopTexts, WrapKeywords
+from safedecode._core.keywords import GuideKeywords, Seed, StopList, WrapKeywords
 from safedecode._core.task import Task
 from safedecode._policy import OPTIONS, Policy, checks, merge
 from safedecode._schema import Schema
@@ -110,7 +110,7 @@ class RunOptions(NamedTuple):
         texts = [] if stop is None else [stop] if isinstance(stop, str) else stop
         return cls(
             seed=None if seed is None else checks.check(Seed, "seed", seed),
-            stop=tuple(checks.check(StopTexts, "stop", texts)),
+            stop=tuple(checks.check(StopList, "stop", texts)),
             logprobs=logprobs is not None and checks.check(bool, "logprobs", logprobs),
             top_logprobs=keywords.get("top_logprobs") or 0,
         )

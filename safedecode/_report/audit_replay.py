@@ -1,10 +1,16 @@
-"""Replays a logged reply through the core, with no model, and notes what a policy would have done to it."""
+"""Replays logged replies through the core, with no model and on several processors, to see what a policy would do."""
 
 import bisect
+import collections
 import itertools
+import multiprocessing
+import os
 import re
+import signal
+import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -18,10 +24,14 @@ from safedecode._loops import find_loops
 from safedecode._policy import Policy, settle
 from safedecode._reading import MODES, Mode, Span
 from safedecode._reading.atoms import is_unspaced
+from safedecode._vocabulary import Vocabulary
 
 # `repetition_penalty` scales a score, and a log has none. These are typical of a token that a model chooses.
 ASSUMED_LOGIT, ASSUMED_LOGPROB = 20.0, -1.0
 _WORD_TAIL = re.compile(r"\w{,40}")
+_BEFORE_WORKERS = 100  # replies, which take about as long as workers do to start
+_WAITING_PER_WORKER = 16  # enough that one long reply does not idle the others
+_rules: Rules  # in a worker
 
 
 class LogEntry(NamedTuple):
@@ -33,7 +43,7 @@ class LogEntry(NamedTuple):
     is_truncated: bool = False  # it ended at its token budget
 
 
-class Tax(NamedTuple):
+class Lowered(NamedTuple):
     start: int  # in characters of the reply
     end: int
     loss: float  # in logits; a ban counts as the whole assumed score
@@ -49,15 +59,15 @@ class Finding:
     wasted_tokens: int = 0  # those in `loops`
     guard_token: int | None = None  # the first that the guard would have pushed against or stopped at
     guard_offset: int | None = None  # the same in characters
-    taxes: list[Tax] = field(default_factory=list)
+    lowered: list[Lowered] = field(default_factory=list)
     # Tokens of each kind: all, those that the policy lowers, and those that transformers' penalty does.
     kinds: Counter[str] = field(default_factory=Counter)
-    taxed_kinds: Counter[str] = field(default_factory=Counter)
+    lowered_kinds: Counter[str] = field(default_factory=Counter)
     repeated_kinds: Counter[str] = field(default_factory=Counter)
 
-    def taxed_words(self) -> Iterator[tuple[str, float]]:
-        """A word pays at its first token. Loops are left out, or their words would be all that shows."""
-        for start, end, loss in self.taxes:
+    def lowered_words(self) -> Iterator[tuple[str, float]]:
+        """A word is penalised at its first token. Loops are left out, or their words would be all that shows."""
+        for start, end, loss in self.lowered:
             if not any(loop.start <= start < loop.end for loop in self.loops):
                 yield self.text[start:end].lower(), loss
 
@@ -72,7 +82,7 @@ def replay(rules: Rules, entry: LogEntry) -> Finding:
     parts = [decoder.decode(token) for token in tokens]
     offsets = [0, *itertools.accumulate(map(len, parts))]
     found, seen = Finding("".join(parts), len(tokens)), set(entry.prompt_tokens)
-    spared = _always_spared(rules.policy)
+    protected = _always_protected(rules.policy)
     for at, token in enumerate(tokens):
         if found.guard_token is None and _would_act(sequence):
             found.guard_token, found.guard_offset = at, offsets[at]
@@ -82,9 +92,11 @@ def replay(rules: Rules, entry: LogEntry) -> Finding:
         found.kinds[kind] += 1
         if token in seen:
             found.repeated_kinds[kind] += 1
-        if role not in spared and (loss := _loss(sequence, token)) > 0:
-            found.taxed_kinds[kind] += 1
-            found.taxes.append(Tax(*_word_at(found.text, offsets[at], offsets[at + 1], vocabulary.piece(token)), loss))
+        if role not in protected and (loss := _loss(sequence, token)) > 0:
+            found.lowered_kinds[kind] += 1
+            found.lowered.append(
+                Lowered(*_word_at(found.text, offsets[at], offsets[at + 1], vocabulary.piece(token)), loss)
+            )
         seen.add(token)
         sequence.accept(token)
     if entry.is_truncated and found.guard_token is None and sequence.rewind_point(out_of_budget=True) is not None:
@@ -96,7 +108,7 @@ def replay(rules: Rules, entry: LogEntry) -> Finding:
     return found
 
 
-def _always_spared(policy: Policy) -> set[str]:
+def _always_protected(policy: Policy) -> set[str]:
     """The roles whose loss need not be worked out, which most tokens have."""
     modes = [settle(policy, mode) for mode in MODES]
     if any(options[name] for options in modes for name in ("penalize", "logit_bias", "vary")):
@@ -134,3 +146,50 @@ def _word_at(text: str, start: int, end: int, piece: bytes) -> tuple[int, int]:
     last = text[end - 1 : end]
     tail = _WORD_TAIL.match(text, end) if last.isalpha() and not is_unspaced(last) else None
     return start, tail.end() if tail else end
+
+
+def replay_all(
+    rules: Rules, entries: Iterable[LogEntry], workers: int
+) -> Iterator[tuple[LogEntry, Finding | Exception]]:
+    """In order, and reading only a little ahead."""
+    entries = iter(entries)
+    for entry in itertools.islice(entries, _BEFORE_WORKERS if workers > 1 else None):
+        yield entry, _tried(rules, entry)
+    waiting: collections.deque[tuple[LogEntry, Future[Finding | Exception]]] = collections.deque()
+    # A fork would copy the locks of the tokenizer's threads. No process starts before the first `submit`.
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start, (rules.policy, rules.vocabulary))
+    try:
+        for entry in entries:
+            waiting.append((entry, pool.submit(_replay, entry)))
+            if len(waiting) > workers * _WAITING_PER_WORKER:
+                first, finding = waiting.popleft()
+                yield first, finding.result()
+        yield from ((entry, finding.result()) for entry, finding in waiting)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _start(policy: Policy, vocabulary: Vocabulary) -> None:
+    global _rules
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to answer
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    _rules = Rules.of(policy, vocabulary)
+
+
+def _end_with_parent() -> None:
+    """A parent that is killed cannot end its workers."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _replay(entry: LogEntry) -> Finding | Exception:
+    return _tried(_rules, entry)
+
+
+def _tried(rules: Rules, entry: LogEntry) -> Finding | Exception:
+    """One reply must not cost a long run its report."""
+    try:
+        return replay(rules, entry)
+    except Exception as error:
+        return error

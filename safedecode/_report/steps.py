@@ -1,21 +1,17 @@
 """What happened to each token of a reply, and how that is put in words. Every view shares these words."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
+from safedecode._api.result import Result
 from safedecode._base.changes import Change
 from safedecode._reading import Mode
 from safedecode._report.text import quoted, visible
 
-if TYPE_CHECKING:
-    from safedecode._api.result import Result
-
-Verdict = Literal["spared", "exempt", "free", "paid"]
+Treatment = Literal["spared", "exempt", "free", "paid"]
 Mark = Literal["changed", "loop", "schema", "budget"]
 
 _SHOWN_WISH = 40  # characters
@@ -25,16 +21,16 @@ MARKS: dict[Mark, tuple[str, str]] = {
     "schema": ("■", "the schema forced the token"),
     "budget": ("▼", "the budget forced the token"),
 }
-VERDICTS: dict[Verdict, str] = {
-    "paid": "content that paid",
-    "free": "content with nothing to pay",
-    "spared": "spared by its role",
+VERDICTS: dict[Treatment, str] = {
+    "paid": "content that was penalised",
+    "free": "content with no penalty",
+    "spared": "protected by its role",
     "exempt": "exempt",
 }
 SUMMARY_LABELS = {
     "tokens": "tokens",
-    "repeats_spared": "repeats spared",
-    "paid": "paid",
+    "repeats_spared": "repeats protected",
+    "paid": "penalised",
     "changed": "choices changed",
     "loop": "loop guard steps",
     "schema": "forced by the schema",
@@ -68,7 +64,7 @@ class Token(Candidate):
     mode: Mode
     seen: int
     """How often it stands earlier in the reply, counted or not."""
-    verdict: Verdict
+    verdict: Treatment
     reason: str
     marks: tuple[Mark, ...]
     displaced: Candidate | None
@@ -127,5 +123,5 @@ def change_text(change: Change) -> str:
 def ending(result: Result) -> str:
     check = "" if result.valid is None else "; valid" if result.valid else f"; not valid: {result.error}"
     forced = f"; not the model's own: {', '.join(map(change_text, result.changes))}" if result.changes else ""
-    rewound = f"; {len(result.discarded)} characters of a loop were taken back" if result.discarded else ""
+    rewound = f"; {len(result.discarded)} characters of a loop were rewound" if result.discarded else ""
     return visible(ENDINGS[result.finish_reason] + check + forced + rewound, keep="")

@@ -33,7 +33,7 @@ def make_app(served: Served, *, api_key: str | None, origins: Collection[str], q
     app = FastAPI(openapi_url=None)
     if origins:
         app.add_middleware(CORSMiddleware, allow_origins=list(origins), allow_methods=["*"], allow_headers=["*"])
-    pool, exchanges, started = ThreadPoolExecutor(queue), set[_Exchange](), int(time.time())
+    pool, connections, started = ThreadPoolExecutor(queue), set[_Connection](), int(time.time())
 
     def admit(request: Request) -> None:
         # A web page can post to loopback with no preflight, but cannot leave its origin out.
@@ -46,12 +46,12 @@ def make_app(served: Served, *, api_key: str | None, origins: Collection[str], q
     async def complete(request: Request) -> Response:
         admit(request)
         body = await _read_body(request)
-        if len(exchanges) >= queue:
+        if len(connections) >= queue:
             raise Refusal(429, f"the queue is full, with {queue} requests")
-        exchanges.add(exchange := _Exchange(served, request.url.path))
-        running = asyncio.get_running_loop().run_in_executor(pool, exchange.work, body)
-        running.add_done_callback(lambda _: exchanges.remove(exchange))
-        return await exchange.respond(request.receive)
+        connections.add(connection := _Connection(served, request.url.path))
+        running = asyncio.get_running_loop().run_in_executor(pool, connection.work, body)
+        running.add_done_callback(lambda _: connections.remove(connection))
+        return await connection.respond(request.receive)
 
     async def models(request: Request) -> Response:
         admit(request)
@@ -77,7 +77,7 @@ def make_app(served: Served, *, api_key: str | None, origins: Collection[str], q
     return app
 
 
-class _Exchange:
+class _Connection:
     """One request and its response. `work` runs in a thread, and hands what it has to `respond` in the event loop."""
 
     def __init__(self, served: Served, path: str) -> None:

@@ -86,8 +86,8 @@ def test_a_bad_line_costs_only_that_line(audit):
 
 
 def test_workers_find_what_one_process_does(audit, monkeypatch):
-    monkeypatch.setattr("safedecode._report.audit_workers._BEFORE_WORKERS", 1)
-    monkeypatch.setattr("safedecode._report.audit_workers._WAITING_PER_WORKER", 1)
+    monkeypatch.setattr("safedecode._report.audit_replay._BEFORE_WORKERS", 1)
+    monkeypatch.setattr("safedecode._report.audit_replay._WAITING_PER_WORKER", 1)
     rows = [GARDEN, LOOP, "bad", RECORDS] * 2
     assert audit(*rows, flags=["--workers", 2]) == audit(*rows, flags=["--workers", 1])
 
@@ -107,7 +107,7 @@ def test_the_output_of_batch_is_read_with_its_input(run, tiny):
     [
         ("prompt,reply\na,b\n", [], '{"prompt": "...", "reply": "..."}'),
         ("\n", [], "is empty"),
-        ('{"prompt": "a", "answer": "b"}', [], "no reply could be read from log.jsonl; line 1: reply must be text"),
+        ('{"prompt": "a", "answer": "b"}', [], "no reply could be read from log.jsonl; line 1: a row needs"),
         ('{"prompt": "a", "reply": "b"}', ["--html", LOG], "is the input"),
     ],
 )
@@ -128,3 +128,41 @@ def test_a_log_stays_text_on_the_terminal_and_the_page(run, tiny):
     assert "<script" not in page
     assert page.count("&lt;script&gt;") >= 3
     assert SENTENCE * 2 in page.partition("<article>")[2].partition("<mark>")[2]
+
+
+ASKED = [{"role": "user", "content": "Tell a story."}]
+LOOPING = {"role": "assistant", "content": LOOP["reply"]}
+RESPONSE = {"choices": [{"message": LOOPING, "finish_reason": "length"}]}
+CUT_CALL = {"type": "function", "function": {"name": "note", "arguments": '{"text": "' + LOOP["reply"]}}
+SHAPES = {
+    "a pair": {"request": {"messages": ASKED}, "response": RESPONSE},
+    "a pair, as text": {"request": json.dumps({"messages": ASKED}), "response": json.dumps(RESPONSE)},
+    "a completion": {"request": {"prompt": "Once"}, "response": {"choices": [{"text": LOOP["reply"]}]}},
+    "OpenAI's batch": {"custom_id": "a", "response": {"status_code": 200, "body": RESPONSE}, "error": None},
+    "ShareGPT": {"conversations": [{"from": "human", "value": "Go."}, {"from": "gpt", "value": LOOP["reply"]}]},
+    "completion": {"prompt": "Go.", "completion": LOOP["reply"]},
+    "response": {"prompt": "Go.", "response": LOOP["reply"]},
+    "an earlier turn": {"messages": [*ASKED, LOOPING, *ASKED, {"role": "assistant", "content": "Sorry."}]},
+    "reasoning": {"messages": [*ASKED, {"role": "assistant", "content": "Done.", "reasoning_content": LOOP["reply"]}]},
+    "a call": {"messages": [*ASKED, {"role": "assistant", "content": None, "tool_calls": [CUT_CALL]}]},
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_logs_as_servers_write_them(audit, shape):
+    report = audit(SHAPES[shape])
+    assert (report["looping_replies"], report["bad_lines"]) == (1, 0)
+
+
+def test_a_turn_that_a_later_request_repeats_counts_once(audit):
+    later = {"request": {"messages": [*ASKED, LOOPING, *ASKED]}, "response": {"choices": [{"text": "Sorry."}]}}
+    report = audit(SHAPES["a pair"], later, {"prompt": "Go.", "output": "Hm."})
+    assert (report["replies"], report["looping_replies"]) == (2, 1)
+    assert "'completion', 'response'" in report["errors"][0]["error"]
+
+
+def test_openais_batch_finds_its_prompts_by_id(audit):
+    asked = [{"role": "user", "content": f"Copy this: {LOOP['reply']}"}]
+    Path("in.jsonl").write_text(json.dumps({"custom_id": "a", "body": {"messages": asked}}))
+    report = audit(SHAPES["OpenAI's batch"], flags=["--input", "in.jsonl"])
+    assert (report["replies"], report["looping_replies"]) == (1, 0)

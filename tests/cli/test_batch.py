@@ -280,3 +280,18 @@ def test_a_killed_run_resumes(run, command):
     assert process.returncode == -signal.SIGKILL
     assert "resuming after" in run(*command, "--batch-size", 64).err
     assert [row["id"] for row in written()] == list(range(100))
+
+
+def test_a_class_from_a_flag_runs_its_validators(run, command, monkeypatch):
+    monkeypatch.setattr("sys.path", [*sys.path])
+    Path("invoices.py").write_text(
+        "import datetime, typing, pydantic\n"
+        "Day = typing.Annotated[typing.Literal[1], pydantic.AfterValidator(lambda day: datetime.date(2025, 1, day))]\n"
+    )
+    write({"prompt": "Hi"}, {"prompt": "Hi", "schema": "invoices:Day"})
+    done = run(*command, "--schema", "invoices:Day")
+    flagged, own = written()
+    assert (flagged["data"], "error" in own) == ("2025-01-01", True)
+    assert "1 of them have changes" in done.err
+    assert "2 rows are in" in run(*command, "--schema", "invoices:Day").err
+    assert "no attribute 'Dya'" in run(*command, "--schema", "invoices:Dya").err

@@ -5,8 +5,7 @@ import pytest
 
 import safedecode
 from safedecode import Result
-from safedecode._report.comparison import json_verdict
-from safedecode._report.scoreboard import Score
+from safedecode._report.comparison import Score, json_verdict
 
 
 def result_of(text):

@@ -7,6 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from safedecode import Policy
+from safedecode._cli.model import Model
+
 RELEASED = Path(__file__).parent / "released"
 RUNS = {
     "plain": "--model model",
@@ -38,3 +41,15 @@ def test_a_released_batch_result_resumes(run, tiny, name):
         assert row.keys() >= {"text", "finish_reason", "spans", "loops", "run"}
         assert row["run"] == json.loads(kept[0])["run"]
     assert number == 5
+
+
+def test_a_batch_of_the_first_release_goes_on_under_its_own_default(run, tiny, monkeypatch):
+    shutil.copytree(RELEASED, ".", dirs_exist_ok=True)
+    shutil.copytree(tiny, "model")
+    policies, answer = [], Model.answer
+    monkeypatch.setattr(
+        Model, "answer", lambda *given: policies.extend(row["policy"] for row in given[3]) or answer(*given)
+    )
+    done = run("batch", "in.jsonl", "-o", "plain.out.jsonl", "--max-new-tokens", 4, "--model", "model")
+    assert "its default goes on" in done.err
+    assert Policy(frequency_penalty=0.2, presence_penalty=0.2) in policies

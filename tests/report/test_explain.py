@@ -60,7 +60,7 @@ def test_a_given_reply_has_modes_roles_and_reasons(any_tokenizer):
     assert "".join(token.text for token in explanation.tokens) == explanation.result.text == MIXED
     garden = last(explanation, " garden")
     assert (garden.mode, garden.role, garden.count, garden.verdict) == ("prose", "content", 1, "paid")
-    assert (last(explanation, " x").mode, last(explanation, " x").reason) == ("code", "spared: code")
+    assert (last(explanation, " x").mode, last(explanation, " x").reason) == ("code", "protected: code")
     assert (last(explanation, "1").mode, last(explanation, "1").role, last(explanation, "1").seen) == (
         "json",
         "number",
@@ -73,13 +73,17 @@ def test_a_given_reply_has_modes_roles_and_reasons(any_tokenizer):
     ("options", "verdict", "reason"),
     [
         ({}, "paid", "lost 1.00: counted 1× before"),
-        ({"exempt": ["fox"]}, "exempt", "spared: listed in exempt"),
+        ({"exempt": ["fox"]}, "exempt", "protected: listed in exempt"),
         ({"exempt": {"fox": 0.75}}, "paid", "lost 0.25: counted 1× before; exempt waives 75%"),
         ({"window": 1}, "free", "not counted before"),
         ({"presence_penalty": 0}, "free", "no penalty is set here"),
         ({"presence_penalty": -1}, "paid", "gained 1.00: counted 1× before"),
         ({"presence_penalty": 0, "no_repeat_ngram_size": 2}, "paid", "lost all: counted 1× before"),
-        ({"exempt": ["fox"], "logit_bias": {"fox": -2}}, "exempt", "spared: listed in exempt; lost 2.00 to logit_bias"),
+        (
+            {"exempt": ["fox"], "logit_bias": {"fox": -2}},
+            "exempt",
+            "protected: listed in exempt; lost 2.00 to logit_bias",
+        ),
     ],
 )
 def test_the_reason_follows_the_policy(model, tokenizer, options, verdict, reason):

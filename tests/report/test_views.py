@@ -7,9 +7,8 @@ import pytest
 
 import safedecode
 from safedecode._core.rules import Rules
-from safedecode._report.audit import Audit
+from safedecode._report.audit import Audit, audit_page
 from safedecode._report.audit_replay import LogEntry, replay
-from safedecode._report.audit_views import audit_page
 from safedecode._vocabulary import Vocabulary
 from tests.support import encode
 

@@ -30,7 +30,7 @@ class _Start(NamedTuple):
     sequence: Sequence
 
 
-class Host:
+class VllmHost:
     """vLLM never says that a request has left, so each is kept until its slot is taken again."""
 
     def __init__(self, server: Server, states: Any) -> None:

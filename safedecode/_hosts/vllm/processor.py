@@ -8,7 +8,7 @@ from vllm.utils.gpu_sync_debug import gpu_sync_allowed
 from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor
 
 from safedecode._hosts.vllm.admission import admit
-from safedecode._hosts.vllm.host import Host
+from safedecode._hosts.vllm.host import VllmHost
 from safedecode._hosts.vllm.server import Server
 
 
@@ -20,7 +20,7 @@ class SafeLogitsProcessor(LogitsProcessor):  # type: ignore[misc]
     """
 
     def __init__(self, vllm_config: Any, req_states: Any) -> None:
-        self.host = Host(Server(vllm_config, cached_tokenizer_from_config(vllm_config.model_config)), req_states)
+        self.host = VllmHost(Server(vllm_config, cached_tokenizer_from_config(vllm_config.model_config)), req_states)
 
     @classmethod
     def validate_params(cls, sampling_params: Any) -> None:

@@ -11,11 +11,11 @@ class TooMuchWorkError(SafeDecodeError):
     """No `ValueError`, which the interrupted code would take for a text that does not fit."""
 
 
-class _Meter(threading.local):
+class _WorkLeft(threading.local):
     left: float = math.inf
 
 
-_meter = _Meter()
+_meter = _WorkLeft()
 
 
 class WorkLimit:

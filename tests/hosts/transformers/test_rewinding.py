@@ -223,7 +223,7 @@ def test_an_explanation_is_of_the_reply_that_was_kept(model, tokenizer):
     explanation = safedecode.explain(model, tokenizer, "Go on.", logits_processor=[Looper(tokenizer)], **WAY)
     assert "".join(token.text for token in explanation.tokens) == explanation.result.text == CLEAN
     assert next(token.text for token in explanation.tokens if "loop" in token.marks) == " Then"
-    assert "taken back" in str(explanation)
+    assert "rewound" in str(explanation)
 
 
 def test_a_processor_that_may_have_state_is_never_shown_a_shorter_row(tokenizer):
