@@ -33,7 +33,9 @@ def load_earlier(source: str, folder: Path) -> Callable[[Any, Any], Any]:
         path.write_text(text, encoding="utf-8")
     sys.path.append(str(folder))
     host, server = (importlib.import_module(f"{_EARLIER}._hosts.vllm.{name}") for name in ("host", "server"))
-    return lambda tokenizer, states: host.Host(server.Server(config(MAX_LENGTH), tokenizer), states)
+    return lambda tokenizer, states: (getattr(host, "VllmHost", None) or host.Host)(
+        server.Server(config(MAX_LENGTH), tokenizer), states
+    )
 
 
 def penalise_in_place(scores: torch.Tensor, ids: torch.Tensor) -> None:
