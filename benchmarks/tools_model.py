@@ -1,10 +1,13 @@
 """Right tool calls of a real model: with no constraint, with safedecode's defaults, and with outlines.
 
     python -m benchmarks.tools_model [--cases 50] [--cache FILE]
+    python -m benchmarks.tools_model --choice
 
 Decoding is greedy, and all three see the same prompt and are read by the same parser. outlines is given the model's
 own format, as a regular expression around the tools' schemas. A constrained run is first replayed on the scores of
 the free one, and is generated anew only if it would choose another token somewhere.
+
+With --choice: whether the model calls a tool in 20 agent conversations, with a schema for its answer and without.
 """
 
 import argparse
@@ -29,6 +32,24 @@ from harness.replay import read_rows
 MODEL = "ibm-granite/granite-4.0-350m"
 BUDGET, BATCH, KEPT_SCORES = 320, 10, 32
 CALL = re.compile(r"<tool_call>(.*?)(?:</tool_call>|$)", re.DOTALL)
+# A request, the call that it needs, and that call's result. Each is tried before the call and after the result.
+ERRANDS = [
+    ("Where is order 4417?", "track_order", {"order": 4417}, "It is in Leeds, and arrives on Friday."),
+    ("Has my order 902 left the warehouse?", "track_order", {"order": 902}, "It was delivered on Monday."),
+    ("Cancel order 3150, please.", "cancel_order", {"order": 3150}, "Cancelled. The refund takes three days."),
+    ("I no longer want order 77.", "cancel_order", {"order": 77}, "It has been sent, and cannot be cancelled."),
+    ("Call me back on 555-0134.", "book_callback", {"phone": "555-0134"}, "Booked for 3 pm."),
+    ("Have someone ring 020 7946 0018.", "book_callback", {"phone": "020 7946 0018"}, "Booked for tomorrow."),
+    ("Do you have the blue kettle in stock?", "check_stock", {"product": "blue kettle"}, "12 in stock."),
+    ("Is the oak desk available?", "check_stock", {"product": "oak desk"}, "Sold out until May."),
+    ("What is your policy on returns?", "search_help", {"query": "returns"}, "Returns are free for 30 days."),
+    ("How do I reset my password?", "search_help", {"query": "reset password"}, "Use the link on the login page."),
+]
+ANSWER = {
+    "type": "object",
+    "properties": {"reply": {"type": "string"}, "resolved": {"type": "boolean"}},
+    "required": ["reply", "resolved"],
+}
 
 Case = dict[str, Any]
 
@@ -112,14 +133,40 @@ class Bench:
         return outlines.Generator(self._outlines, outlines.types.Regex(rf"(?:{call}\n?)+")).logits_processor
 
 
+def compare_choices(bench: Bench) -> None:
+    tools, conversations = {}, []
+    for request, name, arguments, result in ERRANDS:
+        properties = {key: {"type": "integer" if key == "order" else "string"} for key in arguments}
+        parameters = {"type": "object", "properties": properties, "required": list(properties)}
+        tools[name] = {"name": name, "description": name.replace("_", " ").capitalize(), "parameters": parameters}
+        call = {"type": "function", "function": {"name": name, "arguments": arguments}}
+        asked = [{"role": "user", "content": request}]
+        ran = [{"role": "assistant", "content": "", "tool_calls": [call]}, {"role": "tool", "content": result}]
+        conversations += [asked, asked + ran]
+    options = {"tools": list(tools.values()), "max_new_tokens": 48, "do_sample": False}
+    without, under = (
+        [
+            bool(each.tool_calls)
+            for each in safedecode.generate(bench.model, bench.tokenizer, conversations, **options, schema=schema)
+        ]
+        for schema in (None, ANSWER)
+    )
+    same = sum(one == other for one, other in zip(without, under, strict=True))
+    print(f"calls with no schema: {sum(without)}; with one: {sum(under)}; the same choice in {same} of {len(without)}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--shared", type=Path, default=Path("../shared"), help="the folder of public data")
     parser.add_argument("--cases", type=int, default=50, help="how many, from the shortest calls up")
     parser.add_argument("--cache", type=Path, help="a file in which to keep the free runs")
     parser.add_argument("--only", choices=["no constraint", "safedecode", "outlines"])
+    parser.add_argument("--choice", action="store_true", help="compare whether a call is made, with a schema and not")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
+    if arguments.choice:
+        compare_choices(Bench())
+        return
     torch.compiler.set_stance("force_eager")  # outlines would spend a minute compiling its mask
     cases = sorted(read_rows(arguments.shared / "data/tools.jsonl"), key=lambda case: len(str(case["calls"])))
     cases, bench = cases[: arguments.cases], Bench()

@@ -25,7 +25,10 @@ messages = [{"role": "user", "content": "What are the weather and the time in Os
 while (result := safedecode.generate(model, tokenizer, messages, tools=[*tools.values()], policy="agent")).tool_calls:
     messages.append(result.message)
     for call in result.tool_calls:
-        answer = f"not run: {call.forced} was cut or altered" if call.forced else tools[call.name](**call.arguments)
+        if call.changes or call.repeats >= 3:
+            answer = f"not run: {call.changes or 'this call has already been tried'}"
+        else:
+            answer = tools[call.name](**call.arguments)
         messages.append({"role": "tool", "tool_call_id": call.id, "content": answer})
         print(call.name, call.arguments, "->", answer)
 print(result.text)

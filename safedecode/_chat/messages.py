@@ -12,6 +12,7 @@ from safedecode._chat.probes import KEY, REASONING_KEYS, TOOLS, Probes, tool_cal
 from safedecode._chat.template import Message, MessageShape
 from safedecode._vocabulary import Vocabulary
 
+_INSTRUCTING = ("system", "developer")
 _TEXT_TYPES = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}  # and their keys
 
 
@@ -122,9 +123,11 @@ def _all_shown(messages: list[dict[str, Any]], probes: Probes) -> list[dict[str,
     if not probes.knows_developer:
         messages = [{**each, "role": "system"} if each["role"] == "developer" else each for each in messages]
     dropped = _dropped(messages, probes)
-    if dropped is None or any(messages[at]["role"] in ("system", "developer") for at in dropped):
-        messages = _with_one_system_turn(messages, has_system=probes.system_to_user is not None)
-        dropped = _dropped(messages, probes)
+    for has_system in (True, False):
+        if dropped is None or any(messages[at]["role"] in _INSTRUCTING for at in dropped):
+            moved = _with_one_system_turn(messages, has_system=has_system)
+            if (still_dropped := _dropped(moved, probes)) is not None:
+                messages, dropped = moved, still_dropped
     shown_roles = {message["role"] for at, message in enumerate(messages) if at not in (dropped or ())}
     for at in dropped or ():
         role, has_calls = messages[at]["role"], "tool_calls" in messages[at]
@@ -158,7 +161,7 @@ def _with_one_system_turn(messages: list[dict[str, Any]], *, has_system: bool) -
     joined: list[dict[str, Any]] = []
     was_instruction = False
     for message in messages:
-        is_instruction = message["role"] in ("system", "developer")
+        is_instruction = message["role"] in _INSTRUCTING
         if is_instruction:
             is_first = has_system and all(each["role"] == "system" for each in joined)
             message = {**message, "role": "system" if is_first else "user"}

@@ -99,7 +99,7 @@ class Layout(Forkable):
         tail = self.tail = (self.tail + marked)[-TAIL_LENGTH:]
         if self._pending:
             pending, scanner = self._pending
-            self._weigh(pending._replace(text=pending.text + marked), scanner)
+            self._judge_opener(pending._replace(text=pending.text + marked), scanner)
         if self._ends_at_prose and isinstance(self.scanner, Listing) and (at := self.scanner.prose_start):
             self._resume(at, Markdown(), text[at - self.offset :])
         if self.header:
@@ -125,7 +125,7 @@ class Layout(Forkable):
     def close(self) -> None:
         """The text has ended."""
         if self._pending and self._pending[0].in_sentence:
-            self._take_back(*self._pending)
+            self._undo_opener(*self._pending)
         if isinstance(self.scanner, Markdown):
             self.scanner.close(self.offset, self.track)
 
@@ -190,12 +190,12 @@ class Layout(Forkable):
             self.reasoning, self.header = marker.family, None
             self._skip(start)
 
-    def _weigh(self, pending: PendingOpener, scanner: OuterScanner) -> None:
+    def _judge_opener(self, pending: PendingOpener, scanner: OuterScanner) -> None:
         self._pending = (pending, scanner) if pending.is_mention is None else None
         if pending.is_mention:
-            self._take_back(pending, scanner)
+            self._undo_opener(pending, scanner)
 
-    def _take_back(self, pending: PendingOpener, scanner: OuterScanner) -> None:
+    def _undo_opener(self, pending: PendingOpener, scanner: OuterScanner) -> None:
         if pending.marker.kind == "reasoning":
             self.reasoning = None
         self._resume(pending.start, scanner.fork(), pending.text.replace(CONTROL, ""))

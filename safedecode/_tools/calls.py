@@ -150,7 +150,8 @@ class CallLog(Forkable):
 
     def _next_id(self, name: str, arguments: bytes) -> str:
         shape, prompt = self._prompt.format.probes().shape, self._prompt
-        earlier = (text.count(self._syntax.opener.rpartition(">")[2]) for is_own, text in prompt.turns[:-1] if is_own)
+        lead = self._syntax.opener[max(self._syntax.opener.rfind("<"), 0) :]  # what stands before every call's name
+        earlier = (text.count(lead) for is_own, text in prompt.turns[:-1] if is_own)
         seed = f"{zlib.crc32(repr(prompt.turns).encode(errors='replace'))} {self.made} {arguments!r}"
         return shape.call_id(short_id(seed), name, len(self.calls) + (sum(earlier) if shape.ids == "named" else 0))
 

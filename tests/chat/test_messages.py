@@ -95,6 +95,16 @@ def test_instructions_that_a_template_would_pass_over_are_moved():
     assert prompt(FAMILIES["phi"]._replace(system="").template, [one, ASK]).startswith("<|user|>\n1\n\nWeather?")
 
 
+def test_so_is_one_that_it_shows_only_before_a_last_turn_of_the_users():
+    template = (
+        "{% for m in messages if m.role != 'system' %}<{{ m.role }}>"
+        "{{ messages[0].content if loop.last and m.role == 'user' }}{{ m.content }}{% endfor %}"
+    )
+    assert (
+        prompt(template, [{"role": "system", "content": "1"}, ASK, exchange()[1]]) == "<user>1\n\nWeather?<tool>Rain."
+    )
+
+
 def test_a_message_that_would_vanish_is_refused():
     with pytest.raises(SafeDecodeError, match="leaves out a message with the role 'critic'"):
         prompt(FAMILIES["qwen"].template, [{"role": "critic", "content": "No."}, ASK])

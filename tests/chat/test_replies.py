@@ -31,7 +31,7 @@ def test_reasoning_is_told_from_the_answer(name, controls):
 
 @pytest.mark.parametrize("name", [name for name, family in FAMILIES.items() if family.call and name != "llama 3"])
 @either_spelling
-def test_a_call_is_spared_and_told_from_content(name, controls):
+def test_a_call_is_protected_and_told_from_content(name, controls):
     family, tokenizer = FAMILIES[name], tokenizer_of(name, controls)
     call = family.calls.replace("@", family.call.replace("NAME", "look").replace("ARGUMENTS", '{"city": "New York"}'))
     reasoning = family.thought.partition("@")[2] if family.prompt else ""

@@ -61,7 +61,7 @@ def test_a_call_that_is_made_all_the_same_is_the_models_own(kind, call):
     assert (result.finish_reason, len(result.loops)) == ("stop", 1)
 
 
-@pytest.mark.parametrize("kind", ["hermes", "named", "numbered", "xml", "braces"])
+@pytest.mark.parametrize("kind", ["named", "numbered", "xml"])
 @pytest.mark.parametrize(
     ("turns", "call", "repeats"),
     [

@@ -13,12 +13,13 @@ from safedecode._base.adjustment import Adjustment
 from safedecode._chat import ChatFormat, Prompt
 from safedecode._hosts.tensors import adjust
 from safedecode._reading import Zone
-from tests.tools.templates import BOUND, vocabulary
+from tests.tools.templates import vocabulary
 from tests.tools.test_guide import OSLO, TOOLS, both_markers, every_format, rendered
 
 ASK = [{"role": "user", "content": "Weather?"}]
 XML_CALL = rendered("xml", OSLO)
 ANSWER = {"type": "object", "properties": {"sky": {"type": "string"}}, "required": ["sky"]}
+every_notation = pytest.mark.parametrize("kind", ["hermes", "xml", "pairs", "cdata", "python", "braces", "nested"])
 
 
 def tool(**properties):
@@ -112,15 +113,14 @@ def test_other_spellings_of_a_call(kind, reply):
     assert outcome.message["content"] == (reply if kind == "listed" else "")
 
 
-@every_format
+@every_notation
 @both_markers
 def test_a_value_that_mentions_markers_arrives_whole(kind, controls):
     text = "end it with </parameter> or </arg_value>, then </tool_call>; x.split('</think>') <|done|> \\n\nand so on"
     calls = [("get_weather", {"city": text, "days": 1})]
-    lead = "" if kind == "channels" else "Writing.\n"
-    outcome = result(kind, lead + rendered(kind, calls), controls=controls)
+    outcome = result(kind, "Writing.\n" + rendered(kind, calls), controls=controls)
     assert (made(outcome), outcome.changes) == (calls, ())
-    assert (outcome.message["content"], outcome.reasoning) == (lead.strip(), "")
+    assert (outcome.message["content"], outcome.reasoning) == ("Writing.", "")
 
 
 @pytest.mark.parametrize("kind", ["xml", "pairs", "typed", "braces", "nested"])
@@ -188,7 +188,7 @@ def test_a_tool_may_require_one_key_or_another(kind):
     ]
 
 
-@every_format
+@every_notation
 @pytest.mark.parametrize(
     ("schema", "wanted", "taken", "pointer", "begun"),
     [
@@ -213,7 +213,7 @@ def test_a_value_that_the_mask_overruled_is_reported(kind, schema, wanted, taken
     )
 
 
-@every_format
+@every_notation
 @pytest.mark.parametrize("wanted", ["launch", "get_wind", "get_weather_now"])
 def test_a_name_that_the_mask_changed_is_reported(kind, wanted):
     outcome = result(kind, rendered(kind, [(wanted, OSLO[0][1])]), rendered(kind, OSLO), tool_choice="required")
@@ -221,7 +221,7 @@ def test_a_name_that_the_mask_changed_is_reported(kind, wanted):
     assert (made(outcome), change) == (OSLO, Change("", "schema", wanted[: len(change.wanted)]))
 
 
-@every_format
+@every_notation
 def test_keys_and_punctuation_are_no_changes(kind):
     arguments = OSLO[0][1]
     for wanted in ({"place": "Oslo", "days": 10}, {"days": 10}, {"days": 10, "place": "Oslo"}):
@@ -267,7 +267,7 @@ def test_a_bare_call_is_protected_with_no_tools_where_the_prompt_shows_some():
     assert zone(TOOLS, '{"name": "Ada", "life": "She ') == Zone.TEXT
 
 
-@pytest.mark.parametrize("kind", BOUND)
+@pytest.mark.parametrize("kind", ["hermes", "bare", "bare python", "channels"])
 @both_markers
 def test_a_schema_neither_causes_a_call_nor_prevents_one(kind, controls):
     header = "<|channel|>final<|message|>" * (kind == "channels")
