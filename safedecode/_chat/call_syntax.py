@@ -223,12 +223,16 @@ class SyntaxLearner:
         as_json = re.compile(r"\s*".join(map(re.escape, LEXEME.findall(_squeezed(json.dumps(_STRINGS))))))
         is_json = bool(as_json.search(text))
         parameters = None if is_json else self._notation(lambda value: self._arguments(dict.fromkeys(_KEYS, value)))
-        middle, tail = (parameters.opener, parameters.closer) if parameters else as_json.split(text)
-        first, is_parallel, _ = self._render([(TOOL, _STRINGS), (OTHER_TOOL, _STRINGS)]).partition(OTHER_TOOL)
+        middle = parameters.opener if parameters else as_json.split(text)[0]
+
+        def after_arguments(call: str) -> str:
+            if parameters is None:
+                return as_json.split(call)[-1]
+            return call.rpartition(VALUE)[2].removeprefix(parameters.strings[0].after.replace(KEY, _KEYS[1]))
+
+        first, is_parallel, second = self._render([(TOOL, _STRINGS), (OTHER_TOOL, _STRINGS)]).partition(OTHER_TOOL)
+        between, tail = after_arguments(first), after_arguments(second or text)
         trial = _TRIAL if is_parallel else _TRIAL[:1]
-        between = as_json.split(first)[-1]
-        if parameters:
-            between = first.rpartition(VALUE)[2].removeprefix(parameters.strings[0].after.replace(KEY, _KEYS[1]))
         closer = self._without_turn_end(tail, trial)
         shorter = closer.removesuffix("".join(LEXEME.findall(closer)[-1:]))
         is_trailer = MARKER.search(shorter) and between == shorter + opener

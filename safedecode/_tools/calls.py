@@ -169,16 +169,15 @@ class _JsonArguments:
         self._call = call
         texts = [fragment.json.encode() for fragment in call.fragments]
         self.text = b"".join(texts)
-        self._fragments = list(
-            zip(call.fragments, itertools.accumulate(map(len, texts), initial=0), texts, strict=False)
-        )
+        offsets = itertools.accumulate(map(len, texts), initial=0)
+        self._fragments = list(zip(call.fragments, offsets, texts, strict=False))
 
     def where_parted(self, masked: MaskedToken) -> MaskedToken:
         """What a token shares with the text that was written in its place is no change."""
         at, wanted, _ = masked
-        written = self._between(at, at + len(wanted))
+        written = b"" if CONTROL in wanted else self._between(at, at + len(wanted))
         shared = max(size for size in range(len(wanted) or 1) if written.startswith(wanted[:size]))
-        return masked._replace(offset=at + (shared := 0 if CONTROL in wanted else shared), piece=wanted[shared:])
+        return masked._replace(offset=at + shared, piece=wanted[shared:])
 
     def name_change(self, masked: Sequence[MaskedToken]) -> list[Change]:
         assert self._call.tool

@@ -213,24 +213,26 @@ class Grammar(Shared):
             opener = (b"{", Blanks(), *self.parts(_TYPE_MEMBER + syntax.opener[1:]))
         self.opened = self.mentioned = _run(*opener, self._calls((Milestone.COMMIT,), (Milestone.MORE,)))
         self.unmarked: Parts = ()
-        trailer = syntax.trailer
-        if syntax.marker:
-            rest = syntax.opener.removeprefix(syntax.marker)
+        rest, trailer = syntax.opener.removeprefix(syntax.marker), syntax.trailer
+        if self.is_harmony:  # the recipient may be a built-in tool, so its first word commits to nothing
+            self.opened = _run(_RECIPIENT, syntax.opener.encode().removeprefix(_RECIPIENT), Milestone.COMMIT, calls)
+        elif syntax.marker:
             gap = (Blanks(),) if rest.startswith(_FREE_BEFORE) else ()
-            marker = (_RECIPIENT, syntax.marker.encode().removeprefix(_RECIPIENT)) if self.is_harmony else None
-            self.opened = _run(*(marker or self.parts(syntax.marker)), Milestone.COMMIT, *gap, *self.parts(rest), calls)
-            if _CALL_TAG.match(rest):
-                own, tag_end, trailer = syntax.closer.partition(">")
-                ending = (*self._after_value(own + tag_end), Milestone.CALL_END, End.ANY)
-                self.unmarked = _run(*self.parts(rest), self._calls((Milestone.COMMIT,), ending))
+            self.opened = _run(*self.parts(syntax.marker), Milestone.COMMIT, *gap, *self.parts(rest), calls)
+        if syntax.marker and _CALL_TAG.match(rest):
+            own, tag_end, trailer = syntax.closer.partition(">")
+            ending = (*self._after_value(own + tag_end), Milestone.CALL_END, End.ANY)
+            self.unmarked = _run(*self.parts(rest), self._calls((Milestone.COMMIT,), ending))
         self.trailer = (Blanks(), *_run(*self.parts(trailer), End.ANY)) if trailer else ()  # it may follow a run
         self.marker = self._marked(syntax.marker.strip())
         self.first_texts = {cast("bytes", run[1]) for run in (self.opened, self.mentioned, self.unmarked) if run}
-        # Where the name is past before the model is committed, a wrong one can only be reported.
-        bare = rf"(?m)^\s*{as_pattern(syntax.opener)}([\w.-]+){as_pattern(syntax.middle)}\s*(?:{{|\w+=)"
-        self.any_call = (
-            re.compile(_ANY_RECIPIENT if self.is_harmony else bare) if self.is_harmony or not syntax.marker else None
-        )
+
+    @functools.cached_property
+    def any_call(self) -> re.Pattern[str] | None:
+        """Finds a call's name, where that is past before the model is committed: a wrong one can only be reported."""
+        opener, middle = as_pattern(self.syntax.opener), as_pattern(self.syntax.middle)
+        bare = None if self.syntax.marker else re.compile(rf"(?m)^\s*{opener}([\w.-]+){middle}\s*(?:{{|\w+=)")
+        return re.compile(_ANY_RECIPIENT) if self.is_harmony else bare
 
     def way_to_call(self, to_content: str, *, may_reason: bool) -> Parts:
         """From a place where `to_content` would lead to the answer, to the end of a call instead."""
@@ -257,13 +259,11 @@ class Grammar(Shared):
         """What may stand in the part's place."""
         if isinstance(part, Alternatives):
             return list(part.ways)
+        if isinstance(part, Milestone):
+            return self._more
         if isinstance(part, Entry):
             return self._cache.get_or_build(part, lambda: list(self._spellings(part)))
-        return (
-            self._cache.get_or_build(part, lambda: self._next_entries(part))
-            if isinstance(part, EntriesLeft)
-            else self._more
-        )
+        return self._cache.get_or_build(part, lambda: self._next_entries(part))
 
     def shortest_ways(self, part: Branch) -> list[Parts]:
         """Those of `ways` that may end soonest. Any container can be written as JSON, which keeps the search finite."""
@@ -323,13 +323,13 @@ class Grammar(Shared):
             schema = contents.prefix[count] if count < len(contents.prefix) else contents.rest
             if schema and count != contents.most:
                 # Past the schema's last bound, all counts have the same future.
-                rest = EntriesLeft(
-                    container, min(count + 1, contents.most or max(contents.least, len(contents.prefix), 1))
-                )
+                last = contents.most or max(contents.least, len(contents.prefix), 1)
+                rest = EntriesLeft(container, min(count + 1, last))
                 ways.append((*self._separator(entries), Emit(b"," * bool(count)), Entry(container, schema), rest))
             return ways if count < contents.least else [*ways, self._close(entries)]
         ways += [self._member(entries, key) for key in contents.listed if key not in entries.keys]
         if contents.other:
+            # A key begins with no punctuation, and holds nothing that would end it.
             stop = re.escape(notation.others[0].before[:1])
             pattern = rf"""[^\x00-"'(),:<=>\[\]{{}}\\/][^\x00-\x1f\\{stop}]{{0,{_LONGEST_KEY - 1}}}"""
             key = Value(self._binding(Schema.parse(re.compile(pattern))), "key", entries=entries)
@@ -354,7 +354,8 @@ class Grammar(Shared):
         contents, notation = entries.container.contents, entries.container.notation
         is_full = isinstance(contents, Items) and entries.count == contents.most
         comma = self.parts(notation.separator.strip()) if entries.count and not is_full else ()
-        return Alternatives(((), comma) if comma else ((),)), *self._after_value(notation.closer)
+        closer = self._after_value(notation.closer)
+        return (Alternatives(((), comma)), *closer) if comma else closer
 
     def _spellings(self, entry: Entry) -> Iterator[Parts]:
         """A text that reads both as a string and as another value, such as `null`, is the other value."""
@@ -370,12 +371,9 @@ class Grammar(Shared):
             empty = notation.strings[0]  # with nothing between, it might also be an empty container
             yield *self.parts(empty.before), Emit(b'""'), *self.parts(empty.after.replace(KEY, entry.key))
         if others:
-            value = Value(
-                self._binding(others), "json", strings=self._binding(strings) if strings and is_unmarked else None
-            )
-            words = [
-                (word, Emit(text, len(word))) for word, text in _PYTHON_WORDS.items() if admits(value.binding, text)
-            ]
+            binding = self._binding(others)
+            value = Value(binding, "json", strings=self._binding(strings) if strings and is_unmarked else None)
+            words = [(word, Emit(text, len(word))) for word, text in _PYTHON_WORDS.items() if admits(binding, text)]
             for wrapper in notation.others:
                 yield from raw if wrapper.is_quotes else ()  # a number in quotes is a string, if it may be
                 before, after = self.parts(wrapper.before), self._after_value(wrapper.after.replace(KEY, entry.key))
@@ -406,11 +404,7 @@ class Grammar(Shared):
             starts = (self._marked(lexemes[0]) for lexemes in following)
             stops = [closer + (start if start.startswith(CONTROL) else start[:1]) for start in starts]
         # Nor may it begin as a guarded string does, such as one in CDATA.
-        guards = (
-            each.before.removeprefix(wrapper.before)
-            for each in notation.strings
-            if each.before.startswith(wrapper.before)
-        )
+        guards = (each.before.partition(wrapper.before)[2] for each in notation.strings)
         stops += [STRING_START + guard.encode() for guard in guards if guard]
         string = Value(binding, "string", Quoting(tuple(stops), padding.encode(), wrapper.is_quotes))
         blanks = wrapper.before.removeprefix(lead).encode()  # no Blanks, for more would belong to the string
