@@ -8,7 +8,7 @@ import pytest
 from transformers import AutoModelForCausalLM
 
 from safedecode._policy import OPTIONS, ROLES
-from safedecode._policy.presets import DEFAULT_PENALTY, PRESETS
+from safedecode._policy.policy import DEFAULT_PENALTY, PRESETS
 from tests.support import ROOT, SMOLLM2, python_blocks, tiny_llama
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

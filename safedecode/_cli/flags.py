@@ -13,7 +13,7 @@ import typer
 
 from safedecode._base.errors import SafeDecodeError
 from safedecode._policy import OPTIONS, Policy
-from safedecode._policy.presets import DEFAULT_MAX_NEW_TOKENS, PRESETS
+from safedecode._policy.policy import DEFAULT_MAX_NEW_TOKENS, PRESETS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 PromptArgument = Annotated[str, typer.Argument(metavar="PROMPT", help="What to ask; - reads standard input.")]

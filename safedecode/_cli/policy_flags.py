@@ -9,10 +9,9 @@ from safedecode._base.errors import PolicyError
 from safedecode._cli.flags import option_type
 from safedecode._policy import ENTRY_OPTIONS, OPTIONS, Policy, from_data, merge
 from safedecode._policy.checks import require_known
-from safedecode._policy.file_entries import read_words
 from safedecode._policy.file_formats import JSON, TOKEN_ID, TOML, ParseError
-from safedecode._policy.policy import load_layers
-from safedecode._policy.presets import PRESETS
+from safedecode._policy.files import read_words
+from safedecode._policy.policy import PRESETS, load_layers
 
 _TABLE = re.compile(r"""\{\s*(?:(?P<json>"\w+"\s*:)|[\w.]+\s*=)""")
 _TRUTHS = {"true": True, "false": False}

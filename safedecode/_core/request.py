@@ -11,7 +11,7 @@ from safedecode._core.keywords import GuideKeywords, Seed, StopList, WrapKeyword
 from safedecode._core.task import Task
 from safedecode._policy import OPTIONS, Policy, checks, merge
 from safedecode._schema import Schema
-from safedecode._schema.types.specs import asks_for_text
+from safedecode._schema.specs import asks_for_text
 from safedecode._tools import Toolset
 
 KEYWORDS = ("policy", *WrapKeywords.__annotations__)

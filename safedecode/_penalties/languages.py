@@ -7,7 +7,7 @@ from collections import Counter
 from safedecode._base.forking import Forkable
 from safedecode._chat import Prompt
 from safedecode._languages import LANGUAGES, load_language
-from safedecode._reading.atoms import WORD, is_unspaced
+from safedecode._reading.words import WORD, is_unspaced
 
 _SAMPLED_TURNS = 8
 _SAMPLE = 300  # characters from the end of each of those turns

@@ -9,11 +9,9 @@ from numpy.typing import NDArray
 
 from safedecode._base.forking import Forkable
 from safedecode._penalties import traits as t
-from safedecode._penalties.copies import CopyTracker
+from safedecode._penalties.copies import INITIAL, NO_STEMS, CopyTracker, PhraseSet, PromptIndex, Stems
 from safedecode._penalties.counts import Counts
 from safedecode._penalties.languages import LanguageTracker
-from safedecode._penalties.phrase_set import NO_STEMS, PhraseSet, Stems
-from safedecode._penalties.prompt_index import INITIAL, PromptIndex
 from safedecode._penalties.traits import Traits, stems_of
 from safedecode._policy import ROLES
 from safedecode._reading import Reader, Zone

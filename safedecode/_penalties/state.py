@@ -1,18 +1,17 @@
-"""The penalties of one reply: counts what lands as content, and says what the next token would pay."""
+"""The penalties of one reply: counts the tokens that land as content, and computes the next token's penalty."""
 
-from safedecode._base.adjustment import Adjustment
+import numpy as np
+from numpy.typing import NDArray
+
+from safedecode._base.adjustment import Adjustment, Amounts, Penalty
 from safedecode._base.forking import Forkable
 from safedecode._chat import Prompt
 from safedecode._penalties import traits as t
-from safedecode._penalties.charges import charge
-from safedecode._penalties.copies import CopyTracker
-from safedecode._penalties.counts import Counts
-from safedecode._penalties.entries import Tokens
+from safedecode._penalties.copies import CopyTracker, PromptIndex
+from safedecode._penalties.counts import Counts, find_repeats
 from safedecode._penalties.languages import LanguageTracker
-from safedecode._penalties.prompt_index import PromptIndex
-from safedecode._penalties.repeats import find_repeats
 from safedecode._penalties.roles import CONTENT, RoleTracker
-from safedecode._penalties.rules import PenaltyRules
+from safedecode._penalties.rules import ModeRules, PenaltyRules, Tokens
 from safedecode._penalties.traits import Traits
 from safedecode._penalties.vary import Variety
 from safedecode._policy import ROLES
@@ -184,3 +183,61 @@ class PenaltyState(Forkable):
         self._roles.copies = CopyTracker(index)
         for token, slot in self._counts.table.slots.items():
             self._counts.bits[slot] |= index.bits(token, self._rules.lexicon[token])
+
+
+def charge(adjustment: Adjustment, mode: ModeRules, counts: Counts, roles: RoleTracker, recent: Tokens) -> None:
+    spared = roles.spared
+    may_repeat = mode.repeat_lengths and counts.context in counts.table.contexts
+    is_plain = not (may_repeat or roles.spared_stems or mode.has_entries)
+    # Most tokens are spared, and leave the next to pay just what they would have.
+    if is_plain and counts.charged_at is spared and counts.charged_in is mode:
+        adjustment.penalty = counts.charged
+        return
+    pays: NDArray[np.bool_] = np.logical_not(counts.bits & spared.mask)
+    if counts.lists & spared.lists:  # only once the language has changed
+        pays &= np.logical_not(counts.table.lists[: len(pays)] & spared.lists)
+    if is_plain:
+        adjustment.penalty = counts.charged = _penalty(mode, counts, pays) if mode.taxes_tokens else None
+        counts.charged_at, counts.charged_in = spared, mode
+        return
+    if roles.spared_stems:
+        for slot in counts.slots_of(roles.spared_stems):
+            pays[slot] = False
+    if mode.penalize:
+        pays |= (mode.penalize.values(counts, recent) > 0) & (counts.counts > 0)
+    shares = 1 - mode.exempt.values(counts, recent) if mode.exempt else None
+    if shares is not None:
+        pays &= shares > 0
+    if may_repeat and mode.ngram_size:
+        slots = find_repeats(counts, mode.ngram_size - 1, mode.ngram_size - 1)[0]
+        adjustment.ban(counts.table.tokens[slots[pays[slots]]])
+    phrase_losses = mode.dry.losses(counts) if may_repeat and mode.dry else None
+    if mode.taxes_tokens:
+        adjustment.penalty = _penalty(mode, counts, pays, shares, phrase_losses)
+    elif phrase_losses is not None:
+        adjustment.penalty = _penalty(mode, counts, pays & (phrase_losses > 0), shares, phrase_losses)
+
+
+def _penalty(
+    mode: ModeRules,
+    counts: Counts,
+    pays: NDArray[np.bool_],
+    shares: Amounts | None = None,
+    phrase_losses: Amounts | None = None,
+) -> Penalty | None:
+    slots = pays.nonzero()[0]
+    if not len(slots):
+        return None
+    if shares is not None:
+        shares = shares[slots]
+    if counts.faded is None:
+        losses = counts.counts[slots]
+    else:  # a count that has faded below 1 pays that share of what 1 would
+        faded = counts.faded[slots].astype(np.float32)
+        losses = np.maximum(faded, 1)
+        shares = np.minimum(faded, 1) if shares is None else np.minimum(faded, 1) * shares
+    losses *= mode.frequency
+    losses += mode.presence
+    if phrase_losses is not None:
+        losses += phrase_losses[slots]
+    return Penalty(counts.table.tokens[slots], losses, mode.repetition, mode.logprob, shares, mode.max_loss)

@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from safedecode._languages import LANGUAGES, load_language
-from safedecode._reading.atoms import is_unspaced, is_word
 from safedecode._reading.unfenced import KEYWORDS
+from safedecode._reading.words import is_unspaced, is_word
 from safedecode._vocabulary import Vocabulary
 
 (

@@ -16,8 +16,8 @@ from safedecode._base.adjustment import Adjustment, Ids
 from safedecode._base.forking import Forkable, Shared
 from safedecode._penalties.traits import spellings
 from safedecode._reading import JsonPath, Reader
-from safedecode._reading.atoms import WORD
 from safedecode._reading.json_grammar import NUMBER, STRING
+from safedecode._reading.words import WORD
 from safedecode._vocabulary import Vocabulary
 
 # In logits. The firm push adds up and is finite, so that an enum that has run out goes round again evenly.

@@ -1,11 +1,18 @@
 """Options, presets and policy files."""
 
-from safedecode._policy.checks import unknown_name
-from safedecode._policy.file_entries import ENTRY_OPTIONS
-from safedecode._policy.keywords import PolicyKeywords
-from safedecode._policy.names import ROLES
-from safedecode._policy.policy import NEUTRAL_PENALTIES, OPTIONS, PENALTIES, Policy, from_data, merge, settle, to_data
-from safedecode._policy.values import Entry
+from safedecode._policy.checks import ROLES, Entry, unknown_name
+from safedecode._policy.files import ENTRY_OPTIONS
+from safedecode._policy.policy import (
+    NEUTRAL_PENALTIES,
+    OPTIONS,
+    PENALTIES,
+    Policy,
+    PolicyKeywords,
+    from_data,
+    merge,
+    settle,
+    to_data,
+)
 
 __all__ = [
     "ENTRY_OPTIONS",

@@ -7,13 +7,10 @@ from pydantic import ConfigDict, Field, TypeAdapter, with_config
 from pydantic.json_schema import GenerateJsonSchema
 from typing_extensions import TypedDict
 
-from safedecode._policy.checks import annotations_of
-from safedecode._policy.file_entries import ENTRY_OPTIONS, TAG_KEYS, WEIGHT_KEYS
+from safedecode._policy.checks import MAX_ENTRIES, Word, annotations_of
 from safedecode._policy.file_formats import TOKEN_ID
-from safedecode._policy.files import VERSION
-from safedecode._policy.policy import OPTIONS, Policy
-from safedecode._policy.presets import PRESETS
-from safedecode._policy.values import MAX_ENTRIES, Word
+from safedecode._policy.files import ENTRY_OPTIONS, TAG_KEYS, VERSION, WEIGHT_KEYS
+from safedecode._policy.policy import OPTIONS, PRESETS, Policy
 from safedecode._reading import MODES
 
 # Types that are made while the program runs, which a type checker cannot follow.

@@ -1,4 +1,4 @@
-"""`Policy`: every option, stated once, and how policies merge."""
+"""`Policy`: every option, the defaults and presets, and how policies merge."""
 
 from __future__ import annotations
 
@@ -7,18 +7,51 @@ import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypedDict
 
 from safedecode._base.errors import PolicyError
 from safedecode._languages import LANGUAGES
-from safedecode._policy import files, values
-from safedecode._policy.checks import FrozenMap, annotations_of, check, number, refuse, require_known, whole_number
+from safedecode._policy import checks, files
+from safedecode._policy.checks import (
+    LARGEST,
+    ROLES,
+    FrozenMap,
+    Positive,
+    Signed,
+    annotations_of,
+    check,
+    number,
+    refuse,
+    require_known,
+    whole_number,
+)
 from safedecode._policy.file_formats import faults_in
-from safedecode._policy.names import ROLES
-from safedecode._policy.presets import DEFAULT_PENALTY, PRESETS
-from safedecode._policy.values import LARGEST, Positive, Signed
 from safedecode._reading import MODES, Mode
 
+DEFAULT_MAX_NEW_TOKENS = 256  # for `generate` and the command line; transformers' own is 20
+# Applies where no penalty is set. A word that comes back is usually the topic, and a phrase that comes back is style:
+# the word loses 1, or 2.9 where it would complete a phrase of three tokens that the reply has used before.
+DEFAULT_PENALTY: dict[str, Any] = {"presence_penalty": 1.0, "dry_multiplier": 1.9, "dry_base": 1.0, "max_penalty": 2.9}
+# What is left of it in reasoning, steps, tables, JSON and code.
+LIGHT_PENALTY: dict[str, Any] = {"presence_penalty": 0.25, "dry_multiplier": 0.0}
+# Every preset has a bound, so that none grows with a long reply. Those that set no penalty have the default.
+PRESETS: dict[str, dict[str, Any]] = {
+    "chat": {"count_prompt": "assistant", "window": 1024},
+    "creative": {
+        "frequency_penalty": 0.3,
+        "presence_penalty": 1.0,
+        "dry_multiplier": 2.0,
+        "max_penalty": 5.0,
+        "count_prompt": "assistant",
+        "window": 1024,
+    },
+    "technical": {"presence_penalty": 0.25, "dry_multiplier": 0.8, "dry_allowed_length": 3, "max_penalty": 2.0},
+    "summary": {"presence_penalty": 0.5, "dry_multiplier": 2.4, "dry_base": 1.0, "max_penalty": 2.9},
+    "code": {"presence_penalty": 0.25},
+    "json": {"frequency_penalty": 0.1, "presence_penalty": 0.1, "max_penalty": 1.0},
+    "agent": {"max_repeated_calls": 3},
+    "faithful": {"repetition_penalty": 1.0, "frequency_penalty": 0.0, "presence_penalty": 0.0, "loop_exit": "close"},
+}
 PENALTIES = ("repetition_penalty", "frequency_penalty", "presence_penalty")
 _LONGEST_NGRAM = 256
 
@@ -55,28 +88,28 @@ class Policy:
     window: Annotated[int, whole_number(1)] | None = _option(
         None, "Only occurrences in this many last tokens count.", per_mode=False
     )
-    count_prompt: values.PromptCounting | None = _option(
+    count_prompt: checks.PromptCounting | None = _option(
         False, "Also count the whole prompt (true) or the model's own earlier turns ('assistant').", per_mode=False
     )
-    exempt: values.Exemptions | None = _option(
+    exempt: checks.Exemptions | None = _option(
         (), "Token ids, words, phrases or patterns that pay nothing, or have a share waived."
     )
-    penalize: values.EntryList | None = _option(
+    penalize: checks.EntryList | None = _option(
         (), "Token ids, words, phrases or patterns that pay whatever their role."
     )
-    vary: values.Pointers | None = _option(
+    vary: checks.Pointers | None = _option(
         (),
         "JSON pointers, with * for any index or key, whose values should differ; or the values already taken at each.",
         per_mode=False,
     )
-    protect: values.Roles | None = _option(ROLES, "The spared roles.")
-    languages: values.Languages | None = _option(
+    protect: checks.Roles | None = _option(ROLES, "The spared roles.")
+    languages: checks.Languages | None = _option(
         LANGUAGES, "The languages whose function words are spared.", per_mode=False
     )
-    stopwords: values.WordList | None = _option(
+    stopwords: checks.WordList | None = _option(
         None, "Function words to use in place of the built-in lists.", per_mode=False
     )
-    logit_bias: values.Biases | None = _option(FrozenMap({}), "A bias for each token id or text; -inf bans.")
+    logit_bias: checks.Biases | None = _option(FrozenMap({}), "A bias for each token id or text; -inf bans.")
     mode: Literal["auto", Mode] | None = _option("auto", "'auto', or one mode for the whole reply.", per_mode=False)
     modes: Mapping[str, Policy | Mapping[str, Any]] | None = _option(
         FrozenMap({}), "Options that differ in prose, code or JSON.", per_mode=False
@@ -212,6 +245,8 @@ def from_data(data: Mapping[str, Any], *, folder: Path | None) -> Policy:
 
 def _layers(data: Any, folder: Path | None) -> tuple[str | None, Policy]:
     preset, options = files.read_options(data, OPTIONS, folder)
+    if preset is not None:
+        require_known("preset", [preset], PRESETS)
     return preset, Policy(**options)
 
 
@@ -221,3 +256,32 @@ def to_data(policy: Policy) -> dict[str, Any]:
         name: {mode: to_data(value[mode]) for mode in value} if name == "modes" else files.write_value(name, value)
         for name, value in policy.options.items()
     }
+
+
+class PolicyKeywords(TypedDict, total=False):
+    repetition_penalty: float | None
+    frequency_penalty: float | None
+    presence_penalty: float | None
+    repetition_form: Literal["logit", "logprob"] | None
+    no_repeat_ngram_size: int | None
+    dry_multiplier: float | None
+    dry_base: float | None
+    dry_allowed_length: int | None
+    half_life: float | None
+    max_penalty: float | None
+    window: int | None
+    count_prompt: checks.PromptCounting | None
+    exempt: checks.Exemptions | None
+    penalize: checks.EntryList | None
+    vary: checks.Pointers | None
+    protect: checks.Roles | None
+    languages: checks.Languages | None
+    stopwords: checks.WordList | None
+    logit_bias: checks.Biases | None
+    mode: Literal["auto", Mode] | None
+    modes: Mapping[str, Policy | Mapping[str, Any]] | None
+    loop_guard: bool | None
+    loop_patience: float | None
+    loop_exit: Literal["free", "close"] | None
+    loop_rewind: bool | None
+    max_repeated_calls: int | None

@@ -1,10 +1,16 @@
 """Bytes to mode, place and JSON path: a streaming reader of Markdown, JSON, code and chat markers."""
 
-from safedecode._reading.finished import ReplyParts, ReplySplitter, classify, split_reply
-from safedecode._reading.json_cursor import JsonCursor, JsonPath, Scalar, to_pointer
-from safedecode._reading.json_values import PartialJson, ValueSpan, value_spans
+from safedecode._reading.json_cursor import (
+    JsonCursor,
+    JsonPath,
+    PartialJson,
+    Scalar,
+    ValueSpan,
+    to_pointer,
+    value_spans,
+)
 from safedecode._reading.markers import ReplyFormat, ReplyPart
-from safedecode._reading.reader import Reader
+from safedecode._reading.reader import Reader, ReplyParts, ReplySplitter, classify, split_reply
 from safedecode._reading.spans import MODES, Mode, Span, Zone
 
 __all__ = [

@@ -3,16 +3,24 @@
 import re
 
 from safedecode._base.forking import Forkable
-from safedecode._reading.atoms import split_atoms
-from safedecode._reading.code import Code
-from safedecode._reading.document import Document
-from safedecode._reading.header import Header
 from safedecode._reading.inline import Inline
-from safedecode._reading.listing import TOOL_CALL, Listing
+from safedecode._reading.json_cursor import Document
+from safedecode._reading.listing import TOOL_CALL, Code, Listing
 from safedecode._reading.markdown import Markdown
-from safedecode._reading.markers import CONTROL, THINK, Marker, Markers, ReplyFormat, ReplyPart, trimmed
-from safedecode._reading.mentions import PendingOpener, Placement
+from safedecode._reading.markers import (
+    CONTROL,
+    THINK,
+    Header,
+    Marker,
+    Markers,
+    PendingOpener,
+    Placement,
+    ReplyFormat,
+    ReplyPart,
+    trimmed,
+)
 from safedecode._reading.spans import Mode, Track, Zone
+from safedecode._reading.words import split_atoms
 
 TAIL_LENGTH = 160  # more than any marker, or an HTML tag with its attributes
 _RAW_HTML = re.compile(r"(?:^|(?<=[\n>])) *<(script|style|pre\b)[^<>]*>\Z")

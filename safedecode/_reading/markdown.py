@@ -1,20 +1,35 @@
 """Markdown's blocks, a line at a time: hands each atom to the paragraph or listing that it belongs to."""
 
+import functools
 import re
+from typing import NamedTuple
 
 from safedecode._base.forking import Forkable
-from safedecode._reading import lines, unfenced
-from safedecode._reading.atoms import split_atoms
-from safedecode._reading.code import Code
-from safedecode._reading.document import Document
+from safedecode._reading import unfenced
 from safedecode._reading.inline import Inline
-from safedecode._reading.listing import EDIT, Listing
+from safedecode._reading.json_cursor import Document
+from safedecode._reading.listing import EDIT, Code, Listing
 from safedecode._reading.spans import Track, Zone
-from safedecode._reading.token_text import ALL_BUT_SPACES, TokenText
+from safedecode._reading.words import ALL_BUT_SPACES, TokenText, split_atoms
 
 _LEAD_LENGTH = 512
 _CODE_INDENT = 4
 _HTML_BLOCK = re.compile(r"</?(?:div|p|table|tr|td|ul|ol|section|details|summary|center|h[1-6])[\s>/]", re.I)
+QUOTE = 0  # a container is a quote, or a list item given by the indent of its content
+MAX_CONTAINERS = 64
+_LINES_KEPT = 1024  # a line comes here with its text cut to one letter, so few differ
+# Every beginning of a line that more characters could still turn into another kind of line.
+_UNDECIDED = re.compile(
+    r"(?:[ \t>]|[-+*][ \t]|[0-9]{1,9}[.)][ \t])*+"
+    r"(?:[-*_= \t]*|\+|[0-9]{1,9}[.)]?|#{1,6}[ \t]?|`+|`{3,}[^`\n]*|~+|~{3}.*)\r?"
+)
+_UNDECIDED_IN_FENCE = re.compile(r"[ \t>]*+(?:`+|~+)?[ \t\r]*")
+_QUOTE = re.compile(r" {0,3}> ?")
+_ITEM = re.compile(r" {0,3}(?:[-+*]|([0-9]{1,9})[.)])(?: {1,4}(?=\S)| |(?=\n))")
+_FENCE = re.compile(r" {0,3}(`{3,}(?=[^`]*\n)|~{3,}) *([^\s{,]*).*\n")
+_RULE = re.compile(r" {0,3}([-*_])(?: *\1){2,} *\n")
+_UNDERLINE = re.compile(r" {0,3}(?:=+|-+) *\n")
+_HEADING = re.compile(r" {0,3}#{1,6}[ \n]")
 
 
 class Markdown(Forkable):
@@ -33,7 +48,7 @@ class Markdown(Forkable):
     def __init__(self) -> None:
         self.inline = Inline()
         self.listing: Listing | None = None
-        self.fence: lines.Fence | None = None
+        self.fence: Fence | None = None
         self.lead: str | None = ""
         self._containers: tuple[int, ...] = ()
         self._line_start = 0
@@ -91,12 +106,12 @@ class Markdown(Forkable):
                 self._read(atom, at, track)
         elif self.inline.document and atom not in "`~" and not lead.strip(" \t>"):
             # Bare JSON is not Markdown, so nothing but a fence opens a block in it. A quote's markers are dropped.
-            if atom in " \t" or (atom == ">" and lines.QUOTE in self._containers):
+            if atom in " \t" or (atom == ">" and QUOTE in self._containers):
                 self.lead = (lead + atom)[:_LEAD_LENGTH]
             else:
                 self.lead = None
                 self._read(atom, at, track)
-        elif len(lead) + len(atom) <= _LEAD_LENGTH and lines.is_undecided(lead + atom, self._in_fence(lead)):
+        elif len(lead) + len(atom) <= _LEAD_LENGTH and is_undecided(lead + atom, self._in_fence(lead)):
             self.lead = lead + atom
         else:
             self._begin_line(lead, atom, at, track)
@@ -110,7 +125,7 @@ class Markdown(Forkable):
     def _in_fence(self, lead: str) -> bool:
         """A fence ends with the quote or list item that holds it."""
         containers = self._containers
-        return self.fence is not None and lines.continue_containers(containers, lead)[0] == len(containers)
+        return self.fence is not None and continue_containers(containers, lead)[0] == len(containers)
 
     def _read(self, atom: str, at: int, track: Track) -> None:
         if self.listing:
@@ -127,7 +142,7 @@ class Markdown(Forkable):
     def _begin_line(self, lead: str, atom: str, at: int, track: Track) -> None:
         # "x" stands for the atom, so that the line's kind does not depend on how much of a word has come.
         whole = lead.expandtabs(4).removesuffix("\r") + ("\n" if atom == "\n" else "`" if atom == "`" else "x")
-        depth, line = lines.continue_containers(self._containers, whole)
+        depth, line = continue_containers(self._containers, whole)
         self.lead = self._head = None
         if not (self.listing and depth == len(self._containers) and self._continue_listing(line, at, track)):
             line = self._begin_block(depth, line, at, lead.endswith("\r"), track)
@@ -147,14 +162,14 @@ class Markdown(Forkable):
             return not self.fence.is_closed_by(line)
         if self.listing.language == EDIT:
             return self.listing.in_edit
-        if lines.is_blank(line) or self.listing.code.closer:
+        if is_blank(line) or self.listing.code.closer:
             return True
-        indent = lines.indent_of(line)
+        indent = indent_of(line)
         if self._margin == _CODE_INDENT:
             return indent >= _CODE_INDENT
         if indent <= (0 if self.listing.language == "diff" else self._margin) and not self.listing.document:
             self._head = ""
-        return lines.open_fence(line) is None or (indent > 0 and self.listing.language == "diff")
+        return open_fence(line) is None or (indent > 0 and self.listing.language == "diff")
 
     def _begin_block(self, depth: int, line: str, at: int, has_return: bool, track: Track) -> str:
         """Open what the line opens. Returns what is left of it to read: nothing for a fence line or a rule."""
@@ -162,7 +177,7 @@ class Markdown(Forkable):
         if self.fence and is_inside:
             self._end_block(at, track)
             return ""
-        ends_paragraph, opened, line, fence, heading, is_empty, indent = lines.block_of(
+        ends_paragraph, opened, line, fence, heading, is_empty, indent = block_of(
             line, self._in_paragraph and is_inside
         )
         if ends_paragraph:
@@ -170,7 +185,7 @@ class Markdown(Forkable):
             return ""
         if not self._in_paragraph or opened or fence or heading or is_empty:
             self._end_block(self._line_start, track)
-            self._containers = (self._containers[:depth] + opened)[: lines.MAX_CONTAINERS]
+            self._containers = (self._containers[:depth] + opened)[:MAX_CONTAINERS]
         start = max(at + 1 - has_return - len(line.lstrip(" ")), self._line_start)
         if is_empty:
             self._in_html = False
@@ -231,7 +246,7 @@ class Markdown(Forkable):
         self._containers, self.lead = (), ""  # their prefixes are not part of the head
         for at, atom in _with_offsets(head, self._head_start):
             self.feed(atom, at, track)
-        self._line_start, self._containers = line_start, (containers + self._containers)[: lines.MAX_CONTAINERS]
+        self._line_start, self._containers = line_start, (containers + self._containers)[:MAX_CONTAINERS]
 
 
 def _with_offsets(text: str, at: int) -> list[tuple[int, str]]:
@@ -240,3 +255,83 @@ def _with_offsets(text: str, at: int) -> list[tuple[int, str]]:
         atoms.append((at, atom))
         at += len(atom)
     return atoms
+
+
+def is_undecided(lead: str, in_fence: bool) -> bool:
+    return (_UNDECIDED_IN_FENCE if in_fence else _UNDECIDED).fullmatch(lead) is not None
+
+
+@functools.lru_cache(maxsize=_LINES_KEPT)
+def continue_containers(containers: tuple[int, ...], line: str) -> tuple[int, str]:
+    """How many of the open containers the line stays in, and the line less their prefixes."""
+    for depth, indent in enumerate(containers):
+        if indent == QUOTE:
+            quote = _QUOTE.match(line)
+            if quote is None:
+                return depth, line
+            line = line[quote.end() :]
+        elif line.startswith(" " * indent):
+            line = line[indent:]
+        elif not is_blank(line):
+            return depth, line
+    return len(containers), line
+
+
+def _open_containers(line: str, *, in_paragraph: bool) -> tuple[tuple[int, ...], str]:
+    """The containers that the line opens, and the line less their markers."""
+    opened: tuple[int, ...] = ()
+    while not _RULE.match(line):
+        if marker := _QUOTE.match(line):
+            opened += (QUOTE,)
+        elif marker := _ITEM.match(line):
+            is_empty = is_blank(line[marker.end() :])
+            if in_paragraph and not opened and (is_empty or marker[1] not in (None, "1")):
+                break
+            opened += (len(marker[0].rstrip()) + 1 if is_empty else marker.end(),)
+        else:
+            break
+        line = line[marker.end() :]
+    return opened, line
+
+
+class Fence(NamedTuple):
+    marker: str
+    language: str | None
+
+    def is_closed_by(self, line: str) -> bool:
+        marker = line.strip()
+        is_alone = line.endswith("\n") and indent_of(line) < 4 and not marker.strip(self.marker[0])
+        return is_alone and len(marker) >= len(self.marker)
+
+
+def open_fence(line: str) -> Fence | None:
+    match = _FENCE.match(line)
+    return Fence(match[1], match[2] or None) if match else None
+
+
+def is_blank(line: str) -> bool:
+    return line.endswith("\n") and line.isspace()
+
+
+class Block(NamedTuple):
+    """What a line opens."""
+
+    ends_paragraph: bool  # it is a rule, or a heading's underline
+    containers: tuple[int, ...]
+    rest: str  # the line less their markers
+    fence: Fence | None
+    is_heading: bool
+    is_empty: bool
+    indent: int
+
+
+@functools.lru_cache(maxsize=_LINES_KEPT)
+def block_of(line: str, in_paragraph: bool) -> Block:
+    ends_paragraph = in_paragraph and bool(_RULE.match(line) or _UNDERLINE.match(line))
+    opened, rest = _open_containers(line, in_paragraph=in_paragraph)
+    is_empty = is_blank(rest) or bool(_RULE.match(rest))
+    return Block(ends_paragraph, opened, rest, open_fence(rest), bool(_HEADING.match(rest)), is_empty, indent_of(rest))
+
+
+def indent_of(line: str) -> int:
+    return len(line) - len(line.lstrip(" "))

@@ -1,15 +1,14 @@
-"""The markers that divide a reply into reasoning, content and tool calls."""
+"""The markers and headers that divide a reply into reasoning, content and calls, and when one is only mentioned."""
 
 import re
 from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
 from safedecode._base.forking import Shared
-from safedecode._reading.token_text import TokenText, signs_of
+from safedecode._reading.words import TokenText, signs_of
 
 ReplyPart = Literal["content", "reasoning", "call", "header"]
 _Kind = Literal["reasoning", "reasoning end", "header", "call", "turn end"]
-
 # In the text that markers are sought in, this noncharacter stands before a control token's name. So a marker that is
 # a control token is matched by its id, and never by ordinary tokens that spell it.
 CONTROL = "\uffff"
@@ -17,6 +16,7 @@ TAG = re.compile(r"<[^<>\[\]\s]+>|</?｜[^<>\n]+>|\[/?[A-Z_]+\]")
 _INDENT = re.compile(r"(?<=\n)( {2,})")
 _LONGEST_TOKEN = 256  # bytes
 _TOKENS_KEPT = 2**15  # nearly all text is made of fewer tokens, which take about 15 MB
+_LONGEST = 160  # a channel, a tool's name and a content type take less
 
 
 class Markers(NamedTuple):
@@ -186,3 +186,101 @@ def _sought(family: Markers) -> list[tuple[_Kind, str]]:
         ("header" if is_call_a_header else "call", call),
         ("turn end", trimmed(family.turn_end)),
     ]
+
+
+_FIRST = re.compile(rf"\s*({TAG.pattern}|\w*\W?)")
+_LAST = re.compile(rf"(?:{TAG.pattern}|.)\Z", re.DOTALL)
+
+
+class Header(NamedTuple):
+    family: Markers
+    start: int
+    text: str = ""
+    lead: str = ""  # what is still to come of the marker that began it, as "assistant" is after `<|end|><|start|>`
+    may_reason: bool = True
+
+    def plus(self, text: str) -> "Header":
+        return self._replace(text=self.text + text)
+
+    @property
+    def endings(self) -> tuple[str, ...]:
+        """The texts that may complete it as its template would: to content first, then to reasoning."""
+        family = self.family
+        openers = (family.content_opener, family.reasoning_opener * self.may_reason)
+        whole = (self.lead + opener for opener in openers if opener)
+        return tuple(way[len(self.text) :] for way in whole if way.startswith(self.text)) or (self._terminator,)
+
+    @property
+    def to_content(self) -> str:
+        family, ending = self.family, self.endings[0]
+        reasons = family.reasoning_opener and (self.text + ending).endswith(family.reasoning_opener)
+        return ending + (family.reasoning_closer + family.content_opener if reasons else "")
+
+    @property
+    def announced(self) -> ReplyPart | None:
+        """The part that follows, once the header is whole."""
+        family, text = self.family, self.text
+        if not text.strip() or not text.endswith(self._terminator):
+            return None
+        is_call = trimmed(family.call_opener) in text and not text.endswith(trimmed(family.content_opener))
+        return "call" if is_call else "content"
+
+    @property
+    def is_plausible(self) -> bool:
+        """False once the text shows that the model wrote no header here."""
+        family, text, lead = self.family, self.text.lstrip(), self.lead.strip()
+        if lead.startswith(text):
+            return len(self.text) <= _LONGEST
+        text = text.removeprefix(lead).lstrip()
+        openers = [opener for opener in (family.reasoning_opener, family.content_opener, family.call_opener) if opener]
+        firsts = [match[1] for match in map(_FIRST.match, openers) if match]
+        # Where a bare name may stand in the header, anything may begin it.
+        begins_well = not TAG.search(family.content_opener) or any(
+            text.startswith(first) or first.startswith(text) for first in firsts
+        )
+        return begins_well and "\n" not in text and len(text) <= _LONGEST
+
+    @property
+    def _terminator(self) -> str:
+        last = _LAST.search(trimmed(self.family.content_opener))
+        return last[0] if last else ""
+
+
+# A call goes on with perhaps a name, and then a bracket or another marker.
+_CALL_GOES_ON = re.compile(rf"\s*(?:[\[{{<{CONTROL}]|\w[\w.:-]*\"?\n?[\[{{(<>{CONTROL}])").match
+_CALL_MAY_GO_ON = re.compile(r"\s{0,8}(?:\w[\w.:-]{0,99}\"?\n?)?").fullmatch
+_SENTENCE_GOES_ON = re.compile(r" [a-z(]|[,.;:)'\"`*]").match
+_NEW_LINE = re.compile(r"\n\s*\w").match
+
+
+class Placement(NamedTuple):
+    begins_part: bool
+    begins_line: bool
+    in_sentence: bool
+
+    @classmethod
+    def of(cls, marker: Marker, before: str) -> "Placement":
+        """`before` is the end of the text between the last marker and this."""
+        begins_part = not before.strip()
+        begins_line = begins_part or before.rstrip(" \t").endswith("\n")
+        # A model's own call may follow its last word directly.
+        return cls(begins_part, begins_line, not begins_line and (before[-1] in " \t\"'(*" or not marker.is_own))
+
+
+class PendingOpener(NamedTuple):
+    """An opener that has been obeyed, while the text after it may still show that it was a mention."""
+
+    marker: Marker
+    start: int
+    in_sentence: bool
+    text: str = ""  # since the opener
+
+    @property
+    def is_mention(self) -> bool | None:
+        """None while it is too soon to tell."""
+        text = self.text
+        if self.marker.kind != "call":
+            return None if text == " " else bool(_SENTENCE_GOES_ON(text))
+        if _CALL_GOES_ON(text):
+            return False
+        return None if _CALL_MAY_GO_ON(text) else self.in_sentence or bool(_SENTENCE_GOES_ON(text) or _NEW_LINE(text))

@@ -1,19 +1,80 @@
-"""The last few words of a text, and the key, value or cell that they stand in."""
+"""Text as atoms, and the last few words with the key, value or cell that they stand in.
+
+An atom is the unit that scanners read: a run of letters and digits, or any other single character. A token border may
+cut a run in two, so no scanner may act on where a run ends until it sees the next atom. That one rule makes the
+reading independent of how a text was tokenised.
+"""
+
+import re
 
 from safedecode._base.forking import Forkable
-from safedecode._reading.token_text import ALL_BUT_SPACES, Atom, TokenText, describe
-from safedecode._reading.token_text import WORD_LENGTH as WORD_LENGTH
 
+# Han, kana, Thai, Lao, Tibetan, Myanmar and Khmer put no spaces between words.
+_UNSPACED = (
+    "\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3005\u3041-\u30fa\u30fc-\u30ff"
+    "\u3400-\u9fff\uf900-\ufaff\uff66-\uff9f\U00020000-\U0003134f"
+)
+# `\w` leaves out combining accents, the vowel signs of Hebrew, Arabic and Indic scripts, and Persian's non-joiner.
+_MARKS = "\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u064b-\u065f\u0670\u0900-\u0963\u0966-\u0dff\u200c"
+UNSPACED = re.compile(f"[{_UNSPACED}]")
+WORD = re.compile(rf"(?:[^\W_{_UNSPACED}]+|[{_MARKS}])++|[{_UNSPACED}]")
+split_atoms = re.compile(rf"{WORD.pattern}|.", re.DOTALL).findall
+# An atom; its lower case if it is a word; and whether it is a word by itself, as a Han character is.
+Atom = tuple[str, str, bool]
+WORD_LENGTH = 64  # a longer word is cut to this
+# A set of signs is an integer with a bit for each, so that one `&` tells whether a scanner must see a token.
+_ANY, _WORD, _NEWLINE, _OTHER = 1, 2, 4, 8
+EVERYTHING = -1
+ALL_BUT_SPACES = ~_ANY
+_KNOWN_SIGNS = "\"\\`<>[]{}$'#/*-%;=:|"
+_BITS = {sign: _OTHER << at for at, sign in enumerate(_KNOWN_SIGNS, 1)}
 _SHORT_WORDS = 4  # in a label or a key
 _SHORT_PARTS = 10  # each side of a hyphen is a part, and each character of a script without spaces
 _ENDED_KEPT = 32  # more than one token can end
 Phrase = tuple[str, ...]
-
 # After these the next letters go on with a URL, path or identifier.
 _CONNECTORS = frozenset("/\\_@#-.:=&?%+~")
 _SEPARATORS = frozenset("\n\t.):|<>,;-–—→")
 _DASHES = frozenset("-–—")
 _APOSTROPHES = frozenset("'’")
+
+
+def is_word(atom: str) -> bool:
+    return atom.isalnum() or (not atom.isascii() and WORD.match(atom) is not None)
+
+
+def is_unspaced(text: str) -> bool:
+    """Whether `text` begins with a character that may be a word by itself."""
+    return not text.isascii() and UNSPACED.match(text) is not None
+
+
+_BITS |= dict.fromkeys(map(chr, range(ord(" "))), _NEWLINE) | {" ": 0, "a": _WORD}
+
+
+def signs_of(text: str) -> int:
+    """The letter a stands for a word. A control character counts as a newline, and all unknown signs count as one."""
+    return sum({_BITS.get(sign, _OTHER) for sign in text})
+
+
+class TokenText:
+    __slots__ = ("atoms", "ending", "is_spaced", "signs", "stretches", "text", "word")
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.atoms = tuple(map(describe, split_atoms(text)))
+        shape = "".join(["a" if word else atom for atom, word, _ in self.atoms])
+        self.signs = _ANY | signs_of(shape)
+        self.ending = shape[max(shape.rfind("a"), 0) :]  # from the last word on, which is written "a"
+        # The commonest token of all is one word, with or without a space before it.
+        self.is_spaced = shape == " a"
+        self.word = self.atoms[-1][1] if shape in ("a", " a") and not self.atoms[-1][2] else ""
+        self.stretches: tuple[TokenText, ...] = ()  # where it has to be read in several
+
+
+def describe(atom: str) -> Atom:
+    if atom.isascii():
+        return atom, atom.lower()[:WORD_LENGTH] if atom.isalnum() else "", False
+    return atom, atom.lower()[:WORD_LENGTH] if is_word(atom) else "", is_unspaced(atom)
 
 
 class Words(Forkable):

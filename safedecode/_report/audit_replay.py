@@ -23,7 +23,7 @@ from safedecode._core.task import Task
 from safedecode._loops import find_loops
 from safedecode._policy import Policy, settle
 from safedecode._reading import MODES, Mode, Span
-from safedecode._reading.atoms import is_unspaced
+from safedecode._reading.words import is_unspaced
 from safedecode._vocabulary import Vocabulary
 
 # `repetition_penalty` scales a score, and a log has none. These are typical of a token that a model chooses.

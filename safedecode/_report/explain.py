@@ -22,7 +22,7 @@ from safedecode._core.keywords import GenerateKeywords
 from safedecode._core.reply import ReplyDecoder
 from safedecode._core.sequence import Sequence
 from safedecode._hosts.scores import Scores, adjust_row, log_softmax
-from safedecode._policy.presets import DEFAULT_MAX_NEW_TOKENS
+from safedecode._policy.policy import DEFAULT_MAX_NEW_TOKENS
 from safedecode._report.explanation import Explanation
 from safedecode._report.steps import Candidate, Mark, Token, Treatment, amount
 from safedecode._vocabulary import Vocabulary

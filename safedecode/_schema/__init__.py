@@ -8,23 +8,22 @@
   A `BoundValue` masks the tokens after which no ending fits, and a `Guide` puts prose around it.
 """
 
-from safedecode._schema.compile.shapes import KeyOrder
-from safedecode._schema.compile.work import TooMuchWorkError, WorkLimit
-from safedecode._schema.follow.attribution import (
+from safedecode._schema.changes import (
     ForcedBytes,
     MaskedToken,
     OverruledValue,
     Written,
+    all_hints,
     forced_values,
+    hint,
+    is_respelling,
     overruled_values,
 )
-from safedecode._schema.follow.binding import Binding
-from safedecode._schema.follow.guide import Guide
-from safedecode._schema.follow.speller import Speller
-from safedecode._schema.follow.start import start_guide
-from safedecode._schema.follow.tokens import TokenTables, build_schema_tables
-from safedecode._schema.follow.value import BoundValue, GuideOutcome
-from safedecode._schema.hints import all_hints, hint, is_respelling
+from safedecode._schema.compile.shapes import KeyOrder
+from safedecode._schema.compile.work import TooMuchWorkError, WorkLimit
+from safedecode._schema.follow.guide import Guide, start_guide
+from safedecode._schema.follow.tokens import Speller, TokenTables, build_schema_tables
+from safedecode._schema.follow.value import Binding, BoundValue, GuideOutcome
 from safedecode._schema.schema import Schema
 
 __all__ = [

@@ -1,7 +1,5 @@
 """The final check: jsonschema's verdict on a finished document, in time that grows only with its size."""
 
-from __future__ import annotations
-
 import contextvars
 import itertools
 import json
@@ -16,8 +14,7 @@ import referencing.exceptions
 from safedecode._reading import to_pointer, value_spans
 from safedecode._schema.compile.graph import shapes_at
 from safedecode._schema.compile.search import search
-from safedecode._schema.compile.shapes import EnumShape, Node, NumberShape, Shape
-from safedecode._schema.compile.spelling import exactly
+from safedecode._schema.compile.shapes import EnumShape, Node, NumberShape, Shape, exactly
 from safedecode._schema.compile.work import spend
 from safedecode._schema.compile.written import REGISTRY, WrittenSchema, brief
 

@@ -27,7 +27,7 @@ from safedecode._schema.compile.shapes import (
     StringShape,
 )
 from safedecode._schema.compile.written import WrittenSchema
-from safedecode._schema.types.specs import SchemaSpec, read_spec
+from safedecode._schema.specs import SchemaSpec, read_spec
 
 KEPT_SCHEMAS = 64
 _NAMED_GAPS = 20

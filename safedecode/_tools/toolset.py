@@ -15,8 +15,7 @@ from safedecode._chat import ChatFormat
 from safedecode._chat.call_syntax import CallSyntax
 from safedecode._schema import KeyOrder, Schema
 from safedecode._schema.schema import Members
-from safedecode._schema.types.signatures import summary_of, underlying, without_bound_values
-from safedecode._schema.types.specs import as_json
+from safedecode._schema.specs import as_json, summary_of, underlying, without_bound_values
 from safedecode._vocabulary import Vocabulary
 
 Choice = Literal["auto", "required", "none"]

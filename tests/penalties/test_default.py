@@ -1,6 +1,6 @@
 import pytest
 
-from safedecode._policy.presets import PRESETS
+from safedecode._policy.policy import PRESETS
 from tests.penalties.support import paying
 from tests.support import read_rows, scores_after, shared_path, token
 

@@ -1,7 +1,7 @@
 import pytest
 
 from safedecode._languages import LANGUAGES, load_language
-from safedecode._reading.atoms import WORD, is_unspaced
+from safedecode._reading.words import WORD, is_unspaced
 from tests.penalties.support import paying
 from tests.support import load_tokenizer, loss, read_rows, shared_path
 

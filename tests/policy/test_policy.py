@@ -13,7 +13,7 @@ import pytest
 import safedecode
 from safedecode import Policy, PolicyError
 from safedecode._policy import OPTIONS, PolicyKeywords, merge
-from safedecode._policy.presets import PRESETS
+from safedecode._policy.policy import PRESETS
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from safedecode import Span, classify
 from safedecode._reading import Reader, split_reply
 from safedecode._reading.json_grammar import JsonState, advance
-from safedecode._reading.token_text import EVERYTHING
+from safedecode._reading.words import EVERYTHING
 from tests.strategies import json_values, replies
 from tests.support import read_rows, shared_path
 

@@ -4,7 +4,7 @@ import re
 
 from tests.support import ROOT
 
-ROOMS = ["types", "compile", "check", "schema", "follow", "__init__"]
+ROOMS = ["specs", "compile", "check", "schema", "changes", "follow", "__init__"]
 
 
 def test_each_room_imports_only_those_before_it():

@@ -22,7 +22,7 @@ from safedecode._hosts.llama_cpp.context import Context, Query
 from safedecode._hosts.llama_cpp.decoding import Decoding, LlamaKeywords
 from safedecode._hosts.llama_cpp.tokenizer import GgufTokenizer, Weights
 from safedecode._policy import checks
-from safedecode._policy.presets import DEFAULT_MAX_NEW_TOKENS
+from safedecode._policy.policy import DEFAULT_MAX_NEW_TOKENS
 from safedecode._schema import WorkLimit
 
 _DEFAULT_CONTEXT = 16_384

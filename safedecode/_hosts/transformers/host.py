@@ -17,7 +17,7 @@ from safedecode._hosts.transformers.prefix_cache import PrefixCache
 from safedecode._hosts.transformers.rewinding import run_rewinding, run_scripts
 from safedecode._hosts.transformers.settings import DRAFTING, GenerationSettings
 from safedecode._hosts.transformers.wrap import SafeGenerate
-from safedecode._policy.presets import DEFAULT_MAX_NEW_TOKENS
+from safedecode._policy.policy import DEFAULT_MAX_NEW_TOKENS
 from safedecode._schema import WorkLimit
 from safedecode._vocabulary import Vocabulary, text_tokenizer
 

@@ -1,7 +1,5 @@
 """A lazy automaton over several patterns at once, and the search for the shortest way to finish a string."""
 
-from __future__ import annotations
-
 import bisect
 import functools
 import heapq
@@ -11,12 +9,12 @@ import sys
 import threading
 from collections.abc import Iterator
 
-from safedecode._schema.compile.characters import Ranges
 from safedecode._schema.compile.patterns import (
     ANYTHING,
     Alternation,
     Chars,
     Pattern,
+    Ranges,
     Repeat,
     Series,
     Tree,

@@ -1,15 +1,12 @@
 """Settles a rewritten schema: finds each node's shortest value, and drops whatever can have none."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Iterator
 
 from safedecode._base.errors import SchemaError
 from safedecode._reading import JsonPath
-from safedecode._schema.compile.frames import shortest_of
 from safedecode._schema.compile.grammar import can_tell_apart
-from safedecode._schema.compile.intersect import has_value, member, with_gaps
+from safedecode._schema.compile.keywords import has_value, member, with_gaps
 from safedecode._schema.compile.patterns import Pattern, read_pattern
 from safedecode._schema.compile.rewrite import Accepts, Rewriter
 from safedecode._schema.compile.shapes import (
@@ -25,6 +22,7 @@ from safedecode._schema.compile.shapes import (
     StringShape,
     children,
 )
+from safedecode._schema.compile.shortest import shortest_of
 from safedecode._schema.compile.work import spend
 from safedecode._schema.compile.written import WrittenSchema
 

@@ -10,19 +10,83 @@ import functools
 import importlib
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from safedecode._schema.compile.characters import Ranges, class_ranges, complement, listed, property_ranges, rust_class
+import numpy as np
+import regex  # type: ignore[import-untyped]
+
 from safedecode._schema.compile.search import parse, search
 from safedecode._schema.compile.work import spend
 
+Ranges = tuple[tuple[int, int], ...]
+_SCAN_WORK = 10_000
 MAX_REPEAT = 10_000
 _RANGE_WORK = 20
 _LAST_CASED = 0x24FF  # the alphabets in common use lie below it
-
 _parser: Any = importlib.import_module("re._parser")
+_YEAR = r"([1-9]\d{3}|0[1-9]\d\d|00[1-9]\d|000[1-9])"
+_FOURTH = r"(0[48]|[2468][048]|[13579][26])"
+_DAY = r"((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)"
+_DATE = rf"({_YEAR}-{_DAY}|(\d\d{_FOURTH}|{_FOURTH}00)-02-29)"
+_MINUTE = r"([01]\d|2[0-3]):[0-5]\d"
+_TIME = rf"{_MINUTE}:[0-5]\d(\.\d{{1,9}})?(Z|[+-]{_MINUTE})"
+_SPAN = r"T(\d+H(\d+M)?(\d+S)?|\d+M(\d+S)?|\d+S)"
+_LABEL = r"[a-zA-Z0-9]([a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?"
+_HOSTNAME = rf"{_LABEL}(\.{_LABEL})*"
+_ATOM = r"[\w!#$%&'*+/=?^`{|}~-]+"
+_EMAIL = rf"{_ATOM}(\.{_ATOM})*@({_LABEL}\.)+[a-zA-Z]{{2,63}}"
+_OCTET = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
+_IPV4 = rf"{_OCTET}(\.{_OCTET}){{3}}"
+_HEX = r"[0-9a-fA-F]"
+_GROUP = rf"{_HEX}{{1,4}}"
+
+
+def complement(ranges: Iterable[tuple[int, int]]) -> Ranges:
+    """Every character outside `ranges`, surrogates aside."""
+    gaps, start = [], 0
+    for low, high in sorted([*ranges, (0xD800, 0xDFFF), (sys.maxunicode + 1,) * 2]):
+        if low > start:
+            gaps.append((start, low - 1))
+        start = max(start, high + 1)
+    return tuple(gaps)
+
+
+@functools.cache
+def class_ranges(escape: str, wide: bool) -> Ranges:
+    """What `re` means by \\d, \\s or \\w: in all of Unicode if `wide`, else in ASCII."""
+    return _ranges(re.finditer(escape + "+", _all_characters(), 0 if wide else re.ASCII))
+
+
+@functools.lru_cache(maxsize=256)
+def property_ranges(name: str) -> Ranges:
+    """A Unicode property by any of its names: L, Letter, Script=Greek, Emoji. Raises `re.error`."""
+    spend(_SCAN_WORK)
+    try:
+        return complement(complement(_ranges(regex.finditer(rf"\p{{{name}}}+", _all_characters()))))
+    except regex.error:
+        raise re.error(f"Unicode has no property {name!r}") from None
+
+
+def listed(ranges: Ranges, form: str) -> str:
+    """The inside of a character class, with each code point written by `form`."""
+    return "".join("-".join(map(form.format, sorted({low, high}))) for low, high in ranges)
+
+
+def rust_class(ranges: Ranges) -> str:
+    spend(len(ranges))
+    return "[" + (listed(ranges, "\\x{{{:x}}}") or r"^\x{0}-\x{10ffff}") + "]"
+
+
+def _all_characters() -> str:
+    return np.arange(sys.maxunicode + 1, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
+
+
+def _ranges(runs: Iterable[Any]) -> Ranges:
+    return tuple((run.start(), run.end() - 1) for run in runs)
+
+
 _EVERYTHING: Ranges = ((0, 0xD7FF), (0xE000, sys.maxunicode))
 _ESCAPE = re.compile(r"\\([pP])\{([\w=]+)\}|\\u\{([0-9a-fA-F]+)\}|\\.|\(\?<(?=\w)|\[\^\]|[\[\]]", re.DOTALL)
 _CLASSES = {"DIGIT": r"\d", "SPACE": r"\s", "WORD": r"\w"}
@@ -192,3 +256,59 @@ def to_rust(tree: Tree, write: Callable[[Ranges], str] = rust_class) -> str:
         return f"(?:{to_rust(tree.item, write)}){{{tree.least},{'' if tree.most is None else tree.most}}}"
     parts = [to_rust(item, write) for item in tree.items]
     return "".join(parts) if isinstance(tree, Series) else f"(?:{'|'.join(parts)})"
+
+
+def _groups(most: int) -> str:
+    return f"({_GROUP}(:{_GROUP}){{0,{most - 1}}})?" if most else ""
+
+
+_SHORTENED = "|".join(f"{_groups(before)}::{_groups(7 - before)}" for before in range(8))
+_IPV6 = rf"({_GROUP}(:{_GROUP}){{7}}|{_SHORTENED}|::([fF]{{4}}:)?{_IPV4})"
+
+
+def _uuid(version: str, variant: str) -> str:
+    return f"{_HEX}{{8}}-{_HEX}{{4}}-{version}{_HEX}{{3}}-{variant}{_HEX}{{3}}-{_HEX}{{12}}"
+
+
+def _uri_char(more: str) -> str:
+    return rf"([\w.~!$&'()*+,;={more}-]|%{_HEX}{_HEX})"
+
+
+_SEGMENTS = rf"(/{_uri_char(':@')}*)*"
+_AUTHORITY = rf"//({_uri_char(':')}*@)?({_uri_char('')}*|\[[0-9a-fA-F:.]+\])(:\d*)?{_SEGMENTS}"
+_SUFFIX = rf"(\?{_uri_char(':@/?')}*)?(#{_uri_char(':@/?')}*)?"
+_URI = rf"[a-zA-Z][a-zA-Z0-9+.-]*:({_AUTHORITY}|/?({_uri_char(':@')}+{_SEGMENTS})?){_SUFFIX}"
+_PATH = rf"/({_uri_char(':@')}+{_SEGMENTS})?|{_uri_char('@')}+{_SEGMENTS}"
+_REFERENCE = rf"{_URI}|({_AUTHORITY}|{_PATH})?{_SUFFIX}"
+_POINTER = r"(/([^/~]|~[01])*)*"
+
+FORMATS = {
+    "date": _DATE,
+    "time": _TIME,
+    "date-time": f"{_DATE}T{_TIME}",
+    "duration": rf"P(\d+W|(\d+Y(\d+M)?(\d+D)?|\d+M(\d+D)?|\d+D)({_SPAN})?|{_SPAN})",
+    "email": _EMAIL,
+    "hostname": _HOSTNAME,
+    "ipv4": _IPV4,
+    "ipv6": _IPV6,
+    "uri": _URI,
+    "uri-reference": _REFERENCE,
+    "uuid": _uuid(_HEX, _HEX),
+    "json-pointer": _POINTER,
+    "relative-json-pointer": rf"(0|[1-9]\d*)(#|{_POINTER})",
+    # pydantic's own
+    "ipvanyaddress": f"{_IPV4}|{_IPV6}",
+    **{f"uuid{version}": _uuid(str(version), "[89abAB]") for version in range(1, 9)},
+}
+
+
+def format_pattern(name: str) -> Pattern:
+    return read_pattern(_source(name))
+
+
+def format_name(pattern: Pattern) -> str | None:
+    return next((name for name in FORMATS if _source(name) == pattern.source), None)
+
+
+def _source(name: str) -> str:
+    return f"^({FORMATS[name]})$"

@@ -1,7 +1,5 @@
 """`re.search` that cannot take exponential time: it backtracks as `re` does, but never tries one state twice."""
 
-from __future__ import annotations
-
 import functools
 import importlib
 import re

@@ -7,26 +7,26 @@ closing search see only these five shapes.
 from __future__ import annotations
 
 import bisect
+import json
 import sys
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from decimal import Decimal
 from fractions import Fraction
 from functools import cached_property
 from typing import ClassVar, Literal, NamedTuple
 
 from safedecode._schema.compile.automaton import START, Automaton, automaton_for
 from safedecode._schema.compile.patterns import Pattern, longest_way_out
-from safedecode._schema.compile.spelling import Constant, exactly, spell
 
 # What a container already holds: a string as itself, any other scalar as its spelling.
 Taken = Collection[str | bytes]
-
 KeyOrder = Literal["required", "schema", "any"]
-
 MAX_SHORTEST = 100_000
 KEY_BITS = 64  # of the parameter of one of llguidance's rules
 _LONG_STRING = 40
 _AFTER_ALL = chr(sys.maxunicode) * 2
+Constant = str | int | float | bool | None
 
 
 class SchemaGap(NamedTuple):
@@ -291,3 +291,21 @@ def children(shape: Shape) -> list[Node]:
     if isinstance(shape, ObjectShape):
         return [*(node for _, node in shape.listed + shape.patterns), shape.other]
     return []
+
+
+def exactly(number: float) -> Fraction:
+    """The number as it is written, rather than as it is stored: 0.1 is a tenth."""
+    return Fraction(repr(number))
+
+
+def escape(text: str) -> bytes:
+    return json.dumps(text, ensure_ascii=False)[1:-1].replace("\x7f", "\\u007f").encode(errors="replace")
+
+
+def spell(value: Constant) -> bytes:
+    """The shortest spelling of a scalar. Equal values are spelt alike."""
+    if isinstance(value, str):
+        return b'"%s"' % escape(value)
+    if isinstance(value, float):
+        return (str(int(exactly(value))) if value.is_integer() else format(Decimal(repr(value)), "f")).encode()
+    return json.dumps(value).encode()

@@ -1,7 +1,5 @@
 """A JSON Schema as its author wrote it: its draft and its references."""
 
-from __future__ import annotations
-
 import importlib
 import json
 import re

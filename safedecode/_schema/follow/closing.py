@@ -1,24 +1,27 @@
 """Which tokens leave a valid ending within reach, and how many tokens that ending takes."""
 
-from __future__ import annotations
-
 import itertools
-from collections.abc import Hashable, Iterator
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from safedecode._base.adjustment import Mask
-from safedecode._schema.compile.frames import shortest_of
-from safedecode._schema.compile.shapes import ArrayShape, EnumShape, Graph, NumberShape, ObjectShape, Shape, StringShape
-from safedecode._schema.compile.spelling import spell
+from safedecode._base.adjustment import Ids, Mask
+from safedecode._schema.compile.shapes import (
+    ArrayShape,
+    EnumShape,
+    Graph,
+    NumberShape,
+    ObjectShape,
+    Shape,
+    StringShape,
+    spell,
+)
+from safedecode._schema.compile.shortest import shortest_of
 from safedecode._schema.compile.work import spend
-from safedecode._schema.follow.cursor import InQuotes, SchemaCursor
-from safedecode._schema.follow.groups import TOKEN_WORK, cache_key, group_tokens, recent
-from safedecode._schema.follow.speller import Speller
-from safedecode._schema.follow.states import InKey, InWord
-from safedecode._schema.follow.tokens import TokenTables
+from safedecode._schema.follow.cursor import InKey, InQuotes, InString, InWord, SchemaCursor
+from safedecode._schema.follow.tokens import Speller, TokenTables
 
 NEVER = np.iinfo(np.int32).max
 _UNKNOWN = -1
@@ -26,6 +29,14 @@ _VERIFIED_AT_ONCE = 8
 # A token such as `":[{"` takes up to three detours at once; half an escape or a character needs a few more.
 _DETOURS_IN_A_TOKEN = 3
 _ODDS_AND_ENDS = 12
+T = TypeVar("T")
+TOKEN_WORK = 20  # of trying one token in one reading
+_KEPT_PLACES = 8
+_FEW_TOKENS = 16  # are quicker tried than sorted
+_TOKENS_SORTED_PER_UNIT = 10
+_LONGEST_TOKEN = 128
+# A shorter text may turn out to be the filler that an ending would use, so it is told from others.
+_FILLER_LENGTH = 4
 
 
 class Endings:
@@ -148,3 +159,59 @@ def _endings(cursor: SchemaCursor) -> Iterator[bytes]:
         for digit in (b"%d" % value for value in range(1, 10)):
             if (after := cursor.feed(digit)) and (rest := after.ending()) is not None:
                 yield digit + rest
+
+
+def recent(kept: dict[Hashable, T], key: Hashable, make: Callable[[], T]) -> T:
+    """`kept[key]`, made if need be. Only the last few are kept."""
+    value = kept.pop(key, None)
+    kept[key] = value = make() if value is None else value
+    if len(kept) > _KEPT_PLACES:
+        del kept[next(iter(kept))]
+    return value
+
+
+def cache_key(cursor: SchemaCursor) -> Hashable:
+    """Equal for cursors from which each token leads to the same ending."""
+    if not isinstance(cursor, InString | InKey):
+        return cursor
+    text = cursor.text if cursor.text is not None and (len(cursor.text) < _FILLER_LENGTH or cursor.targets()) else None
+    if isinstance(cursor, InString):
+        return cursor.readings, text, cursor.length if _length_matters(cursor) else None, cursor.pending
+    return cursor if text is not None else (cursor.frames, tuple(cursor.automata()), cursor.pending)
+
+
+def group_tokens(tables: TokenTables, cursor: SchemaCursor, tokens: Ids) -> tuple[list[int], Ids]:
+    """Sorts tokens into groups that lead to the same ending: one token of each, and each token's group."""
+    spend(len(tokens) // _TOKENS_SORTED_PER_UNIT)
+    if not isinstance(cursor, InQuotes):
+        kinds = tables.kinds_outside_strings[tokens]
+    elif cursor.pending or len(tokens) <= _FEW_TOKENS or _is_choice(cursor):
+        kinds = tokens
+    else:
+        kinds = _kinds_in_string(tables, cursor, tokens)
+    _, firsts, groups = np.unique(kinds, return_index=True, return_inverse=True)
+    return tokens[firsts].tolist(), groups
+
+
+def _is_choice(cursor: InQuotes) -> bool:
+    return isinstance(cursor, InString) and all(isinstance(shape, EnumShape) for shape, _ in cursor.options())
+
+
+def _kinds_in_string(tables: TokenTables, cursor: InQuotes, tokens: Ids) -> Ids:
+    split = tables.split
+    traits = [split.states_after(automaton, state, tokens) for automaton, state in cursor.automata()]
+    if isinstance(cursor, InString) and _length_matters(cursor):
+        traits.append(split.lengths[tokens])
+    kinds: Ids = split.tails[tokens]
+    for trait in traits:
+        kinds = np.unique(kinds * (int(trait.max()) + 1) + trait, return_inverse=True)[1]
+    particular = tables.mask_of(split.on_the_way_to(cursor.targets()))[tokens]
+    return np.where(particular, -1 - tokens, kinds)
+
+
+def _length_matters(cursor: InString) -> bool:
+    shapes = [reading.shape for reading in cursor.readings if isinstance(reading.shape, StringShape)]
+    # With one reading and no pattern, the grammar alone sees to `maxLength`.
+    capped = len(cursor.readings) > 1 or cursor.fixed
+    rooms = (shape.most - cursor.length - shape.way_out for shape in shapes if capped and shape.most is not None)
+    return any(cursor.length < shape.least for shape in shapes) or any(room < _LONGEST_TOKEN for room in rooms)

@@ -8,20 +8,30 @@ that the grammar took, and leaves syntax to the grammar; `None` means that no va
 from __future__ import annotations
 
 import abc
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from safedecode._reading.json_grammar import WHITESPACE
-from safedecode._schema.compile.automaton import Automaton
-from safedecode._schema.compile.frames import Frame, shortest, then
-from safedecode._schema.compile.shapes import EnumShape, Shape, StringShape
-from safedecode._schema.compile.spelling import escape
-from safedecode._schema.follow.escapes import completions
-
-BLANKS = WHITESPACE.encode()
+from safedecode._schema.compile.automaton import START, Automaton
+from safedecode._schema.compile.shapes import (
+    ArrayShape,
+    EnumShape,
+    Node,
+    NumberShape,
+    ObjectShape,
+    Shape,
+    StringShape,
+    escape,
+)
+from safedecode._schema.compile.shortest import Frame, Slot, after_scalar, fill, finish_word, read_word, shortest, then
+from safedecode._schema.follow.tokens import BLANKS, completions, reach, read_plain, read_string
 
 Move = tuple["SchemaCursor | None", bytes]
 Option = tuple[Shape, Frame]
+MAX_NESTING = 1000
+_word = re.compile(rb"([\w.+-]*)(.*)", re.DOTALL).findall
 
 
 class SchemaCursor(abc.ABC):
@@ -124,3 +134,259 @@ class InQuotes(SchemaCursor):
 
 def missing_from(text: str, *groups: Iterable[str | bytes]) -> list[str]:
     return [s[len(text) :] for group in groups for s in group if isinstance(s, str) and s.startswith(text)]
+
+
+def start_cursor(root: Node, *, bare: bool) -> SchemaCursor:
+    before = BeforeValue(((root, Frame(None)),))
+    return (bare and _begin_string(BareString, before.options())) or before
+
+
+# Cursors never change. They are not declared frozen only because that would make them several times slower to make.
+@dataclass(slots=True, unsafe_hash=True)
+class BeforeValue(SchemaCursor):
+    """Before a value, and perhaps before its colon."""
+
+    slots: tuple[Slot, ...]
+    colon: bytes = b""
+
+    def step(self, data: bytes) -> Move:
+        data = data.lstrip(BLANKS)
+        first = data[:1]
+        if not first:
+            return self, b""
+        if self.colon:
+            return BeforeValue(self.slots), data[1:]
+        if first == b'"':
+            return _begin_string(InString, self.options()), data[1:]
+        if first in b"[{":
+            return self._open(ArrayShape if first == b"[" else ObjectShape), data[1:]
+        words = tuple((s, frame) for s, frame in self.options() if isinstance(s, EnumShape | NumberShape))
+        return InWord(words) if words else None, data
+
+    def options(self) -> list[Option]:
+        return [(shape, frame) for node, frame in self.slots for shape in node.shapes]
+
+    def _open(self, kind: type[ArrayShape] | type[ObjectShape]) -> SchemaCursor | None:
+        parents: dict[ArrayShape | ObjectShape, list[Frame]] = {}
+        for shape, frame in self.options():
+            if isinstance(shape, kind) and frame.ending is not None and frame.depth < MAX_NESTING:
+                parents.setdefault(shape, []).append(frame)
+        frames = (Frame(s, tuple(fs), shortest(f.ending for f in fs) or b"") for s, fs in parents.items())
+        return _inside(frames, "open")
+
+    def ending(self) -> bytes | None:
+        return then(self.colon, shortest(map(fill, self.slots)))
+
+    @property
+    def frames(self) -> list[Frame]:
+        return [frame for _, frame in self.slots]
+
+    @property
+    def fixed(self) -> bool:
+        return bool(self.colon) or not any(node.is_free for node, _ in self.slots)
+
+
+@dataclass(slots=True, unsafe_hash=True)
+class InContainer(SchemaCursor):
+    """In a container, or outside the finished document, just after `last`."""
+
+    frames: tuple[Frame, ...]
+    last: Literal["open", "comma", "value"]
+
+    def step(self, data: bytes) -> Move:
+        data = data.lstrip(BLANKS)
+        first = data[:1]
+        if not first:
+            return self, b""
+        if first in b"]}":
+            return _inside([p for frame in self.frames if frame.can_close for p in frame.parents], "value"), data[1:]
+        if isinstance(self.frames[0].shape, ArrayShape):
+            return self._next_item(), data[1:] if self.last == "value" else data
+        if self.last == "value":
+            return _inside([frame for frame in self.frames if frame.has_room], "comma"), data[1:]
+        return InKey(self.frames), data[1:]
+
+    def _next_item(self) -> SchemaCursor | None:
+        slots = tuple(filter(None, map(Frame.item, self.frames)))
+        return BeforeValue(slots) if slots else None
+
+    def options(self) -> list[Option]:
+        return item.options() if (item := self._next_item()) else []
+
+    def ending(self) -> bytes | None:
+        if self.last == "comma":
+            return then(b'"', InKey(self.frames).ending())
+        return shortest(frame.ending for frame in self.frames)
+
+    @property
+    def fixed(self) -> bool:
+        item = self._next_item() if self.last == "open" else None
+        return item is None or item.fixed
+
+    @property
+    def done(self) -> bool:
+        return self.frames[0].shape is None
+
+
+@dataclass(slots=True, unsafe_hash=True)
+class InWord(SchemaCursor):
+    """In a number, `true`, `false` or `null`."""
+
+    words: tuple[tuple[EnumShape | NumberShape, Frame], ...]
+    text: bytes = b""
+
+    def step(self, data: bytes) -> Move:
+        more, rest = _word(data)[0]
+        text = self.text + more
+        if not rest and text not in (b"true", b"false", b"null"):
+            return InWord(self.words, text), b""
+        values = ((read_word(shape, text), frame) for shape, frame in self.words)
+        return _inside([frame.holding(value) for value, frame in values if value], "value"), rest
+
+    def options(self) -> list[Option]:
+        return list(self.words)
+
+    def ending(self) -> bytes | None:
+        return shortest(itertools.starmap(self._ending, self.words))
+
+    def _ending(self, shape: EnumShape | NumberShape, frame: Frame) -> bytes | None:
+        rest = finish_word(shape, self.text, frame.taken)
+        return None if rest is None else then(rest, after_scalar(frame, read_word(shape, self.text + rest) or b""))
+
+    @property
+    def frames(self) -> list[Frame]:
+        return [frame for _, frame in self.words]
+
+    @property
+    def fixed(self) -> bool:
+        return not any(shape.is_free for shape, _ in self.words)
+
+
+@dataclass(slots=True, unsafe_hash=True)
+class InString(InQuotes):
+    """In a string value. Its `text` is kept only if something depends on it."""
+
+    readings: tuple[Reading, ...]
+    fixed: bool
+    text: str | None
+    length: int = 0
+    pending: bytes = b""
+
+    def step(self, data: bytes) -> Move:
+        more, rest = read_string(self.pending + data)
+        after = self.extended(more, b"" if rest[:1] == b'"' else rest)
+        if after is None or rest[:1] != b'"':
+            return after, b""
+        whole = (reading for reading in after.readings if reading.is_whole(after.text, after.length))
+        return _inside([reading.frame.holding(after.text or "") for reading in whole], "value"), rest[1:]
+
+    def extended(self, more: str, pending: bytes = b"") -> InString | None:
+        readings, fixed, text = self.readings, self.fixed, None if self.text is None else self.text + more
+        if fixed and more:  # free text, which is most of most documents, changes no reading
+            readings = tuple(filter(None, [reading.after(more, text) for reading in readings]))
+            fixed = not all(reading.shape.is_free for reading in readings)
+        return type(self)(readings, fixed, text, self.length + len(more), pending) if readings else None
+
+    def may_go_on_with(self, more: str) -> bool:
+        text = (self.text or "") + more
+        return any(shape.has_fresh(text, frame.taken) for shape, frame, _ in self.readings)
+
+    def whole_ending(self) -> bytes | None:
+        text = self.text or ""
+        rests = ((reading.missing(text, self.length), reading.frame) for reading in self.readings)
+        return shortest(
+            then(self._closed(rest), after_scalar(frame, text + rest)) for rest, frame in rests if rest is not None
+        )
+
+    def _closed(self, rest: str) -> bytes:
+        return escape(rest) + b'"'
+
+    def automata(self) -> list[tuple[Automaton, int]]:
+        return [(s.automaton, state) for s, _, state in self.readings if isinstance(s, StringShape) and s.patterns]
+
+    def targets(self) -> list[str]:
+        if self.text is None:
+            return []
+        first, last = (self.text + chr(code) for code in reach(self.pending)) if self.pending else (self.text, "")
+        choices = (shape.starting_with(first, last) for shape, *_ in self.readings if isinstance(shape, EnumShape))
+        return missing_from(self.text, *choices, *(frame.taken for frame in self.frames))
+
+    def options(self) -> list[Option]:
+        return [(shape, frame) for shape, frame, _ in self.readings]
+
+    @property
+    def frames(self) -> list[Frame]:
+        return [reading.frame for reading in self.readings]
+
+
+class BareString(InString):
+    """In a reply that is one string's characters, with no quotes and no escapes."""
+
+    __slots__ = ()
+
+    def step(self, data: bytes) -> Move:
+        return self.extended(*read_plain(self.pending + data)), b""
+
+    def _closed(self, rest: str) -> bytes:
+        return rest.encode()
+
+
+@dataclass(slots=True, unsafe_hash=True)
+class InKey(InQuotes):
+    frames: tuple[Frame, ...]
+    text: str = ""
+    pending: bytes = b""
+    disguised: bool = False  # to the grammar "\u0061" is an unlisted key, even where "a" is listed
+
+    def step(self, data: bytes) -> Move:
+        data = self.pending + data
+        more, rest = read_string(data)
+        text, disguised = self.text + more, self.disguised or (b"\\u" in data and not data.startswith(escape(more)))
+        if rest[:1] != b'"':
+            return InKey(self.frames, text, rest, disguised), b""
+        frames = [frame for frame in self.frames if text not in frame.used_keys] if disguised else self.frames
+        slots = tuple(filter(None, [frame.member(text) for frame in frames]))
+        return BeforeValue(slots, b":") if slots else None, rest[1:]
+
+    def may_go_on_with(self, more: str) -> bool:
+        return any(True for _ in self._keys(self.text + more))
+
+    def whole_ending(self) -> bytes | None:
+        endings = ((key[len(self.text) :], fill(frame.member(key))) for key, frame in self._keys(self.text))
+        return shortest(then(escape(rest) + b'":', ending) for rest, ending in endings)
+
+    def _keys(self, text: str) -> Iterator[tuple[str, Frame]]:
+        """Of each kind of key that begins with the text, the one that makes the shortest ending."""
+        for frame in self.frames:
+            listed = (key for key in frame.listed_keys if key.startswith(text) and not self.disguised)
+            yield from ((key, frame) for key in itertools.islice(listed, 1))
+            for keys in frame.unlisted_keys:
+                if (rest := keys.finish(keys.automaton.run(START, text), len(text), text, frame.used_keys)) is not None:
+                    yield text + rest, frame
+
+    def automata(self) -> list[tuple[Automaton, int]]:
+        kinds = (keys for frame in self.frames for keys in frame.unlisted_keys if not keys.endless)
+        return [(keys.automaton, keys.automaton.run(START, self.text)) for keys in kinds]
+
+    def targets(self) -> list[str]:
+        return missing_from(self.text, *(frame.used_keys for frame in self.frames))
+
+    @property
+    def fixed(self) -> bool:
+        return any(isinstance(f.shape, ObjectShape) and f.shape.keys.starting_with(self.text) for f in self.frames)
+
+
+def _begin_string(kind: type[InString], options: list[Option]) -> InString | None:
+    readings = tuple(
+        Reading(shape, frame, START)
+        for shape, frame in options
+        if isinstance(shape, StringShape) or (isinstance(shape, EnumShape) and shape.strings)
+    )
+    fixed = not all(shape.is_free for shape, *_ in readings)
+    keeps_text = any(isinstance(shape, EnumShape) or frame.unique for shape, frame, _ in readings)
+    return kind(readings, fixed, "" if keeps_text else None) if readings else None
+
+
+def _inside(frames: Iterable[Frame | None], last: Literal["open", "comma", "value"]) -> SchemaCursor | None:
+    alive = tuple(filter(None, dict.fromkeys(frames)))
+    return InContainer(alive, last) if alive else None

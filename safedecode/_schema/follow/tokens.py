@@ -1,10 +1,15 @@
-"""Tables over the vocabulary for masking and closing, each built on first use."""
+"""Text as tokens hold it, perhaps ending halfway through a character or an escape. Tables are built on first use."""
 
 from __future__ import annotations
 
+import bisect
+import codecs
 import contextlib
+import functools
+import json
 import re
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
@@ -13,18 +18,89 @@ import llguidance
 import numpy as np
 
 from safedecode._base.adjustment import Ids, Mask
+from safedecode._reading.json_grammar import WHITESPACE
 from safedecode._schema.compile.automaton import Automaton
+from safedecode._schema.compile.shapes import escape
 from safedecode._schema.compile.work import spend
-from safedecode._schema.follow.cursor import BLANKS
-from safedecode._schema.follow.escapes import read_string
 from safedecode._vocabulary import Vocabulary
 
+BLANKS = WHITESPACE.encode()
+# The characters that are written as one byte, so that no token can stop halfway through one.
+PLAIN = frozenset(map(chr, range(0x20, 0x7F))) - {'"', "\\"}
+_HIGH = rb"[dD][89abAB]"
+_WHOLE = re.compile(
+    rb'(?:[^"\\]++|\\["\\/bfnrt]|\\u%s\w\w\\u\w{4}|\\u(?!%s)\w{4})*+' % (_HIGH, _HIGH),
+)
+_TRIES = 12  # classes of characters to try, for each automaton
+_plain = re.compile(rb'[^"\\\x80-\xff]*').fullmatch
 # llguidance admits such a slice of the vocabulary whole. Its own begin at ten characters, too many near `maxLength`.
 _SHORT_SLICES = (2, 6)
 _PLAIN_RUN = r'[^"\\\x00-\x1F\x7F]{1,%d}'
 _CROSSING = re.compile(rb"[,}]|[:\[]\s*[-\d]|\{\s*\x22")
 _HALF = re.compile(r"[\udc80-\udcff]+")
 _PLAIN_HEAD = re.compile(r'[^"\\\x00-\x1f\x7f\udc80-\udcff]*')
+_LONGEST_FILLER = 24  # bytes of the longest token that is looked for
+_BYTE_WORK = 2
+_KEPT_STRETCHES = 16_384
+
+
+def read_string(data: bytes) -> tuple[str, bytes]:
+    """The characters that are complete, and the rest: from the closing quote on, or an unfinished one.
+
+    Raises ValueError on what no JSON string can hold.
+    """
+    if _plain(data):
+        return data.decode(), b""
+    found = _WHOLE.match(data)
+    text, size = codecs.utf_8_decode(found[0] if found else b"", "strict", False)
+    return json.loads(f'"{text}"') if "\\" in text else text, data[size:]
+
+
+def read_plain(data: bytes) -> tuple[str, bytes]:
+    text, size = codecs.utf_8_decode(data, "strict", False)
+    return text, data[size:]
+
+
+def completions(pending: bytes, wanted: Iterable[str], borders: Iterable[list[int]]) -> Iterator[bytes]:
+    """A few ways to finish a character: as one that is `wanted`, or as one from each automaton's classes."""
+    low, high = reach(pending)
+    codes = [*map(ord, wanted)]
+    codes += [*(b'\n"\\\t\r\b\f' if pending == b"\\" else ()), low] + [high] * bool(codes)
+    for edges in borders:
+        start = bisect.bisect(edges, low)
+        codes += edges[start : start + _TRIES]
+    reachable = (code for code in dict.fromkeys(codes) if low <= code <= high)
+    return filter(None, (rest_of(code, pending) for code in reachable))
+
+
+@functools.lru_cache(maxsize=4096)
+def rest_of(code: int, pending: bytes) -> bytes | None:
+    """The bytes that make `pending` into this character, if any do."""
+    if 0xD800 <= code < 0xE000:
+        return None
+    if pending[:1] != b"\\":
+        return chr(code).encode()[len(pending) :]
+    units = "".join(rf"\u{unit}" for unit in chr(code).encode("utf-16-be").hex(" ", 2).split())
+    spellings = (escape(chr(code)), units.encode())
+    return next((text[len(pending) :] for text in spellings if text.startswith(pending.lower())), None)
+
+
+@functools.lru_cache(maxsize=4096)
+def reach(pending: bytes) -> tuple[int, int]:
+    """The lowest and highest code point that the unfinished character can become."""
+    if pending[:1] != b"\\":
+        size = 2 if pending[0] < 0xE0 else 3 if pending[0] < 0xF0 else 4
+        bits = pending[0] & 0x7F >> size
+        for byte in pending[1:]:
+            bits = bits << 6 | byte & 0x3F
+        free = 6 * (size - len(pending))
+        first, last = max(bits << free, (0x80, 0x800, 0x10000)[size - 2]), (bits + 1 << free) - 1
+        return min(first, sys.maxunicode), min(last, sys.maxunicode)
+    digits = pending.replace(b"\\u", b"").replace(b"\\", b"").decode()
+    if not re.match(_HIGH.decode(), digits):
+        return int(digits.ljust(4, "0"), 16), int(digits.ljust(4, "f"), 16)
+    low, high = (bytes.fromhex(digits + pair[len(digits) :]) for pair in ("d800dc00", "dbffdfff"))
+    return ord(low.decode("utf-16-be")), ord(high.decode("utf-16-be"))
 
 
 class TokenTables:
@@ -189,3 +265,58 @@ class SplitTokens:
             spend(len(distinct))
             active = active[self.lengths[tokens[active]] > offset]
         return states
+
+
+class Speller:
+    """Spells a text in the fewest tokens. What is left after the first of them then takes one fewer.
+
+    Endings differ at the front, so the table is built from the back and kept from one text to the next.
+    """
+
+    def __init__(self, tables: TokenTables, banned: frozenset[int] = frozenset()) -> None:
+        self._ids, self._banned = tables.ids, banned
+        # Where keys may come in any order, endings also differ in the middle, and the same stretches come again.
+        self._stretches: dict[bytes, list[tuple[int, int]]] = {}
+        self._text = b""
+        # For the text's last n bytes: the fewest tokens, the first of those, and its size.
+        self._best: list[tuple[int, int, int] | None] = [(0, 0, 0)]
+
+    def count(self, text: bytes) -> int | None:
+        """None if the vocabulary cannot write the text."""
+        self._extend(text)
+        best = self._best[len(text)]
+        return best[0] if best else None
+
+    def spell(self, text: bytes) -> Iterator[int]:
+        self._extend(text)
+        left = len(text)
+        while left and (best := self._best[left]):
+            yield best[1]
+            left -= best[2]
+
+    def _extend(self, text: bytes) -> None:
+        if self._text.endswith(text):
+            return
+        shared, beyond = 0, min(len(text), len(self._text)) + 1
+        while beyond - shared > 1:
+            middle = (shared + beyond) // 2
+            shared, beyond = (middle, beyond) if self._text.endswith(text[-middle:]) else (shared, middle)
+        self._text = text
+        spend(_BYTE_WORK * (len(text) - shared))
+        del self._best[shared + 1 :]
+        for left in range(shared + 1, len(text) + 1):
+            start, best = len(text) - left, None
+            stretch = text[start : start + _LONGEST_FILLER]
+            for size, token in self._stretches.get(stretch) or self._first_tokens(stretch):
+                if (rest := self._best[left - size]) and not (best and best[0] <= rest[0] + 1):
+                    best = (rest[0] + 1, token, size)
+            self._best.append(best)
+
+    def _first_tokens(self, text: bytes) -> list[tuple[int, int]]:
+        """The size and id of each token that the text begins with, longest first."""
+        found = ((size, self._ids.get(text[:size])) for size in range(len(text), 0, -1))
+        tokens = [(size, token) for size, token in found if token is not None and token not in self._banned]
+        if len(self._stretches) >= _KEPT_STRETCHES:
+            self._stretches.clear()
+        self._stretches[text] = tokens
+        return tokens

@@ -4,9 +4,9 @@ The invariant: `_plan` is a verified ending of at most `room` tokens, or the bud
 token can endanger one. Tokens are priced only in the first case, so an ample budget costs next to nothing.
 """
 
-from __future__ import annotations
-
+import functools
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -14,9 +14,8 @@ import numpy as np
 
 from safedecode._base.adjustment import Mask
 from safedecode._base.changes import Change, Override, pointers_of
-from safedecode._base.forking import Forkable
-from safedecode._schema.compile.work import spend
-from safedecode._schema.follow.attribution import (
+from safedecode._base.forking import Forkable, Shared
+from safedecode._schema.changes import (
     ForcedBytes,
     MaskedToken,
     OverruledValue,
@@ -24,17 +23,82 @@ from safedecode._schema.follow.attribution import (
     forced_values,
     overruled_values,
 )
-from safedecode._schema.follow.binding import Binding
-from safedecode._schema.follow.closing import NEVER
-from safedecode._schema.follow.cursor import BLANKS, InQuotes, SchemaCursor
-from safedecode._schema.follow.prediction import predict
-from safedecode._schema.follow.states import InString
+from safedecode._schema.compile.grammar import start_matcher
+from safedecode._schema.compile.shapes import ArrayShape, NumberShape, ObjectShape, StringShape, escape
+from safedecode._schema.compile.work import spend
+from safedecode._schema.follow.closing import NEVER, Endings, most_growth
+from safedecode._schema.follow.cursor import (
+    BareString,
+    BeforeValue,
+    InKey,
+    InQuotes,
+    InString,
+    InWord,
+    SchemaCursor,
+    start_cursor,
+)
+from safedecode._schema.follow.dead_ends import DeadEnds
+from safedecode._schema.follow.tokens import BLANKS, Speller, TokenTables
+from safedecode._schema.schema import KEPT_SCHEMAS, CompiledSchema, Schema
+from safedecode._vocabulary import Vocabulary
 
 # A run of whitespace has room for a line break and an indentation of four, but is no place to loop in.
 _BLANKS_AT_TOP = 16
 _BLANKS_PER_LEVEL = 4
 _READING_WORK = 5
 _is_words = re.compile(rb"[ \w.,]+").fullmatch
+_LONGEST = 64  # bytes
+_STYLE = 256  # bytes at the start of a document, which show how it is laid out
+_SHORT_VALUE = 32  # characters
+_SEARCHED = 20_000  # characters at the end of the prompt
+_OPENERS = {StringShape: b'"', ObjectShape: b"{", ArrayShape: b"[", NumberShape: b""}
+_REST_OF_NAME = r"\w*(?:[-@./']\w+| [A-Z]\w*)*"
+
+
+class Binding(Shared):
+    """What every `BoundValue` of one generation shares. It holds caches, and nothing that depends on a reply.
+
+    `masks` is False where the host's own grammar does the masking. If nothing `closes` either, we build no grammar.
+    """
+
+    def __init__(
+        self, schema: Schema, vocabulary: Vocabulary, eos_ids: frozenset[int], masks: bool = True, closes: bool = True
+    ) -> None:
+        self.schema, self.vocabulary, self.eos_ids, self.masks = schema, vocabulary, eos_ids, masks
+        self.uses_grammar = masks or closes
+        self.tables = vocabulary.table(TokenTables)
+        self.known_eos = sorted(token for token in eos_ids if 0 <= token < len(vocabulary))
+        self.ordinary_eos = [token for token in self.known_eos if self.tables.pieces[token]]
+        self.endings = Endings(self.tables, eos_ids)
+        self.start = start_cursor(schema.compiled.graph.root, bare=schema.bare)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Binding, (self.schema, self.vocabulary, self.eos_ids, self.masks, self.uses_grammar)
+
+    def new_matcher(self) -> Any:
+        return self._prepared[0].deep_copy()
+
+    @functools.cached_property
+    def most_growth(self) -> int:
+        return self._prepared[1]
+
+    @functools.cached_property
+    def dead_ends(self) -> DeadEnds:
+        return DeadEnds(self.schema.compiled.graph, self.tables)
+
+    @functools.cached_property
+    def _prepared(self) -> tuple[Any, int]:
+        return self.vocabulary.table(_recent_schemas)(self.schema.compiled)
+
+
+def _recent_schemas(vocabulary: Vocabulary) -> Callable[[CompiledSchema], tuple[Any, int]]:
+    tables = vocabulary.table(TokenTables)
+
+    @functools.lru_cache(maxsize=KEPT_SCHEMAS)
+    def prepare(schema: CompiledSchema) -> tuple[Any, int]:
+        return start_matcher(schema.grammar, tables.engine), most_growth(schema.graph, Speller(tables))
+
+    return prepare
 
 
 @dataclass(frozen=True)
@@ -274,3 +338,63 @@ class BoundValue(Forkable):
         # Nothing fits, as when a beam has taken a masked token: head for the nearest ending.
         nearest: Mask = valid & (costs == costs[valid].min())
         return nearest
+
+
+def predict(cursor: SchemaCursor | None, text: bytes, source: str) -> bytes:
+    """The likeliest text up to the model's next choice, as a draft that a host can verify in one pass.
+
+    Keys and punctuation follow from the schema, and whitespace from the text so far. A short value that has begun as
+    something in the prompt ends as that does.
+    """
+    predicted, begun = b"", text[len(text.rstrip(BLANKS)) :]
+    if isinstance(cursor, BareString):
+        return b""
+    if isinstance(cursor, InString | InWord):
+        rest, begun = _rest_of_value(cursor, text, source[-_SEARCHED:]), b""
+        if rest is None:
+            return b""
+        predicted, cursor = rest, cursor.feed(rest + b" ")
+    while cursor and len(predicted) < _LONGEST and (step := _next_step(cursor, text[:_STYLE])):
+        step, begun = step.removeprefix(begun) if step.startswith(begun) else step.lstrip(BLANKS), b""
+        predicted, cursor = predicted + step, cursor.feed(step) if step[-1:].strip() else None
+    return predicted
+
+
+def _rest_of_value(cursor: InString | InWord, text: bytes, source: str) -> bytes | None:
+    if isinstance(cursor, InWord):
+        found = re.search(rf"(?<![\w.]){re.escape(cursor.text.decode())}(\d*(?:\.\d+)?)(?!,\d)", source)
+        return found[1].encode() if found else None
+    if cursor.fixed:
+        rests = cursor.targets() or [""] * (cursor.ending() or b"").startswith(b'"')
+    else:
+        begun = text.rpartition(b'"')[2].decode(errors="replace") if 0 < cursor.length < _SHORT_VALUE else ""
+        rests = re.findall(rf"(?<!\w){re.escape(begun)}({_REST_OF_NAME})", source) if begun.strip() else []
+    return escape(rests[0]) + b'"' if len(set(rests)) == 1 else None
+
+
+def _next_step(cursor: SchemaCursor, start: bytes) -> bytes:
+    frame, space = cursor.frames[0], b"" if re.search(rb'":\S', start) else b" "
+    shape, after_comma = frame.shape, _gap(start, frame.depth, space)
+    if isinstance(cursor, InKey) and isinstance(shape, ObjectShape):
+        keys = [key for key in frame.listed_keys if key.startswith(cursor.text)]
+        return escape(min(keys, key=shape.positions.__getitem__)[len(cursor.text) :]) + b'"' if keys else b""
+    if isinstance(cursor, BeforeValue) and shape:
+        words = (cursor.ending() or b"").lstrip(b":")[:1].strip(b"tfn-0123456789")
+        openers = {_OPENERS.get(type(option), words) for option, _ in cursor.options()}
+        opener = openers.pop() if len(openers) == 1 else None
+        gap = space if isinstance(shape, ObjectShape) else after_comma
+        return cursor.colon + (b"" if opener is None else gap + opener)
+    last = getattr(cursor, "last", None)
+    if last == "value" and shape:
+        goes_on = frame.listed_keys if isinstance(shape, ObjectShape) else frame.has_room
+        return (
+            b"," if goes_on else _gap(start, frame.depth - 1, b"") + (b"}" if isinstance(shape, ObjectShape) else b"]")
+        )
+    if last and frame.listed_keys and start.lstrip() != b"{":  # the layout shows only after the first brace
+        return (after_comma if last == "comma" else _gap(start, frame.depth, b"")) + b'"'
+    return b""
+
+
+def _gap(start: bytes, depth: int, inline: bytes) -> bytes:
+    indented = re.match(rb"\s*[{\[]\n([ \t]*)", start)
+    return b"\n" + (indented[1] or b"  ") * depth if indented else inline

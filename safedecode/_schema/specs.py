@@ -1,7 +1,7 @@
 """What callers give as a schema: JSON Schema in any form, Python types, functions and outlines' terms."""
 
-from __future__ import annotations
-
+import ast
+import contextlib
 import functools
 import inspect
 import json
@@ -15,13 +15,26 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import jsonschema
+import pydantic
+import typing_extensions
+from pydantic.fields import FieldInfo
+from pydantic.json_schema import GenerateJsonSchema
+
 from safedecode._base.errors import SafeDecodeError, SchemaError
 from safedecode._base.text_files import read_text
-from safedecode._schema.types.signatures import describe_parameters, free_parameters
-from safedecode._schema.types.wrappers import unwrapped
 
 MAX_CHARACTERS = 1_000_000
 _MAX_FILE = 4 << 20
+_CONTENTS = ("response_format", "format", "json_schema", "schema", "function", "parameters", "input_schema")
+_TYPES = ("json_schema", "json_object", "function")
+_KEYWORDS = frozenset([*jsonschema.Draft202012Validator.VALIDATORS, *jsonschema.Draft7Validator.VALIDATORS])
+_DECIMAL = r"^-?\d+(\.\d+)?$"
+_HOST = r"(localhost|([a-zA-Z0-9-]+\.)+[a-zA-Z]+|127\.0\.0\.1)(:\d{1,4})?([/?#]|$)"
+_SECTION = re.compile(r"^(?:(?:Args|Arguments|Parameters|Returns|Yields|Raises|Examples?)(?::|\n-+)$|:param )", re.M)
+# How Google's, Sphinx's and NumPy's docstrings begin a parameter's description.
+_PARAMETER_HEADS = (r"([ \t]+){name}(?: \(.*?\))?:", r"():param (?:\S+ )?{name}:", r"(){name}(?: ?:.*)?$")
+_CHOICES = re.compile(r"\s*\(choices:\s*(\[.*\])\)", re.I)  # as transformers reads them
 
 
 @dataclass(frozen=True)
@@ -133,8 +146,6 @@ def _read_term(term: Any) -> SchemaSpec:
 @functools.lru_cache(maxsize=128)
 def _read_type(spec: Any, _spelling: str) -> SchemaSpec:
     """`_spelling` tells apart types that Python finds equal, such as unions in another order."""
-    import pydantic
-
     try:
         if inspect.isroutine(spec) or isinstance(spec, functools.partial):
             return _adapt(_arguments_of(spec), spec, is_function=True)
@@ -146,8 +157,6 @@ def _read_type(spec: Any, _spelling: str) -> SchemaSpec:
 
 def _arguments_of(function: Any) -> Any:
     """The data is a dict of the arguments. The function is never called."""
-    from pydantic.fields import FieldInfo
-
     fields: dict[str, Any] = {}
     for name, parameter in free_parameters(function).items():
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
@@ -163,10 +172,6 @@ def _arguments_of(function: Any) -> Any:
 
 
 def _adapt(kind: Any, origin: object, *, is_function: bool = False) -> SchemaSpec:
-    import pydantic
-
-    from safedecode._schema.types.pydantic_schemas import WithStringPatterns
-
     adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(kind)
     schema = adapter.json_schema(schema_generator=WithStringPatterns)
     if is_function:
@@ -175,8 +180,6 @@ def _adapt(kind: Any, origin: object, *, is_function: bool = False) -> SchemaSpe
 
 
 def _typed_dict(name: str, fields: dict[str, Any]) -> Any:
-    import typing_extensions
-
     make: Any = typing_extensions.TypedDict
     return make(name, fields)
 
@@ -197,3 +200,91 @@ def _portable(kind: Any, made: dict[Any, Any]) -> Any:
     if origin is types.UnionType:
         return functools.reduce(operator.or_, portable)
     return origin[portable if len(portable) > 1 else portable[0]]
+
+
+def unwrapped(schema: Any) -> Any:
+    """The schema inside a `response_format`, a `{"name", "strict", "schema"}` or a tool's definition."""
+    while isinstance(schema, Mapping):
+        inner = next((key for key in _CONTENTS if isinstance(schema.get(key), Mapping | bool)), None)
+        keywords = _KEYWORDS.intersection(schema) - {inner, "type" if schema.get("type") in _TYPES else None}
+        if keywords or inner is None:
+            return {"type": "object"} if not keywords and schema.get("type") == "json_object" else schema
+        schema = schema[inner]
+    return schema
+
+
+class WithStringPatterns(GenerateJsonSchema):
+    def decimal_schema(self, schema: Any) -> dict[str, Any]:
+        written = super().decimal_schema(schema)
+        limited = schema.keys() & {"gt", "ge", "lt", "le", "multiple_of"}  # a pattern cannot say these
+        number, text = written["anyOf"]
+        return number if limited else {"anyOf": [number, {"pattern": _DECIMAL, **text}]}
+
+    def url_schema(self, schema: Any) -> dict[str, Any]:
+        schemes = "|".join(scheme.replace("+", r"\+") for scheme in schema.get("allowed_schemes") or ())
+        pattern = {"pattern": f"^({schemes})://{_HOST}"} if schemes.startswith(("http", "ws", "ftp")) else {}
+        return {**super().url_schema(schema), **pattern}
+
+    def dict_schema(self, schema: Any) -> dict[str, Any]:
+        whole_keys = schema.get("keys_schema", {}).get("type") == "int"
+        names = {"propertyNames": {"pattern": "^-?[0-9]+$"}} if whole_keys else {}
+        return {**super().dict_schema(schema), **names}
+
+
+def underlying(function: Any) -> Any:
+    return underlying(function.func) if isinstance(function, functools.partial) else function
+
+
+def free_parameters(function: Any) -> dict[str, inspect.Parameter]:
+    """`inspect.signature` keeps a bound keyword, as a default that a caller may override."""
+    inner = inspect.unwrap(function, stop=lambda each: isinstance(each, functools.partial))
+    if not isinstance(inner, functools.partial):
+        return dict(inspect.signature(function, eval_str=True).parameters)
+    parameters = free_parameters(inner.func)
+    bound = inspect.Signature(list(parameters.values())).bind_partial(*inner.args, **inner.keywords).arguments
+    return {name: parameter for name, parameter in parameters.items() if name not in bound}
+
+
+def without_bound_values(function: Any) -> Any:
+    """A stand-in for a partial, the same for all that bind the same parameters, which a cache may therefore keep."""
+    if not isinstance(function, functools.partial):
+        return function
+    names = (getattr(function, "__name__", None), vars(function).get("__doc__"))
+    return _stand_in(without_bound_values(function.func), len(function.args), frozenset(function.keywords), *names)
+
+
+@functools.lru_cache(maxsize=2048)
+def _stand_in(function: Any, count: int, keywords: frozenset[str], name: str | None, docstring: str | None) -> Any:
+    partial = functools.partial(function, *[None] * count, **dict.fromkeys(keywords))
+    vars(partial).update({key: text for key, text in {"__name__": name, "__doc__": docstring}.items() if text})
+    return partial
+
+
+def summary_of(function: Any) -> str:
+    return _SECTION.split(_docstring(function), maxsplit=1)[0].strip()
+
+
+def describe_parameters(function: Any, properties: dict[str, Any]) -> None:
+    """Gives each parameter's JSON Schema the description and the choices that the docstring has for it."""
+    sections = _docstring(function).removeprefix(summary_of(function))
+    for name, schema in properties.items():
+        heads = (head.replace("{name}", re.escape(name)) for head in _PARAMETER_HEADS)
+        entries = (re.search(rf"^{head}(.*(?:\n\1[ \t]+.*)*)", sections, re.M) for head in heads)
+        if entry := next(filter(None, entries), None):
+            text = " ".join(entry[2].split())
+            schema.setdefault("description", _CHOICES.sub("", text))
+            for kind in schema.get("anyOf", [schema]):
+                if (choices := _CHOICES.search(text)) and kind.get("type") != "null":
+                    kind.get("items", kind)["enum"] = _read_choices(name, choices[1])
+
+
+def _docstring(function: Any) -> str:
+    has_own = not isinstance(function, functools.partial) or "__doc__" in vars(function)
+    return (inspect.getdoc(function) or "") if has_own else _docstring(function.func)
+
+
+def _read_choices(name: str, text: str) -> Any:
+    for read in (json.loads, ast.literal_eval):
+        with contextlib.suppress(ValueError, SyntaxError):
+            return read(text)
+    raise TypeError(f"the choices of its parameter {name!r} are no list of values: {text:.100}")

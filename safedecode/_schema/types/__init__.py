@@ -1,1 +1,0 @@
-"""What a caller gives as a schema, turned into JSON Schema."""
