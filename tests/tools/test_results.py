@@ -166,8 +166,8 @@ def test_nested_values_are_written_as_the_template_writes_them(kind, controls):
         ({"type": ["string", "number"]}, "3.10", "3.10"),
         ({"type": ["string", "number"]}, "3.1", 3.1),
         ({"type": "string"}, "3.10", "3.10"),
-        ({"type": ["string", "null"]}, "null", None),
-        ({"type": ["integer", "null"]}, "None", None),
+        ({"type": "string", "nullable": True}, "null", None),
+        ({"type": "integer", "enum": [1], "nullable": True}, "None", None),
         ({"type": "string"}, "null", "null"),
     ],
 )

@@ -106,6 +106,8 @@ class WrittenSchema:
             if not isinstance(schema, dict) or id(schema) in self._resolvers:
                 continue
             self._resolvers[id(schema)] = resolver
+            if schema.get("nullable") is True:
+                _admit_null(schema)
             if id(schema) in self._pointers:
                 self._respell(schema)
             children = list(self._rules.subresources_of(schema))
@@ -129,6 +131,15 @@ class WrittenSchema:
             return read_pattern(to_python(source)).source
         except re.error as error:
             raise self.error(schema, keyword, f"{source!r:.200} is not a usable pattern: {error}") from None
+
+
+def _admit_null(schema: dict[str, Any]) -> None:
+    """OpenAPI's `nullable`, which transformers' `get_json_schema` writes too."""
+    if isinstance(schema.get("type"), str):
+        schema["type"] = [schema["type"]]
+    for keyword, null in (("type", "null"), ("enum", None), ("anyOf", {"type": "null"})):
+        if isinstance(schema.get(keyword), list) and null not in schema[keyword]:
+            schema[keyword].append(null)
 
 
 def _locate(root: Any) -> Iterator[tuple[int, str]]:
