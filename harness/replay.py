@@ -4,8 +4,6 @@ import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import torch
-
 import safedecode
 from safedecode._base.adjustment import Adjustment
 from safedecode._base.changes import Override
@@ -44,6 +42,8 @@ def chat_text(tokenizer: Any, prompt: str) -> str:
 
 
 def replay(tokenizer: Any, prompt_text: str, reply: str, processor: Any = None, **options: Any) -> list[Token]:
+    import torch  # the rest of this module is for tests that run without it
+
     processor = processor or safedecode.SafeLogitsProcessor(tokenizer, **options)
     prompt = tokenizer(prompt_text, add_special_tokens=False).input_ids
     encoded = tokenizer(reply, add_special_tokens=False, return_offsets_mapping=True)

@@ -1,11 +1,15 @@
+import contextlib
+
 import pytest
-import torch
 from hypothesis import HealthCheck, settings
 
 from tests.support import load_tokenizer, tiny_llama
 
 # Test workers run side by side, and torch processes that each use every core slow one another.
-torch.set_num_threads(1)
+with contextlib.suppress(ImportError):
+    import torch
+
+    torch.set_num_threads(1)
 
 settings.register_profile("ci", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 # `make fuzz`: the same properties, unseeded and for some minutes.

@@ -1,12 +1,12 @@
 """Tokenizers, models and data that many tests share."""
 
+import contextlib
 import functools
 import os
 import re
 from pathlib import Path
 
 import pytest
-import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
 import safedecode
@@ -14,6 +14,9 @@ from harness.replay import STRONG as STRONG
 from harness.replay import chat_text
 from harness.replay import read_rows as read_rows
 from safedecode._vocabulary import Vocabulary
+
+with contextlib.suppress(ImportError):  # the core's tests also run on a Python that torch is not built for
+    import torch
 
 ROOT = Path(__file__).parent.parent
 SHARED = Path(os.environ.get("SAFEDECODE_SHARED", ROOT.parent / "shared"))

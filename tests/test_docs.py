@@ -40,12 +40,14 @@ def real_if(path, name):
 
 @pytest.mark.usefixtures("workspace", "tiny_for_smollm2")
 @pytest.mark.parametrize("page", [real_if(page, "README.md") for page in PAGES_WITH_CODE])
-def test_a_pages_code_runs(page, tokenizer):
+def test_a_pages_code_runs_and_prints_what_it_says(page, tokenizer, capsys):
     names = {} if page.name == "README.md" else {"model": tiny_llama(tokenizer), "tokenizer": tokenizer}
     names["__name__"] = "__main__"
     for block in python_blocks(page):
         exec(compile(block, page.name, "exec"), names)
-    assert "safedecode" in "".join(python_blocks(page))
+        # A comment on the line after a `print` promises its output.
+        printed = capsys.readouterr().out.splitlines()
+        assert set(re.findall(r"^(?:print\(.*\n)+# (.*)", block, re.MULTILINE)) <= set(printed)
 
 
 @pytest.mark.usefixtures("workspace", "tiny_for_smollm2")

@@ -1,6 +1,7 @@
-"""A program written against release 0.1 keeps working. Its files and flags are pinned in tests/policy and tests/cli."""
+"""A program written against either release of 0.1 keeps working. Files and flags are in tests/policy and tests/cli."""
 
 import dataclasses
+import json
 import re
 
 import pytest
@@ -8,6 +9,8 @@ import torch
 
 import safedecode
 from safedecode import Policy, Result, Span
+from tests.released import program
+from tests.support import ROOT
 
 OPTIONS = {
     "repetition_penalty": 1.2,
@@ -46,6 +49,22 @@ OPTIONS = {
 }
 SCHEMA_OPTIONS = {"schema_scope": "block", "answer_tokens": 12, "on_budget": "close", "strict_schema": True}
 SCHEMA = {"type": "array", "maxItems": 0}
+
+
+def test_a_program_gives_what_it_gave_on_ec77c91():
+    assert program.run() == json.loads(program.RECORD.read_text())
+
+
+def test_later_fields_come_after_the_released_ones():
+    released = {
+        Result: "text spans finish_reason valid data forced loops error discarded token_ids prompt_tokens logprobs "
+        "reasoning tool_calls message",
+        safedecode.ToolCall: "name arguments forced id",
+        safedecode.Event: "text mode partial tool_calls result",
+    }
+    for kind, names in released.items():
+        assert " ".join(field.name for field in dataclasses.fields(kind)).startswith(names)
+    assert safedecode.LoopWarning("looped", ["/a"], 2, "again").discarded == "again"
 
 
 def test_errors_and_warnings():
@@ -109,3 +128,9 @@ def test_an_explanation(model, tokenizer, tmp_path):
         explanation.show(file=file, every_token=True)
     assert "tram" in (tmp_path / "view.txt").read_text(encoding="utf-8")
     assert explanation.prompt == "Hi"
+
+
+def test_a_policy_file_with_the_options_that_ec77c91_added():
+    added = {"max_penalty": 2.5, "half_life": 64, "vary": {"/*/city": ["Paris"]}, "loop_rewind": False}
+    expected = Policy(**added, max_repeated_calls=2, languages=["tr", "vi"])
+    assert Policy.load(ROOT / "tests/policy/released/ec77c91.toml") == expected

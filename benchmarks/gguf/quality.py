@@ -76,7 +76,7 @@ def replies(path: Path, method: str, prompts: list[Any], budget: int, **options:
     file = CACHE / f"{re.sub('[^a-z]+', '-', method)}-{hashlib.sha256(key.encode()).hexdigest()[:12]}.json"
     if not file.exists():
         model, tokenizer = safedecode.load(path, threads=1, slots=ROWS)
-        if method.startswith(OURS):
+        if method == OURS:
             results = safedecode.generate(model, tokenizer, prompts, max_new_tokens=budget, **options)
             rows = [
                 {"text": each.text, "tokens": len(each.token_ids), "stopped": each.finish_reason != "length"}
@@ -119,16 +119,14 @@ def report(path: Path, shared: Path, only: list[str] | None) -> None:
 def report_reasoning(path: Path, only: list[str] | None) -> None:
     """A reply is right if the last number after its reasoning is."""
     prompts = [f"{problem} Answer briefly, ending with the number." for problem in PROBLEMS]
-    limited = {"answer_tokens": 160}
-    for method, options in {"no penalty": {}, OURS: {}, f"{OURS}, answer_tokens": limited}.items():
-        if method in (only or [method]):
-            rows = replies(path, method, prompts, REASONING_BUDGET, **options)
-            answers = [re.findall(r"\d+", row["text"].partition("</think>")[2].replace(",", "")) for row in rows]
-            right = sum(found[-1:] == [str(wanted)] for found, wanted in zip(answers, PROBLEMS.values(), strict=True))
-            loops = sum(count_text(row["text"], row["stopped"]).loops for row in rows)
-            print(
-                f"{method}: {right} of {len(rows)} right, {sum(row['stopped'] for row in rows)} finished, "
-                f"{loops} end in a loop, guard acted on {sum(row.get('guarded', 0) for row in rows)}, "
-                f"{sum(row['tokens'] for row in rows):,} tokens",
-                flush=True,
-            )
+    for method in only or ("no penalty", OURS):
+        rows = replies(path, method, prompts, REASONING_BUDGET)
+        answers = [re.findall(r"\d+", row["text"].partition("</think>")[2].replace(",", "")) for row in rows]
+        right = sum(found[-1:] == [str(wanted)] for found, wanted in zip(answers, PROBLEMS.values(), strict=True))
+        loops = sum(count_text(row["text"], row["stopped"]).loops for row in rows)
+        print(
+            f"{method}: {right} of {len(rows)} right, {sum(row['stopped'] for row in rows)} finished, "
+            f"{loops} end in a loop, guard acted on {sum(row.get('guarded', 0) for row in rows)}, "
+            f"{sum(row['tokens'] for row in rows):,} tokens",
+            flush=True,
+        )

@@ -1,4 +1,4 @@
-"""What version 0.1.0 wrote into `released/`: its flags, and batch results that stop in mid-row."""
+"""What c960625 and ec77c91 wrote into `released/`: its flags, and batch results that stop in mid-row."""
 
 import json
 import re
@@ -17,6 +17,7 @@ RUNS = {
     "preset": "--model model --preset chat --system Be_brief --seed 1 --top-p 0.9",
     "file": "--model model --policy extends.toml --exempt Acme --modes json.dry_base=2 --modes code.dry_base=3 "
     "--schema true --on-budget cut",
+    "ec77c91": "--model model --preset agent --stop zz --vary /a --half-life 9 --schema true --key-order any",
 }
 
 

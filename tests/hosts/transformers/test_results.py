@@ -116,11 +116,16 @@ def test_a_seed_holds_while_other_threads_sample(model, tokenizer):
 @pytest.mark.parametrize(
     ("stop", "text"), [("\n\n", "One é."), (["three", "wo"], "One é.\n\nT"), ("é", "One "), ("One", "")]
 )
-def test_a_stop_text_ends_the_reply_and_is_left_out(model, tokenizer, writes, forwards, stop, text, way):
+def test_a_stop_text_ends_the_reply_and_is_left_out(model, tokenizer, writes, stop, text, way):
     reply = "One é.\n\nTwo, three" + " and on" * 9
     result = safedecode.generate(model, tokenizer, "One\n\nTwo", logits_processor=writes(reply), stop=stop, **way)
     assert (result.text, result.finish_reason) == (text, "stop")
-    assert len(forwards) < 12 or way
+
+
+@pytest.mark.parametrize("way", [{}, {"num_beams": 2}])
+def test_a_stop_text_stops_the_model(model, tokenizer, writes, forwards, way):
+    safedecode.generate(model, tokenizer, PROMPT, logits_processor=writes("One.\n\n" * 30), stop="\n\n", **way)
+    assert len(forwards) < 12
 
 
 def test_a_reply_that_was_cut_does_not_say_stop(model, tokenizer, writes):
