@@ -1,6 +1,7 @@
 """Imports point one way, and only the hosts know a framework."""
 
 import ast
+import graphlib
 from collections import Counter
 
 import pytest
@@ -46,6 +47,26 @@ def test_imports_point_one_way():
                 is_allowed = package not in ("torch", "transformers", "vllm") or DEPTH[own] <= DEPTH["_hosts"]
             faults += [] if is_allowed else [f"{module} imports {'.'.join([package, *inner])}"]
     assert faults == []
+
+
+def test_no_modules_import_each_other():
+    names = {module.with_suffix("").parts[: -1 if module.stem == "__init__" else None]: module for module in MODULES}
+
+    def imported(module):
+        for package, *inner in imports_of(module):
+            if package == "safedecode":
+                yield next(filter(names.__contains__, (tuple(inner), tuple(inner[:-1]))), ())
+
+    graph = {name: set(imported(module)) for name, module in names.items()}
+    assert ("_schema", "compile", "shapes") in graph["_schema", "compile", "rewrite"]
+    graphlib.TopologicalSorter(graph).prepare()  # its CycleError names the circle
+
+
+def test_imports_inside_the_schema_package_point_one_way():
+    order = ["specs", "compile", "check", "schema", "changes", "follow", "__init__"]
+    for module in (module for module in MODULES if module.parts[0] == "_schema"):
+        imported = {names[2] for names in imports_of(module) if names[:2] == ["safedecode", "_schema"]}
+        assert imported <= set(order[: order.index(module.parts[1].removesuffix(".py")) + 1]), module
 
 
 def test_tests_and_benchmarks_do_not_import_each_other():

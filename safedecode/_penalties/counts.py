@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from safedecode._base.adjustment import Penalty
+from safedecode._base.adjustment import Mask, Penalty
 from safedecode._base.forking import Forkable
 from safedecode._penalties.traits import BARE_WORD, UNCOUNTED, Lexicon
 
@@ -30,17 +30,31 @@ class SlotTable(Forkable):
     nothing that one adds changes what another pays.
     """
 
-    __slots__ = ("contexts", "lists", "slots", "tokens")
-    _owned = ("slots", "tokens", "lists", "contexts")
+    __slots__ = ("_unlisted", "contexts", "lists", "slots", "tokens")
+    _owned = ("slots", "tokens", "lists", "contexts", "_unlisted")
 
     def __init__(self) -> None:
         self.slots: dict[int, int] = {}
         self.tokens = np.zeros(_GROWTH, np.int64)
-        self.lists = np.zeros(_GROWTH, np.int64)
+        self.lists: dict[int, int] = {}  # by slot. Two bits for each language would not fit in an int64
+        self._unlisted: dict[int, Mask] = {}
         self.contexts: set[int] = set()  # those that a counted token has followed
 
-    def grow(self) -> None:
-        self.tokens, self.lists = (np.append(old, np.zeros(_GROWTH, np.int64)) for old in (self.tokens, self.lists))
+    def add(self, token: int, lists: int) -> int:
+        slot = self.slots[token] = len(self.slots)
+        if slot == len(self.tokens):
+            self.tokens, self._unlisted = np.append(self.tokens, np.zeros(_GROWTH, np.int64)), {}
+        self.tokens[slot] = token
+        if lists:
+            self.lists[slot], self._unlisted = lists, {}
+        return slot
+
+    def unlisted(self, lists: int) -> Mask:
+        """For each slot, whether its token is in none of these word lists."""
+        if (mask := self._unlisted.get(lists)) is None:
+            mask = self._unlisted[lists] = np.ones(len(self.tokens), np.bool_)
+            mask[[slot for slot, own in self.lists.items() if own & lists]] = False
+        return mask
 
 
 class Counts(Forkable):
@@ -89,17 +103,12 @@ class Counts(Forkable):
         slot = table.slots.get(token)
         is_new = slot is None
         if slot is None:
-            slot = table.slots[token] = len(table.slots)
-            if slot == len(table.tokens):
-                table.grow()
-            table.tokens[slot] = token
+            slot = table.add(token, lists)
         if self._is_shared or slot >= len(self.counts):
             self._own_arrays()
         self.counts[slot] = 1 if is_new else self.counts.item(slot) + 1
         self.bits[slot], self.charged_at = bits, None
-        if lists:
-            table.lists[slot] = lists
-            self.lists |= lists
+        self.lists |= lists
         if self.follows_all:
             table.contexts.add(self.context)
             self.advance(token, slot)

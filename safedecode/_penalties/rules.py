@@ -164,6 +164,7 @@ class PenaltyRules(Shared):
         self.fixed_mode: Mode | None = None if options["mode"] == "auto" else options["mode"]
         self.window: int | None = options["window"]
         self.half_life: float | None = options["half_life"]
+        self.light_after_number: int = options["light_after_number"]
         self.vary = VaryRules(options["vary"], vocabulary) if options["vary"] else None
         self.count_prompt: bool | str = options["count_prompt"]
         self.languages: tuple[str, ...] = tuple(dict.fromkeys(options["languages"]))

@@ -17,8 +17,6 @@ from safedecode._penalties.vary import Variety
 from safedecode._policy import ROLES
 from safedecode._reading import Reader
 
-_STEP_TOKENS = 10  # what comes this soon after a number is a step of a calculation or a procedure
-
 
 class PenaltyState(Forkable):
     """`accept` each token once the reader has read it; `charge` then says what the next would pay."""
@@ -36,7 +34,7 @@ class PenaltyState(Forkable):
         self._counts = Counts(rules.lexicon, rules.window, rules.half_life, rules.shortest_repeat)
         self._variety = Variety(rules.vary) if rules.vary else None
         self._answers = reader.answers
-        self._step_tokens = 0  # left of the step that the last number began
+        self._step_tokens = 0  # what closely follows a number is taken for a step of a calculation or a procedure
         self._roles = RoleTracker(LanguageTracker(rules.languages, prompt), PromptIndex(rules.vocabulary))
         if rules.count_prompt and rules.taxes:
             self._count_prompt(prompt)
@@ -53,7 +51,7 @@ class PenaltyState(Forkable):
                 self._land(token, traits)
             elif self._counts.follows_all:
                 self._counts.advance(token)
-            self._step_tokens = _STEP_TOKENS if bits & t.NUMBER else self._step_tokens - 1
+            self._step_tokens = rules.light_after_number if bits & t.NUMBER else self._step_tokens - 1
             if schema_fixes or not roles.passes_over(bits, reader):
                 roles.read(bits, reader, self._counts)
                 self._look(reader, schema_fixes)
@@ -195,7 +193,7 @@ def charge(adjustment: Adjustment, mode: ModeRules, counts: Counts, roles: RoleT
         return
     pays: NDArray[np.bool_] = np.logical_not(counts.bits & spared.mask)
     if counts.lists & spared.lists:  # only once the language has changed
-        pays &= np.logical_not(counts.table.lists[: len(pays)] & spared.lists)
+        pays &= counts.table.unlisted(spared.lists)[: len(pays)]
     if is_plain:
         adjustment.penalty = counts.charged = _penalty(mode, counts, pays) if mode.taxes_tokens else None
         counts.charged_at, counts.charged_in = spared, mode

@@ -30,13 +30,13 @@ _DIGIT = re.compile(r"\d")
 Context = tuple[bool, str]  # whether the value is a string, and its text so far, folded
 
 
-class Taken(NamedTuple):
+class PastValues(NamedTuple):
     """The values of one pointer. Adding one makes new tables, so forks can share these."""
 
     pushes: dict[Context, dict[int, float]]
     values: dict[Context, int]  # how often each was taken
 
-    def plus(self, values: Iterable[tuple[bool, str]], vocabulary: Vocabulary) -> "Taken":
+    def plus(self, values: Iterable[tuple[bool, str]], vocabulary: Vocabulary) -> "PastValues":
         pushes, counts = self.pushes.copy(), self.values.copy()
         for is_string, text in values:
             whole = (is_string, _folded(text))
@@ -49,7 +49,7 @@ class Taken(NamedTuple):
                 amount = _FIRM * counts[whole] if is_firm else _GENTLE
                 for token in _first_tokens(text[start : start + _SPELT], vocabulary):
                     amounts[token] = max(amounts.get(token, 0.0), amount)
-        return Taken(pushes, counts)
+        return PastValues(pushes, counts)
 
 
 def _folded(text: str) -> str:
@@ -84,7 +84,7 @@ class VaryRules(Shared):
         self.endings = vocabulary.table(_ending_tokens)
         self.patterns = tuple(tuple(pointer.split("/")[1:]) for pointer in given)
         self.taken = tuple(
-            Taken({}, {}).plus(((isinstance(value, str), str(value)) for value in values), vocabulary)
+            PastValues({}, {}).plus(((isinstance(value, str), str(value)) for value in values), vocabulary)
             for values in given.values()
         )
 

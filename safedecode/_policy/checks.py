@@ -238,12 +238,12 @@ Biases = Annotated[
     Mapping[Any, float], _collection("a mapping from token id or text to a bias", mapped=dict[_Entry, Bias])
 ]
 _Scalar = Annotated[Word | int | float, wanted(f"a number, or {_TEXT}")]
-_Taken = Annotated[Collection[str | float], _collection("a list of values", listed=_Scalar), _keys]
+_ValueList = Annotated[Collection[str | float], _collection("a list of values", listed=_Scalar), _keys]
 Pointers = Annotated[
     Collection[str] | Mapping[str, Collection[str | float]],
     _collection(
         "a list of JSON pointers, or a mapping from each to the values taken",
         listed=_Pointer,
-        mapped=dict[_Pointer, _Taken],
+        mapped=dict[_Pointer, _ValueList],
     ),
 ]

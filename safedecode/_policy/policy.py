@@ -85,6 +85,9 @@ class Policy:
     )
     half_life: Positive | None = _option(None, "A count fades by half in this many tokens.", per_mode=False)
     max_penalty: Positive | None = _option(None, "The most that the penalties take from one token.")
+    light_after_number: Annotated[int, whole_number(0)] | None = _option(
+        10, "The default penalty is lighter for this many tokens after a number; 0 is off.", per_mode=False
+    )
     window: Annotated[int, whole_number(1)] | None = _option(
         None, "Only occurrences in this many last tokens count.", per_mode=False
     )
@@ -269,6 +272,7 @@ class PolicyKeywords(TypedDict, total=False):
     dry_allowed_length: int | None
     half_life: float | None
     max_penalty: float | None
+    light_after_number: int | None
     window: int | None
     count_prompt: checks.PromptCounting | None
     exempt: checks.Exemptions | None

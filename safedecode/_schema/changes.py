@@ -27,10 +27,17 @@ from safedecode._schema.schema import Schema
 _LEAST_SHARE = 0.05
 _BLANKS = " \t\r\n"
 _MOST_HINTS = 40
+_TIME = "a time on the 24-hour clock, in the form HH:MM:SS"
+_DATE_TIME = "a date and time in the form YYYY-MM-DDTHH:MM:SS"
+_NO_ZONE, _ZONE = ", with no time zone", ", followed by Z or an offset such as +HH:MM"
 _FORMATS = {
     "date": "a date in the form YYYY-MM-DD",
-    "time": "a time on the 24-hour clock, in the form HH:MM:SS",
-    "date-time": "a date and time in the form YYYY-MM-DDTHH:MM:SS",
+    "time": _TIME,
+    "time-local": _TIME + _NO_ZONE,
+    "time-zoned": _TIME + _ZONE,
+    "date-time": _DATE_TIME,
+    "date-time-local": _DATE_TIME + _NO_ZONE,
+    "date-time-zoned": _DATE_TIME + _ZONE,
     "duration": "an ISO 8601 duration in the form PnDTnHnM",
     "email": "a bare email address",
     "uri": "a whole URL, with its scheme",

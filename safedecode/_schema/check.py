@@ -1,6 +1,7 @@
 """The final check: jsonschema's verdict on a finished document, in time that grows only with its size."""
 
 import contextvars
+import functools
 import itertools
 import json
 import math
@@ -14,13 +15,14 @@ import referencing.exceptions
 from safedecode._reading import to_pointer, value_spans
 from safedecode._schema.compile.graph import shapes_at
 from safedecode._schema.compile.search import search
-from safedecode._schema.compile.shapes import EnumShape, Node, NumberShape, Shape, exactly
+from safedecode._schema.compile.shapes import EnumShape, Node, NumberShape, Shape, StringShape, exactly
 from safedecode._schema.compile.work import spend
-from safedecode._schema.compile.written import REGISTRY, WrittenSchema, brief
+from safedecode._schema.compile.written import REGISTRY, WrittenSchema, brief, is_nullable
 
 Errors = Iterator[jsonschema.ValidationError]
 
 _ZERO_FRACTION = re.compile(r"\d\.0+\b")
+_FRACTIONAL = re.compile(r"-?\d+[.eE]")
 _SUBSCHEMA_WORK = 50
 # During one check: the first error, or None, of each subschema with each value that it has met.
 _judged: contextvars.ContextVar[dict[tuple[int, int], Any]] = contextvars.ContextVar("judged")
@@ -41,6 +43,14 @@ def with_plain_integers(text: str, root: Node) -> str:
     return text
 
 
+def with_quoted_decimals(text: str, root: Node) -> str:
+    """The document with "1.10" for 1.10 wherever it can only be a `Decimal`, which pydantic would read as a float."""
+    for path, start, end in reversed(value_spans(text)):
+        if _FRACTIONAL.match(text, start, end) and _is_decimal_place(shapes_at(root, path)):
+            text = f'{text[:start]}"{text[start:end]}"{text[end:]}'
+    return text
+
+
 class Checker:
     """jsonschema's validator, but for the keywords that can take exponential time, and for `multipleOf`."""
 
@@ -58,7 +68,9 @@ class Checker:
         self._reuses = not schema.has_dynamic_references
         own |= {"$ref": self._reference, "unevaluatedProperties": self._unevaluated_properties} if self._reuses else {}
         extend: Any = jsonschema.validators.extend
-        keywords = {keyword: check for keyword, check in own.items() if keyword in schema.draft.VALIDATORS}
+        keywords = {keyword: own.get(keyword, check) for keyword, check in schema.draft.VALIDATORS.items()}
+        if schema.has_nullable:
+            keywords = {keyword: functools.partial(_unless_null, check) for keyword, check in keywords.items()}
         self._validator = extend(schema.draft, keywords)(schema.root, registry=REGISTRY)
 
     def accepts(self, schema: Any, value: object) -> bool:
@@ -110,7 +122,7 @@ class Checker:
         if "$ref" in branch and not isinstance(branch := self._schema.target(branch, "$ref"), dict):
             return False
         parts = ((key, part) for key, part in branch.get("properties", {}).items() if isinstance(part, dict))
-        tags = ((key, part["const"]) for key, part in parts if "const" in part and "$ref" not in part)
+        tags = ((key, p["const"]) for key, p in parts if "const" in p and "$ref" not in p and not is_nullable(p))
         is_heeded = "const" in self._schema.draft.VALIDATORS and "$ref" not in branch
         return is_heeded and any(value.get(key, tag) != tag for key, tag in tags)
 
@@ -149,9 +161,19 @@ def _is_integer_place(shapes: set[Shape], value: int) -> bool:
     return not (is_float or any(isinstance(known, float) for known in constants))
 
 
+def _is_decimal_place(shapes: set[Shape]) -> bool:
+    fractions = [shape for shape in shapes if isinstance(shape, NumberShape) and not shape.integer]
+    takes_any_text = any(isinstance(shape, StringShape) and shape.is_free for shape in shapes)
+    return bool(fractions) and all(shape.decimal for shape in fractions) and not takes_any_text
+
+
 def _copied(error: Any) -> jsonschema.ValidationError:
     """An error gains steps of its path on the way up, so one that is remembered must not go there itself."""
     return jsonschema.ValidationError(error.message, path=error.path, validator=error.validator)
+
+
+def _unless_null(check: Any, validator: Any, rule: Any, value: object, schema: Any) -> Any:
+    return None if value is None and is_nullable(schema) else check(validator, rule, value, schema)
 
 
 def _pattern(_: Any, pattern: str, value: object, __: Any) -> Errors:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from safedecode._base.errors import SchemaError, SchemaWarning
 from safedecode._base.forking import Shared
-from safedecode._schema.check import Checker, load_json, with_plain_integers
+from safedecode._schema.check import Checker, load_json, with_plain_integers, with_quoted_decimals
 from safedecode._schema.compile.automaton import START
 from safedecode._schema.compile.grammar import json_grammar, text_grammar
 from safedecode._schema.compile.graph import build_graph, graph_of
@@ -38,7 +38,7 @@ class CompiledSchema:
     """What follows from a schema's text alone."""
 
     graph: Graph
-    read: Callable[[str], tuple[str, object]]  # a valid reply's plainest text, and its value; else raises ValueError
+    read: Callable[[str], tuple[str, object]]  # a valid reply's text for `build`, and its value; else ValueError
     bare: bool = False  # the reply is a string's characters, with no quotes or escapes, rather than JSON
     doubt: str = ""  # why decoding may let an invalid reply through
 
@@ -178,11 +178,13 @@ def _compile_json(text: str, closed: bool, order: KeyOrder) -> CompiledSchema:
     written = WrittenSchema(text)
     checker = Checker(written)
     graph = build_graph(written, checker.accepts, closed=closed, order=order)
+    has_decimals = closed and '"decimal"' in text
 
     def read(reply: str) -> tuple[str, object]:
         checker.check(value := load_json(reply))
         plain = with_plain_integers(reply, graph.root)
-        return plain, value if plain is reply else load_json(plain)
+        value = value if plain is reply else load_json(plain)
+        return with_quoted_decimals(plain, graph.root) if has_decimals else plain, value
 
     if strangers := written.strangers():
         doubt = f"the schema allows any JSON: {strangers!r:.200} are no keywords of JSON Schema"

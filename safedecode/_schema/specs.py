@@ -214,11 +214,20 @@ def unwrapped(schema: Any) -> Any:
 
 
 class WithStringPatterns(GenerateJsonSchema):
+    """pydantic's JSON Schema, with patterns and formats where pydantic checks a string but does not say how."""
+
     def decimal_schema(self, schema: Any) -> dict[str, Any]:
         written = super().decimal_schema(schema)
         limited = schema.keys() & {"gt", "ge", "lt", "le", "multiple_of"}  # a pattern cannot say these
         number, text = written["anyOf"]
+        number["format"] = "decimal"
         return number if limited else {"anyOf": [number, {"pattern": _DECIMAL, **text}]}
+
+    def datetime_schema(self, schema: Any) -> dict[str, Any]:
+        return _with_zone_rule(super().datetime_schema(schema), schema.get("tz_constraint"))
+
+    def time_schema(self, schema: Any) -> dict[str, Any]:
+        return _with_zone_rule(super().time_schema(schema), schema.get("tz_constraint"))
 
     def url_schema(self, schema: Any) -> dict[str, Any]:
         schemes = "|".join(scheme.replace("+", r"\+") for scheme in schema.get("allowed_schemes") or ())
@@ -229,6 +238,11 @@ class WithStringPatterns(GenerateJsonSchema):
         whole_keys = schema.get("keys_schema", {}).get("type") == "int"
         names = {"propertyNames": {"pattern": "^-?[0-9]+$"}} if whole_keys else {}
         return {**super().dict_schema(schema), **names}
+
+
+def _with_zone_rule(written: dict[str, Any], rule: str | int | None) -> dict[str, Any]:
+    suffix = "" if rule is None else "-local" if rule == "naive" else "-zoned"
+    return {**written, "format": written["format"] + suffix}
 
 
 def underlying(function: Any) -> Any:

@@ -32,6 +32,11 @@ def test_it_goes_lightly_where_repeating_may_be_right_and_a_set_penalty_does_not
     assert lost(tokenizer, reply, presence_penalty=1, dry_multiplier=1, dry_base=1) == 2
 
 
+@pytest.mark.parametrize(("tokens", "expected"), [(None, 0.25), (5, 0.25), (4, 2.9), (0, 2.9)])
+def test_the_lighter_penalty_after_a_number_lasts_as_many_tokens_as_its_option_says(tokenizer, tokens, expected):
+    assert lost(tokenizer, "We sat in the garden. At 5 we sat in the", light_after_number=tokens) == expected
+
+
 def test_a_term_of_the_prompt_pays_nothing(tokenizer):
     reply = "A garden or my garden or her garden. " + PHRASE
     assert lost(tokenizer, reply, "One garden is wet, so which garden is dry?") == 0

@@ -1,6 +1,7 @@
 import pytest
 
 from safedecode._languages import LANGUAGES, load_language
+from safedecode._penalties import roles, traits
 from safedecode._reading.words import WORD, is_unspaced
 from tests.penalties.support import paying
 from tests.support import load_tokenizer, loss, read_rows, shared_path
@@ -82,3 +83,15 @@ def test_languages_and_stopwords_replace_the_defaults(tokenizer):
     assert loss(tokenizer, "To die or the", " the", languages=["de"]) == 1
     assert loss(tokenizer, "In the garden", " garden", stopwords=["Garden"]) == 0
     assert loss(tokenizer, "In the garden", " the", stopwords=["Garden"]) == 1
+
+
+@pytest.mark.parametrize("count", [32, 40, 100])
+def test_the_word_lists_of_any_number_of_languages_fit(tokenizer, monkeypatch, request, count):
+    monkeypatch.setattr(traits, "NUMBER_WORD_SHIFT", count)
+    monkeypatch.setattr(traits, "LISTED_STOPWORD", 1 << 2 * count)
+    roles._spared.cache_clear()
+    request.addfinalizer(roles._spared.cache_clear)
+    # Stopwords of its own give each case a lexicon of its own. "dos" is a number only once the text is Spanish.
+    options = {"presence_penalty": 1, "stopwords": [f"unused{count}"]}
+    assert paying(tokenizer, "It is the dos and my dos", **options) == [("dos", 1)]
+    assert paying(tokenizer, "It is the dos. Pero ella tiene los dos", **options) == []

@@ -60,6 +60,7 @@ EVERY_OPTION = merge(
     Policy(
         half_life=100,
         max_penalty=3,
+        light_after_number=4,
         vary={"/*/city": ["Paris", "no", "404"], "/*/age": [30, 1.5], "": []},
         loop_rewind=False,
         max_repeated_calls=2,

@@ -39,7 +39,7 @@ CASES = [
     ("pattern of another dialect", text(pattern=r"^(?<word>\p{Lu}[\p{Ll}-]+)$"), ["Ab-c"], ["ab"]),
     ("pattern flags", text(pattern=r"(?i)^yes$"), ["YeS"], ["yes!"]),
     ("date", text(format="date"), ["2024-02-29", "2000-02-29"], ["1900-02-29", "2023-04-31", "0000-01-01"]),
-    ("date-time", text(format="date-time"), ["2024-05-01T09:30:00.25+02:00"], ["2024-05-01T09:30:00"]),
+    ("date-time", text(format="date-time"), ["2024-05-01T09:30:00.25+02:00", "2024-05-01T09:30:00"], ["2024-05-01"]),
     ("email", text(format="email"), ["a.b+c@mail.example.org"], ["a..b@example.org", "a@b"]),
     ("uri", text(format="uri"), ["https://u@example.org:8/a%20b?c=d#e", "urn:a:b"], ["/a", "http://a b"]),
     ("ipv6", text(format="ipv6"), ["::1", "2001:db8::8a2e:370:7334"], ["1::2::3", "1:2:3"]),

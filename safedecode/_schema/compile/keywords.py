@@ -89,17 +89,18 @@ def _bounds(schema: dict[str, Any], closed: str, exclusive: str) -> Iterator[tup
         yield exactly(schema[exclusive]), True
 
 
-def tightest_high(bounds: list[tuple[Fraction, bool]]) -> tuple[Fraction, bool] | None:
+def _tightest_high(bounds: Iterable[tuple[Fraction, bool]]) -> tuple[Fraction, bool] | None:
     return min(bounds, key=lambda bound: (bound[0], not bound[1]), default=None)
 
 
 def _number(schema: dict[str, Any], pointer: str, integer: bool) -> NumberShape:
     step = exactly(schema["multipleOf"]) if "multipleOf" in schema else None
     low = max(_bounds(schema, "minimum", "exclusiveMinimum"), default=None)
-    high = tightest_high(list(_bounds(schema, "maximum", "exclusiveMaximum")))
+    high = _tightest_high(_bounds(schema, "maximum", "exclusiveMaximum"))
     # A step such as 0.01 is kept in decimal, where validators that divide in binary will disagree.
     inexact = step is not None and step != Fraction(schema["multipleOf"])
-    return NumberShape(integer, low, high, step, gaps=_gaps(pointer, multipleOf=inexact))
+    is_decimal = schema.get("format") == "decimal"
+    return NumberShape(integer, low, high, step, is_decimal, gaps=_gaps(pointer, multipleOf=inexact))
 
 
 def _text(schema: dict[str, Any], pointer: str) -> StringShape:
@@ -237,7 +238,8 @@ def _numbers(a: NumberShape, b: NumberShape) -> NumberShape:
         numerator = math.lcm(a.step.numerator, b.step.numerator)
         step = Fraction(numerator, math.gcd(a.step.denominator, b.step.denominator))
     low = max(filter(None, (a.low, b.low)), default=None)
-    return NumberShape(a.integer or b.integer, low, tightest_high(list(filter(None, (a.high, b.high)))), step)
+    high = _tightest_high(filter(None, (a.high, b.high)))
+    return NumberShape(a.integer or b.integer, low, high, step, a.decimal or b.decimal)
 
 
 def _objects(a: ObjectShape, b: ObjectShape, join: Join) -> ObjectShape:

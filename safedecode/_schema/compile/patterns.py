@@ -31,7 +31,8 @@ _FOURTH = r"(0[48]|[2468][048]|[13579][26])"
 _DAY = r"((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)"
 _DATE = rf"({_YEAR}-{_DAY}|(\d\d{_FOURTH}|{_FOURTH}00)-02-29)"
 _MINUTE = r"([01]\d|2[0-3]):[0-5]\d"
-_TIME = rf"{_MINUTE}:[0-5]\d(\.\d{{1,9}})?(Z|[+-]{_MINUTE})"
+_TIME = rf"{_MINUTE}:[0-5]\d(\.\d{{1,9}})?"
+_ZONE = f"(Z|[+-]{_MINUTE})"
 _SPAN = r"T(\d+H(\d+M)?(\d+S)?|\d+M(\d+S)?|\d+S)"
 _LABEL = r"[a-zA-Z0-9]([a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?"
 _HOSTNAME = rf"{_LABEL}(\.{_LABEL})*"
@@ -54,13 +55,13 @@ def complement(ranges: Iterable[tuple[int, int]]) -> Ranges:
 
 
 @functools.cache
-def class_ranges(escape: str, wide: bool) -> Ranges:
+def _class_ranges(escape: str, wide: bool) -> Ranges:
     """What `re` means by \\d, \\s or \\w: in all of Unicode if `wide`, else in ASCII."""
     return _ranges(re.finditer(escape + "+", _all_characters(), 0 if wide else re.ASCII))
 
 
 @functools.lru_cache(maxsize=256)
-def property_ranges(name: str) -> Ranges:
+def _property_ranges(name: str) -> Ranges:
     """A Unicode property by any of its names: L, Letter, Script=Greek, Emoji. Raises `re.error`."""
     spend(_SCAN_WORK)
     try:
@@ -69,14 +70,14 @@ def property_ranges(name: str) -> Ranges:
         raise re.error(f"Unicode has no property {name!r}") from None
 
 
-def listed(ranges: Ranges, form: str) -> str:
+def _listed(ranges: Ranges, form: str) -> str:
     """The inside of a character class, with each code point written by `form`."""
     return "".join("-".join(map(form.format, sorted({low, high}))) for low, high in ranges)
 
 
 def rust_class(ranges: Ranges) -> str:
     spend(len(ranges))
-    return "[" + (listed(ranges, "\\x{{{:x}}}") or r"^\x{0}-\x{10ffff}") + "]"
+    return "[" + (_listed(ranges, "\\x{{{:x}}}") or r"^\x{0}-\x{10ffff}") + "]"
 
 
 def _all_characters() -> str:
@@ -88,7 +89,12 @@ def _ranges(runs: Iterable[Any]) -> Ranges:
 
 
 _EVERYTHING: Ranges = ((0, 0xD7FF), (0xE000, sys.maxunicode))
-_ESCAPE = re.compile(r"\\([pP])\{([\w=]+)\}|\\u\{([0-9a-fA-F]+)\}|\\.|\(\?<(?=\w)|\[\^\]|[\[\]]", re.DOTALL)
+_FOREIGN = re.compile(
+    r"(?P<before>-?)(?P<set>\\[dswDSW]|\\(?P<sign>[pP])\{(?P<property>[\w=]+)\})(?P<after>-?)"
+    r"|\\u\{(?P<code>[0-9a-fA-F]+)\}|\\c(?P<control>[a-zA-Z])|\\k<(?P<group>\w+)>|\\.|\(\?<(?=\w)|\[\^\]|[\[\]]",
+    re.DOTALL,
+)
+_RESPELT = {"(?<": "(?P<", "[^]": r"[\s\S]", r"\z": r"\Z"}
 _CLASSES = {"DIGIT": r"\d", "SPACE": r"\s", "WORD": r"\w"}
 
 
@@ -143,23 +149,28 @@ def read_pattern(source: str, *, whole: bool = False, unicode: bool = False) -> 
 
 
 def to_python(source: str) -> str:
-    """Respell what JavaScript and Rust have and `re` lacks: \\p{L}, \\u{e9}, (?<name>...) and [^]."""
+    r"""Respell what JavaScript and Rust have and `re` lacks: \p{L}, \u{e9}, \cJ, (?<name>...), [^] and [\w-.]."""
     in_class = False
 
     def respell(found: re.Match[str]) -> str:
         nonlocal in_class
-        if found[1]:
-            ranges = property_ranges(found[2])
-            spend(len(ranges) * _RANGE_WORK)
-            members = listed(ranges if found[1] == "p" else complement(ranges), "\\U{:08x}")
-            return members if in_class else f"[{members}]"
-        if found[3]:
-            return f"\\U{int(found[3], 16):08x}"
+        if members := found["set"]:
+            if found["property"]:
+                ranges = _property_ranges(found["property"])
+                spend(len(ranges) * _RANGE_WORK)
+                members = _listed(ranges if found["sign"] == "p" else complement(ranges), "\\U{:08x}")
+                members = members if in_class else f"[{members}]"
+            hyphen = r"\-" if in_class else "-"  # beside a set of characters it makes no range
+            return (found["before"] and hyphen) + members + (found["after"] and hyphen)
+        if found["code"] or found["control"]:
+            return f"\\U{int(found['code'], 16) if found['code'] else ord(found['control']) % 32:08x}"
+        if found["group"]:
+            return f"(?P={found['group']})"
         if found[0] in "[]":
             in_class = found[0] == "["
-        return found[0] if in_class else {"(?<": "(?P<", "[^]": r"[\s\S]"}.get(found[0], found[0])
+        return found[0] if in_class else _RESPELT.get(found[0], found[0])
 
-    return _ESCAPE.sub(respell, source)
+    return _FOREIGN.sub(respell, source)
 
 
 def longest_way_out(tree: Tree) -> int:
@@ -233,7 +244,7 @@ class _PatternReader:
         for name in classes:
             inverse = name.startswith("NOT_")
             wide = self.unicode or negated != inverse or f"NOT_{name}" in classes
-            found = class_ranges(_CLASSES[name.removeprefix("NOT_")], wide and not flags & re.ASCII)
+            found = _class_ranges(_CLASSES[name.removeprefix("NOT_")], wide and not flags & re.ASCII)
             ranges += complement(found) if inverse else found
         spend(len(ranges) + _RANGE_WORK)
         return complement(ranges) if negated else complement(complement(ranges))
@@ -282,10 +293,16 @@ _PATH = rf"/({_uri_char(':@')}+{_SEGMENTS})?|{_uri_char('@')}+{_SEGMENTS}"
 _REFERENCE = rf"{_URI}|({_AUTHORITY}|{_PATH})?{_SUFFIX}"
 _POINTER = r"(/([^/~]|~[01])*)*"
 
+# The `format`s that are enforced, each as a pattern for the whole string. Any other is an annotation.
 FORMATS = {
     "date": _DATE,
-    "time": _TIME,
-    "date-time": f"{_DATE}T{_TIME}",
+    # RFC 3339 demands a zone, which a model would have to make up for a text that gives none.
+    "time": f"{_TIME}{_ZONE}?",
+    "time-local": _TIME,
+    "time-zoned": _TIME + _ZONE,
+    "date-time": f"{_DATE}T{_TIME}{_ZONE}?",
+    "date-time-local": f"{_DATE}T{_TIME}",
+    "date-time-zoned": f"{_DATE}T{_TIME}{_ZONE}",
     "duration": rf"P(\d+W|(\d+Y(\d+M)?(\d+D)?|\d+M(\d+D)?|\d+D)({_SPAN})?|{_SPAN})",
     "email": _EMAIL,
     "hostname": _HOSTNAME,

@@ -7,7 +7,7 @@ so recursive schemas come to an end. Where the result admits more than the schem
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 from safedecode._base.errors import SchemaError
@@ -43,7 +43,7 @@ from safedecode._schema.compile.shapes import (
     StringShape,
 )
 from safedecode._schema.compile.work import spend
-from safedecode._schema.compile.written import WrittenSchema
+from safedecode._schema.compile.written import WrittenSchema, is_nullable
 
 MAX_COMBINATIONS = 200_000
 _COMBINATION_WORK = 5
@@ -155,14 +155,26 @@ class Rewriter:
                 raise CycleError(f"bad schema at {pointer!r}: it refers to itself without nesting a value")
             self._expanding.add(term)
             try:
-                denied_by, schema = term.denied_by, term.schema
-                shapes = failing(self, schema, denied_by) if denied_by else self._passing(schema, term.annotated)
-                if denied_by:  # a subschema that fails evaluates nothing
-                    shapes = (dataclasses.replace(s, evaluated=Evaluated()) if any(s.evaluated) else s for s in shapes)
-                self._expanded[term] = union(shapes)
+                self._expanded[term] = union(self._term_shapes(term.schema, term.denied_by, term.annotated))
             finally:
                 self._expanding.remove(term)
         return self._expanded[term]
+
+    def _term_shapes(self, schema: dict[str, Any], denied_by: SchemaGap | None, annotated: bool) -> Iterable[Shape]:
+        if denied_by is None:
+            shapes = self._passing(schema, annotated)
+            return (*shapes, EnumShape((None,))) if is_nullable(schema) else shapes
+        shapes = tuple(failing(self, schema, denied_by))
+        if is_nullable(schema):
+            shapes = self.narrow(shapes, self.other_types({"null"}), denied_by)
+        # A subschema that fails evaluates nothing.
+        return (dataclasses.replace(s, evaluated=Evaluated()) if any(s.evaluated) else s for s in shapes)
+
+    def other_types(self, named: Collection[str]) -> Shapes:
+        return self.shapes({"type": [name for name in TYPES if name not in named]})
+
+    def without_key(self, name: str) -> ObjectShape:
+        return ObjectShape(self.anything, ((name, self.nothing),))
 
     def narrow(self, ours: Shapes, theirs: Shapes, origin: SchemaGap) -> Shapes:
         """The intersection; if that has too many alternatives, `ours` with a gap."""
@@ -250,14 +262,14 @@ def failing(rewriter: Rewriter, written: dict[str, Any], origin: SchemaGap) -> I
             yield from rewriter.shapes(rewriter.schema.target(written, keyword), origin)
         elif keyword == "type":
             named = types_of(schema)
-            for shape in rewriter.shapes({"type": [name for name in TYPES if name not in named]}):
+            for shape in rewriter.other_types(named):
                 yield with_gaps(shape, [origin] * ("integer" in named and isinstance(shape, NumberShape)))
         elif keyword in ("const", "enum"):
             hit = {_TYPE_NAMES.get(type(v), "null") for v in (value if keyword == "enum" else [value])}
-            yield from rewriter.shapes({"type": [name for name in TYPES if name not in hit]})
+            yield from rewriter.other_types(hit)
             yield from loosely(rewriter.shapes({"type": sorted(hit)}), origin)
         elif keyword == "required":
-            yield from (ObjectShape(rewriter.anything, ((name, rewriter.nothing),)) for name in value)
+            yield from map(rewriter.without_key, value)
         elif keyword == "properties":
             for name, part in value.items():
                 wrong = rewriter.node_against([part], origin)
@@ -322,9 +334,8 @@ class OneOf:
             return [shape]
         if isinstance(shape, ObjectShape) and isinstance(rival, ObjectShape):
             telling = [name for name in rival.required if name not in shape.required]
-            lacking = tuple(ObjectShape(self._rewriter.anything, ((name, self._rewriter.nothing),)) for name in telling)
-            if lacking:
-                return self._rewriter.narrow((shape,), lacking, self._origin)
+            if telling:
+                return self._rewriter.narrow((shape,), tuple(map(self._rewriter.without_key, telling)), self._origin)
         return [with_gaps(shape, [self._origin])]
 
     def _disjoint(self, a: Shape, b: Shape, depth: int) -> bool:

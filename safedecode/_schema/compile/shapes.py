@@ -20,7 +20,7 @@ from safedecode._schema.compile.automaton import START, Automaton, automaton_for
 from safedecode._schema.compile.patterns import Pattern, longest_way_out
 
 # What a container already holds: a string as itself, any other scalar as its spelling.
-Taken = Collection[str | bytes]
+Used = Collection[str | bytes]
 KeyOrder = Literal["required", "schema", "any"]
 MAX_SHORTEST = 100_000
 KEY_BITS = 64  # of the parameter of one of llguidance's rules
@@ -99,11 +99,11 @@ class EnumShape(_Shape):
         first = bisect.bisect_left(self._sorted, text)
         return self._sorted[first : bisect.bisect(self._sorted, (last or text) + _AFTER_ALL, first)]
 
-    def has_fresh(self, text: str, taken: Taken) -> bool:
+    def has_fresh(self, text: str, taken: Used) -> bool:
         values = self.starting_with(text)
         return len(values) > len(taken) or any(value not in taken for value in values)
 
-    def finish(self, text: str, taken: Taken = ()) -> str | None:
+    def finish(self, text: str, taken: Used = ()) -> str | None:
         """The fewest characters that complete `text` to a string that is not `taken`."""
         values = sorted(self.starting_with(text), key=len) if text else self.strings
         return next((value[len(text) :] for value in values if value not in taken), None)
@@ -144,7 +144,7 @@ class StringShape(_Shape):
     def admits(self, text: str) -> bool:
         return self.ends_at(self.automaton.run(START, text), len(text))
 
-    def has_fresh(self, text: str, taken: Taken) -> bool:
+    def has_fresh(self, text: str, taken: Used) -> bool:
         """Whether a string that is not `taken` begins with the text."""
         if self.is_free and not self.barred and (self.most is None or len(text) < self.most):
             return True
@@ -154,7 +154,7 @@ class StringShape(_Shape):
             return True
         return self.finish(state, len(text), text, taken) is not None
 
-    def finish(self, state: int, length: int, text: str = "", taken: Taken = ()) -> str | None:
+    def finish(self, state: int, length: int, text: str = "", taken: Used = ()) -> str | None:
         """The fewest characters that complete `text` to a string that is not `taken`."""
         if self.least > MAX_SHORTEST:
             return None
@@ -170,6 +170,7 @@ class NumberShape(_Shape):
     low: tuple[Fraction, bool] | None = None
     high: tuple[Fraction, bool] | None = None
     step: Fraction | None = None
+    decimal: bool = False  # every digit of it counts
 
     def holds(self, number: float) -> bool:
         if not (self.integer or self.low or self.high or self.step):

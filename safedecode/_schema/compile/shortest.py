@@ -20,7 +20,7 @@ from safedecode._schema.compile.shapes import (
     ObjectShape,
     Shape,
     StringShape,
-    Taken,
+    Used,
     spell,
 )
 from safedecode._schema.compile.work import spend
@@ -76,7 +76,7 @@ class Frame:
         return shape is not None and self.count >= shape.least and not lacks_a_key
 
     @property
-    def taken(self) -> Taken:
+    def taken(self) -> Used:
         """What the next value must differ from."""
         return self.seen if self.unique else ()
 
@@ -143,7 +143,7 @@ class Frame:
         return [keys for keys, node in shape.unlisted if node.shortest is not None]
 
     @functools.cached_property
-    def used_keys(self) -> Taken:
+    def used_keys(self) -> Used:
         """What an unlisted key must differ from."""
         return self.seen.union(self.shape.positions) if isinstance(self.shape, ObjectShape) else ()
 
@@ -213,7 +213,7 @@ def fill(slot: Slot | None) -> bytes | None:
     return then(text, frame.ending if value is None else after_scalar(frame, value))
 
 
-def fresh_value(node: Node, taken: Taken, *, named: bool) -> tuple[bytes | None, str | bytes | None]:
+def fresh_value(node: Node, taken: Used, *, named: bool) -> tuple[bytes | None, str | bytes | None]:
     """The shortest text that is not `taken`, and what it would be taken as (None for a container)."""
     scalars = (shortest_of(shape, taken) for shape in node.shapes if not isinstance(shape, ArrayShape | ObjectShape))
     text = shortest([*scalars, node.container]) if taken else node.shortest
@@ -222,7 +222,7 @@ def fresh_value(node: Node, taken: Taken, *, named: bool) -> tuple[bytes | None,
     return text, json.loads(text) if text[:1] == b'"' else read_number(NumberShape(), text) or text
 
 
-def shortest_of(shape: Shape, taken: Taken = ()) -> bytes | None:
+def shortest_of(shape: Shape, taken: Used = ()) -> bytes | None:
     if isinstance(shape, EnumShape):
         string = None if (value := shape.finish("", taken)) is None else spell(value)
         return shortest([next((word for word in shape.words if word not in taken), None), string])
@@ -276,7 +276,7 @@ def read_number(shape: NumberShape, text: bytes) -> bytes | None:
     return None if _is_negative_zero(text) and (shape.low or shape.high) else spell(value)
 
 
-def finish_number(shape: NumberShape, text: bytes, taken: Taken = ()) -> bytes | None:
+def finish_number(shape: NumberShape, text: bytes, taken: Used = ()) -> bytes | None:
     """The fewest characters that complete `text` to a number that is not `taken`."""
     for candidate in itertools.chain([text], _continuations(shape, text, len(taken) + 2)):
         value = read_number(shape, candidate)
@@ -293,7 +293,7 @@ def read_word(shape: EnumShape | NumberShape, text: bytes) -> bytes | None:
     return word if word in shape.words else None
 
 
-def finish_word(shape: EnumShape | NumberShape, text: bytes, taken: Taken) -> bytes | None:
+def finish_word(shape: EnumShape | NumberShape, text: bytes, taken: Used) -> bytes | None:
     if isinstance(shape, NumberShape):
         return finish_number(shape, text, taken)
     spend(len(shape.words))

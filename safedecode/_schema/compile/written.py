@@ -40,7 +40,8 @@ _COMPANIONS = {
     "dependencies": "required",
 }
 _is_annotation = re.compile(
-    r"\$.*|x-.*|content[A-Z].*|(?:min|max)Contains|id|definitions|title|description|default|examples|deprecated|readOnly|writeOnly"
+    r"\$.*|x-.*|content[A-Z].*|(?:min|max)Contains|id|definitions|title|description|default|examples"
+    r"|deprecated|readOnly|writeOnly|nullable"
 ).fullmatch
 
 
@@ -52,6 +53,7 @@ class WrittenSchema:
         self.draft = _choose_draft(self.root)
         self.references = [name for name in ("$ref", "$dynamicRef", "$recursiveRef") if name in self.draft.VALIDATORS]
         self.has_dynamic_references = any(name in text for name in self.references[1:])
+        self.has_nullable = '"nullable"' in text
         self._rules = referencing.jsonschema.specification_with(self.draft.ID_OF(self.draft.META_SCHEMA))
         resolver = REGISTRY.resolver_with_root(self._rules.create_resource(self.root))
         self._root_resolver = resolver
@@ -106,8 +108,6 @@ class WrittenSchema:
             if not isinstance(schema, dict) or id(schema) in self._resolvers:
                 continue
             self._resolvers[id(schema)] = resolver
-            if schema.get("nullable") is True:
-                _admit_null(schema)
             if id(schema) in self._pointers:
                 self._respell(schema)
             children = list(self._rules.subresources_of(schema))
@@ -118,6 +118,10 @@ class WrittenSchema:
 
     def _respell(self, schema: dict[str, Any]) -> None:
         schema.pop("$schema", None)  # at which jsonschema would switch to a stock validator
+        match schema:
+            case {"discriminator": {"propertyName": str(tag)}} if "oneOf" in schema or "anyOf" in schema:
+                # OpenAPI and pydantic choose the branch by its tag, so a default cannot stand in for it.
+                schema["required"] = list(dict.fromkeys([*schema.get("required", ()), tag]))
         if isinstance(schema.get("pattern"), str):
             schema["pattern"] = self._python_pattern(schema, "pattern", schema["pattern"])
         if isinstance(patterns := schema.get("patternProperties"), dict):
@@ -133,13 +137,9 @@ class WrittenSchema:
             raise self.error(schema, keyword, f"{source!r:.200} is not a usable pattern: {error}") from None
 
 
-def _admit_null(schema: dict[str, Any]) -> None:
-    """OpenAPI's `nullable`, which transformers' `get_json_schema` writes too."""
-    if isinstance(schema.get("type"), str):
-        schema["type"] = [schema["type"]]
-    for keyword, null in (("type", "null"), ("enum", None), ("anyOf", {"type": "null"})):
-        if isinstance(schema.get(keyword), list) and null not in schema[keyword]:
-            schema[keyword].append(null)
+def is_nullable(schema: dict[str, Any]) -> bool:
+    """OpenAPI's keyword, which transformers writes for any optional type: null fits, whatever else the schema says."""
+    return schema.get("nullable") is True
 
 
 def _locate(root: Any) -> Iterator[tuple[int, str]]:
@@ -171,15 +171,11 @@ def _choose_draft(root: Any) -> Any:
 def _fault(draft: Any, schema: Any, pointer: str) -> SchemaError | None:
     if isinstance(schema, bool):
         return None
-    error = next(_metaschema_checker(draft).iter_errors(schema), None)
+    error = next(draft(draft.META_SCHEMA, registry=REGISTRY).iter_errors(schema), None)
     if error is None:
         return None
     error = jsonschema.exceptions.best_match([error])
     return SchemaError(f"bad schema at {pointer + to_pointer(error.absolute_path)!r}: {brief(error.message)}")
-
-
-def _metaschema_checker(draft: Any) -> Any:
-    return draft(draft.META_SCHEMA, registry=REGISTRY)
 
 
 def brief(message: str) -> str:

@@ -246,7 +246,7 @@ class Guide(Forkable):
         elif self._closer.text and value.complete and not value.takes(token):
             value.end(override)
             self._go_on_closing(settings.vocabulary.piece(token))
-        elif token in settings.eos_ids or token in settings.vocabulary.special:
+        elif token in settings.eos_ids or (token in settings.vocabulary.special and not value.mentions(token)):
             value.end(override)
             self._phase = _Phase.ENDED
         else:

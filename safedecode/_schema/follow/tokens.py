@@ -18,6 +18,7 @@ import llguidance
 import numpy as np
 
 from safedecode._base.adjustment import Ids, Mask
+from safedecode._chat import ChatFormat
 from safedecode._reading.json_grammar import WHITESPACE
 from safedecode._schema.compile.automaton import Automaton
 from safedecode._schema.compile.shapes import escape
@@ -105,8 +106,9 @@ def reach(pending: bytes) -> tuple[int, int]:
 
 class TokenTables:
     def __init__(self, vocabulary: Vocabulary) -> None:
-        special = vocabulary.special
-        self.pieces = [b"" if token in special else piece for token, piece in enumerate(vocabulary.pieces)]
+        self.markers = _mentionable_markers(vocabulary)
+        textless = vocabulary.special.difference(self.markers)
+        self.pieces = [b"" if token in textless else piece for token, piece in enumerate(vocabulary.pieces)]
         self.ids = vocabulary.ids
         self.size = len(self.pieces)
 
@@ -204,6 +206,17 @@ class TokenTables:
     @cached_property
     def split(self) -> SplitTokens:
         return SplitTokens(self.pieces)
+
+
+def _mentionable_markers(vocabulary: Vocabulary) -> list[int]:
+    """The control tokens that a string may hold as text, such as `</think>`. None of them ends a turn."""
+    chat, markers = ChatFormat.of(vocabulary), []
+    for token in sorted(vocabulary.special - chat.silent - {vocabulary.eos_id, vocabulary.pad_id}):
+        name = vocabulary.pieces[token].decode(errors="replace")
+        marker = chat.reply.marker_at_end(chat.reply.marked(name))
+        if _PLAIN_HEAD.fullmatch(name) and not (marker and marker.kind == "turn end"):
+            markers.append(token)
+    return markers
 
 
 def build_schema_tables(vocabulary: Vocabulary) -> None:

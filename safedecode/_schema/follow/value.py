@@ -67,8 +67,9 @@ class Binding(Shared):
         self.schema, self.vocabulary, self.eos_ids, self.masks = schema, vocabulary, eos_ids, masks
         self.uses_grammar = masks or closes
         self.tables = vocabulary.table(TokenTables)
-        self.known_eos = sorted(token for token in eos_ids if 0 <= token < len(vocabulary))
-        self.ordinary_eos = [token for token in self.known_eos if self.tables.pieces[token]]
+        # The grammar would take these for text. Only a JSON string can show that a marker is merely mentioned.
+        self.never_text = [token for token in eos_ids if 0 <= token < len(vocabulary) and self.tables.pieces[token]]
+        self.never_text += self.tables.markers if schema.bare else []
         self.endings = Endings(self.tables, eos_ids)
         self.start = start_cursor(schema.compiled.graph.root, bare=schema.bare)
 
@@ -182,6 +183,11 @@ class BoundValue(Forkable):
         if self._matcher:
             return bool(self._matcher.validate_tokens([token]))
         return self.cursor is not None and self.cursor.feed(self._binding.vocabulary.piece(token)) is not None
+
+    def mentions(self, token: int) -> bool:
+        """Whether a control token would be part of a string here."""
+        binding = self._binding
+        return isinstance(self.cursor, InQuotes) and token in binding.tables.markers and token not in binding.never_text
 
     def prefill(self, data: bytes) -> bool:
         """Reads bytes that are no token of their own, at any point. False if no valid ending is left."""
@@ -318,7 +324,7 @@ class BoundValue(Forkable):
             return np.zeros(tables.size, np.bool_)
         bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
         mask: Mask = np.unpackbits(bits, count=tables.size, bitorder="little").view(np.bool_)
-        for token in binding.ordinary_eos:
+        for token in binding.never_text:
             mask[token] = False
         if binding.masks:
             if not isinstance(cursor, InQuotes):
