@@ -19,7 +19,8 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
 from safedecode._chat import ChatFormat, Prompt
-from safedecode._reading import ReplyParts, Zone, split_reply
+from safedecode._reading import Zone
+from safedecode._reading.reader import ReplyParts, split_reply
 from safedecode._vocabulary import Vocabulary
 
 SYSTEM = "Keep every answer short."

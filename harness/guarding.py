@@ -42,7 +42,7 @@ class Guarded:
         adjustment = self.adjustment()
         if adjustment.guard_mask is not None and not adjustment.guard_mask[token]:
             return float("inf")
-        return 0.0 if adjustment.pressure is None else adjustment.pressure.on(token)
+        return 0.0 if adjustment.loop_penalty is None else adjustment.loop_penalty.on(token)
 
     def lowered(self, tokens: list[int]) -> Iterator[int]:
         """Accepts the tokens, pushing in place, and yields the index of each that is lowered."""

@@ -7,7 +7,8 @@ import shutil
 import pytest
 from transformers import AutoModelForCausalLM
 
-from safedecode._policy import OPTIONS, ROLES
+from safedecode._policy import OPTIONS
+from safedecode._policy.checks import ROLES
 from safedecode._policy.policy import DEFAULT_PENALTY, PRESETS
 from tests.support import ROOT, SMOLLM2, python_blocks, tiny_llama
 

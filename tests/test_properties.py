@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from safedecode import SafeLogitsProcessor
 from safedecode._penalties.roles import CONTENT
-from safedecode._policy import ROLES
+from safedecode._policy.checks import ROLES
 from safedecode._vocabulary import Vocabulary
 from tests.strategies import loopy_replies, replies
 from tests.support import STRONG, encode

@@ -22,7 +22,8 @@ from benchmarks.schemas.stepping import (
     schema_alone,
 )
 from harness.replay import STRONG
-from safedecode._schema import Schema, build_schema_tables
+from safedecode._schema import Schema
+from safedecode._schema.follow.tokens import build_schema_tables
 from safedecode._vocabulary import Vocabulary
 
 AMPLE = 100_000

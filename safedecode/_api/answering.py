@@ -13,7 +13,7 @@ from safedecode._base.errors import PolicyError, SafeDecodeError
 from safedecode._core.host import Host, Job, Keywords
 from safedecode._core.reply import Outcome, Reply
 from safedecode._core.request import KEYWORDS, Request
-from safedecode._schema import OverruledValue, hint, is_respelling
+from safedecode._schema.changes import OverruledValue, hint, is_respelling
 from safedecode._vocabulary import Vocabulary
 
 # With these of transformers' keywords, the first attempt has left our hands.

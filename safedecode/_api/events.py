@@ -8,7 +8,8 @@ from safedecode._api.result import Data, Result
 from safedecode._base.changes import Override
 from safedecode._core.reply import ReplyDecoder
 from safedecode._core.sequence import Sequence
-from safedecode._reading import Mode, PartialJson
+from safedecode._reading import Mode
+from safedecode._reading.json_cursor import PartialJson
 from safedecode._tools import ToolCall
 
 

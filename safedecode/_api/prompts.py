@@ -5,7 +5,8 @@ from typing import Any
 
 from safedecode._base.errors import SafeDecodeError
 from safedecode._chat import MAX_PROMPT_LENGTH, is_message, normalize_messages
-from safedecode._schema import Schema, all_hints
+from safedecode._schema import Schema
+from safedecode._schema.changes import all_hints
 from safedecode._vocabulary import Vocabulary
 
 Messages = Sequence[Mapping[str, Any]]

@@ -13,8 +13,9 @@ from safedecode._base.changes import Change, pointers_of
 from safedecode._chat import ChatFormat
 from safedecode._core.reply import Outcome, Reply
 from safedecode._core.sequence import Sequence
-from safedecode._reading import ReplyParts, Span, split_reply
-from safedecode._schema import Written
+from safedecode._reading import Span
+from safedecode._reading.reader import ReplyParts, split_reply
+from safedecode._schema.changes import Written
 from safedecode._tools import CallGuide, ToolCall
 
 Data = TypeVar("Data", default=Any, covariant=True)

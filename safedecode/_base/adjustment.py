@@ -18,12 +18,12 @@ class Penalty(NamedTuple):
     losses: Amounts
     repetition: float
     logprob: bool
-    shares: Amounts | None  # how much of that each token pays; None if all pay in full
+    shares: Amounts | None  # how much of that applies to each token; None if all of it does
     max_loss: float = math.inf  # the most that scaling and loss together take from a score, before its share
 
 
-class Pressure(NamedTuple):
-    """The loop guard's push: `tokens` lose their `amounts`, and every other score loses `rest`."""
+class LoopPenalty(NamedTuple):
+    """The loop guard's penalty: `tokens` lose their `amounts`, and every other score loses `rest`."""
 
     tokens: Ids
     amounts: Amounts
@@ -42,7 +42,7 @@ class Adjustment:
 
     penalty: Penalty | None = None
     shifts: tuple[tuple[Ids, Amounts], ...] = ()  # added to the scores
-    pressure: Pressure | None = None
+    loop_penalty: LoopPenalty | None = None
     schema_mask: Mask | None = None
     over_budget: Mask | None = None  # the tokens that are missing from that mask only because the budget is short
     call_openers: Ids | None = None  # lowered by what the mask takes from the answer, so that it decides nothing
@@ -51,7 +51,7 @@ class Adjustment:
 
     @property
     def is_only_penalty(self) -> bool:
-        is_sparse = self.pressure is None and self.schema_mask is None and self.guard_mask is None
+        is_sparse = self.loop_penalty is None and self.schema_mask is None and self.guard_mask is None
         return is_sparse and not (self.shifts or self.bans)
 
     def shift(self, tokens: Ids, amounts: Amounts) -> None:

@@ -13,8 +13,9 @@ from safedecode._chat.call_syntax import HERMES
 from safedecode._chat.chat_format import ChatFormat
 from safedecode._chat.template import Message
 from safedecode._chat.turns import ChatRole, TurnSpan
-from safedecode._reading import Mode, Reader, split_reply
+from safedecode._reading import Mode, Reader
 from safedecode._reading.markers import CONTROL
+from safedecode._reading.reader import split_reply
 from safedecode._vocabulary import Vocabulary
 
 MAX_PROMPT_LENGTH = 4_000_000  # characters: about a million tokens

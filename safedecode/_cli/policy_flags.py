@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from safedecode._base.errors import PolicyError
 from safedecode._cli.flags import option_type
-from safedecode._policy import ENTRY_OPTIONS, OPTIONS, Policy, from_data, merge
+from safedecode._policy import OPTIONS, Policy, from_data, merge
 from safedecode._policy.checks import require_known
 from safedecode._policy.file_formats import JSON, TOKEN_ID, TOML, ParseError
-from safedecode._policy.files import read_words
+from safedecode._policy.files import ENTRY_OPTIONS, read_words
 from safedecode._policy.policy import PRESETS, load_layers
 
 _TABLE = re.compile(r"""\{\s*(?:(?P<json>"\w+"\s*:)|[\w.]+\s*=)""")

@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal, TypedDict
 
 from pydantic import Field
 
-from safedecode._policy import Policy, PolicyKeywords
+from safedecode._policy import Policy
 from safedecode._policy.checks import wanted, whole_number
+from safedecode._policy.policy import PolicyKeywords
 
 PolicySource = Policy | str | Path | None
 TokenCount = Annotated[int, whole_number(1)]

@@ -8,7 +8,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from safedecode._base.errors import PolicyError
-from safedecode._policy import ENTRY_OPTIONS, Entry, Policy, checks, from_data
+from safedecode._policy import Policy, checks, from_data
+from safedecode._policy.checks import Entry
+from safedecode._policy.files import ENTRY_OPTIONS
 
 ARGUMENTS = 100
 OPTION_CHARACTERS = 16_000  # all of a request's options, as JSON

@@ -11,7 +11,7 @@ from safedecode._core.stop import StopTexts
 from safedecode._core.task import Task
 from safedecode._loops import Guard, build_guard_tables
 from safedecode._penalties import PenaltyState
-from safedecode._schema import build_schema_tables
+from safedecode._schema.follow.tokens import build_schema_tables
 from safedecode._tools import CallGuide, RepeatGuard, ToolCall
 
 
@@ -85,7 +85,7 @@ class Sequence(Forkable):
 
     def adjustment(self) -> Adjustment:
         adjustment, reader = Adjustment(), self.reader
-        self.penalties.charge(adjustment, reader)
+        self.penalties.adjust(adjustment, reader)
         if self.guide:
             self.guide.restrict(adjustment)
         if self.guard:

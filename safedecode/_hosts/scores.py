@@ -25,8 +25,8 @@ def adjust_row(scores: Scores, adjustment: Adjustment) -> Override | None:
         return None
     for tokens, amounts in adjustment.shifts:
         np.add.at(scores, tokens[tokens < width], amounts[tokens < width])
-    if adjustment.pressure is not None:
-        tokens, amounts, rest = adjustment.pressure
+    if adjustment.loop_penalty is not None:
+        tokens, amounts, rest = adjustment.loop_penalty
         named = scores[tokens[tokens < width]] - amounts[tokens < width]
         scores -= rest
         scores[tokens[tokens < width]] = named

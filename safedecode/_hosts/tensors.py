@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from safedecode._base.adjustment import Adjustment, Amounts, Ids, Mask, Penalty, Pressure
+from safedecode._base.adjustment import Adjustment, Amounts, Ids, LoopPenalty, Mask, Penalty
 from safedecode._base.changes import Override
 from safedecode._hosts.scores import CEILINGS, adjust_row, advised, keep_choice, packed, penalised
 
@@ -53,8 +53,8 @@ def _adjust_on_device(scores: torch.Tensor, adjustments: dict[int, Adjustment]) 
         _penalise(scores, _joined(penalties, width))
     if shifts := [(row, *shift) for row, each in rows for shift in each.shifts]:
         _shift(scores, shifts)
-    if pressures := {row: each.pressure for row, each in rows if each.pressure is not None}:
-        _press(scores, pressures)
+    if loop_penalties := {row: each.loop_penalty for row, each in rows if each.loop_penalty is not None}:
+        _penalise_loops(scores, loop_penalties)
     advice = {row: mask for row, each in rows if (mask := advised(each, width)) is not None}
     read_overrides = None
     if masks := {row: each.schema_mask for row, each in rows if each.schema_mask is not None}:
@@ -103,12 +103,12 @@ def _shift(scores: torch.Tensor, shifts: list[tuple[int, Ids, Amounts]]) -> None
     flat[places] = _narrowed(_widened(flat[places]) + totals, scores.dtype)
 
 
-def _press(scores: torch.Tensor, pressures: dict[int, Pressure]) -> None:
-    tokens, amounts, _ = zip(*pressures.values(), strict=True)
-    index, (amount,) = _flattened(list(pressures), tokens, [amounts], scores.shape[1])
+def _penalise_loops(scores: torch.Tensor, loop_penalties: dict[int, LoopPenalty]) -> None:
+    tokens, amounts, _ = zip(*loop_penalties.values(), strict=True)
+    index, (amount,) = _flattened(list(loop_penalties), tokens, [amounts], scores.shape[1])
     flat, places = scores.view(-1), upload(index, scores.device)
     named = _narrowed(_widened(flat[places]) - upload(amount, scores.device), scores.dtype)
-    rests = {row: pressure.rest for row, pressure in pressures.items() if pressure.rest}
+    rests = {row: penalty.rest for row, penalty in loop_penalties.items() if penalty.rest}
     if rests:
         rows, losses = np.array(list(rests)), np.array(list(rests.values()), np.float32)[:, None]
         whole = upload(rows, scores.device)

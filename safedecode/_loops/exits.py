@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from safedecode._base.adjustment import Adjustment, Ids, Mask, Pressure
+from safedecode._base.adjustment import Adjustment, Ids, LoopPenalty, Mask
 from safedecode._reading import Reader
 from safedecode._reading import json_grammar as grammar
 from safedecode._reading.json_grammar import JsonState, trace
@@ -93,12 +93,12 @@ class JsonMoves:
         return Moves(legal, ids(closing), ids(opening), {up: ids(tokens) for up, tokens in commas.items()})
 
 
-def _pressure(*losses: tuple[Ids | list[int], float], rest: float = 0) -> Pressure:
+def _loop_penalty(*losses: tuple[Ids | list[int], float], rest: float = 0) -> LoopPenalty:
     """Of several losses for one token, the last holds."""
     parts = [(_NO_TOKENS, 0.0), *((np.asarray(tokens, np.int64), loss) for tokens, loss in reversed(losses))]
     tokens, first = np.unique(np.concatenate([tokens for tokens, _ in parts]), return_index=True)
     amounts = np.array([loss for _, loss in parts], np.float32).repeat([len(tokens) for tokens, _ in parts])
-    return Pressure(tokens, amounts[first], rest)
+    return LoopPenalty(tokens, amounts[first], rest)
 
 
 class Exits:
@@ -113,47 +113,47 @@ class Exits:
         allowed = adjustment.schema_mask
         if document := reader.open_document:
             state, moves = document.state, self._vocabulary.table(JsonMoves).at(document.state)
-            pressure = (
+            penalty = (
                 self._end_items(push, moves, state, allowed) if push.depth else self._end_value(push, moves, state)
             )
         else:
-            pressure = self._leave_text(push, self._endings(push, reader, eos_ids) if push.closes else [])
-        adjustment.pressure = pressure if allowed is None else self._keep_the_only_way(pressure, allowed)
+            penalty = self._leave_text(push, self._endings(push, reader, eos_ids) if push.closes else [])
+        adjustment.loop_penalty = penalty if allowed is None else self._keep_the_only_way(penalty, allowed)
 
-    def _leave_text(self, push: Push, endings: Ids | list[int]) -> Pressure:
+    def _leave_text(self, push: Push, endings: Ids | list[int]) -> LoopPenalty:
         against = [(self._going_on(text), push.strength * (1 + push.closes)) for text in push.against]
         if push.closes and len(endings):
-            return _pressure(*against, (endings, 0), rest=push.strength)
-        return _pressure(*against)
+            return _loop_penalty(*against, (endings, 0), rest=push.strength)
+        return _loop_penalty(*against)
 
-    def _end_value(self, push: Push, moves: Moves, state: JsonState) -> Pressure:
+    def _end_value(self, push: Push, moves: Moves, state: JsonState) -> LoopPenalty:
         """A string is left as text is. Outside one, only blanks, digits and nesting can go on without a comma."""
         if state.in_string:
             return self._leave_text(push, moves.closing)
         if push.against[0].isspace():
-            return _pressure((self._blanks, push.strength))
-        return _pressure((self._numbers if state.expects == grammar.NUMBER else moves.opening, push.strength))
+            return _loop_penalty((self._blanks, push.strength))
+        return _loop_penalty((self._numbers if state.expects == grammar.NUMBER else moves.opening, push.strength))
 
-    def _end_items(self, push: Push, moves: Moves, state: JsonState, allowed: Mask | None) -> Pressure:
+    def _end_items(self, push: Push, moves: Moves, state: JsonState, allowed: Mask | None) -> LoopPenalty:
         """Lower the commas of one container. Where one is due, lower all else too, or the item would grow instead."""
         commas = moves.commas.get(len(state.stack) - push.depth, _NO_TOKENS), push.strength
         item_end = push.against[0] if push.against else b""
         if trace(state, item_end + b",")[1] != [push.depth]:
-            return _pressure(commas)
+            return _loop_penalty(commas)
         if not item_end and allowed is not None and not allowed[self._beginnings([b"]", b"}"])].any():
-            return _pressure()
+            return _loop_penalty()
         # A blank may lead to the bracket, but must be no way to put off the comma for ever.
         blanks = self._blanks, push.strength / _BLANK_DISCOUNT if len(state.stack) == push.depth else 0
-        return _pressure((moves.closing, 0), (self._beginnings([item_end]), 0), blanks, commas, rest=push.strength)
+        return _loop_penalty((moves.closing, 0), (self._beginnings([item_end]), 0), blanks, commas, rest=push.strength)
 
-    def _keep_the_only_way(self, pressure: Pressure, allowed: Mask) -> Pressure:
+    def _keep_the_only_way(self, penalty: LoopPenalty, allowed: Mask) -> LoopPenalty:
         """Where a schema leaves no way out, pushing would only make the model stall in blanks."""
-        tokens, amounts, rest = pressure
+        tokens, amounts, rest = penalty
         ways_on = allowed.copy()
         ways_on[self._blanks] = False
         named = amounts[ways_on[tokens]]
         least = named.min(initial=rest if np.count_nonzero(ways_on) > len(named) else np.inf)
-        return Pressure(tokens, (amounts - least).clip(min=0), max(rest - float(least), 0))
+        return LoopPenalty(tokens, (amounts - least).clip(min=0), max(rest - float(least), 0))
 
     def _endings(self, push: Push, reader: Reader, eos_ids: frozenset[int]) -> list[int]:
         """The tokens that go on closing the open fence, tool call or reasoning, or else end the reply."""

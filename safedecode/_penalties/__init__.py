@@ -1,4 +1,4 @@
-"""Which tokens are content, how often each has occurred, and what it pays."""
+"""Which tokens are content, how often each has occurred, and its penalty."""
 
 from safedecode._penalties.rules import PenaltyRules
 from safedecode._penalties.state import PenaltyState

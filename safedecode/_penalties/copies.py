@@ -32,18 +32,18 @@ _QUOTED_TERM = re.compile(r"""(?<=\w )["'`“‘«„](\w+(?: \w+){0,2})["'`”�
 _COMPOUND = re.compile(r"(?<![\w.@-])([^\W_]++)(?:-[^\W\d_]++)*+(?=[_/@\\]\w|\.[a-z]{2}|://|::|-?\d|(?<=\d)-)")
 _QUOTATION_CHARACTERS = 5  # what QUOTATION_WORDS are in a script without spaces
 _LINE_CLAUSES = 16  # the last of a line, which may become refrains
-# A reply earns credit with each word that goes on with a quotation, and spends 1 on any other. A replaced word breaks
+# The copy score gains 2 for a word that goes on with a quotation, and loses 1 for any other. A replaced word breaks
 # three quotations, so five quoted words carry a reply over one replacement, and seven over two in a row. A reply
-# that has been using its own words is in debt, and must quote nine: a shorter quotation is only a quotation.
-_QUOTATION_CREDIT = 2
+# that has been using its own words is below zero, and must quote nine: a shorter quotation is only a quotation.
+_QUOTATION_GAIN = 2
 _BEGINS_TRACKING = 6
 _KEEPS_TRACKING = 3
-_MOST_CREDIT = 9
-_LEAST_CREDIT = -8
+_MAX_SCORE = 9
+_MIN_SCORE = -8
 
 
 class PhraseSet(bytes):
-    """A line a phrase, with spaces around each word. As plain bytes it forks for nothing, and C searches it."""
+    """One phrase a line, with spaces around each word. As plain bytes it is free to fork, and is searched in C."""
 
     def plus(self, phrase: str) -> "PhraseSet":
         """Itself, if it has the phrase."""
@@ -69,9 +69,10 @@ def _unescape(text: str) -> str:
 
 
 class PromptIndex:
-    """Shared by all the rows of one prompt. Each index is built when a step first needs it.
+    """The names, identifiers and passages of a prompt, which a reply may have to repeat. Its rows share one.
 
-    They are tuples where they can be, which the garbage collector stops visiting: a server holds hundreds of prompts.
+    Each index is built when a step first needs it. They are tuples where they can be, which the garbage collector
+    stops visiting: a server holds hundreds of prompts.
     """
 
     def __init__(self, vocabulary: Vocabulary, text: str = "", own_prose: str = "", request: str = "") -> None:
@@ -216,14 +217,24 @@ class PromptIndex:
 
 
 class CopyTracker(Forkable):
-    """After `look`, `stems` are those of the words that would go on with a copy.
+    """After `update`, `stems` are those of the words that would go on with a copy.
 
     `is_tracking` says that the reply follows a source so closely that the source decides what repeats, as in an edit.
     """
 
     __slots__ = (
-        "_draft", "_in_quotes", "_line", "_prose", "_quotes", "clause", "credit", "is_tracking", "opens",
-        "prompt", "refrains", "stems",
+        "_draft",
+        "_in_quotes",
+        "_line",
+        "_prose",
+        "_quotes",
+        "clause",
+        "is_tracking",
+        "opens",
+        "prompt",
+        "refrains",
+        "score",
+        "stems",
     )  # fmt: skip
 
     def __init__(self, prompt: PromptIndex) -> None:
@@ -235,20 +246,20 @@ class CopyTracker(Forkable):
         self.clause = ""  # its words that have ended, each with a space after it
         self._in_quotes = False
         self._quotes = False  # the last words are in a source
-        self.credit = 0
+        self.score = 0
         self._line: tuple[str, ...] = ()
         self._prose = PhraseSet()
         self._draft = PhraseSet()
 
     def end_reasoning(self) -> None:
-        self._draft, self._prose, self.refrains, self.credit = self._prose, PhraseSet(), PhraseSet(), 0
+        self._draft, self._prose, self.refrains, self.score = self._prose, PhraseSet(), PhraseSet(), 0
 
     def read(self, word: str) -> None:
         """Take in a word that has ended."""
         self.clause += word + " "
-        credit = self.credit
-        self.credit = min(max(credit, _LEAST_CREDIT) + _QUOTATION_CREDIT, _MOST_CREDIT) if self._quotes else credit - 1
-        self.is_tracking = self.credit >= (_KEEPS_TRACKING if self.is_tracking else _BEGINS_TRACKING)
+        score = self.score
+        self.score = min(max(score, _MIN_SCORE) + _QUOTATION_GAIN, _MAX_SCORE) if self._quotes else score - 1
+        self.is_tracking = self.score >= (_KEEPS_TRACKING if self.is_tracking else _BEGINS_TRACKING)
 
     def end_clause(self, ending: int, reader: Reader) -> tuple[str, ...]:
         """`ending` has the traits of the token that ended it. Returns the clauses that may be refrains from here on."""
@@ -266,7 +277,7 @@ class CopyTracker(Forkable):
         refrains, self._line = self._line, ()
         return refrains
 
-    def look(self, reader: Reader) -> None:
+    def update(self, reader: Reader) -> None:
         words = reader.words
         self.stems = NO_STEMS
         if not (words.in_word or self.clause):

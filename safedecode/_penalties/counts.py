@@ -27,7 +27,7 @@ class SlotTable(Forkable):
     """Gives each counted token a slot in the arrays.
 
     It only grows, and a slot that a reply has not used is `UNCOUNTED` there. So forks can share one table, and
-    nothing that one adds changes what another pays.
+    nothing that one adds changes another's penalties.
     """
 
     __slots__ = ("_unlisted", "contexts", "lists", "slots", "tokens")
@@ -61,25 +61,40 @@ class Counts(Forkable):
     """`counts`, `faded` and `bits` go by slot. A fork shares them, and the history, until it first writes."""
 
     __slots__ = (
-        "_context_mask", "_decay", "_is_shared", "_lexicon", "bits", "charged", "charged_at", "charged_in", "context",
-        "context_size", "counts", "faded", "follows_all", "history", "lists", "table", "window",
+        "_context_mask",
+        "_decay",
+        "_is_shared",
+        "_lexicon",
+        "bits",
+        "cached_mode",
+        "cached_penalty",
+        "cached_place",
+        "context",
+        "context_size",
+        "counts",
+        "faded",
+        "history",
+        "keeps_history",
+        "lists",
+        "table",
+        "window",
     )  # fmt: skip
 
     def __init__(self, lexicon: Lexicon, window: int | None, half_life: float | None, repeat: int | None) -> None:
-        """`repeat` is the shortest that a phrase penalty acts on; None if there is no such penalty."""
+        """`repeat` is the shortest that DRY or the n-gram ban acts on; None if there is no such penalty."""
         self.window = window
         self.table = SlotTable()
         self.counts = np.zeros(_GROWTH, np.float32)
         self.faded = np.zeros(_GROWTH) if half_life else None
         self.bits = np.full(_GROWTH, UNCOUNTED, np.int32)
         self.lists = 0  # every word list that a counted token is in
-        self.follows_all = bool(window or half_life) or repeat is not None  # spared tokens too
+        self.keeps_history = bool(window or half_life) or repeat is not None  # of protected tokens too
         self.context_size = min(repeat or 0, _LONGEST_CONTEXT)
         self.context = 0  # that many of the last tokens, as one number
         self.history = array("q")  # for each token of the window: its id, its slot, and its context if it was counted
-        self.charged: Penalty | None = None  # the last penalty, which holds for the same place and mode
-        self.charged_at: object = None  # that place; None once anything here has changed
-        self.charged_in: object = None
+        self.cached_penalty: Penalty | None = None  # the last penalty, which holds for the same place and mode
+        self.cached_place: object = None  # that place; None once anything here has changed
+        self.cached_mode: object = None
         self._lexicon = lexicon
         self._context_mask = (1 << _ID_BITS * self.context_size) - 1
         self._decay = 0.5 ** (1 / half_life) if half_life else 1.0
@@ -107,20 +122,20 @@ class Counts(Forkable):
         if self._is_shared or slot >= len(self.counts):
             self._own_arrays()
         self.counts[slot] = 1 if is_new else self.counts.item(slot) + 1
-        self.bits[slot], self.charged_at = bits, None
+        self.bits[slot], self.cached_place = bits, None
         self.lists |= lists
-        if self.follows_all:
+        if self.keeps_history:
             table.contexts.add(self.context)
             self.advance(token, slot)
 
     def advance(self, token: int, slot: int = NO_SLOT) -> None:
-        """Every token, counted or spared, moves the window on and lets the counts fade."""
+        """Every token, counted or protected, moves the window on and lets the counts fade."""
         if self._is_shared:
             self._own_arrays()
         self.history.fromlist([token, slot, NO_SLOT if slot < 0 else self.context])
         self.context = (self.context << _ID_BITS | token + 1) & self._context_mask
         if self.faded is not None:
-            self.faded, self.charged_at = self.faded * self._decay, None
+            self.faded, self.cached_place = self.faded * self._decay, None
             if slot >= 0:
                 self.faded[slot] += 1
         if self.window and len(self.history) > HISTORY_COLUMNS * self.window:
@@ -134,7 +149,7 @@ class Counts(Forkable):
             if not bits & (bit | UNCOUNTED):
                 if self._is_shared:
                     self._own_arrays()
-                self.bits[slot], self.charged_at = bits | bit | (bare_bit if bits & BARE_WORD else 0), None
+                self.bits[slot], self.cached_place = bits | bit | (bare_bit if bits & BARE_WORD else 0), None
 
     def slots_of(self, stems: Iterable[bytes]) -> list[int]:
         by_stem, slots, size = self._lexicon.by_stem, self.table.slots, len(self.bits)
@@ -144,14 +159,14 @@ class Counts(Forkable):
         if slot < 0:
             return
         self.counts[slot] -= 1
-        self.charged_at = None
+        self.cached_place = None
         if not self.counts[slot]:
             self.bits[slot] = UNCOUNTED
         if self.faded is not None:
             self.faded[slot] = max(self.faded[slot] - self._decay**age, 0) if self.counts[slot] else 0
 
     def _own_arrays(self) -> None:
-        """Copy what is shared, with room for every slot of the table."""
+        """Copy what is shared, with space for every slot of the table."""
         if self._is_shared:
             self._is_shared = False
             self.counts, self.bits, self.history = self.counts.copy(), self.bits.copy(), self.history[:]

@@ -1,4 +1,4 @@
-"""A token's role: its traits, read at the place where it would land. To add a role, add it to `_role_bits`."""
+"""A token's role: its traits, read at the place where it would stand. To add a role, add it to `_role_bits`."""
 
 import functools
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from safedecode._penalties.copies import INITIAL, NO_STEMS, CopyTracker, PhraseS
 from safedecode._penalties.counts import Counts
 from safedecode._penalties.languages import LanguageTracker
 from safedecode._penalties.traits import Traits, stems_of
-from safedecode._policy import ROLES
+from safedecode._policy.checks import ROLES
 from safedecode._reading import Reader, Zone
 from safedecode._reading.words import Words
 
@@ -76,8 +76,8 @@ def _role_lists(place: Place) -> dict[str, int]:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Spared:
-    """The traits and the word lists that spare a token at one place."""
+class Protection:
+    """The traits and the word lists that protect a token at one place."""
 
     place: Place
     zone: Zone
@@ -88,43 +88,55 @@ class Spared:
 
 
 @functools.lru_cache(maxsize=4096)
-def _spared(protect: frozenset[str], schema_fixes: bool, zone: Zone | None, fields: tuple[Any, ...] = ()) -> Spared:
+def _protection(
+    protect: frozenset[str], schema_fixes: bool, zone: Zone | None, fields: tuple[Any, ...] = ()
+) -> Protection:
     """Text has no `zone` here, since an enum is slow to hash."""
     place = Place(zone or Zone.TEXT, schema_fixes, *fields)
     bits, lists = (
         functools.reduce(int.__or__, (by_role.get(role, 0) for role in protect), 0)
         for by_role in (_role_bits(place), _role_lists(place))
     )
-    return Spared(
+    return Protection(
         place, place.zone, bits, lists, np.array(bits | t.UNCOUNTED, np.int32), bits & t.EVERY_SHAPE == t.EVERY_SHAPE
     )
 
 
 class RoleTracker(Forkable):
-    """After `look`, a token is spared if it has a trait of `spared`, or one of `spared_stems`."""
+    """After `update`, a token is protected if it has a trait of `protection`, or one of `protected_stems`."""
 
     __slots__ = (
-        "_is_outside_text", "_keys", "_labels", "_line_labels", "_mode", "_openers", "_stems", "_variables", "copies",
-        "languages", "spared", "spared_stems",
+        "_is_outside_text",
+        "_keys",
+        "_labels",
+        "_line_labels",
+        "_mode",
+        "_openers",
+        "_stems",
+        "_variables",
+        "copies",
+        "languages",
+        "protected_stems",
+        "protection",
     )  # fmt: skip
     _owned = ("languages", "copies")
 
     def __init__(self, languages: LanguageTracker, prompt: PromptIndex) -> None:
         self.languages = languages
         self.copies = CopyTracker(prompt)
-        self.spared = _spared(frozenset(), False, None)
-        self._mode = ""  # at the last look
-        self.spared_stems = NO_STEMS
+        self.protection = _protection(frozenset(), False, None)
+        self._mode = ""  # at the last update
+        self.protected_stems = NO_STEMS
         self._is_outside_text = False  # and not at a place that the schema fixes
         self._labels = self._line_labels = self._keys = self._variables = PhraseSet()
         self._openers = b""  # the first words of those and of refrains, so that one search rules most tokens out
         self._stems: dict[str, Stems] = {}  # by role, of the words that would go on with a known phrase
 
-    def passes_over(self, bits: int, reader: Reader) -> bool:
+    def ignores(self, bits: int, reader: Reader) -> bool:
         """The words of code and keys say nothing of the reply's language or copies. A lone letter is a variable."""
         if not (self._is_outside_text and bits & (t.WORD | t.NUMBER | t.SIGN)):
             return False
-        is_same_place = reader.zone is self.spared.zone and reader.mode == self._mode
+        is_same_place = reader.zone is self.protection.zone and reader.mode == self._mode
         return is_same_place and min(map(len, reader.words.ended_words), default=2) > 1
 
     def read(self, bits: int, reader: Reader, counts: Counts) -> None:
@@ -156,39 +168,38 @@ class RoleTracker(Forkable):
             self._openers += b"" if opener in self._openers else opener
         return more
 
-    def look(self, reader: Reader, protect: frozenset[str], schema_fixes: bool) -> None:
-        """Take in the place where the next token will land."""
+    def update(self, reader: Reader, protect: frozenset[str], schema_fixes: bool) -> None:
+        """Take in the place where the next token will stand."""
         words, copies, zone = reader.words, self.copies, reader.zone
         if self._stems:
-            self._stems, self.spared_stems = {}, NO_STEMS
+            self._stems, self.protected_stems = {}, NO_STEMS
         self._is_outside_text, self._mode = zone is not _TEXT and not schema_fixes, reader.mode
         if zone is not _TEXT:
-            self.spared = _spared(protect, schema_fixes, zone)
+            self.protection = _protection(protect, schema_fixes, zone)
             return
-        copies.look(reader)
+        copies.update(reader)
         if words.field_size and (words.in_value or words.in_line_head):
             self._stems = self._known_fields(words)
         if copies.stems:
             self._stems = self._stems | {"copy": copies.stems}
         if self._stems:
-            self.spared_stems = NO_STEMS.union(*[self._stems[role] for role in protect.intersection(self._stems)])
+            self.protected_stems = NO_STEMS.union(*[self._stems[role] for role in protect.intersection(self._stems)])
         common = (self.languages.current, copies.is_tracking, bool(reader.partial), words.joined)
         if words.field_size and not copies.opens and not words.after_comma:
-            self.spared = _spared(protect, schema_fixes, None, common)
+            self.protection = _protection(protect, schema_fixes, None, common)
             return
         starts_line = not words.field_size and words.in_line_head and reader.mode == "prose"
         starts_value = not words.field_size and words.in_value
         in_data = reader.mode == "json" or words.in_table
         opening = (copies.opens, starts_line, words.expects_key, starts_value, in_data, words.after_comma)
-        self.spared = _spared(protect, schema_fixes, None, common + opening)
+        self.protection = _protection(protect, schema_fixes, None, common + opening)
 
     def _known_fields(self, words: Words) -> dict[str, Stems]:
         if not (field := words.field):
             return {}
+        stems = {}
         if len(field) == len(field[0]) == 1 and field[0].isascii() and field[0].isalpha():
-            stems = {"code": stems_of(field[0])}  # a letter may be standing alone, though it has not ended yet
-        else:
-            stems = {}
+            stems["code"] = stems_of(field[0])  # a letter may be standing alone, though it has not ended yet
         if f" {field[0]} ".encode(errors="replace") in self._openers:
             stems["label"] = (self._labels if words.in_value else self._line_labels).following(" ".join(field))
             stems["key"] = self._keys.following(" ".join(field)) if words.in_line_head else NO_STEMS
@@ -214,7 +225,7 @@ class RoleTracker(Forkable):
 
     def roles(self, traits: Traits, bits: int) -> list[str]:
         """Those of a token with these traits, if it came next."""
-        place = self.spared.place
+        place = self.protection.place
         found = [role for role, role_bits in _role_bits(place).items() if bits & role_bits]
         found += [role for role, lists in _role_lists(place).items() if traits.lists & lists]
         return found + [role for role, stems in self._stems.items() if traits.stem in stems]

@@ -15,7 +15,8 @@ from safedecode._base.forking import Shared
 from safedecode._penalties.counts import Counts, Dry
 from safedecode._penalties.traits import Lexicon, spellings
 from safedecode._penalties.vary import VaryRules
-from safedecode._policy import Entry, Policy, settle
+from safedecode._policy import Policy, settle
+from safedecode._policy.checks import Entry
 from safedecode._policy.policy import LIGHT_PENALTY
 from safedecode._reading import MODES, Mode
 from safedecode._reading.words import is_unspaced
@@ -27,17 +28,17 @@ Tokens = tuple[int, ...]
 Selector = Callable[[list[bytes], float, bool], range]
 
 
-def every_token(pieces: list[bytes], value: float, is_usual: bool) -> range:
+def _every_token(pieces: list[bytes], value: float, is_usual: bool) -> range:
     return range(len(pieces))
 
 
-def paying_tokens(pieces: list[bytes], value: float, is_usual: bool) -> range:
-    """A word pays at its first token. A phrase pays from its second word on, since only then is it that phrase."""
+def _penalised_tokens(pieces: list[bytes], value: float, is_usual: bool) -> range:
+    """A word is penalised at its first token, and a phrase from its second word on: only then is it that phrase."""
     second_word = next((at for at, piece in enumerate(pieces) if at and piece.startswith(b" ")), None)
     return range(second_word, len(pieces)) if second_word else range(is_usual or len(pieces) == 1)
 
 
-def biased_tokens(pieces: list[bytes], bias: float, is_usual: bool) -> range:
+def _biased_tokens(pieces: list[bytes], bias: float, is_usual: bool) -> range:
     """Text is encouraged all along, but discouraged at its last token, to leave words that begin alike alone."""
     return range(0 if bias > 0 and is_usual else len(pieces) - 1, len(pieces))
 
@@ -127,7 +128,7 @@ class ModeRules:
         self.logprob: bool = options["repetition_form"] == "logprob"
         self.ngram_size: int = options["no_repeat_ngram_size"]
         self.max_loss: float = options["max_penalty"] or math.inf
-        # Nobody asked for the default, so it goes lightly wherever repeating may be what makes an answer right.
+        # Nobody asked for the default, so it is lighter wherever repeating may be what makes an answer right.
         self.is_default: bool = options["is_default"]
         light = {**options, **LIGHT_PENALTY, "is_default": False}
         self.light: ModeRules = ModeRules(light, vocabulary) if self.is_default else self
@@ -137,8 +138,8 @@ class ModeRules:
         # The lengths of the shortest repeats that DRY and the n-gram ban act on.
         self.repeat_lengths = [self.dry.allowed_length] if self.dry else []
         self.repeat_lengths += [self.ngram_size - 1] if self.ngram_size else []
-        self.taxes_tokens = bool(self.repetition != 1 or self.frequency or self.presence)
-        self.taxes = bool(self.taxes_tokens or self.ngram_size or self.dry)
+        self.penalises_tokens = bool(self.repetition != 1 or self.frequency or self.presence)
+        self.penalises = bool(self.penalises_tokens or self.ngram_size or self.dry)
         self.protect: frozenset[str] = frozenset(options["protect"])
 
         recent = vocabulary.table(_Recent)
@@ -146,9 +147,9 @@ class ModeRules:
         def compile_entries(option: str, select: Selector) -> Entries | None:
             return recent.entries(option, options[option], select) if options[option] else None
 
-        self.exempt = compile_entries("exempt", every_token)
-        self.penalize = compile_entries("penalize", paying_tokens)
-        self.bias = compile_entries("logit_bias", biased_tokens)
+        self.exempt = compile_entries("exempt", _every_token)
+        self.penalize = compile_entries("penalize", _penalised_tokens)
+        self.bias = compile_entries("logit_bias", _biased_tokens)
         self.has_entries = bool(self.exempt or self.penalize)
         self.exempt_texts = _exempt_texts(_weights(options["exempt"]), self.exempt, vocabulary)
 
@@ -171,7 +172,7 @@ class PenaltyRules(Shared):
         stopwords = options["stopwords"]
         self.lexicon = vocabulary.table(Lexicon) if stopwords is None else vocabulary.table(_Recent).lexicon(stopwords)
         every = self.modes.values()
-        self.taxes = any(rules.taxes for rules in every)
+        self.penalises = any(rules.penalises for rules in every)
         self.shortest_repeat = min((length for rules in every for length in rules.repeat_lengths), default=None)
         lists = [entries for rules in every for entries in (rules.exempt, rules.penalize, rules.bias) if entries]
         self.context_size = max((entries.context_size for entries in lists), default=0)

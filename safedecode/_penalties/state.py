@@ -1,4 +1,4 @@
-"""The penalties of one reply: counts the tokens that land as content, and computes the next token's penalty."""
+"""The penalties of one reply: counts the tokens that are content, and computes the next token's penalty."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,69 +14,79 @@ from safedecode._penalties.roles import CONTENT, RoleTracker
 from safedecode._penalties.rules import ModeRules, PenaltyRules, Tokens
 from safedecode._penalties.traits import Traits
 from safedecode._penalties.vary import Variety
-from safedecode._policy import ROLES
+from safedecode._policy.checks import ROLES
 from safedecode._reading import Reader
 
 
 class PenaltyState(Forkable):
-    """`accept` each token once the reader has read it; `charge` then says what the next would pay."""
+    """`accept` each token once the reader has read it; `adjust` then adds the penalties for the next."""
 
     __slots__ = (
-        "_answers", "_counts", "_echoes", "_in_data", "_is_light", "_mode", "_prompt_counts", "_prompt_roles",
-        "_recent", "_roles", "_rules", "_step_tokens", "_variety",
+        "_answers",
+        "_counts",
+        "_in_data",
+        "_is_light",
+        "_mode",
+        "_prompt_counts",
+        "_prompt_repeats",
+        "_prompt_roles",
+        "_recent",
+        "_roles",
+        "_rules",
+        "_step_tokens",
+        "_variety",
     )  # fmt: skip
     _owned = ("_counts", "_roles", "_variety")
 
     def __init__(self, rules: PenaltyRules, prompt: Prompt, reader: Reader, *, schema_fixes: bool) -> None:
         self._rules = rules
         self._recent: Tokens = ()  # as many of the last tokens as the user's phrases need
-        self._echoes = ""  # a character for each token that was spared because the prompt repeats it too
+        self._prompt_repeats = ""  # a character for each token that was protected because the prompt repeats it too
         self._counts = Counts(rules.lexicon, rules.window, rules.half_life, rules.shortest_repeat)
         self._variety = Variety(rules.vary) if rules.vary else None
         self._answers = reader.answers
         self._step_tokens = 0  # what closely follows a number is taken for a step of a calculation or a procedure
         self._roles = RoleTracker(LanguageTracker(rules.languages, prompt), PromptIndex(rules.vocabulary))
-        if rules.count_prompt and rules.taxes:
+        if rules.count_prompt and rules.penalises:
             self._count_prompt(prompt)
         self._use_as_source(prompt)
         self._prompt_counts, self._prompt_roles = self._counts.fork(), self._roles.fork()
-        self._look(reader, schema_fixes)
+        self._update_place(reader, schema_fixes)
 
     def accept(self, token: int, reader: Reader, schema_fixes: bool) -> None:
         rules, roles = self._rules, self._roles
-        if rules.taxes:
-            traits, spared = rules.lexicon[token], roles.spared
+        if rules.penalises:
+            traits, protection = rules.lexicon[token], roles.protection
             bits = traits.bits
-            if not (bits & spared.bits or traits.lists & spared.lists) or self._mode.has_entries:
-                self._land(token, traits)
-            elif self._counts.follows_all:
+            if not (bits & protection.bits or traits.lists & protection.lists) or self._mode.has_entries:
+                self._count(token, traits)
+            elif self._counts.keeps_history:
                 self._counts.advance(token)
             self._step_tokens = rules.light_after_number if bits & t.NUMBER else self._step_tokens - 1
-            if schema_fixes or not roles.passes_over(bits, reader):
+            if schema_fixes or not roles.ignores(bits, reader):
                 roles.read(bits, reader, self._counts)
-                self._look(reader, schema_fixes)
+                self._update_place(reader, schema_fixes)
         if rules.context_size:
             self._recent = (*self._recent, token)[-rules.context_size :]
         if self._variety:
             self._variety.read(reader)
         if reader.answers != self._answers:
             self._end_reasoning(reader)
-            self._look(reader, schema_fixes)
+            self._update_place(reader, schema_fixes)
 
-    def charge(self, adjustment: Adjustment, reader: Reader) -> None:
+    def adjust(self, adjustment: Adjustment, reader: Reader) -> None:
         mode, roles = self._rules.modes[reader.mode], self._roles
-        if mode.taxes and (not roles.spared.is_everything or mode.penalize):
-            charged = mode.light if self._is_light or self._step_tokens > 0 else mode
-            charge(adjustment, charged, self._counts, roles, self._recent)
+        if mode.penalises and (not roles.protection.is_everything or mode.penalize):
+            _add_penalty(adjustment, self._in_force(mode), self._counts, roles, self._recent)
         if mode.bias:
             mode.bias.shift(adjustment, self._recent)
         if self._variety:
-            self._variety.push(adjustment, reader)
+            self._variety.adjust(adjustment, reader)
 
     def role(self, token: int, reader: Reader, schema_fixes: bool) -> str:
-        """The role that the token would have if it came next. Of several, a spared one if it has any."""
-        if not self._rules.taxes:
-            self._look(reader, schema_fixes)
+        """The role that the token would have if it came next. Of several, a protected one if it has any."""
+        if not self._rules.penalises:
+            self._update_place(reader, schema_fixes)
         return min(
             self._roles_of(token), key=lambda role: (role not in self._mode.protect, ROLES.index(role)), default=CONTENT
         )
@@ -86,68 +96,72 @@ class PenaltyState(Forkable):
         return int(self._counts.counts[slot]) if slot >= 0 else 0
 
     def share(self, token: int) -> float:
-        """How much of the penalty the token would pay if it came next: 0 if it is spared or exempt."""
+        """The share of the penalty that would apply to the token if it came next: 0 if it is protected or exempt."""
         return self._share(token, not self._mode.protect.isdisjoint(self._roles_of(token)))
 
     def repeats_phrase(self, token: int) -> bool:
         """Whether the token would extend a repeat that DRY or the n-gram ban acts on."""
-        mode, slot = (
-            self._mode.light if self._is_light or self._step_tokens > 0 else self._mode,
-            self._counts.slot(token),
-        )
+        mode, slot = self._in_force(self._mode), self._counts.slot(token)
         return any(slot in find_repeats(self._counts, size, size)[0] for size in mode.repeat_lengths)
 
     def repeats_value(self, token: int, reader: Reader) -> bool:
-        """Whether `vary` pushes against the token."""
-        pushes = Adjustment()
+        """Whether `vary` penalises the token."""
+        varied = Adjustment()
         if self._variety:
-            self._variety.push(pushes, reader)
-        return any(token in tokens for tokens, _ in pushes.shifts)
+            self._variety.adjust(varied, reader)
+        return any(token in tokens for tokens, _ in varied.shifts)
 
-    def _look(self, reader: Reader, schema_fixes: bool) -> None:
+    def _in_force(self, mode: ModeRules) -> ModeRules:
+        return mode.light if self._is_light or self._step_tokens > 0 else mode
+
+    def _update_place(self, reader: Reader, schema_fixes: bool) -> None:
         self._mode = mode = self._rules.modes[reader.mode]
         self._in_data = reader.mode != "prose" or reader.words.in_table
         self._is_light = self._in_data or reader.part == "reasoning"
-        self._roles.look(reader, mode.protect, schema_fixes)
+        self._roles.update(reader, mode.protect, schema_fixes)
 
-    def _land(self, token: int, traits: Traits) -> None:
-        """Count the token if it is content at the place of the last look."""
+    def _count(self, token: int, traits: Traits) -> None:
+        """Count the token if it is content at the current place."""
         mode, roles, bits = self._mode, self._roles, self._bits(token, traits)
-        is_spared = bits & roles.spared.bits or traits.lists & roles.spared.lists or traits.stem in roles.spared_stems
-        if not is_spared and bits & t.PROMPT_WORD and self._is_echo(token, traits):
-            self._echoes, is_spared = self._echoes + ("" if mode.is_default else chr(token)), True
-        if self._share(token, bool(is_spared)) if mode.has_entries else not is_spared:
+        is_protected = (
+            bits & roles.protection.bits
+            or traits.lists & roles.protection.lists
+            or traits.stem in roles.protected_stems
+        )
+        if not is_protected and bits & t.PROMPT_WORD and self._repeats_prompt(token, traits):
+            self._prompt_repeats, is_protected = self._prompt_repeats + ("" if mode.is_default else chr(token)), True
+        if self._share(token, bool(is_protected)) if mode.has_entries else not is_protected:
             self._counts.add(token, bits if self._in_data else bits | t.IN_PROSE, traits.lists)
-        elif self._counts.follows_all:
+        elif self._counts.keeps_history:
             self._counts.advance(token)
 
     def _roles_of(self, token: int) -> list[str]:
         traits = self._rules.lexicon[token]
-        return self._roles.roles(traits, self._bits(token, traits)) + ["copy"] * self._is_echo(token, traits)
+        return self._roles.roles(traits, self._bits(token, traits)) + ["copy"] * self._repeats_prompt(token, traits)
 
     def _bits(self, token: int, traits: Traits) -> int:
         if token in self._counts.table.slots and (slot := self._counts.slot(token)) >= 0:
             return self._counts.bits.item(slot)
         return self._roles.bits(token, traits)
 
-    def _is_echo(self, token: int, traits: Traits) -> bool:
-        """A word may come as often as it does in the prompt before it pays, so only its last free use is counted.
+    def _repeats_prompt(self, token: int, traits: Traits) -> bool:
+        """A word may come as often as it does in the prompt before it is penalised. Only the last of those counts.
 
-        Under the default, a word that the prompt repeats is one of its terms, and never pays.
+        Under the default, a word that the prompt repeats is one of its terms, and is never penalised.
         """
         mode, free = self._mode, self._roles.copies.prompt.repeats_of(traits.stem)
         if not free or "copy" not in mode.protect or self._counts.slot(token) >= 0:
             return False
-        return mode.is_default or self._echoes.count(chr(token)) < free
+        return mode.is_default or self._prompt_repeats.count(chr(token)) < free
 
-    def _share(self, token: int, is_spared: bool) -> float:
+    def _share(self, token: int, is_protected: bool) -> float:
         mode = self._mode
-        if is_spared and not (mode.penalize and mode.penalize.value(token, self._recent)):
+        if is_protected and not (mode.penalize and mode.penalize.value(token, self._recent)):
             return 0.0
         return 1.0 - mode.exempt.value(token, self._recent) if mode.exempt else 1.0
 
     def _end_reasoning(self, reader: Reader) -> None:
-        """Thinking about the right word must not tax it in the answer, and what was thought is a draft to copy."""
+        """Thinking about the right word must not penalise it in the answer, and the reasoning is a draft to copy."""
         self._answers = reader.answers
         self._variety = Variety(self._rules.vary) if self._rules.vary else None
         # With nothing protected the user has asked for the plain penalty, which knows no reasoning.
@@ -155,7 +169,7 @@ class PenaltyState(Forkable):
             thought, self._roles = self._roles, self._prompt_roles.fork()
             self._roles.languages, self._roles.copies = thought.languages, thought.copies
             self._roles.copies.end_reasoning()
-            self._counts, self._echoes = self._prompt_counts.fork(), ""
+            self._counts, self._prompt_repeats = self._prompt_counts.fork(), ""
 
     def _count_prompt(self, prompt: Prompt) -> None:
         rules, counts_all = self._rules, self._rules.count_prompt is True
@@ -169,9 +183,9 @@ class PenaltyState(Forkable):
             self._roles.copies = CopyTracker(self._roles.copies.prompt)
             for at, token in enumerate(tokens if own or counts_all else ()):
                 self._recent = tuple(tokens[max(at - rules.context_size, 0) : at])
-                self._look(reader, schema_fixes=False)
+                self._update_place(reader, schema_fixes=False)
                 reader.feed(rules.vocabulary.piece(token), token)
-                self._land(token, rules.lexicon[token])
+                self._count(token, rules.lexicon[token])
                 self._roles.read(rules.lexicon[token].bits, reader, self._counts)
         self._recent, self._roles.languages = (), LanguageTracker(rules.languages, prompt)
 
@@ -183,54 +197,56 @@ class PenaltyState(Forkable):
             self._counts.bits[slot] |= index.bits(token, self._rules.lexicon[token])
 
 
-def charge(adjustment: Adjustment, mode: ModeRules, counts: Counts, roles: RoleTracker, recent: Tokens) -> None:
-    spared = roles.spared
+def _add_penalty(adjustment: Adjustment, mode: ModeRules, counts: Counts, roles: RoleTracker, recent: Tokens) -> None:
+    protection = roles.protection
     may_repeat = mode.repeat_lengths and counts.context in counts.table.contexts
-    is_plain = not (may_repeat or roles.spared_stems or mode.has_entries)
-    # Most tokens are spared, and leave the next to pay just what they would have.
-    if is_plain and counts.charged_at is spared and counts.charged_in is mode:
-        adjustment.penalty = counts.charged
+    is_plain = not (may_repeat or roles.protected_stems or mode.has_entries)
+    # Most tokens are protected, and leave the penalty as it was.
+    if is_plain and counts.cached_place is protection and counts.cached_mode is mode:
+        adjustment.penalty = counts.cached_penalty
         return
-    pays: NDArray[np.bool_] = np.logical_not(counts.bits & spared.mask)
-    if counts.lists & spared.lists:  # only once the language has changed
-        pays &= counts.table.unlisted(spared.lists)[: len(pays)]
+    is_penalised: NDArray[np.bool_] = np.logical_not(counts.bits & protection.mask)
+    if counts.lists & protection.lists:  # only once the language has changed
+        is_penalised &= counts.table.unlisted(protection.lists)[: len(is_penalised)]
     if is_plain:
-        adjustment.penalty = counts.charged = _penalty(mode, counts, pays) if mode.taxes_tokens else None
-        counts.charged_at, counts.charged_in = spared, mode
+        adjustment.penalty = counts.cached_penalty = (
+            _penalty(mode, counts, is_penalised) if mode.penalises_tokens else None
+        )
+        counts.cached_place, counts.cached_mode = protection, mode
         return
-    if roles.spared_stems:
-        for slot in counts.slots_of(roles.spared_stems):
-            pays[slot] = False
+    if roles.protected_stems:
+        for slot in counts.slots_of(roles.protected_stems):
+            is_penalised[slot] = False
     if mode.penalize:
-        pays |= (mode.penalize.values(counts, recent) > 0) & (counts.counts > 0)
+        is_penalised |= (mode.penalize.values(counts, recent) > 0) & (counts.counts > 0)
     shares = 1 - mode.exempt.values(counts, recent) if mode.exempt else None
     if shares is not None:
-        pays &= shares > 0
+        is_penalised &= shares > 0
     if may_repeat and mode.ngram_size:
         slots = find_repeats(counts, mode.ngram_size - 1, mode.ngram_size - 1)[0]
-        adjustment.ban(counts.table.tokens[slots[pays[slots]]])
+        adjustment.ban(counts.table.tokens[slots[is_penalised[slots]]])
     phrase_losses = mode.dry.losses(counts) if may_repeat and mode.dry else None
-    if mode.taxes_tokens:
-        adjustment.penalty = _penalty(mode, counts, pays, shares, phrase_losses)
+    if mode.penalises_tokens:
+        adjustment.penalty = _penalty(mode, counts, is_penalised, shares, phrase_losses)
     elif phrase_losses is not None:
-        adjustment.penalty = _penalty(mode, counts, pays & (phrase_losses > 0), shares, phrase_losses)
+        adjustment.penalty = _penalty(mode, counts, is_penalised & (phrase_losses > 0), shares, phrase_losses)
 
 
 def _penalty(
     mode: ModeRules,
     counts: Counts,
-    pays: NDArray[np.bool_],
+    is_penalised: NDArray[np.bool_],
     shares: Amounts | None = None,
     phrase_losses: Amounts | None = None,
 ) -> Penalty | None:
-    slots = pays.nonzero()[0]
+    slots = is_penalised.nonzero()[0]
     if not len(slots):
         return None
     if shares is not None:
         shares = shares[slots]
     if counts.faded is None:
         losses = counts.counts[slots]
-    else:  # a count that has faded below 1 pays that share of what 1 would
+    else:  # a count that has faded below 1 gets that share of the penalty of 1
         faded = counts.faded[slots].astype(np.float32)
         losses = np.maximum(faded, 1)
         shares = np.minimum(faded, 1) if shares is None else np.minimum(faded, 1) * shares

@@ -1,4 +1,4 @@
-"""What can be said of a token wherever it lands, as bits. `roles.py` says what they mean at each place."""
+"""What can be said of a token wherever it stands, as bits. `roles.py` says what they mean at each place."""
 
 import bisect
 import codecs
@@ -121,7 +121,7 @@ _adding = threading.Lock()  # calls in several threads share a lexicon
 
 
 class Lexicon(dict[int, Traits]):
-    """The traits of each token, worked out when it is first seen: only tokens that have landed can pay."""
+    """The traits of each token, worked out when it is first seen: only a token that has occurred can be penalised."""
 
     def __init__(self, vocabulary: Vocabulary, stopwords: tuple[str, ...] | None = None) -> None:
         self._vocabulary = vocabulary

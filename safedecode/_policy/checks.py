@@ -27,7 +27,7 @@ from pydantic_core import ErrorDetails, PydanticCustomError, core_schema
 from safedecode._base.errors import PolicyError
 from safedecode._languages import LANGUAGES
 
-# In the order in which an explanation prefers them, where a token has several.
+# The names that `protect` takes, in the order in which an explanation prefers them, where a token has several.
 ROLES = ("special", "number", "syntax", "schema", "key", "code", "word_piece", "stopword", "name", "copy", "label")
 K = TypeVar("K")
 V = TypeVar("V")
@@ -207,6 +207,7 @@ def _of_text(pattern: re.Pattern[Any]) -> re.Pattern[str]:
     return pattern
 
 
+# Each kind below is a plain type to a type checker, and a frozen value once checked.
 _TEXT = f"text of 1 to {MAX_ENTRY_LENGTH} characters"
 Word = Annotated[str, Field(min_length=1, max_length=MAX_ENTRY_LENGTH), wanted(_TEXT)]
 TokenId = Annotated[int, whole_number(0)]
@@ -237,8 +238,8 @@ Exemptions = Annotated[
 Biases = Annotated[
     Mapping[Any, float], _collection("a mapping from token id or text to a bias", mapped=dict[_Entry, Bias])
 ]
-_Scalar = Annotated[Word | int | float, wanted(f"a number, or {_TEXT}")]
-_ValueList = Annotated[Collection[str | float], _collection("a list of values", listed=_Scalar), _keys]
+_PastValue = Annotated[Word | int | float, wanted(f"a number, or {_TEXT}")]
+_ValueList = Annotated[Collection[str | float], _collection("a list of values", listed=_PastValue), _keys]
 Pointers = Annotated[
     Collection[str] | Mapping[str, Collection[str | float]],
     _collection(

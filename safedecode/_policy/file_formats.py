@@ -16,7 +16,7 @@ import yaml
 from safedecode._base.errors import PolicyError, SafeDecodeError
 from safedecode._policy.checks import quote
 
-# In characters: room for the longest list, with a weight for each entry. YAML spells it shorter, and is slow to read.
+# In characters: enough for the longest list, with a weight for each entry. YAML spells it shorter, and is slow to read.
 MAX_FILE_LENGTH = 8_000_000
 _MAX_YAML_LENGTH = 4_000_000
 _MAX_SEPARATORS = 400_000  # the parsers of TOML and YAML take seconds over this many values
@@ -52,7 +52,7 @@ def faults_in(source: str | os.PathLike[str], text: str = "") -> Iterator[None]:
         raise PolicyError(f"{source}, line {line}: {error}" + (f", in {quote(excerpt)}" if excerpt else "")) from None
 
 
-class Format(NamedTuple):
+class FileFormat(NamedTuple):
     name: str
     read: Callable[[str], Any]
     write: Callable[[dict[str, Any]], str]
@@ -179,9 +179,9 @@ def _write_yaml(data: dict[str, Any]) -> str:
     return yaml.dump(data, Dumper=_YamlDumper, sort_keys=False, allow_unicode=True)
 
 
-TOML = Format("TOML", _read_toml, tomli_w.dumps)
-JSON = Format("JSON", _read_json, lambda data: json.dumps(data, indent=2, ensure_ascii=False) + "\n")
-YAML = Format("YAML", _read_yaml, _write_yaml, _MAX_YAML_LENGTH)
+TOML = FileFormat("TOML", _read_toml, tomli_w.dumps)
+JSON = FileFormat("JSON", _read_json, lambda data: json.dumps(data, indent=2, ensure_ascii=False) + "\n")
+YAML = FileFormat("YAML", _read_yaml, _write_yaml, _MAX_YAML_LENGTH)
 _BY_SUFFIX = {".toml": TOML, ".json": JSON, ".yaml": YAML, ".yml": YAML}
 
 
@@ -190,7 +190,7 @@ def whole(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
 
 
-def format_of(path: Path) -> Format:
+def format_of(path: Path) -> FileFormat:
     if path.suffix.lower() not in _BY_SUFFIX:
         raise PolicyError(f"{path}: the name of a policy file must end in one of {', '.join(_BY_SUFFIX)}")
     return _BY_SUFFIX[path.suffix.lower()]

@@ -90,7 +90,7 @@ def _read_section(section: Any, prefix: str, folder: Path | None) -> Any:
     if not isinstance(section, Mapping):
         return {} if section is None else section
     return {
-        name: read_entries(name, prefix + name, value, folder)
+        name: _read_entries(name, prefix + name, value, folder)
         if name in ENTRY_OPTIONS and value is not None
         else whole(value)
         for name, value in section.items()
@@ -99,7 +99,7 @@ def _read_section(section: Any, prefix: str, folder: Path | None) -> Any:
 
 def write_value(name: str, value: Any) -> Any:
     if name in ENTRY_OPTIONS:
-        return write_entries(name, value)
+        return _write_entries(name, value)
     if isinstance(value, Mapping):
         return {key: list(taken) for key, taken in value.items()}
     return list(value) if isinstance(value, tuple) else value
@@ -132,7 +132,7 @@ ENTRY_OPTIONS = {"exempt": ExemptEntry, "penalize": TokenEntry, "logit_bias": Bi
 WEIGHT_KEYS = {"exempt": "share", "logit_bias": "bias"}
 
 
-def read_entries(option: str, path: str, value: Any, folder: Path | None) -> list[Entry] | dict[Entry, Any]:
+def _read_entries(option: str, path: str, value: Any, folder: Path | None) -> list[Entry] | dict[Entry, Any]:
     """A list or table from a file, as the value that `Policy` takes."""
     listed: list[Entry] = []
     weights: dict[Entry, Any] = {}
@@ -213,7 +213,7 @@ def read_words(path: Path) -> Iterator[str]:
     # Models write composed characters, whichever form the list's editor saved.
     text = unicodedata.normalize("NFC", read_text(path, limit=MAX_FILE_LENGTH))
     lines = text.replace("\u200b", "").replace("\ufeff", "").split("\n")
-    if len(lines) - lines.count("") > 2 * MAX_ENTRIES:  # room for a comment on each
+    if len(lines) - lines.count("") > 2 * MAX_ENTRIES:  # allows for a comment on each
         raise PolicyError(f"{path} may hold at most {MAX_ENTRIES:,} entries")
     for number, line in enumerate(lines, 1):
         words = line.split()
@@ -223,7 +223,7 @@ def read_words(path: Path) -> Iterator[str]:
             yield check(Word, f"{path}, line {number}: an entry", entry)
 
 
-def write_entries(option: str, value: Any) -> Any:
+def _write_entries(option: str, value: Any) -> Any:
     if isinstance(value, Mapping) and not value:
         return {}
     if not isinstance(value, Mapping):

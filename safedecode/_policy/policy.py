@@ -29,7 +29,8 @@ from safedecode._policy.file_formats import faults_in
 from safedecode._reading import MODES, Mode
 
 DEFAULT_MAX_NEW_TOKENS = 256  # for `generate` and the command line; transformers' own is 20
-# Applies where no penalty is set. A word that comes back is usually the topic, and a phrase that comes back is style:
+# docs/quality.md shows how the defaults and the presets were chosen.
+# Where no penalty is set. A word that comes back is usually the topic, and a phrase that comes back is style:
 # the word loses 1, or 2.9 where it would complete a phrase of three tokens that the reply has used before.
 DEFAULT_PENALTY: dict[str, Any] = {"presence_penalty": 1.0, "dry_multiplier": 1.9, "dry_base": 1.0, "max_penalty": 2.9}
 # What is left of it in reasoning, steps, tables, JSON and code.
@@ -81,7 +82,7 @@ class Policy:
     )
     dry_base: Annotated[float, number(1, LARGEST)] | None = _option(1.75, "How fast DRY grows with a repeat's length.")
     dry_allowed_length: Annotated[int, whole_number(1)] | None = _option(
-        2, "The shortest repeat, in tokens, that DRY taxes."
+        2, "The shortest repeat, in tokens, that DRY penalises."
     )
     half_life: Positive | None = _option(None, "A count fades by half in this many tokens.", per_mode=False)
     max_penalty: Positive | None = _option(None, "The most that the penalties take from one token.")
@@ -95,19 +96,19 @@ class Policy:
         False, "Also count the whole prompt (true) or the model's own earlier turns ('assistant').", per_mode=False
     )
     exempt: checks.Exemptions | None = _option(
-        (), "Token ids, words, phrases or patterns that pay nothing, or have a share waived."
+        (), "Token ids, words, phrases or patterns that are not penalised, or have a share waived."
     )
     penalize: checks.EntryList | None = _option(
-        (), "Token ids, words, phrases or patterns that pay whatever their role."
+        (), "Token ids, words, phrases or patterns that are penalised whatever their role."
     )
     vary: checks.Pointers | None = _option(
         (),
-        "JSON pointers, with * for any index or key, whose values should differ; or the values already taken at each.",
+        "JSON pointers, with * for any index or key, whose values should differ; or the values already used at each.",
         per_mode=False,
     )
-    protect: checks.Roles | None = _option(ROLES, "The spared roles.")
+    protect: checks.Roles | None = _option(ROLES, "The roles that are never penalised.")
     languages: checks.Languages | None = _option(
-        LANGUAGES, "The languages whose function words are spared.", per_mode=False
+        LANGUAGES, "The languages whose function words are protected.", per_mode=False
     )
     stopwords: checks.WordList | None = _option(
         None, "Function words to use in place of the built-in lists.", per_mode=False
@@ -122,9 +123,9 @@ class Policy:
     loop_exit: Literal["free", "close"] | None = _option(
         "free", "Leave a loop by the model's best other way ('free'), or by closing the structure or reply ('close')."
     )
-    loop_rewind: bool | None = _option(True, "Take a loop back, where the host can.", per_mode=False)
+    loop_rewind: bool | None = _option(True, "Rewind a loop, where the host can.", per_mode=False)
     max_repeated_calls: Annotated[int, whole_number(0)] | None = _option(
-        0, "Push against a tool call that was made this many times running with one result; 0 is off.", per_mode=False
+        0, "Penalise a tool call that was made this many times in a row with one result; 0 is off.", per_mode=False
     )
 
     def __new__(cls, **options: Any) -> Self:
@@ -262,6 +263,8 @@ def to_data(policy: Policy) -> dict[str, Any]:
 
 
 class PolicyKeywords(TypedDict, total=False):
+    """The fields of `Policy` as keywords, for type checkers, which cannot derive them. A test keeps the two equal."""
+
     repetition_penalty: float | None
     frequency_penalty: float | None
     presence_penalty: float | None

@@ -1,4 +1,4 @@
-"""The one reader of JSON: where a document stands, by its grammar and by its path, and three listeners to it."""
+"""The one reader of JSON: where a document stands, by its grammar and by its path."""
 
 import json
 import re

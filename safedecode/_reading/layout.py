@@ -14,7 +14,6 @@ from safedecode._reading.markers import (
     Marker,
     Markers,
     PendingOpener,
-    Placement,
     ReplyFormat,
     ReplyPart,
     trimmed,
@@ -39,8 +38,22 @@ class Layout(Forkable):
     """For each of the format's `stretches`: let the scanner `read` it, and then `follow_markers`."""
 
     __slots__ = (
-        "_closer", "_ends_at_prose", "_fixed", "_in_value", "_part_start", "_pending", "answers", "format",
-        "has_bare_calls", "header", "offset", "part", "reasoning", "scanner", "tail", "track",
+        "_ends_at_prose",
+        "_fixed",
+        "_in_value",
+        "_part_start",
+        "_pending",
+        "answers",
+        "closer",
+        "format",
+        "has_bare_calls",
+        "header",
+        "offset",
+        "part",
+        "reasoning",
+        "scanner",
+        "tail",
+        "track",
     )  # fmt: skip
     _owned = ("track", "scanner")
 
@@ -55,7 +68,7 @@ class Layout(Forkable):
         self.answers = 0  # how often reasoning has ended
         self._fixed = fixed
         self._part_start = 0
-        self._closer: str | None = None  # of the listing that a marker opened; "" if only the turn's end closes it
+        self.closer: str | None = None  # of the listing that a marker opened; "" if only the turn's end closes it
         self._pending: tuple[PendingOpener, OuterScanner] | None = None  # with the scanner to go back to
         self._ends_at_prose = False
         self._in_value = False  # of a call's argument that is raw text
@@ -72,16 +85,6 @@ class Layout(Forkable):
         if document and document.path[:1] in _CALL_KEYS:
             return Zone.CODE
         return Zone.SYNTAX if self.header else self.scanner.zone
-
-    @property
-    def listing(self) -> Listing | None:
-        scanner = self.scanner
-        return scanner.listing if isinstance(scanner, Markdown) else scanner if isinstance(scanner, Listing) else None
-
-    @property
-    def closer(self) -> str:
-        fence = self.scanner.fence if isinstance(self.scanner, Markdown) else None
-        return "\n" + fence.marker if fence else self._closer or ""
 
     @property
     def quiet(self) -> QuietScanner | None:
@@ -115,7 +118,7 @@ class Layout(Forkable):
         if tail[-1] in self.format.last_characters:
             self._follow_values()
             is_quoted = self._in_value or self._in_string
-            if self._closer and tail.endswith(self.format.marked(self._closer)) and not is_quoted:
+            if self.closer and tail.endswith(self.format.marked(self.closer)) and not is_quoted:
                 self._restart()
             elif marker := self.format.marker_at_end(tail):
                 self._meet(marker)
@@ -150,7 +153,7 @@ class Layout(Forkable):
     def _is_quoted(self) -> bool:
         """Whether a marker here is only being shown: in a fence, a code span, a string or a tool call."""
         is_fenced = isinstance(self.scanner, Markdown) and self.scanner.fence is not None
-        return is_fenced or self._closer is not None or self._in_code_span or self._in_string
+        return is_fenced or self.closer is not None or self._in_code_span or self._in_string
 
     def _follow_values(self) -> None:
         """An argument may mention the call's closer, and may itself be JSON."""
@@ -170,9 +173,12 @@ class Layout(Forkable):
         start, is_control = max(self.offset - marker.length, 0), CONTROL in marker.text
         in_part = 0 if self.header else max(start - self._part_start, 0)
         before = self.tail[: -len(marker.text)][-in_part:] if in_part else ""
-        placement = Placement.of(marker, before)
+        begins_part = not before.strip()
+        begins_line = begins_part or before.rstrip(" \t").endswith("\n")
+        # A model's own call may follow its last word directly.
+        in_sentence = not begins_line and (before[-1] in " \t\"'(*" or not marker.is_own)
         if marker.kind == "turn end":
-            if is_control or not (self._is_quoted or placement.in_sentence):
+            if is_control or not (self._is_quoted or in_sentence):
                 self.header = None
                 self._skip(start)
         elif marker.kind == "reasoning end" and self.reasoning:
@@ -183,16 +189,16 @@ class Layout(Forkable):
             return
         elif marker.kind == "reasoning end":
             # With nothing open it is an empty block, or the end of any part where each has a header.
-            if placement.begins_part or (marker.family.content_opener and not before.endswith(" ")):
+            if begins_part or (marker.family.content_opener and not before.endswith(" ")):
                 self._end_reasoning(marker.family, start)
         elif marker.kind == "header":
-            if placement.begins_line and not self.header:
+            if begins_line and not self.header:
                 self._open_header(Header(marker.family, start, marker.text.replace(CONTROL, "")))
         elif marker.kind == "call":
-            self._pending = PendingOpener(marker, start, placement.in_sentence), self.scanner.fork()
+            self._pending = PendingOpener(marker, start, in_sentence), self.scanner.fork()
             self._open_call(start, marker.family, is_bounded=marker.is_own and bool(marker.family.call_closer))
-        elif not self.reasoning and (placement.begins_part or (placement.begins_line and marker.is_own)):
-            if not (self.header or (placement.begins_part and (marker.is_own or marker.family == THINK))):
+        elif not self.reasoning and (begins_part or (begins_line and marker.is_own)):
+            if not (self.header or (begins_part and (marker.is_own or marker.family == THINK))):
                 self._pending = PendingOpener(marker, start, in_sentence=False), self.scanner.fork()
             start = self.header.start if self.header else start
             self.reasoning, self.header = marker.family, None
@@ -210,7 +216,7 @@ class Layout(Forkable):
 
     def _resume(self, start: int, scanner: OuterScanner, last: str) -> None:
         """From `start` on it was no call after all. `scanner` has still to read the `last` text."""
-        self._pending = self._closer = None
+        self._pending = self.closer = None
         self._enter(start)
         if not self._fixed:
             listing = scanner.listing if isinstance(scanner, Markdown) else None
@@ -259,7 +265,7 @@ class Layout(Forkable):
         if not self._fixed:
             self._end_scanner(start)
             self.scanner = Listing(start, language, self.track)
-        self._closer = closer
+        self.closer = closer
 
     def _skip(self, start: int) -> None:
         """The text from `start` up to here is a marker, and belongs to no part."""
@@ -271,7 +277,7 @@ class Layout(Forkable):
         if not self._fixed:
             self._end_scanner(at)
             self.scanner = Markdown()
-        self._closer, self._part_start = None, at
+        self.closer, self._part_start = None, at
         self._enter(at)
 
     def _end_scanner(self, at: int) -> None:

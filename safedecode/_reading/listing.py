@@ -64,6 +64,8 @@ _TRIPLE_QUOTES = ('"""', "'''")
 
 
 class Code(Forkable):
+    """Tells comments and docstrings, which are content, from the code around them."""
+
     __slots__ = (
         "_dialect", "_escaped", "_is_comment", "_is_example", "_last_sign", "_line_is_blank", "_opens_comment",
         "_signs", "_tail", "closer", "triggers",

@@ -111,7 +111,7 @@ class Markdown(Forkable):
             else:
                 self.lead = None
                 self._read(atom, at, track)
-        elif len(lead) + len(atom) <= _LEAD_LENGTH and is_undecided(lead + atom, self._in_fence(lead)):
+        elif len(lead) + len(atom) <= _LEAD_LENGTH and self._undecided(lead).fullmatch(lead + atom):
             self.lead = lead + atom
         else:
             self._begin_line(lead, atom, at, track)
@@ -122,10 +122,11 @@ class Markdown(Forkable):
             self.feed("\n", at, track)
         self.inline.close(track)
 
-    def _in_fence(self, lead: str) -> bool:
+    def _undecided(self, lead: str) -> re.Pattern[str]:
         """A fence ends with the quote or list item that holds it."""
         containers = self._containers
-        return self.fence is not None and continue_containers(containers, lead)[0] == len(containers)
+        in_fence = self.fence is not None and _continue_containers(containers, lead)[0] == len(containers)
+        return _UNDECIDED_IN_FENCE if in_fence else _UNDECIDED
 
     def _read(self, atom: str, at: int, track: Track) -> None:
         if self.listing:
@@ -142,7 +143,7 @@ class Markdown(Forkable):
     def _begin_line(self, lead: str, atom: str, at: int, track: Track) -> None:
         # "x" stands for the atom, so that the line's kind does not depend on how much of a word has come.
         whole = lead.expandtabs(4).removesuffix("\r") + ("\n" if atom == "\n" else "`" if atom == "`" else "x")
-        depth, line = continue_containers(self._containers, whole)
+        depth, line = _continue_containers(self._containers, whole)
         self.lead = self._head = None
         if not (self.listing and depth == len(self._containers) and self._continue_listing(line, at, track)):
             line = self._begin_block(depth, line, at, lead.endswith("\r"), track)
@@ -162,14 +163,14 @@ class Markdown(Forkable):
             return not self.fence.is_closed_by(line)
         if self.listing.language == EDIT:
             return self.listing.in_edit
-        if is_blank(line) or self.listing.code.closer:
+        if _is_blank(line) or self.listing.code.closer:
             return True
-        indent = indent_of(line)
+        indent = _indent_of(line)
         if self._margin == _CODE_INDENT:
             return indent >= _CODE_INDENT
         if indent <= (0 if self.listing.language == "diff" else self._margin) and not self.listing.document:
             self._head = ""
-        return open_fence(line) is None or (indent > 0 and self.listing.language == "diff")
+        return _open_fence(line) is None or (indent > 0 and self.listing.language == "diff")
 
     def _begin_block(self, depth: int, line: str, at: int, has_return: bool, track: Track) -> str:
         """Open what the line opens. Returns what is left of it to read: nothing for a fence line or a rule."""
@@ -177,7 +178,7 @@ class Markdown(Forkable):
         if self.fence and is_inside:
             self._end_block(at, track)
             return ""
-        ends_paragraph, opened, line, fence, heading, is_empty, indent = block_of(
+        ends_paragraph, opened, line, fence, heading, is_empty, indent = _block_of(
             line, self._in_paragraph and is_inside
         )
         if ends_paragraph:
@@ -191,7 +192,8 @@ class Markdown(Forkable):
             self._in_html = False
             return ""
         if fence:
-            self.fence, self.listing = fence, Listing(start, fence.language, self._track_for_fence(track))
+            # CommonMark sees no fence in raw HTML. Its text is protected all the same, but makes no span.
+            self.fence, self.listing = fence, Listing(start, fence.language, Track() if self._in_html else track)
             return ""
         if not self._in_paragraph and indent >= _CODE_INDENT and not self._in_html:
             self._margin = _CODE_INDENT
@@ -201,10 +203,6 @@ class Markdown(Forkable):
         self._margin = min(indent, _CODE_INDENT - 1)
         self._head = None if heading or self.inline.is_busy else ""
         return line.lstrip(" ")
-
-    def _track_for_fence(self, track: Track) -> Track:
-        """CommonMark sees no fence in raw HTML. Its text is spared all the same, but makes no span."""
-        return Track() if self._in_html else track
 
     def _end_block(self, end: int, track: Track) -> None:
         if self.listing:
@@ -257,12 +255,8 @@ def _with_offsets(text: str, at: int) -> list[tuple[int, str]]:
     return atoms
 
 
-def is_undecided(lead: str, in_fence: bool) -> bool:
-    return (_UNDECIDED_IN_FENCE if in_fence else _UNDECIDED).fullmatch(lead) is not None
-
-
 @functools.lru_cache(maxsize=_LINES_KEPT)
-def continue_containers(containers: tuple[int, ...], line: str) -> tuple[int, str]:
+def _continue_containers(containers: tuple[int, ...], line: str) -> tuple[int, str]:
     """How many of the open containers the line stays in, and the line less their prefixes."""
     for depth, indent in enumerate(containers):
         if indent == QUOTE:
@@ -272,7 +266,7 @@ def continue_containers(containers: tuple[int, ...], line: str) -> tuple[int, st
             line = line[quote.end() :]
         elif line.startswith(" " * indent):
             line = line[indent:]
-        elif not is_blank(line):
+        elif not _is_blank(line):
             return depth, line
     return len(containers), line
 
@@ -284,7 +278,7 @@ def _open_containers(line: str, *, in_paragraph: bool) -> tuple[tuple[int, ...],
         if marker := _QUOTE.match(line):
             opened += (QUOTE,)
         elif marker := _ITEM.match(line):
-            is_empty = is_blank(line[marker.end() :])
+            is_empty = _is_blank(line[marker.end() :])
             if in_paragraph and not opened and (is_empty or marker[1] not in (None, "1")):
                 break
             opened += (len(marker[0].rstrip()) + 1 if is_empty else marker.end(),)
@@ -300,16 +294,16 @@ class Fence(NamedTuple):
 
     def is_closed_by(self, line: str) -> bool:
         marker = line.strip()
-        is_alone = line.endswith("\n") and indent_of(line) < 4 and not marker.strip(self.marker[0])
+        is_alone = line.endswith("\n") and _indent_of(line) < 4 and not marker.strip(self.marker[0])
         return is_alone and len(marker) >= len(self.marker)
 
 
-def open_fence(line: str) -> Fence | None:
+def _open_fence(line: str) -> Fence | None:
     match = _FENCE.match(line)
     return Fence(match[1], match[2] or None) if match else None
 
 
-def is_blank(line: str) -> bool:
+def _is_blank(line: str) -> bool:
     return line.endswith("\n") and line.isspace()
 
 
@@ -326,12 +320,14 @@ class Block(NamedTuple):
 
 
 @functools.lru_cache(maxsize=_LINES_KEPT)
-def block_of(line: str, in_paragraph: bool) -> Block:
+def _block_of(line: str, in_paragraph: bool) -> Block:
     ends_paragraph = in_paragraph and bool(_RULE.match(line) or _UNDERLINE.match(line))
     opened, rest = _open_containers(line, in_paragraph=in_paragraph)
-    is_empty = is_blank(rest) or bool(_RULE.match(rest))
-    return Block(ends_paragraph, opened, rest, open_fence(rest), bool(_HEADING.match(rest)), is_empty, indent_of(rest))
+    is_empty = _is_blank(rest) or bool(_RULE.match(rest))
+    return Block(
+        ends_paragraph, opened, rest, _open_fence(rest), bool(_HEADING.match(rest)), is_empty, _indent_of(rest)
+    )
 
 
-def indent_of(line: str) -> int:
+def _indent_of(line: str) -> int:
     return len(line) - len(line.lstrip(" "))

@@ -193,6 +193,8 @@ _LAST = re.compile(rf"(?:{TAG.pattern}|.)\Z", re.DOTALL)
 
 
 class Header(NamedTuple):
+    """What some families write before each part of a reply, such as `<|channel|>final<|message|>`."""
+
     family: Markers
     start: int
     text: str = ""
@@ -251,20 +253,6 @@ _CALL_GOES_ON = re.compile(rf"\s*(?:[\[{{<{CONTROL}]|\w[\w.:-]*\"?\n?[\[{{(<>{CO
 _CALL_MAY_GO_ON = re.compile(r"\s{0,8}(?:\w[\w.:-]{0,99}\"?\n?)?").fullmatch
 _SENTENCE_GOES_ON = re.compile(r" [a-z(]|[,.;:)'\"`*]").match
 _NEW_LINE = re.compile(r"\n\s*\w").match
-
-
-class Placement(NamedTuple):
-    begins_part: bool
-    begins_line: bool
-    in_sentence: bool
-
-    @classmethod
-    def of(cls, marker: Marker, before: str) -> "Placement":
-        """`before` is the end of the text between the last marker and this."""
-        begins_part = not before.strip()
-        begins_line = begins_part or before.rstrip(" \t").endswith("\n")
-        # A model's own call may follow its last word directly.
-        return cls(begins_part, begins_line, not begins_line and (before[-1] in " \t\"'(*" or not marker.is_own))
 
 
 class PendingOpener(NamedTuple):

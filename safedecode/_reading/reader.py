@@ -10,6 +10,8 @@ from safedecode._reading.inline import Inline
 from safedecode._reading.json_cursor import Document, Scalar
 from safedecode._reading.json_grammar import STRING
 from safedecode._reading.layout import TAIL_LENGTH, Layout, QuietScanner
+from safedecode._reading.listing import Listing
+from safedecode._reading.markdown import Markdown
 from safedecode._reading.markers import ReplyFormat, ReplyPart, trimmed
 from safedecode._reading.spans import History, Mode, Span, Zone
 from safedecode._reading.words import ALL_BUT_SPACES, EVERYTHING, Atom, TokenText, Words
@@ -20,7 +22,7 @@ _FENCE_LINE = re.compile(r"^[ \t]*(`{3,}(?=[^`\n]*$)|~{3,})(.*)\n", re.M)
 
 
 class Reader(Forkable):
-    """`mode` and `zone` describe the place where the next token would land."""
+    """`mode` and `zone` describe the place where the next token would stand."""
 
     __slots__ = (
         "_format", "_in_prose", "_in_value_string", "_quiet", "_triggers", "at_line_start", "document", "ended_scalars",
@@ -61,18 +63,15 @@ class Reader(Forkable):
         return document if document and (document.state.stack or document.state.in_string) else None
 
     @property
-    def document_settled(self) -> bool:
-        return self.document is not None and self.document.settled
-
-    @property
     def is_in_structure(self) -> bool:
         """Whether an end here would cut a JSON document or a tool call."""
-        return self.document_settled or self.part == "call"
+        return (self.document is not None and self.document.settled) or self.part == "call"
 
     @property
     def awaits_json(self) -> bool:
-        listing = self.layout.listing
-        return listing is not None and listing.awaits_json
+        scanner = self.layout.scanner
+        listing = scanner.listing if isinstance(scanner, Markdown) else scanner
+        return isinstance(listing, Listing) and listing.awaits_json
 
     @property
     def is_answering(self) -> bool:
@@ -99,7 +98,10 @@ class Reader(Forkable):
 
     @property
     def closer(self) -> str:
-        return self.layout.closer
+        """The text that would close the open fence, or the listing that a marker opened."""
+        scanner = self.layout.scanner
+        fence = scanner.fence if isinstance(scanner, Markdown) else None
+        return "\n" + fence.marker if fence else self.layout.closer or ""
 
     def feed(self, data: bytes, token: int | None = None) -> None:
         """Read a token. Without its id, the name of a control token counts as that token."""
@@ -128,7 +130,7 @@ class Reader(Forkable):
         else:
             for stretch in token_text.stretches or (token_text,):
                 self._read(stretch)
-        self._look()
+        self._update_place()
 
     def feed_open_end(self, text: str, *, begins_turn: bool = False) -> None:
         """Read the text that a prompt leaves open, so that the reply begins in its mode.
@@ -147,7 +149,7 @@ class Reader(Forkable):
         if text.rstrip(" ").endswith((".", ":", "?", "!", "。")):
             # With no chat template, a reply may begin with a block right after the question.
             layout.break_line()
-        self._look()
+        self._update_place()
         self.words.ended_words = ()
 
     def _read_text(self, text: str, token: int | None = None) -> None:
@@ -185,7 +187,7 @@ class Reader(Forkable):
             (words.open_value if inside else words.close_value)()
         words.feed(described, self.layout.track.mode == "prose")
 
-    def _look(self) -> None:
+    def _update_place(self) -> None:
         """Note the new place."""
         layout, before = self.layout, self.document
         document = self.document = layout.scanner.document

@@ -91,7 +91,7 @@ _DIFF_LINE = re.compile(r"[-+@=\\ ]|\*\*?\Z|\*\*\*|(?:diff|[iI]ndex|new|deleted|
 
 
 def begins_sentence(head: str) -> bool:
-    """Whether a line's first word rules out every opening, which spares the search for one."""
+    """Whether a line's first word rules out every opening, which saves the search for one."""
     return _SENTENCE.match(head) is not None
 
 

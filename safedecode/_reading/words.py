@@ -57,11 +57,13 @@ def signs_of(text: str) -> int:
 
 
 class TokenText:
+    """A token's text, with all that can be known of it before its place is."""
+
     __slots__ = ("atoms", "ending", "is_spaced", "signs", "stretches", "text", "word")
 
     def __init__(self, text: str) -> None:
         self.text = text
-        self.atoms = tuple(map(describe, split_atoms(text)))
+        self.atoms = tuple(map(_describe, split_atoms(text)))
         shape = "".join(["a" if word else atom for atom, word, _ in self.atoms])
         self.signs = _ANY | signs_of(shape)
         self.ending = shape[max(shape.rfind("a"), 0) :]  # from the last word on, which is written "a"
@@ -71,7 +73,7 @@ class TokenText:
         self.stretches: tuple[TokenText, ...] = ()  # where it has to be read in several
 
 
-def describe(atom: str) -> Atom:
+def _describe(atom: str) -> Atom:
     if atom.isascii():
         return atom, atom.lower()[:WORD_LENGTH] if atom.isalnum() else "", False
     return atom, atom.lower()[:WORD_LENGTH] if is_word(atom) else "", is_unspaced(atom)
@@ -187,7 +189,7 @@ class Words(Forkable):
         self._escape = escape if len(escape) < size else ""
         if not self._escape:
             for text in filter(None, (_unescape(escape[:size]), escape[size:])):
-                self.feed(describe(text))
+                self.feed(_describe(text))
 
     def open_value(self) -> None:
         self._end_field()

@@ -127,7 +127,7 @@ def _kind(role: str, mode: Mode) -> str:
 
 def _loss(sequence: Sequence, token: int) -> float:
     adjustment, loss = Adjustment(), 0.0
-    sequence.penalties.charge(adjustment, sequence.reader)
+    sequence.penalties.adjust(adjustment, sequence.reader)
     if (penalty := adjustment.penalty) and len(found := (penalty.tokens == token).nonzero()[0]):
         scale, slot = penalty.repetition, found[0]
         scaled = (1 - scale) * ASSUMED_LOGPROB if penalty.logprob else ASSUMED_LOGIT * (1 - 1 / scale)

@@ -98,11 +98,11 @@ class Moment:
             verdict, reason = "spared", f"protected: {_WHY_PROTECTED.get(token.role, token.role)}"
         elif not share:
             verdict, reason = "exempt", "protected: listed in exempt"
-        elif not rules.taxes:
+        elif not rules.penalises:
             verdict, reason = "free", "no penalty is set here"
         elif not token.count:
             verdict, reason = "free", "not counted before"
-        elif not (token.paid and (rules.taxes_tokens or sequence.penalties.repeats_phrase(token.id))):
+        elif not (token.paid and (rules.penalises_tokens or sequence.penalties.repeats_phrase(token.id))):
             verdict, reason = "free", "no penalty at this step"
         else:
             verdict, reason = "paid", f"counted {token.count}× before"

@@ -17,7 +17,8 @@ from collections.abc import Collection, Iterator, Sequence, Set
 from typing import NamedTuple
 
 from safedecode._base.changes import Cause, Change
-from safedecode._reading import JsonPath, ValueSpan, to_pointer, value_spans
+from safedecode._reading import JsonPath, to_pointer, value_spans
+from safedecode._reading.json_cursor import ValueSpan
 from safedecode._schema.compile.graph import shapes_at
 from safedecode._schema.compile.patterns import format_name
 from safedecode._schema.compile.shapes import ArrayShape, Node, NumberShape, ObjectShape, Shape, StringShape
@@ -105,9 +106,9 @@ def forced_values(
     A value is listed if the model did not choose all of it, or its key. An array is listed if the model did not
     choose to end it. So is an object, unless something in it is listed and it has every key that the schema lists.
     """
-    foreign = bytearray(len(document) + 1)
+    is_forced = bytearray(len(document) + 1)
     for start, end, *_ in forced:
-        foreign[start:end] = b"\1" * (end - start)
+        is_forced[start:end] = b"\1" * (end - start)
     extended = {each.start for each in forced if each.extends}
     text = _escaped(document)
     spans = value_spans(text)
@@ -115,13 +116,13 @@ def forced_values(
     listed: dict[JsonPath, str | None] = {}
     since = listed_to = 0  # the end of the last value or bracket, and of the last that was listed
     for end, start, steps in sorted([*openings, *((end, start, path) for path, start, end in spans)]):
-        if b"\1" in foreign[since:end] or (text[end - 1].isdigit() and end in extended):
+        if b"\1" in is_forced[since:end] or (text[end - 1].isdigit() and end in extended):
             path = _plain_path(steps)
             is_covered = text[end - 1] == "}" and listed_to > start + 1
             if not is_covered or (schema and _lacks_a_key(schema, path, json.loads(document[start:end]).keys())):
                 at, _, _, wanted = forced[0]
                 is_known = wanted and not listed and start <= at <= end
-                listed.setdefault(path, _wish(text, start, at, _escaped(wanted or b"")) if is_known else None)
+                listed.setdefault(path, _wanted_text(text, start, at, _escaped(wanted or b"")) if is_known else None)
                 listed_to = end
         since = end
     return [Change(to_pointer(path), cause, wanted) for path, wanted in listed.items()]
@@ -140,11 +141,13 @@ def overruled_values(
     for offset, piece, share in masked:
         at, rest = _parting(text, offset, _escaped(piece), [] if bare else spans)
         if (rest or not piece) and (span := _value_at(text, at, rest, spans, source, bare)):
-            first = found.get(span.path) or OverruledValue(_plain_path(span.path), _wish(text, span.start, at, rest), 1)
+            first = found.get(span.path) or OverruledValue(
+                _plain_path(span.path), _wanted_text(text, span.start, at, rest), 1
+            )
             found[span.path] = first._replace(share=first.share * share)
     values = [value for value in found.values() if value.share < _LEAST_SHARE]
     return (
-        [each._replace(spelling=how_to_spell(schema, each.path, each.wanted)) for each in values] if schema else values
+        [each._replace(spelling=_how_to_spell(schema, each.path, each.wanted)) for each in values] if schema else values
     )
 
 
@@ -195,12 +198,12 @@ def _goes_on(value: str, last: str, wanted: str, source: str) -> bool:
     return wanted[:1] not in ',]}"`'
 
 
-def _wish(text: str, start: int, at: int, wanted: str) -> str:
+def _wanted_text(text: str, start: int, at: int, wanted: str) -> str:
     """The value as the model would have begun it. Of a container, only what it would have added."""
     if text[start : start + 1] in ("[", "{"):
         return _plain(wanted)
-    wish = text[start:at] + wanted
-    return _plain(wish.removeprefix('"') if text.startswith('"', start) else wish)
+    begun = text[start:at] + wanted
+    return _plain(begun.removeprefix('"') if text.startswith('"', start) else begun)
 
 
 def _lacks_a_key(schema: Schema, path: JsonPath, keys: Set[str]) -> bool:
@@ -221,13 +224,13 @@ def _plain_path(path: JsonPath) -> JsonPath:
     return tuple(_plain(step) if isinstance(step, str) else step for step in path)
 
 
-def how_to_spell(schema: Schema, path: JsonPath, wanted: str) -> str | None:
+def _how_to_spell(schema: Schema, path: JsonPath, wanted: str) -> str | None:
     """None unless the value that the model began as `wanted` may only have been spelt another way."""
     shapes = shapes_at(schema.compiled.graph.root, path)
     words = _words(shapes)
     is_number = any(isinstance(shape, NumberShape) for shape in shapes)
-    has_no_room = _IS_NO_SCALAR.match(wanted) or (is_number and _IS_PLAIN_NUMBER.fullmatch(wanted))
-    return None if has_no_room or (wanted == '"' and not is_number) else words
+    is_other_value = _IS_NO_SCALAR.match(wanted) or (is_number and _IS_PLAIN_NUMBER.fullmatch(wanted))
+    return None if is_other_value or (wanted == '"' and not is_number) else words
 
 
 def hint(path: JsonPath, words: str) -> str:

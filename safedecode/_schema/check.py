@@ -1,4 +1,4 @@
-"""The final check: jsonschema's verdict on a finished document, in time that grows only with its size."""
+"""The final check: jsonschema's validation of a finished document, in time that grows only with its size."""
 
 import contextvars
 import functools
@@ -25,7 +25,7 @@ _ZERO_FRACTION = re.compile(r"\d\.0+\b")
 _FRACTIONAL = re.compile(r"-?\d+[.eE]")
 _SUBSCHEMA_WORK = 50
 # During one check: the first error, or None, of each subschema with each value that it has met.
-_judged: contextvars.ContextVar[dict[tuple[int, int], Any]] = contextvars.ContextVar("judged")
+_first_errors: contextvars.ContextVar[dict[tuple[int, int], Any]] = contextvars.ContextVar("known")
 
 
 def load_json(text: str) -> object:
@@ -64,7 +64,7 @@ class Checker:
             "patternProperties": _pattern_properties,
             "additionalProperties": _additional_properties,
         }
-        # Where references are dynamic, what one means depends on the way to it, and no verdict can be reused.
+        # Where references are dynamic, what one means depends on the way to it, and no result can be reused.
         self._reuses = not schema.has_dynamic_references
         own |= {"$ref": self._reference, "unevaluatedProperties": self._unevaluated_properties} if self._reuses else {}
         extend: Any = jsonschema.validators.extend
@@ -74,29 +74,29 @@ class Checker:
         self._validator = extend(schema.draft, keywords)(schema.root, registry=REGISTRY)
 
     def accepts(self, schema: Any, value: object) -> bool:
-        _judged.set({})
+        _first_errors.set({})
         return self._first_error(self._validator, schema, value) is None
 
     def check(self, value: object) -> None:
         """Raises ValueError, with the place and the reason, if the value does not validate."""
-        _judged.set({})
+        _first_errors.set({})
         try:
             error = self._first_error(self._validator, self._schema.root, value)
         except referencing.exceptions.Unresolvable as missing:
             raise ValueError(f"the schema has a reference that leads nowhere: {missing}") from None
         finally:
-            _judged.set({})
+            _first_errors.set({})
         if error:
             raise ValueError(f"the document fails the schema at {to_pointer(error.path)!r}: {brief(error.message)}")
 
     def _first_error(self, validator: Any, schema: Any, value: object) -> Any:
-        judged, key = _judged.get(), (id(schema), id(value))
-        if key not in judged or not self._reuses:
+        known, key = _first_errors.get(), (id(schema), id(value))
+        if key not in known or not self._reuses:
             spend(_SUBSCHEMA_WORK)
             is_outermost = validator is self._validator
             resolver = self._schema.resolver(schema) if self._reuses or is_outermost else None
-            judged[key] = next(validator.descend(value, schema, resolver=resolver), None)
-        return judged[key]
+            known[key] = next(validator.descend(value, schema, resolver=resolver), None)
+        return known[key]
 
     def _reference(self, validator: Any, _: str, value: object, schema: Any) -> Errors:
         if error := self._first_error(validator, self._schema.target(schema, "$ref"), value):

@@ -40,7 +40,7 @@ class CompiledSchema:
     graph: Graph
     read: Callable[[str], tuple[str, object]]  # a valid reply's text for `build`, and its value; else ValueError
     bare: bool = False  # the reply is a string's characters, with no quotes or escapes, rather than JSON
-    doubt: str = ""  # why decoding may let an invalid reply through
+    warning: str = ""  # why decoding may let an invalid reply through
 
     @functools.cached_property
     def grammar(self) -> str:
@@ -81,11 +81,11 @@ class Schema(Shared):
             schema = _compile(spec._spec, key_order) if key_order else spec
         else:
             schema = _compile(read_spec(spec), key_order or "required")
-        if doubt := schema.compiled.doubt:
+        if warning := schema.compiled.warning:
             if strict:
-                raise SchemaError(f"{doubt}, and strict_schema is set")
+                raise SchemaError(f"{warning}, and strict_schema is set")
             if not isinstance(spec, Schema):
-                warnings.warn(doubt, SchemaWarning, stacklevel=2)
+                warnings.warn(warning, SchemaWarning, stacklevel=2)
         return schema
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -186,10 +186,10 @@ def _compile_json(text: str, closed: bool, order: KeyOrder) -> CompiledSchema:
         value = value if plain is reply else load_json(plain)
         return with_quoted_decimals(plain, graph.root) if has_decimals else plain, value
 
-    if strangers := written.strangers():
-        doubt = f"the schema allows any JSON: {strangers!r:.200} are no keywords of JSON Schema"
-        return CompiledSchema(graph, read, doubt=doubt)
-    return CompiledSchema(graph, read, doubt=_describe(graph.gaps))
+    if unknown_keywords := written.unknown_keywords():
+        warning = f"the schema allows any JSON: {unknown_keywords!r:.200} are no keywords of JSON Schema"
+        return CompiledSchema(graph, read, warning=warning)
+    return CompiledSchema(graph, read, warning=_describe(graph.gaps))
 
 
 @functools.lru_cache(maxsize=KEPT_SCHEMAS)
@@ -209,7 +209,9 @@ def _compile_pattern(text: str, *, spaced: bool = False) -> CompiledSchema:
         raise ValueError("the reply does not match the pattern")
 
     graph = graph_of((StringShape(patterns=(_after_a_space(pattern),)) if spaced else match,))
-    return CompiledSchema(graph, read, bare=True, doubt=_describe([] if pattern.exact else [SchemaGap("", "pattern")]))
+    return CompiledSchema(
+        graph, read, bare=True, warning=_describe([] if pattern.exact else [SchemaGap("", "pattern")])
+    )
 
 
 def _after_a_space(pattern: Pattern) -> Pattern:

@@ -102,7 +102,7 @@ def _normal_text(text: str, hint: str) -> str:
 
 
 def _dump(schema: object) -> str:
-    return as_json(unwrapped(schema))
+    return as_json(_unwrapped(schema))
 
 
 def as_json(schema: object) -> str:
@@ -158,7 +158,7 @@ def _read_type(spec: Any, _spelling: str) -> SchemaSpec:
 def _arguments_of(function: Any) -> Any:
     """The data is a dict of the arguments. The function is never called."""
     fields: dict[str, Any] = {}
-    for name, parameter in free_parameters(function).items():
+    for name, parameter in _free_parameters(function).items():
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             continue
         if parameter.annotation is parameter.empty:
@@ -175,7 +175,7 @@ def _adapt(kind: Any, origin: object, *, is_function: bool = False) -> SchemaSpe
     adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(kind)
     schema = adapter.json_schema(schema_generator=WithStringPatterns)
     if is_function:
-        describe_parameters(origin, schema["properties"])
+        _describe_parameters(origin, schema["properties"])
     return SchemaSpec(_dump(schema), build=adapter.validate_json, origin=origin)
 
 
@@ -202,7 +202,7 @@ def _portable(kind: Any, made: dict[Any, Any]) -> Any:
     return origin[portable if len(portable) > 1 else portable[0]]
 
 
-def unwrapped(schema: Any) -> Any:
+def _unwrapped(schema: Any) -> Any:
     """The schema inside a `response_format`, a `{"name", "strict", "schema"}` or a tool's definition."""
     while isinstance(schema, Mapping):
         inner = next((key for key in _CONTENTS if isinstance(schema.get(key), Mapping | bool)), None)
@@ -249,12 +249,12 @@ def underlying(function: Any) -> Any:
     return underlying(function.func) if isinstance(function, functools.partial) else function
 
 
-def free_parameters(function: Any) -> dict[str, inspect.Parameter]:
+def _free_parameters(function: Any) -> dict[str, inspect.Parameter]:
     """`inspect.signature` keeps a bound keyword, as a default that a caller may override."""
     inner = inspect.unwrap(function, stop=lambda each: isinstance(each, functools.partial))
     if not isinstance(inner, functools.partial):
         return dict(inspect.signature(function, eval_str=True).parameters)
-    parameters = free_parameters(inner.func)
+    parameters = _free_parameters(inner.func)
     bound = inspect.Signature(list(parameters.values())).bind_partial(*inner.args, **inner.keywords).arguments
     return {name: parameter for name, parameter in parameters.items() if name not in bound}
 
@@ -278,7 +278,7 @@ def summary_of(function: Any) -> str:
     return _SECTION.split(_docstring(function), maxsplit=1)[0].strip()
 
 
-def describe_parameters(function: Any, properties: dict[str, Any]) -> None:
+def _describe_parameters(function: Any, properties: dict[str, Any]) -> None:
     """Gives each parameter's JSON Schema the description and the choices that the docstring has for it."""
     sections = _docstring(function).removeprefix(summary_of(function))
     for name, schema in properties.items():

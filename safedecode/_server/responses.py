@@ -9,7 +9,7 @@ from safedecode._api.answering import Answer
 from safedecode._api.events import EventStream
 from safedecode._api.result import parts_of
 from safedecode._core.sequence import Sequence
-from safedecode._reading import ReplySplitter
+from safedecode._reading.reader import ReplySplitter
 from safedecode._tools import CallGuide, ToolCall
 
 Json = dict[str, Any]

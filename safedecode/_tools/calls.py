@@ -23,9 +23,9 @@ from safedecode._chat.call_syntax import CallSyntax
 from safedecode._chat.probes import TOOLS, tool_call
 from safedecode._chat.template import short_id
 from safedecode._reading import Reader, to_pointer, value_spans
-from safedecode._schema import (
+from safedecode._schema import GuideOutcome
+from safedecode._schema.changes import (
     ForcedBytes,
-    GuideOutcome,
     MaskedToken,
     OverruledValue,
     Written,

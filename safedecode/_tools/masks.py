@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from safedecode._base.adjustment import Mask
 from safedecode._base.forking import Shared
-from safedecode._schema import Speller, TokenTables
+from safedecode._schema.follow.tokens import Speller, TokenTables
 from safedecode._tools.grammar import (
     BLANKS,
     CONTROL,

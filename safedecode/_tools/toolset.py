@@ -13,7 +13,8 @@ from safedecode._base.errors import PolicyError, SchemaError, SchemaWarning
 from safedecode._base.forking import Shared
 from safedecode._chat import ChatFormat
 from safedecode._chat.call_syntax import CallSyntax
-from safedecode._schema import KeyOrder, Schema
+from safedecode._schema import Schema
+from safedecode._schema.compile.shapes import KeyOrder
 from safedecode._schema.schema import Members
 from safedecode._schema.specs import as_json, summary_of, underlying, without_bound_values
 from safedecode._vocabulary import Vocabulary

@@ -50,8 +50,8 @@ class Vocabulary(Shared):
         if isinstance(own := getattr(owner, "__dict__", {}).get("safedecode_vocabulary"), Vocabulary):
             return own
         tokenizer = text_tokenizer(owner)
-        settings = settings_of(owner)
-        if settings == settings_of(tokenizer):
+        settings = _settings_of(owner)
+        if settings == _settings_of(tokenizer):
             owner = tokenizer
         # Users add tokens, and set pads and templates, after loading, which calls for new tables.
         key, edition = id(owner), (len(tokenizer), settings)
@@ -59,8 +59,8 @@ class Vocabulary(Shared):
             if key not in _built:
                 weakref.finalize(owner, _built.pop, key, None)
             if key not in _built or _built[key][0] != edition:
-                special = control_tokens(tokenizer, settings["templates"].values())
-                pieces, encoder = pieces_of(tokenizer), Encoder(tokenizer)
+                special = _control_tokens(tokenizer, settings["templates"].values())
+                pieces, encoder = _pieces_of(tokenizer), Encoder(tokenizer)
                 _built[key] = (edition, cls(pieces, special, encoder, **settings))
             return _built[key][1]
 
@@ -77,7 +77,7 @@ class Vocabulary(Shared):
         return len(self.pieces)
 
     def piece(self, token: int) -> bytes:
-        """A token's bytes; empty for the spare ids of a model that is wider than its tokenizer."""
+        """A token's bytes; empty for the extra ids of a model that is wider than its tokenizer."""
         return self.pieces[token] if 0 <= token < len(self.pieces) else b""
 
     def join(self, tokens: Iterable[int]) -> bytes:
@@ -124,7 +124,7 @@ def text_tokenizer(tokenizer: Any) -> Any:
     raise SafeDecodeError(f"expected a transformers tokenizer or processor, got {type(tokenizer).__name__}")
 
 
-def settings_of(owner: Any) -> dict[str, Any]:
+def _settings_of(owner: Any) -> dict[str, Any]:
     """What a user may set after loading. A processor's own template comes before its tokenizer's."""
     tokenizer = text_tokenizer(owner)
     given = getattr(owner, "chat_template", None) or getattr(tokenizer, "chat_template", None) or {}
@@ -142,7 +142,7 @@ def settings_of(owner: Any) -> dict[str, Any]:
     }
 
 
-def control_tokens(tokenizer: Any, templates: Iterable[str]) -> frozenset[int]:
+def _control_tokens(tokenizer: Any, templates: Iterable[str]) -> frozenset[int]:
     """The special tokens, and those added ones that are markers as `<think>` is, and not text as `<td>` is."""
     added = getattr(tokenizer, "added_tokens_decoder", {}).items()
     controls = (token for token, entry in added if entry.special or is_marker(entry.content, templates))
@@ -181,7 +181,7 @@ class Encoder:
         return [token for token, real in zip(encoding.ids, encoding.attention_mask, strict=True) if real]
 
 
-def pieces_of(tokenizer: Any) -> list[bytes]:
+def _pieces_of(tokenizer: Any) -> list[bytes]:
     names: dict[str, int] = tokenizer.get_vocab()
     to_bytes = _piece_reader(tokenizer, names)
     pieces = [b""] * max(len(tokenizer), max(names.values()) + 1)

@@ -9,7 +9,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
 from safedecode._chat import ChatFormat, Prompt
-from safedecode._reading import split_reply
+from safedecode._reading.reader import split_reply
 from safedecode._vocabulary import Vocabulary
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from safedecode._base.adjustment import Adjustment, Penalty, Pressure
+from safedecode._base.adjustment import Adjustment, LoopPenalty, Penalty
 from safedecode._base.changes import Override
 from safedecode._hosts import tensors
 
@@ -58,8 +58,8 @@ CASES = {
     "past the width": ({"penalty": penalty([0, 4]), "shifts": ((ids(5), amounts(1)),)}, [3, -4, 2, NEVER]),
     "only a penalty past the width": ({"penalty": penalty([4, 0])}, [3, -4, 2, NEVER]),
     "shifts add up": ({"shifts": ((ids(0, 1), amounts(1, 2)), (ids(1), amounts(-5)))}, [9, -7, 2, NEVER]),
-    "pressure": ({"pressure": Pressure(ids(1, 9), amounts(3, 3))}, [8, -7, 2, NEVER]),
-    "pressure on the rest": ({"pressure": Pressure(ids(0, 1), amounts(0, 6), 3)}, [8, -10, -1, NEVER]),
+    "loop penalty": ({"loop_penalty": LoopPenalty(ids(1, 9), amounts(3, 3))}, [8, -7, 2, NEVER]),
+    "loop penalty on the rest": ({"loop_penalty": LoopPenalty(ids(0, 1), amounts(0, 6), 3)}, [8, -10, -1, NEVER]),
     "short mask": ({"schema_mask": mask(0, 1)}, [NEVER, -4, NEVER, NEVER]),
     "long mask": ({"guard_mask": mask(*[1, 0] * 9), "bans": (ids(0, 30),)}, [NEVER, NEVER, 2, NEVER]),
     "the schema wins": ({"schema_mask": mask(0, 0, 0, 1)}, [NEVER, NEVER, NEVER, 0]),

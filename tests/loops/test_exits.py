@@ -43,8 +43,8 @@ def rewound(tokenizer, text, prompt="Go on.", **options):
 def least_lowered(guarded):
     """The pieces that lose least."""
     adjustment = guarded.adjustment()
-    losses = np.full(len(guarded.vocabulary), adjustment.pressure.rest)
-    losses[adjustment.pressure.tokens] = adjustment.pressure.amounts
+    losses = np.full(len(guarded.vocabulary), adjustment.loop_penalty.rest)
+    losses[adjustment.loop_penalty.tokens] = adjustment.loop_penalty.amounts
     if adjustment.guard_mask is not None:
         losses[~adjustment.guard_mask] = np.inf
     return {guarded.vocabulary.piece(each).decode(errors="replace") for each in np.flatnonzero(losses == losses.min())}
@@ -351,7 +351,7 @@ def test_the_only_way_on_is_never_pushed(tokenizer, text, only):
     adjustment.schema_mask = np.zeros(len(guarded.vocabulary), bool)
     adjustment.schema_mask[[guarded.vocabulary.ids[char.encode()] for char in only + " "]] = True
     guarded.guard.push(adjustment, guarded.reader, guarded.eos_ids)
-    assert adjustment.pressure.on(comma) == 0
+    assert adjustment.loop_penalty.on(comma) == 0
 
 
 def test_a_fork_goes_its_own_way_and_does_not_grow_with_the_reply(tokenizer):

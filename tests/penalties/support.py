@@ -19,18 +19,18 @@ def started(tokenizer, prompt="Go on.", **options):
     return Sequence(Rules.of(Policy(**options), vocabulary), prompt, Task(eos_ids=frozenset([vocabulary.eos_id])))
 
 
-def charges(sequence):
+def losses_of(sequence):
     """What each token would lose to the additive penalties."""
     penalty = sequence.adjustment().penalty
     losses = () if penalty is None else zip(penalty.tokens.tolist(), penalty.losses.tolist(), strict=True)
     return {token: min(loss, penalty.max_loss) for token, loss in losses}
 
 
-def paying(tokenizer, reply, prompt="Go on.", **options):
-    """The text of each token of the reply that pays, with what it pays."""
-    sequence, paid = started(tokenizer, prompt, **options), []
+def penalised(tokenizer, reply, prompt="Go on.", **options):
+    """The text of each token of the reply that is penalised, with its loss."""
+    sequence, found = started(tokenizer, prompt, **options), []
     for token in encode(tokenizer, reply):
-        if loss := charges(sequence).get(token):
-            paid.append((Vocabulary.of(tokenizer).piece(token).decode(errors="replace").strip(), round(loss, 3)))
+        if loss := losses_of(sequence).get(token):
+            found.append((Vocabulary.of(tokenizer).piece(token).decode(errors="replace").strip(), round(loss, 3)))
         sequence.accept(token)
-    return paid
+    return found

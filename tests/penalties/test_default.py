@@ -1,7 +1,7 @@
 import pytest
 
 from safedecode._policy.policy import PRESETS
-from tests.penalties.support import paying
+from tests.penalties.support import penalised
 from tests.support import read_rows, scores_after, shared_path, token
 
 PHRASE = "We sat in the garden. Then we sat in the"
@@ -11,7 +11,7 @@ def lost(tokenizer, reply, prompt="Go on.", **options):
     return round(1 - scores_after(tokenizer, reply, prompt, **options)[token(tokenizer, " garden")].item(), 3)
 
 
-def test_a_word_pays_a_little_however_often_it_comes_and_a_phrase_pays_more(tokenizer):
+def test_a_word_loses_a_little_however_often_it_comes_and_a_phrase_loses_more(tokenizer):
     assert lost(tokenizer, "A garden, my garden, her garden, your garden or our") == 1
     assert lost(tokenizer, PHRASE) == lost(tokenizer, PHRASE, policy="agent") == 2.9
 
@@ -27,7 +27,7 @@ def test_a_word_pays_a_little_however_often_it_comes_and_a_phrase_pays_more(toke
     ],
     ids=["reasoning", "step", "json", "comment", "table"],
 )
-def test_it_goes_lightly_where_repeating_may_be_right_and_a_set_penalty_does_not(tokenizer, reply):
+def test_it_is_lighter_where_repeating_may_be_right_and_a_set_penalty_is_not(tokenizer, reply):
     assert lost(tokenizer, reply) == 0.25
     assert lost(tokenizer, reply, presence_penalty=1, dry_multiplier=1, dry_base=1) == 2
 
@@ -37,7 +37,7 @@ def test_the_lighter_penalty_after_a_number_lasts_as_many_tokens_as_its_option_s
     assert lost(tokenizer, "We sat in the garden. At 5 we sat in the", light_after_number=tokens) == expected
 
 
-def test_a_term_of_the_prompt_pays_nothing(tokenizer):
+def test_a_term_of_the_prompt_is_not_penalised(tokenizer):
     reply = "A garden or my garden or her garden. " + PHRASE
     assert lost(tokenizer, reply, "One garden is wet, so which garden is dry?") == 0
     assert lost(tokenizer, reply, "Describe some garden.") == 2.9
@@ -51,9 +51,9 @@ def test_a_penalty_that_is_set_replaces_it_whole_and_a_limit_only_adjusts_it(tok
     assert lost(tokenizer, PHRASE, window=3) == 0
 
 
-def test_no_token_of_a_long_honest_reply_loses_more_than_three(tokenizer):
+def test_no_token_of_a_long_loop_free_reply_loses_more_than_three(tokenizer):
     rows = [row for row in read_rows(shared_path("data/honest.jsonl")) if row["pick"] == "repetitive"][::25]
-    assert 2 < max(loss for row in rows for _, loss in paying(tokenizer, row["reply"], row["prompt"])) <= 3
+    assert 2 < max(loss for row in rows for _, loss in penalised(tokenizer, row["reply"], row["prompt"])) <= 3
 
 
 @pytest.mark.parametrize("preset", PRESETS)

@@ -4,7 +4,7 @@ import tracemalloc
 
 import pytest
 
-from tests.penalties.support import charges, started
+from tests.penalties.support import losses_of, started
 from tests.support import encode
 
 TEXT = 'The old boat left the quiet bay, and the old gull left. It is {"a": "old bay"} die Stadt und die Bay\n- boat\n'
@@ -16,7 +16,7 @@ OPTIONS = [
 
 
 @pytest.mark.parametrize("options", OPTIONS)
-def test_forks_that_share_tables_pay_what_a_replay_does(tokenizer, options):
+def test_forks_that_share_tables_penalise_as_a_replay_does(tokenizer, options):
     rng, pool = random.Random(0), encode(tokenizer, TEXT) * 4 + list(range(1000, 1200))
     rows = [([], started(tokenizer, loop_guard=False, **options))]
     for _ in range(260):
@@ -24,24 +24,24 @@ def test_forks_that_share_tables_pay_what_a_replay_does(tokenizer, options):
         for tokens, sequence in rows:
             tokens.append(rng.choice(pool))
             sequence.accept(tokens[-1])
-            charges(sequence)
+            losses_of(sequence)
     for tokens, sequence in rows:
         replay = started(tokenizer, loop_guard=False, **options)
         for token in tokens:
             replay.accept(token)
         for token in encode(tokenizer, TEXT):
-            assert charges(sequence) == pytest.approx(charges(replay))
+            assert losses_of(sequence) == pytest.approx(losses_of(replay))
             sequence.accept(token)
             replay.accept(token)
 
 
-def test_what_is_charged_is_what_each_role_says(tokenizer):
-    """The charge is cached and goes by arrays; the role is worked out afresh."""
+def test_what_is_penalised_is_what_each_role_says(tokenizer):
+    """The penalty is cached and goes by arrays; the role is worked out afresh."""
     sequence, rng = started(tokenizer, "The old boat left the bay.", frequency_penalty=1.0), random.Random(1)
     words = encode(tokenizer, TEXT)
     for token in words * 2 + rng.choices(words, k=300):
         counted = {each: sequence.penalties.count(each) for each in words if sequence.role(each) == "content"}
-        assert charges(sequence) == {each: count for each, count in counted.items() if count}
+        assert losses_of(sequence) == {each: count for each, count in counted.items() if count}
         sequence.accept(token)
 
 

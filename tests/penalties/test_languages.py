@@ -3,11 +3,11 @@ import pytest
 from safedecode._languages import LANGUAGES, load_language
 from safedecode._penalties import roles, traits
 from safedecode._reading.words import WORD, is_unspaced
-from tests.penalties.support import paying
+from tests.penalties.support import penalised
 from tests.support import load_tokenizer, loss, read_rows, shared_path
 
 # Model-written: a sentence, one of its function words and one of its content words. The last is missing where
-# Qwen begins every word with the same half of a letter, which must then be spared.
+# Qwen begins every word with the same half of a letter, which must then be protected.
 SENTENCES = {
     "en": ("The house and the tree and the house", " and", " house"),
     "de": ("Das Haus und die Stadt und die Straße, mit einem Haus und", " die", " Haus"),
@@ -65,7 +65,8 @@ def test_other_languages_shelter_no_english(tokenizer):
     rows = [row for row in read_rows(shared_path("data/answers.jsonl")) if row["answer"].isascii()][::4]
     alone, among_all = (
         sum(
-            len(paying(tokenizer, row["answer"], row["prompt"], frequency_penalty=1.0, languages=codes)) for row in rows
+            len(penalised(tokenizer, row["answer"], row["prompt"], frequency_penalty=1.0, languages=codes))
+            for row in rows
         )
         for codes in (["en"], LANGUAGES)
     )
@@ -89,9 +90,9 @@ def test_languages_and_stopwords_replace_the_defaults(tokenizer):
 def test_the_word_lists_of_any_number_of_languages_fit(tokenizer, monkeypatch, request, count):
     monkeypatch.setattr(traits, "NUMBER_WORD_SHIFT", count)
     monkeypatch.setattr(traits, "LISTED_STOPWORD", 1 << 2 * count)
-    roles._spared.cache_clear()
-    request.addfinalizer(roles._spared.cache_clear)
+    roles._protection.cache_clear()
+    request.addfinalizer(roles._protection.cache_clear)
     # Stopwords of its own give each case a lexicon of its own. "dos" is a number only once the text is Spanish.
     options = {"presence_penalty": 1, "stopwords": [f"unused{count}"]}
-    assert paying(tokenizer, "It is the dos and my dos", **options) == [("dos", 1)]
-    assert paying(tokenizer, "It is the dos. Pero ella tiene los dos", **options) == []
+    assert penalised(tokenizer, "It is the dos and my dos", **options) == [("dos", 1)]
+    assert penalised(tokenizer, "It is the dos. Pero ella tiene los dos", **options) == []

@@ -122,7 +122,7 @@ def test_exempt_by_id_word_pattern_and_weight(any_tokenizer):
     assert loss(any_tokenizer, reply, " garden", exempt={"garden": 0.5}, repetition_penalty=2) == 0.25
 
 
-def test_an_exempt_phrase_spares_its_later_words_only_in_the_phrase(any_tokenizer):
+def test_an_exempt_phrase_protects_its_later_words_only_in_the_phrase(any_tokenizer):
     reply = "A garden is not a rose garden, or a"
     assert loss(any_tokenizer, reply, " rose", exempt=["rose garden"]) == 0
     assert loss(any_tokenizer, reply + " rose", " garden", exempt=["rose garden"]) == 0
@@ -165,17 +165,17 @@ def test_no_call_depends_on_an_earlier_one(tokenizer):
 
 
 def test_a_count_fades_by_half_in_a_half_life(tokenizer):
-    def paid(reply, **options):
+    def lost(reply, **options):
         return loss(tokenizer, reply, " garden", half_life=4, **options)
 
     later = " garden and then to the"
-    assert paid("A garden garden") == pytest.approx(1 + 0.5**0.25)
-    assert paid("A" + later) == pytest.approx(0.5)
-    assert paid("A" + later * 2) == pytest.approx(0.5 + 0.5**2.25)
-    assert paid("A" + later * 2, window=6) == pytest.approx(0.5)
-    assert paid("A" + later, presence_penalty=3) == pytest.approx(1.5)
-    assert paid("A" + later, repetition_penalty=2) == pytest.approx(0.25)
-    assert paid("A garden garden", presence_penalty=3) == pytest.approx(3)
+    assert lost("A garden garden") == pytest.approx(1 + 0.5**0.25)
+    assert lost("A" + later) == pytest.approx(0.5)
+    assert lost("A" + later * 2) == pytest.approx(0.5 + 0.5**2.25)
+    assert lost("A" + later * 2, window=6) == pytest.approx(0.5)
+    assert lost("A" + later, presence_penalty=3) == pytest.approx(1.5)
+    assert lost("A" + later, repetition_penalty=2) == pytest.approx(0.25)
+    assert lost("A garden garden", presence_penalty=3) == pytest.approx(3)
 
 
 def test_max_penalty_bounds_the_sum_of_the_penalties_and_nothing_else(tokenizer):

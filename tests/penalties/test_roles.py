@@ -52,7 +52,7 @@ GARDEN = "A garden grew. "
         (GARDEN + "\n| a | the big old", " garden"),
     ],
 )
-def test_content_pays_in_every_mode(any_tokenizer, reply, then):
+def test_content_is_penalised_in_every_mode(any_tokenizer, reply, then):
     assert loss(any_tokenizer, reply, then) == 1
 
 
@@ -84,13 +84,13 @@ def test_content_pays_in_every_mode(any_tokenizer, reply, then):
         ("label", "| a | rose garden |\n| b | rose", " garden", ""),
     ],
 )
-def test_each_role_spares_only_while_protected(tokenizer, role, reply, then, prompt):
+def test_each_role_protects_only_while_it_is_listed(tokenizer, role, reply, then, prompt):
     assert loss(tokenizer, reply, then, prompt) == 0
     assert loss(tokenizer, reply, then, prompt, protect=[role]) == 0
     assert loss(tokenizer, reply, then, prompt, protect=[]) > 0
 
 
-def test_a_common_word_of_the_prompt_pays_in_prose(tokenizer):
+def test_a_common_word_of_the_prompt_is_penalised_in_prose(tokenizer):
     assert loss(tokenizer, "A garden is a", " garden", "Write about a garden.") == 1
 
 
@@ -114,7 +114,7 @@ def test_counts_start_afresh_after_reasoning(tokenizer):
 
 
 @pytest.mark.parametrize(
-    ("prompt", "pays"),
+    ("prompt", "expected"),
     [
         ("<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n```python\nx =", False),
         ('<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n[{"a', False),
@@ -127,8 +127,8 @@ def test_counts_start_afresh_after_reasoning(tokenizer):
     ],
     ids=lambda value: str(value)[-20:],
 )
-def test_the_starting_mode_comes_from_the_open_end_alone(tokenizer, prompt, pays):
-    assert loss(tokenizer, " garden or", " garden", prompt, chat=False) == pays
+def test_the_starting_mode_comes_from_the_open_end_alone(tokenizer, prompt, expected):
+    assert loss(tokenizer, " garden or", " garden", prompt, chat=False) == expected
 
 
 def test_a_fixed_mode_never_switches(tokenizer):
@@ -149,7 +149,7 @@ def test_own_turns_count_when_asked_and_shelter_no_catchphrase(tokenizer):
     messages = [{"role": role, "content": text} for role, text in turns]
     prompt = tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
 
-    def paid(then, **options):
+    def lost(then, **options):
         return loss(
             tokenizer,
             "What a splendiferous idea, my" if then == " friend" else "A",
@@ -159,8 +159,8 @@ def test_own_turns_count_when_asked_and_shelter_no_catchphrase(tokenizer):
             **options,
         )
 
-    assert (paid(" friend"), paid(" garden")) == (0, 0)
-    assert (paid(" friend", count_prompt="assistant"), paid(" garden", count_prompt="assistant")) == (1, 0)
-    assert (paid(" friend", count_prompt=True), paid(" garden", count_prompt=True)) == (1, 1)
-    assert paid(" splendiferous", policy="chat") > 0
-    assert paid(" splendiferous", policy="creative") > 0
+    assert (lost(" friend"), lost(" garden")) == (0, 0)
+    assert (lost(" friend", count_prompt="assistant"), lost(" garden", count_prompt="assistant")) == (1, 0)
+    assert (lost(" friend", count_prompt=True), lost(" garden", count_prompt=True)) == (1, 1)
+    assert lost(" splendiferous", policy="chat") > 0
+    assert lost(" splendiferous", policy="creative") > 0

@@ -13,7 +13,7 @@ def pushed(tokenizer, reply, then, vary):
     return 1 - scores_after(tokenizer, reply, vary=vary, **ONLY_VARY)[token(tokenizer, then)].item()
 
 
-def test_a_taken_value_is_pushed_away_at_its_first_token_in_any_case(any_tokenizer):
+def test_a_past_value_is_penalised_at_its_first_token_in_any_case(any_tokenizer):
     for city in ("Jakarta", "jakarta", " Jakarta"):
         assert pushed(any_tokenizer, RECORD + '"city": "', city, ["/*/city"]) == 30
     assert pushed(any_tokenizer, RECORD + '"city": "', "Oslo", ["/*/city"]) == 0
@@ -30,7 +30,7 @@ def test_a_word_once_begun_is_not_misspelt_but_the_value_cannot_end_as_a_repeat(
     assert pushed(tokenizer, RECORD + '"city": "', '",', ["/*/city"]) == 30
 
 
-def test_only_the_last_word_is_pushed_firmly_so_a_format_survives(tokenizer):
+def test_only_the_last_word_is_penalised_firmly_so_a_format_survives(tokenizer):
     taken = {"/id": ["Order 17", "Order 18"]}
     assert pushed(tokenizer, '{"id": "', "Order", taken) == 5
     assert [pushed(tokenizer, '{"id": "Order 1', digit, taken) for digit in "789"] == [30, 30, 0]

@@ -12,8 +12,8 @@ import pytest
 
 import safedecode
 from safedecode import Policy, PolicyError
-from safedecode._policy import OPTIONS, PolicyKeywords, merge
-from safedecode._policy.policy import PRESETS
+from safedecode._policy import OPTIONS, merge
+from safedecode._policy.policy import PRESETS, PolicyKeywords
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from harness.policy_schema import policy_schema
 from safedecode import Policy, PolicyError, SafeDecodeError
 from safedecode._policy import OPTIONS, from_data, merge, to_data
-from safedecode._policy.file_schema import policy_schema
 from tests.support import ROOT
 
 EXPECTED = merge(
@@ -236,7 +236,7 @@ SCHEMA = json.loads((ROOT / "schemas/policy.schema.json").read_text())
 
 
 def test_the_shipped_schema_is_current():
-    assert policy_schema() == SCHEMA, "run: python -m safedecode._policy.file_schema > schemas/policy.schema.json"
+    assert policy_schema() == SCHEMA, "run: python -m harness.policy_schema > schemas/policy.schema.json"
     jsonschema.Draft202012Validator.check_schema(SCHEMA)
 
 

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from safedecode._reading import JsonCursor, PartialJson, Reader, Scalar, to_pointer, value_spans
+from safedecode._reading import Reader, to_pointer, value_spans
+from safedecode._reading.json_cursor import JsonCursor, PartialJson, Scalar
 
 DATA = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(max_size=5),

@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from safedecode import Span, classify
-from safedecode._reading import Reader, split_reply
+from safedecode._reading import Reader
 from safedecode._reading.json_grammar import JsonState, advance
+from safedecode._reading.reader import split_reply
 from safedecode._reading.words import EVERYTHING
 from tests.strategies import json_values, replies
 from tests.support import read_rows, shared_path
@@ -100,7 +101,7 @@ def test_spans(expected):
         ('to=functions.f<|channel|>commentary json<|message|>{"q": "x"}<|call|>', "json"),
     ],
 )
-def test_tool_calls_of_each_chat_format_are_spared_whole(call, mode):
+def test_tool_calls_of_each_chat_format_are_protected_whole(call, mode):
     assert marked("Sure.\n" + call) == f"Sure.\n«{mode}:{call}»"
     reader = Reader()
     reader.feed(call[: call.rindex("x") + 1].encode())

@@ -59,7 +59,7 @@ def least_budget(schema, tokenizer, **options):
     return int(re.search(r"max_new_tokens=(\d+)", str(refusal.value))[1])
 
 
-def run(spec, tokenizer, budget, scores_for, *, steps=None, weigh=True, overrules=False, **options):
+def run(spec, tokenizer, budget, scores_for, *, steps=None, records_overrides=True, overrules=False, **options):
     """Decodes greedily as a host does, and takes the outcome from a replay. `overrules` adds the schema's changes."""
     vocabulary = Vocabulary.of(tokenizer)
     start, start_reader = begin(spec, tokenizer, budget, **options)
@@ -71,7 +71,7 @@ def run(spec, tokenizer, budget, scores_for, *, steps=None, weigh=True, overrule
         assert mask is None or mask.any()
         narrowed |= guide.closing
         token, override = choose(guide, scores)
-        if override and weigh:
+        if override and records_overrides:
             overrides[len(tokens)] = override if overrules else override._replace(masked=None)
         tokens.append(token)
         reader.feed(vocabulary.piece(token), token)

@@ -10,7 +10,8 @@ import pytest
 from pydantic import AwareDatetime, BaseModel, Field, NaiveDatetime, create_model
 
 import safedecode
-from safedecode._schema import Schema, all_hints
+from safedecode._schema import Schema
+from safedecode._schema.changes import all_hints
 from safedecode._vocabulary import Vocabulary
 from tests.chat.families import tokenizer_of
 from tests.schema.driver import begin, can_write, least_budget, random_scores, replay, run, scripted, small_tokenizer

@@ -83,8 +83,8 @@ def differences(own, data, pointer=""):
     return [] if own == data else [pointer]
 
 
-@pytest.mark.parametrize("weigh", [True, False])
-def test_whatever_is_not_the_models_own_is_listed(tokenizer, weigh):
+@pytest.mark.parametrize("records_overrides", [True, False])
+def test_whatever_is_not_the_models_own_is_listed(tokenizer, records_overrides):
     schema = ROOT / "schemas" / "people.json"
     own = [
         {"name": 'Zoë "Z" 李', "age": 104, "job": "a\nb", "city": "Oslo"},
@@ -93,11 +93,11 @@ def test_whatever_is_not_the_models_own_is_listed(tokenizer, weigh):
     model = scripted(tokenizer, json.dumps(own, ensure_ascii=False))
     ample = run(schema, tokenizer, 500, model)
     assert (ample.outcome.data, ample.narrowed) == (own, False)
-    for budget in range(len(ample.tokens), least_budget(schema, tokenizer), -6 if weigh else -17):
-        reply = run(schema, tokenizer, budget, model, weigh=weigh)
+    for budget in range(len(ample.tokens), least_budget(schema, tokenizer), -6 if records_overrides else -17):
+        reply = run(schema, tokenizer, budget, model, records_overrides=records_overrides)
         assert reply.outcome.valid
         assert set(differences(own, reply.outcome.data)) <= set(reply.outcome.forced), reply.text
-        if weigh and budget >= len(ample.tokens):
+        if records_overrides and budget >= len(ample.tokens):
             assert (reply.tokens, reply.outcome.forced, reply.outcome.closed) == (ample.tokens, [], False)
 
 
@@ -177,7 +177,7 @@ def test_forks_and_replays_give_the_same_masks(tokenizer):
 def test_a_guide_goes_on_alike_after_pickling():
     tokenizer = small_tokenizer()
     vocabulary, model = Vocabulary.of(tokenizer), scripted(tokenizer, json.dumps(WRITE))
-    reply = run(TOOL_CALL, tokenizer, 90, model, weigh=False)
+    reply = run(TOOL_CALL, tokenizer, 90, model, records_overrides=False)
     guide, reader = begin(TOOL_CALL, tokenizer, 90)
     twin = pickle.loads(pickle.dumps(replay(guide, reader, vocabulary, reply.tokens[:70])))
     assert (twin.allowed() == guide.allowed()).all()

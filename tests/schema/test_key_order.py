@@ -74,7 +74,7 @@ def test_past_64_keys_all_can_be_written_once_and_the_required_must(order, requi
 
 
 @pytest.mark.parametrize("order", ORDERS)
-def test_a_count_of_keys_leaves_room_for_the_required(order):
+def test_a_count_of_keys_leaves_space_for_the_required(order):
     schema = {**MIXED, "minProperties": 3, "maxProperties": 3}
     for seed in range(8):
         scores = random_scores(small_tokenizer(), seed, punctuation=0.5)

@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field, create_model
 
 import safedecode
 from safedecode import Change, SchemaWarning
-from safedecode._schema import MaskedToken, is_respelling, overruled_values
+from safedecode._schema.changes import MaskedToken, is_respelling, overruled_values
 from safedecode._vocabulary import Vocabulary
 from tests.support import scripted_model
 
@@ -182,7 +182,7 @@ def test_spelling_is_repaired(tokenizer, kind, first, second, words):
         (datetime.date, '"2024-05"', '"2024-05-01"', 2),
     ],
 )
-def test_a_second_attempt_never_hides_a_value_that_has_no_room(tokenizer, kind, first, second, attempts):
+def test_a_second_attempt_never_hides_a_value_that_the_schema_cannot_hold(tokenizer, kind, first, second, attempts):
     result = ask(tokenizer, kind, first, second, logprobs=True)
     assert (result.forced, result.attempts) == (["/value"], attempts)
     assert result.confidence["/value"] < 0.05

@@ -5,7 +5,8 @@ import json
 import numpy as np
 import pytest
 
-from safedecode._schema import Binding, BoundValue, Schema, WorkLimit
+from safedecode._schema import BoundValue, Schema, WorkLimit
+from safedecode._schema.follow.value import Binding
 from safedecode._vocabulary import Vocabulary
 from tests.schema.driver import small_tokenizer
 

@@ -33,7 +33,8 @@ from safedecode._hosts.transformers.hooks import AfterToken, CallerStops, Logpro
 from safedecode._hosts.transformers.prefix_cache import PrefixCache
 from safedecode._hosts.transformers.settings import GenerationSettings
 from safedecode._hosts.transformers.step import OTHER_TOKENIZER, Step
-from safedecode._policy import NEUTRAL_PENALTIES, Policy, merge, unknown_name
+from safedecode._policy import NEUTRAL_PENALTIES, Policy, merge
+from safedecode._policy.checks import unknown_name
 from safedecode._vocabulary import Vocabulary
 
 # transformers' own penalties, which we take over, with the values that switch them off.

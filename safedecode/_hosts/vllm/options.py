@@ -8,15 +8,8 @@ from typing import Any, Literal
 from safedecode._base.errors import PolicyError
 from safedecode._core import limits
 from safedecode._core.request import KEYWORDS, Request, request_of
-from safedecode._policy import (
-    NEUTRAL_PENALTIES,
-    OPTIONS,
-    PENALTIES,
-    Entry,
-    Policy,
-    checks,
-    merge,
-)
+from safedecode._policy import NEUTRAL_PENALTIES, OPTIONS, PENALTIES, Policy, checks, merge
+from safedecode._policy.checks import Entry
 
 SWITCH = "safedecode"
 _TAKEN_OVER = "safedecode_penalties"

@@ -19,7 +19,8 @@ from safedecode._core.task import Task
 from safedecode._hosts.vllm import options
 from safedecode._hosts.vllm.constraints import constraint_of
 from safedecode._hosts.vllm.schemas import closable_schema, followed_schema
-from safedecode._policy import NEUTRAL_PENALTIES, Entry, Policy, checks, merge
+from safedecode._policy import NEUTRAL_PENALTIES, Policy, checks, merge
+from safedecode._policy.checks import Entry
 from safedecode._policy.policy import PRESETS
 from safedecode._vocabulary import Vocabulary
 

@@ -67,7 +67,7 @@ def json_grammar(graph: Graph) -> str:
 
 def text_grammar(graph: Graph) -> str:
     """For the root's strings as they are, with no quotes or escapes."""
-    return f"{_OPTIONS}start: TEXT\nTEXT: {' | '.join(map(bare_lexeme, graph.root.shapes))}"
+    return f"{_OPTIONS}start: TEXT\nTEXT: {' | '.join(map(_bare_lexeme, graph.root.shapes))}"
 
 
 def can_tell_apart(patterns: list[Pattern]) -> bool:
@@ -147,19 +147,19 @@ class _LarkWriter:
     def _shape(self, shape: Shape) -> str:
         if isinstance(shape, EnumShape):
             whole = "|".join(word.decode() for word in shape.words if word.lstrip(b"-").isdigit())
-            ways = [literals(map(spell, shape.values))] + [f"/(?:{whole}){self._fraction}/"] * bool(whole)
+            ways = [_literals(map(spell, shape.values))] + [f"/(?:{whole}){self._fraction}/"] * bool(whole)
             return self._named("ENUM", " | ".join(ways))
         if isinstance(shape, NumberShape):
             return self._number(shape)
         if isinstance(shape, StringShape):
-            return self._named("STRING", string_lexeme(shape))
+            return self._named("STRING", _string_lexeme(shape))
         return self._array(shape) if isinstance(shape, ArrayShape) else self._object(shape)
 
     def _number(self, shape: NumberShape) -> str:
         """What is left out here, the cursor enforces."""
         step = grammar_step(shape)
         if shape.integer and not step:
-            return self._named("INTEGER", f"/{integer_regex(shape)}{self._fraction}/")
+            return self._named("INTEGER", f"/{_integer_regex(shape)}{self._fraction}/")
         schema: dict[str, Any] = {"type": "integer" if shape.integer else "number"}
         schema |= {"multipleOf": step} if step else {}
         for bound, side in ((shape.low, "Minimum"), (shape.high, "Maximum")):
@@ -179,7 +179,7 @@ class _LarkWriter:
                 more = items and f" (COMMA {items}){'?' * (index + 1 >= shape.least)}"
             else:
                 most = None if shape.most is None else shape.most - index - 1
-                more = f" (COMMA {item}){repeats(max(shape.least - index - 1, 0), most)}" * (most != 0)
+                more = f" (COMMA {item}){_repeats(max(shape.least - index - 1, 0), most)}" * (most != 0)
             items = self._named("items", item + more)
         return f"BEGIN_ARRAY {items}{'?' * bool(items and not shape.least)} END_ARRAY"
 
@@ -189,10 +189,10 @@ class _LarkWriter:
         listed, after = [], [f"END_OBJECT %if {rules.may_end}"]
         for position, (condition, update) in rules.keys.items():
             key, node = shape.listed[position]
-            listed.append(f"{self._member(literals([spell(key)]), node)} {name}_next::{update} %if {condition}")
+            listed.append(f"{self._member(_literals([spell(key)]), node)} {name}_next::{update} %if {condition}")
         members = [f"{name}_listed::_"] * bool(listed)
         if unlisted := self._unlisted(shape):
-            # A run of unlisted keys is a loop, as it may be long, and the parser pays for the depth of a recursion.
+            # A run of unlisted keys is a loop, as it may be long, and the parser slows with the depth of a recursion.
             run = self._named("run", f"{unlisted} (COMMA {unlisted})*")
             members.append(f"{run} END_OBJECT %if {rules.may_end}")
             if listed and shape.order != "schema":
@@ -205,44 +205,44 @@ class _LarkWriter:
         return f"BEGIN_OBJECT {name}_member::0" + " | BEGIN_OBJECT END_OBJECT" * (not shape.required)
 
     def _unlisted(self, shape: ObjectShape) -> str:
-        listed = f" & ~({literals(map(spell, shape.positions))})" if shape.listed else ""
-        members = [self._member(string_lexeme(keys) + listed, node) for keys, node in shape.unlisted if node.shortest]
+        listed = f" & ~({_literals(map(spell, shape.positions))})" if shape.listed else ""
+        members = [self._member(_string_lexeme(keys) + listed, node) for keys, node in shape.unlisted if node.shortest]
         return self._named("unlisted", " | ".join(members)) if members else ""
 
     def _member(self, key: str, node: Node) -> str:
         return f"{self._named('KEY', key)} COLON {self._nodes[node]}"
 
 
-def literals(texts: Iterable[bytes]) -> str:
+def _literals(texts: Iterable[bytes]) -> str:
     return " | ".join(json.dumps(text.decode(), ensure_ascii=False) for text in texts)
 
 
-def repeats(least: int, most: int | None) -> str:
+def _repeats(least: int, most: int | None) -> str:
     return f"{{{least},{'' if most is None or most >= _UNLIMITED else most}}}"
 
 
-def string_lexeme(shape: StringShape) -> str:
+def _string_lexeme(shape: StringShape) -> str:
     """Under a pattern each character has one spelling, or an escape could smuggle a string past it."""
     parts = [*map(_matching, shape.patterns)]
     if shape.least or shape.most is not None or not parts:
         character = _spellings(complement(())) if shape.barred else _CHARACTER
-        parts.append(f'/"{character}{repeats(shape.least, shape.most)}"/')
+        parts.append(f'/"{character}{_repeats(shape.least, shape.most)}"/')
     barred = f" & ~({' | '.join(map(_matching, shape.barred))})" if shape.barred else ""
     return " & ".join(parts) + barred
 
 
-def bare_lexeme(shape: Shape) -> str:
+def _bare_lexeme(shape: Shape) -> str:
     if not isinstance(shape, StringShape):
-        return literals(
+        return _literals(
             text.encode(errors="replace") for text in (shape.strings if isinstance(shape, EnumShape) else ())
         )
     parts = [f"/(?:{to_rust(pattern.tree)})/" for pattern in shape.patterns]
     if shape.least or shape.most is not None or not parts:
-        parts.append(f"/(?s:.){repeats(shape.least, shape.most)}/")
+        parts.append(f"/(?s:.){_repeats(shape.least, shape.most)}/")
     return " & ".join(parts)
 
 
-def integer_regex(shape: NumberShape) -> str:
+def _integer_regex(shape: NumberShape) -> str:
     """The whole numbers within the bounds."""
     low, high = shape.low, shape.high
     if not (low or high):

@@ -43,7 +43,7 @@ def build_graph(schema: WrittenSchema, accepts: Accepts, *, closed: bool, order:
     _find_shortest(nodes[::-1])
     if root.shortest is None:
         raise SchemaError(
-            f"unsatisfiable schema at {_culprit(root, rewriter)!r}: no value fits it"
+            f"unsatisfiable schema at {_unsatisfiable_pointer(root, rewriter)!r}: no value fits it"
             f" (or none in under {MAX_SHORTEST:,} bytes)"
         )
     for node in nodes:
@@ -123,7 +123,7 @@ def _gaps(shape: Shape) -> Iterator[SchemaGap]:
             yield shape.unique
 
 
-def _culprit(root: Node, rewriter: Rewriter) -> str:
+def _unsatisfiable_pointer(root: Node, rewriter: Rewriter) -> str:
     """Follows what is required, and cannot be had, as deep as it goes."""
     trail = [root]
     for node in trail:

@@ -7,7 +7,6 @@ yields is printed for llguidance, and walked by `automaton`.
 from __future__ import annotations
 
 import functools
-import importlib
 import re
 import sys
 from collections.abc import Callable, Iterable
@@ -17,7 +16,7 @@ from typing import Any
 import numpy as np
 import regex  # type: ignore[import-untyped]
 
-from safedecode._schema.compile.search import parse, search
+from safedecode._schema.compile.search import parse, parser, search
 from safedecode._schema.compile.work import spend
 
 Ranges = tuple[tuple[int, int], ...]
@@ -25,7 +24,6 @@ _SCAN_WORK = 10_000
 MAX_REPEAT = 10_000
 _RANGE_WORK = 20
 _LAST_CASED = 0x24FF  # the alphabets in common use lie below it
-_parser: Any = importlib.import_module("re._parser")
 _YEAR = r"([1-9]\d{3}|0[1-9]\d\d|00[1-9]\d|000[1-9])"
 _FOURTH = r"(0[48]|[2468][048]|[13579][26])"
 _DAY = r"((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)"
@@ -173,13 +171,13 @@ def to_python(source: str) -> str:
     return _FOREIGN.sub(respell, source)
 
 
-def longest_way_out(tree: Tree) -> int:
+def longest_rest(tree: Tree) -> int:
     """A bound on the characters that any partial match still needs."""
     if isinstance(tree, Chars):
         return 1
     if isinstance(tree, Repeat):
-        return longest_way_out(tree.item) * max(tree.least, 1)
-    lengths = [longest_way_out(item) for item in tree.items]
+        return longest_rest(tree.item) * max(tree.least, 1)
+    lengths = [longest_rest(item) for item in tree.items]
     return sum(lengths) if isinstance(tree, Series) else max(lengths)
 
 
@@ -222,12 +220,12 @@ class _PatternReader:
             if least > MAX_REPEAT:
                 raise re.error(f"it may demand at most {MAX_REPEAT:,} repeats")
             tree = self._between(list(item), flags, None, None)
-            return Repeat(tree, int(least), None if most == _parser.MAXREPEAT else int(most))
+            return Repeat(tree, int(least), None if most == parser.MAXREPEAT else int(most))
         if kind.name == "ANY":
             breaks = "" if flags & re.DOTALL else "\n" if self.unicode else "\n\r\u2028\u2029"
             return Chars(complement((ord(c), ord(c)) for c in breaks))
         if kind.name in ("LITERAL", "NOT_LITERAL"):
-            return Chars(self._members([(_parser.LITERAL, value)], flags, kind.name == "NOT_LITERAL"))
+            return Chars(self._members([(parser.LITERAL, value)], flags, kind.name == "NOT_LITERAL"))
         if kind.name == "IN":
             negated = value[0][0].name == "NEGATE"
             return Chars(self._members(value[negated:], flags, negated))

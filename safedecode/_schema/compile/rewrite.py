@@ -47,7 +47,7 @@ from safedecode._schema.compile.written import WrittenSchema, is_nullable
 
 MAX_COMBINATIONS = 200_000
 _COMBINATION_WORK = 5
-# The final check's verdict on a subschema and a value.
+# Whether the final check finds that a value fits a subschema.
 Accepts = Callable[[Any, object], bool]
 # For a keyword that sets a limit: the type it concerns, the keyword for the other side, and the offset.
 _OPPOSITES = {
@@ -164,7 +164,7 @@ class Rewriter:
         if denied_by is None:
             shapes = self._passing(schema, annotated)
             return (*shapes, EnumShape((None,))) if is_nullable(schema) else shapes
-        shapes = tuple(failing(self, schema, denied_by))
+        shapes = tuple(_failing(self, schema, denied_by))
         if is_nullable(schema):
             shapes = self.narrow(shapes, self.other_types({"null"}), denied_by)
         # A subschema that fails evaluates nothing.
@@ -254,8 +254,8 @@ def _has_patterns(shape: Shape) -> bool:
     return isinstance(shape, ObjectShape) and bool(shape.patterns)
 
 
-def failing(rewriter: Rewriter, written: dict[str, Any], origin: SchemaGap) -> Iterator[Shape]:
-    """A schema fails when any one of its keywords does."""
+def _failing(rewriter: Rewriter, written: dict[str, Any], origin: SchemaGap) -> Iterator[Shape]:
+    """The shapes of the values that fail a schema, for `not` and `if`. It fails when any one of its keywords does."""
     schema = rewriter.schema.in_force(written)
     for keyword, value in schema.items():
         if keyword == "$ref":
@@ -292,6 +292,8 @@ class CycleError(SchemaError):
 
 
 class OneOf:
+    """Keeps each branch of a `oneOf` apart from the others, or notes a gap where they may overlap."""
+
     def __init__(self, rewriter: Rewriter, origin: SchemaGap) -> None:
         self._rewriter, self._origin = rewriter, origin
 

@@ -13,20 +13,20 @@ _STEPS, _STEPS_PER_CHARACTER = 1_000_000, 100
 _INSTRUCTION_WORK = 30
 _ONE_PLACE = ("LITERAL", "NOT_LITERAL", "ANY", "IN", "AT", "FAILURE")
 
-_parser: Any = importlib.import_module("re._parser")
+parser: Any = importlib.import_module("re._parser")
 _compiler: Any = importlib.import_module("re._compiler")
 
 # An operation, with the indices of those that follow it.
 _Instruction = tuple[Any, ...]
-# The instruction, the place in the text, the turns of each open repeat, and the bounds of the groups referred to.
-_State = tuple[int, int, tuple[int, ...], tuple[int, ...]]
+# The instruction, the place in the text, the count of each open repeat, and the bounds of the groups referred to.
+_Position = tuple[int, int, tuple[int, ...], tuple[int, ...]]
 
 
 def parse(source: str) -> Any:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # `[[a]` and the like mean what they always did
         try:
-            return _parser.parse(source)
+            return parser.parse(source)
         except OverflowError as error:
             raise re.error(str(error)) from None
 
@@ -45,7 +45,7 @@ class _Program:
         self.source, self.groups = pattern, parsed.state.groups
         self.code: list[_Instruction] = [("done",)]
         self.has_references = False
-        end = [(_parser.AT, _parser.AT_END_STRING)] * whole
+        end = [(parser.AT, parser.AT_END_STRING)] * whole
         self.start = self._series([*parsed, *end], parsed.state.flags, 0)
 
     def _add(self, *instruction: Any) -> int:
@@ -60,7 +60,7 @@ class _Program:
     def _item(self, kind: Any, value: Any, flags: int, then: int) -> int:
         spend(_INSTRUCTION_WORK)
         if kind.name in _ONE_PLACE:  # `re` itself says what a class, a flag or an anchor means
-            alone = _parser.SubPattern(_parser.State(), [(kind, value)])
+            alone = parser.SubPattern(parser.State(), [(kind, value)])
             return self._add("test", _compiler.compile(alone, flags).match, then)
         if kind.name == "BRANCH":
             return self._add("either", [self._series(way, flags, then) for way in reversed(value[1])])
@@ -76,7 +76,7 @@ class _Program:
             self.code[loop] = ("loop", least, most, kind.name == "MAX_REPEAT", body, then)
             return self._add("enter", loop)
         if kind.name in ("POSSESSIVE_REPEAT", "ATOMIC_GROUP"):
-            items = value if kind.name == "ATOMIC_GROUP" else [(_parser.MAX_REPEAT, value)]
+            items = value if kind.name == "ATOMIC_GROUP" else [(parser.MAX_REPEAT, value)]
             return self._add("atomic", self._series(items, flags, 0), then)
         if kind.name in ("ASSERT", "ASSERT_NOT"):
             back, most = value[1].getwidth() if value[0] < 0 else (0, 0)
@@ -97,9 +97,9 @@ class _Search:
         self._program, self._text = program, text
         self._left = _STEPS + _STEPS_PER_CHARACTER * len(text)
 
-    def run(self, pending: list[_State]) -> _State | None:
+    def run(self, pending: list[_Position]) -> _Position | None:
         """The first state to finish. The last of `pending` is tried first."""
-        tried: set[_State] = set()
+        tried: set[_Position] = set()
         while pending:
             state = pending.pop()
             if not state[0]:
@@ -113,30 +113,30 @@ class _Search:
                 pending += self._following(*state)
         return None
 
-    def _following(self, index: int, at: int, turns: tuple[int, ...], groups: tuple[int, ...]) -> list[_State]:
+    def _following(self, index: int, at: int, counts: tuple[int, ...], groups: tuple[int, ...]) -> list[_Position]:
         match self._program.code[index]:
             case "test", test, then:
-                return [(then, found.end(), turns, groups)] if (found := test(self._text, at)) else []
+                return [(then, found.end(), counts, groups)] if (found := test(self._text, at)) else []
             case "loop", least, most, is_greedy, body, then:
-                turn = min(turns[-1] + 1, least) if most == _parser.MAXREPEAT else turns[-1] + 1
-                again = [(body, at, (*turns[:-1], turn), groups)] * (turns[-1] < most)
-                leave = [(then, at, turns[:-1], groups)] * (turns[-1] >= least)
+                count = min(counts[-1] + 1, least) if most == parser.MAXREPEAT else counts[-1] + 1
+                again = [(body, at, (*counts[:-1], count), groups)] * (counts[-1] < most)
+                leave = [(then, at, counts[:-1], groups)] * (counts[-1] >= least)
                 return leave + again if is_greedy else again + leave
             case "enter", loop:
-                return [(loop, at, (*turns, 0), groups)]
+                return [(loop, at, (*counts, 0), groups)]
             case "either", ways:
-                return [(way, at, turns, groups) for way in ways]
+                return [(way, at, counts, groups) for way in ways]
             case "mark", slot, then:
-                return [(then, at, turns, groups and (*groups[:slot], at, *groups[slot + 1 :]))]
+                return [(then, at, counts, groups and (*groups[:slot], at, *groups[slot + 1 :]))]
             case "atomic", body, then:
-                return [(then, end[1], turns, end[3])] if (end := self.run([(body, at, (), groups)])) else []
+                return [(then, end[1], counts, end[3])] if (end := self.run([(body, at, (), groups)])) else []
             case "look", back, is_wanted, body, then:
                 end = self.run([(body, at - back, (), groups)]) if back <= at else None
-                return [(then, at, turns, end[3] if end else groups)] * (bool(end) == is_wanted)
+                return [(then, at, counts, end[3] if end else groups)] * (bool(end) == is_wanted)
             case "again", slot, fold, then:
                 earlier = self._text[groups[slot] : groups[slot + 1]]
                 fits = groups[slot + 1] >= 0 and fold(self._text[at : at + len(earlier)]) == fold(earlier)
-                return [(then, at + len(earlier), turns, groups)] * fits
+                return [(then, at + len(earlier), counts, groups)] * fits
             case "if", slot, yes, no:
-                return [(yes if groups[slot + 1] >= 0 else no, at, turns, groups)]
+                return [(yes if groups[slot + 1] >= 0 else no, at, counts, groups)]
         raise AssertionError("every instruction has a case")

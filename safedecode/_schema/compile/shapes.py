@@ -17,7 +17,7 @@ from functools import cached_property
 from typing import ClassVar, Literal, NamedTuple
 
 from safedecode._schema.compile.automaton import START, Automaton, automaton_for
-from safedecode._schema.compile.patterns import Pattern, longest_way_out
+from safedecode._schema.compile.patterns import Pattern, longest_rest
 
 # What a container already holds: a string as itself, any other scalar as its spelling.
 Used = Collection[str | bytes]
@@ -99,14 +99,14 @@ class EnumShape(_Shape):
         first = bisect.bisect_left(self._sorted, text)
         return self._sorted[first : bisect.bisect(self._sorted, (last or text) + _AFTER_ALL, first)]
 
-    def has_fresh(self, text: str, taken: Used) -> bool:
+    def has_fresh(self, text: str, used: Used) -> bool:
         values = self.starting_with(text)
-        return len(values) > len(taken) or any(value not in taken for value in values)
+        return len(values) > len(used) or any(value not in used for value in values)
 
-    def finish(self, text: str, taken: Used = ()) -> str | None:
-        """The fewest characters that complete `text` to a string that is not `taken`."""
+    def finish(self, text: str, used: Used = ()) -> str | None:
+        """The fewest characters that complete `text` to a string that is not `used`."""
         values = sorted(self.starting_with(text), key=len) if text else self.strings
-        return next((value[len(text) :] for value in values if value not in taken), None)
+        return next((value[len(text) :] for value in values if value not in used), None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,9 +126,9 @@ class StringShape(_Shape):
         return self.most == 0 or self.automaton.ending(START, _LONG_STRING) is None
 
     @cached_property
-    def way_out(self) -> int:
+    def longest_rest(self) -> int:
         """A bound on the characters that its patterns can demand."""
-        return sum(longest_way_out(pattern.tree) for pattern in self.patterns)
+        return sum(longest_rest(pattern.tree) for pattern in self.patterns)
 
     @cached_property
     def endless(self) -> bool:
@@ -144,22 +144,22 @@ class StringShape(_Shape):
     def admits(self, text: str) -> bool:
         return self.ends_at(self.automaton.run(START, text), len(text))
 
-    def has_fresh(self, text: str, taken: Used) -> bool:
-        """Whether a string that is not `taken` begins with the text."""
+    def has_fresh(self, text: str, used: Used) -> bool:
+        """Whether a string that is not `used` begins with the text."""
         if self.is_free and not self.barred and (self.most is None or len(text) < self.most):
             return True
         state = self.automaton.run(START, text)
         longer = self.automaton.ending(state, 1)  # which nearly always settles it
-        if longer and self.holds(len(text + longer)) and text + longer not in taken:
+        if longer and self.holds(len(text + longer)) and text + longer not in used:
             return True
-        return self.finish(state, len(text), text, taken) is not None
+        return self.finish(state, len(text), text, used) is not None
 
-    def finish(self, state: int, length: int, text: str = "", taken: Used = ()) -> str | None:
-        """The fewest characters that complete `text` to a string that is not `taken`."""
+    def finish(self, state: int, length: int, text: str = "", used: Used = ()) -> str | None:
+        """The fewest characters that complete `text` to a string that is not `used`."""
         if self.least > MAX_SHORTEST:
             return None
         rests = self.automaton.endings(state, self.least - length, None if self.most is None else self.most - length)
-        return next((rest for rest in rests if text + rest not in taken), None)
+        return next((rest for rest in rests if text + rest not in used), None)
 
 
 @dataclass(frozen=True, eq=False)

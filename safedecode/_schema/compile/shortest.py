@@ -41,9 +41,9 @@ _NUMBER = re.compile(rb"-?(?:0|[1-9]\d*)((?:\.\d+)?(?:[eE][+-]?\d{1,3})?)")
 
 
 class Frame:
-    """One reading of the innermost open container. It never changes: writing a value makes a new frame.
+    """One candidate for the innermost open container. It never changes: writing a value makes a new frame.
 
-    Under `anyOf` a container has several readings, and each may serve several readings of its parent. They
+    Under `anyOf` a container has several candidates, and each may serve several of its parent's. They
     share their `parents`, so the number of frames does not multiply with depth. `shape` is None outside the
     document. `tail` is the shortest ending once this container is closed.
     """
@@ -66,7 +66,7 @@ class Frame:
         self.keeps_track = self.unique or bool(seen)
 
     @property
-    def has_room(self) -> bool:
+    def can_grow(self) -> bool:
         return self.shape is not None and (self.shape.most is None or self.count < self.shape.most)
 
     @property
@@ -76,7 +76,7 @@ class Frame:
         return shape is not None and self.count >= shape.least and not lacks_a_key
 
     @property
-    def taken(self) -> Used:
+    def used(self) -> Used:
         """What the next value must differ from."""
         return self.seen if self.unique else ()
 
@@ -91,13 +91,13 @@ class Frame:
         return is_full or (shape.order == "schema" and self.count + missing < shape.least)
 
     def item(self) -> Slot | None:
-        if not (isinstance(self.shape, ArrayShape) and self.has_room):
+        if not (isinstance(self.shape, ArrayShape) and self.can_grow):
             return None
         return self.shape.item(self.count), Frame(self.shape, self.parents, self.tail, self.count + 1, 0, self.seen)
 
     def member(self, key: str) -> Slot | None:
         shape, seen = self.shape, self.seen
-        if not (isinstance(shape, ObjectShape) and self.has_room) or key in seen:
+        if not (isinstance(shape, ObjectShape) and self.can_grow) or key in seen:
             return None
         bit = 1 << shape.positions.get(key, len(shape.listed))
         node = shape.value_of(key) if shape.next_keys(self.written) & bit else None
@@ -152,16 +152,16 @@ class Frame:
         if shape.least > (most if shape.most is None else min(most, shape.most)):
             return None
         items: list[bytes | None] = []
-        taken = set(self.taken) if self.count < shape.least else set()
+        used = set(self.used) if self.count < shape.least else set()
         for node in shape.prefix[self.count : shape.least]:
-            text, value = fresh_value(node, taken, named=self.unique)
+            text, value = _fresh_value(node, used, named=self.unique)
             items.append(text)
-            taken.update([] if value is None else [value])
+            used.update([] if value is None else [value])
         missing, rest = max(shape.least - self.count - len(items), 0), shape.rest
         if self.unique and missing:
             pool = _distinct_values(rest, rest.container, shape.least) if rest.shortest else []
-            spare = itertools.chain((text for text, value in pool if value not in taken), itertools.repeat(None))
-            items += itertools.islice(spare, missing)
+            extra = itertools.chain((text for text, value in pool if value not in used), itertools.repeat(None))
+            items += itertools.islice(extra, missing)
         else:
             items += [rest.shortest] * missing
         written = list(filter(None, items))
@@ -209,27 +209,27 @@ def fill(slot: Slot | None) -> bytes | None:
     if slot is None:
         return None
     node, frame = slot
-    text, value = fresh_value(node, frame.taken, named=frame.unique)
+    text, value = _fresh_value(node, frame.used, named=frame.unique)
     return then(text, frame.ending if value is None else after_scalar(frame, value))
 
 
-def fresh_value(node: Node, taken: Used, *, named: bool) -> tuple[bytes | None, str | bytes | None]:
-    """The shortest text that is not `taken`, and what it would be taken as (None for a container)."""
-    scalars = (shortest_of(shape, taken) for shape in node.shapes if not isinstance(shape, ArrayShape | ObjectShape))
-    text = shortest([*scalars, node.container]) if taken else node.shortest
+def _fresh_value(node: Node, used: Used, *, named: bool) -> tuple[bytes | None, str | bytes | None]:
+    """The shortest text that is not `used`, and the value that it would add to them (None for a container)."""
+    scalars = (shortest_of(shape, used) for shape in node.shapes if not isinstance(shape, ArrayShape | ObjectShape))
+    text = shortest([*scalars, node.container]) if used else node.shortest
     if text is None or not named or text[:1] in b"[{":
         return text, None
-    return text, json.loads(text) if text[:1] == b'"' else read_number(NumberShape(), text) or text
+    return text, json.loads(text) if text[:1] == b'"' else _read_number(NumberShape(), text) or text
 
 
-def shortest_of(shape: Shape, taken: Used = ()) -> bytes | None:
+def shortest_of(shape: Shape, used: Used = ()) -> bytes | None:
     if isinstance(shape, EnumShape):
-        string = None if (value := shape.finish("", taken)) is None else spell(value)
-        return shortest([next((word for word in shape.words if word not in taken), None), string])
+        string = None if (value := shape.finish("", used)) is None else spell(value)
+        return shortest([next((word for word in shape.words if word not in used), None), string])
     if isinstance(shape, NumberShape):
-        return finish_number(shape, b"", taken)
+        return _finish_number(shape, b"", used)
     if isinstance(shape, StringShape):
-        value = shape.finish(START, 0, "", taken)
+        value = shape.finish(START, 0, "", used)
         return None if value is None else spell(value)
     text = then(b"[" if isinstance(shape, ArrayShape) else b"{", Frame(shape).ending)
     return text if text and len(text) <= MAX_SHORTEST else None
@@ -246,11 +246,11 @@ def _member_sizes(shape: ObjectShape, bits: int) -> dict[int, int]:
 def _distinct_values(node: Node, _container: bytes | None, count: int) -> list[tuple[bytes | None, str | bytes | None]]:
     """The `count` shortest values. `_container` renews the cache while the graph is still settling."""
     values = []
-    taken: set[str | bytes] = set()
+    used: set[str | bytes] = set()
     for _ in range(count):
-        text, value = fresh_value(node, taken, named=True)
+        text, value = _fresh_value(node, used, named=True)
         values.append((text, value))
-        taken.update([] if value is None else [value])
+        used.update([] if value is None else [value])
     return values
 
 
@@ -258,14 +258,14 @@ def _distinct_values(node: Node, _container: bytes | None, count: int) -> list[t
 def _distinct_keys(shape: ObjectShape, keys: StringShape) -> list[str]:
     """Enough unlisted keys of one kind to reach `minProperties`, if there are so many."""
     found: list[str] = []
-    taken: set[str | bytes] = set(shape.positions)
-    while len(found) < min(shape.least, _MAX_FRESH) and (key := keys.finish(START, 0, "", taken)) is not None:
+    used: set[str | bytes] = set(shape.positions)
+    while len(found) < min(shape.least, _MAX_FRESH) and (key := keys.finish(START, 0, "", used)) is not None:
         found.append(key)
-        taken.add(key)
+        used.add(key)
     return found
 
 
-def read_number(shape: NumberShape, text: bytes) -> bytes | None:
+def _read_number(shape: NumberShape, text: bytes) -> bytes | None:
     """The canonical spelling of `text`, if it is a whole number of this shape."""
     found = _NUMBER.fullmatch(text)
     if not found or len(text) > MAX_DIGITS or (shape.integer and found[1] and _without_fraction(text) == text):
@@ -276,11 +276,11 @@ def read_number(shape: NumberShape, text: bytes) -> bytes | None:
     return None if _is_negative_zero(text) and (shape.low or shape.high) else spell(value)
 
 
-def finish_number(shape: NumberShape, text: bytes, taken: Used = ()) -> bytes | None:
-    """The fewest characters that complete `text` to a number that is not `taken`."""
-    for candidate in itertools.chain([text], _continuations(shape, text, len(taken) + 2)):
-        value = read_number(shape, candidate)
-        if value is not None and value not in taken:
+def _finish_number(shape: NumberShape, text: bytes, used: Used = ()) -> bytes | None:
+    """The fewest characters that complete `text` to a number that is not `used`."""
+    for candidate in itertools.chain([text], _continuations(shape, text, len(used) + 2)):
+        value = _read_number(shape, candidate)
+        if value is not None and value not in used:
             return candidate[len(text) :]
     return None
 
@@ -288,18 +288,18 @@ def finish_number(shape: NumberShape, text: bytes, taken: Used = ()) -> bytes | 
 def read_word(shape: EnumShape | NumberShape, text: bytes) -> bytes | None:
     """The canonical spelling of a number, `true`, `false` or `null`, if it is a whole one of this shape."""
     if isinstance(shape, NumberShape):
-        return read_number(shape, text)
+        return _read_number(shape, text)
     word = _without_fraction(text)
     return word if word in shape.words else None
 
 
-def finish_word(shape: EnumShape | NumberShape, text: bytes, taken: Used) -> bytes | None:
+def finish_word(shape: EnumShape | NumberShape, text: bytes, used: Used) -> bytes | None:
     if isinstance(shape, NumberShape):
-        return finish_number(shape, text, taken)
+        return _finish_number(shape, text, used)
     spend(len(shape.words))
     ways = itertools.chain([text], shape.words, [text + b"0"])
     words = ((way, read_word(shape, way)) for way in ways if way.startswith(text))
-    return next((way[len(text) :] for way, word in words if word and word not in taken), None)
+    return next((way[len(text) :] for way, word in words if word and word not in used), None)
 
 
 def is_extreme(text: bytes) -> bool:
@@ -352,9 +352,9 @@ def _continuations(shape: NumberShape, text: bytes, count: int) -> Iterator[byte
         yield text + b"0"
         return
     marks = [bound[0] for bound in (shape.low, shape.high) if bound] + [shape.step or Fraction(1)]
-    spare = len(str(count))
-    most_whole = 0 if point or whole == "0" else max(len(str(abs(int(mark)))) for mark in marks) + spare
-    most_decimals = 0 if shape.integer else max(len(str(mark.denominator)) for mark in marks) + spare
+    extra = len(str(count))
+    most_whole = 0 if point or whole == "0" else max(len(str(abs(int(mark)))) for mark in marks) + extra
+    most_decimals = 0 if shape.integer else max(len(str(mark.denominator)) for mark in marks) + extra
     signs = [-1] if text.startswith(b"-") else [1] if text else [1, -1]
     layouts = itertools.product(signs, range(not whole, most_whole + 1), range(most_decimals + 1))
     spend(_LAYOUT_WORK * (most_whole + 1) * (most_decimals + 1))

@@ -90,7 +90,7 @@ class WrittenSchema:
             return {"$ref": schema["$ref"]}
         return {key: value for key, value in schema.items() if key in known or _COMPANIONS.get(key) in known}
 
-    def strangers(self) -> list[str]:
+    def unknown_keywords(self) -> list[str]:
         """The root's keys that mean nothing, if it has no keyword that constrains: it may be no schema at all."""
         if not isinstance(self.root, dict) or self.in_force(self.root):
             return []

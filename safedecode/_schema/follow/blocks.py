@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from safedecode._base.adjustment import Mask
 from safedecode._base.forking import Forkable
-from safedecode._reading import JsonCursor, Reader
+from safedecode._reading import Reader
+from safedecode._reading.json_cursor import JsonCursor
 from safedecode._schema.follow.cursor import start_cursor
 from safedecode._schema.follow.tokens import BLANKS, TokenTables
 from safedecode._schema.schema import Schema
@@ -23,13 +24,13 @@ _MOST_BLANKS = 16
 
 def begun_block(reader: Reader, recent: bytes) -> bytes | None:
     """The JSON that the reply ends in, unless that may be prose such as `[1]` or `{name}`."""
-    if not (length := reader.document_length):
+    if not (reader.document and (length := reader.document_length)):
         return None
     text = recent.decode(errors="ignore")
     before, begun = text[:-length], text[-length:]
     starts_line = bool(reader.closer) or before.rstrip(" \t")[-1:] == "\n" or not before.strip()
     evident = _SURELY_JSON.match(begun) or (starts_line and _JSON_AT_LINE_START.match(begun))
-    return begun.encode() + reader.partial if len(begun) == length and (evident or reader.document_settled) else None
+    return begun.encode() + reader.partial if len(begun) == length and (evident or reader.document.settled) else None
 
 
 class LaterBlocks(Forkable):
@@ -99,6 +100,8 @@ class MissingCloser(NamedTuple):
 
 
 class Fences:
+    """The text around a document: what ends reasoning, opens a block, and closes it again."""
+
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
         self._spellings: dict[str, tuple[int, ...]] = {"": ()}
@@ -136,8 +139,8 @@ class Fences:
         """The tokens needed around the document, if it had to begin now."""
         return len(self.opener(reader, block=block)) + block * len(self.spell(_CLOSE))
 
-    def closers(self, closer: MissingCloser, room: int) -> Mask | None:
-        """The tokens that go on to close a block within `room` tokens."""
+    def closers(self, closer: MissingCloser, tokens_left: int) -> Mask | None:
+        """The tokens that go on to close a block within `tokens_left`."""
         tokens, pieces = self._vocabulary.table(TokenTables), self._vocabulary.pieces
         own = self.spell(closer.text.decode(errors="ignore"))
         fitting = list(own[:1])
@@ -145,6 +148,6 @@ class Fences:
         for token in marked + tokens.by_first_mark[b""]:
             piece = pieces[token]
             rest = closer.after(piece) if len(piece) - len(piece.lstrip(BLANKS)) <= max(closer.blanks, 0) else None
-            if rest and len(self.spell(rest.text.decode(errors="ignore"))) < room:
+            if rest and len(self.spell(rest.text.decode(errors="ignore"))) < tokens_left:
                 fitting.append(token)
         return tokens.mask_of(fitting) if fitting else None

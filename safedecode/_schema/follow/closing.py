@@ -30,7 +30,7 @@ _VERIFIED_AT_ONCE = 8
 _DETOURS_IN_A_TOKEN = 3
 _ODDS_AND_ENDS = 12
 T = TypeVar("T")
-TOKEN_WORK = 20  # of trying one token in one reading
+TOKEN_WORK = 20  # of trying one token under one candidate
 _KEPT_PLACES = 8
 _FEW_TOKENS = 16  # are quicker tried than sorted
 _TOKENS_SORTED_PER_UNIT = 10
@@ -40,7 +40,7 @@ _FILLER_LENGTH = 4
 
 
 class Endings:
-    """Prices tokens for one generation. What it remembers is only a cache, so forks share it."""
+    """Finds each token's cost: the length of the ending after it. It holds only caches, so forks share it."""
 
     def __init__(self, tables: TokenTables, eos_ids: frozenset[int]) -> None:
         self._tables = tables
@@ -56,13 +56,13 @@ class Endings:
                     return ending
         return None
 
-    def costs(self, cursor: SchemaCursor, matcher: Any, valid: Mask, room: int) -> NDArray[np.int32]:
-        """For each valid token, the length of the verified ending after it, or `NEVER`; -1 if it is surely in `room`.
+    def costs(self, cursor: SchemaCursor, matcher: Any, valid: Mask, tokens_left: int) -> NDArray[np.int32]:
+        """For each valid token, the length of the verified ending after it, or `NEVER`; -1 if it surely fits.
 
         In free text most kinds of token stop halfway through a character, and cost little more than those that do not.
         """
         costs = recent(self._costs, cache_key(cursor), lambda: np.full(self._tables.size, _UNKNOWN, np.int32))
-        if isinstance(cursor, InKey) and not cursor.pending and self._fits_only_listed_keys(cursor, room):
+        if isinstance(cursor, InKey) and not cursor.pending and self._fits_only_listed_keys(cursor, tokens_left):
             split, rests = self._tables.split, cursor.targets()
             wanted = valid & self._tables.mask_of(split.on_the_way_to(rests))
             if all(map(str.isascii, rests)):
@@ -72,17 +72,17 @@ class Endings:
         if isinstance(cursor, InQuotes) and not (cursor.pending or cursor.automata()) and _is_free(cursor):
             split = self._tables.split
             self._fill(costs, cursor, matcher, valid & ~split.are_halves)
-            if not (valid & split.are_plain & (costs >= room - _ODDS_AND_ENDS)).any():
+            if not (valid & split.are_plain & (costs >= tokens_left - _ODDS_AND_ENDS)).any():
                 return costs
         self._fill(costs, cursor, matcher, valid)
         return costs
 
-    def _fits_only_listed_keys(self, cursor: InKey, room: int) -> bool:
-        """An unlisted key would leave all of the ending still to write, so that most tokens need no price."""
+    def _fits_only_listed_keys(self, cursor: InKey, tokens_left: int) -> bool:
+        """An unlisted key would leave all of the ending still to write, so that most tokens need no cost."""
         frames = [frame for frame in cursor.frames if frame.unlisted_keys]
         if not frames or any(isinstance(frame.shape, ObjectShape) and frame.shape.counted for frame in frames):
             return False
-        return all((self.speller.count(frame.ending or b"") or 0) >= room for frame in frames)
+        return all((self.speller.count(frame.ending or b"") or 0) >= tokens_left for frame in frames)
 
     def _fill(self, costs: NDArray[np.int32], cursor: SchemaCursor, matcher: Any, wanted: Mask) -> None:
         if len(unknown := np.flatnonzero(wanted & (costs == _UNKNOWN))):
@@ -90,10 +90,10 @@ class Endings:
             spend(TOKEN_WORK * len(leaders) * len(cursor.frames))
             # In this order the tokens of one key come together, and the speller keeps most of its table.
             ordered = sorted(leaders, key=self._tables.pieces.__getitem__)
-            prices = {token: self._price(cursor, matcher, token) for token in ordered}
-            costs[unknown] = np.array([prices[token] for token in leaders], np.int32)[groups]
+            found = {token: self._cost(cursor, matcher, token) for token in ordered}
+            costs[unknown] = np.array([found[token] for token in leaders], np.int32)[groups]
 
-    def _price(self, cursor: SchemaCursor, matcher: Any, token: int) -> int:
+    def _cost(self, cursor: SchemaCursor, matcher: Any, token: int) -> int:
         after = cursor.feed(self._tables.pieces[token])
         for text in _endings(after) if after else ():
             if (cost := self.speller.count(text)) is not None:
@@ -139,8 +139,8 @@ def _scalar_detour(shape: Shape) -> int:
         marks = [bound[0] for bound in (shape.low, shape.high) if bound] + [shape.step or 1]
         return max(len(str(mark)) for mark in marks) + 2
     if isinstance(shape, StringShape):
-        return shape.way_out
-    return max(keys.way_out for keys, _ in shape.unlisted) if isinstance(shape, ObjectShape) else 0
+        return shape.longest_rest
+    return max(keys.longest_rest for keys, _ in shape.unlisted) if isinstance(shape, ObjectShape) else 0
 
 
 def _is_free(cursor: InQuotes) -> bool:
@@ -176,7 +176,7 @@ def cache_key(cursor: SchemaCursor) -> Hashable:
         return cursor
     text = cursor.text if cursor.text is not None and (len(cursor.text) < _FILLER_LENGTH or cursor.targets()) else None
     if isinstance(cursor, InString):
-        return cursor.readings, text, cursor.length if _length_matters(cursor) else None, cursor.pending
+        return cursor.candidates, text, cursor.length if _length_matters(cursor) else None, cursor.pending
     return cursor if text is not None else (cursor.frames, tuple(cursor.automata()), cursor.pending)
 
 
@@ -210,8 +210,8 @@ def _kinds_in_string(tables: TokenTables, cursor: InQuotes, tokens: Ids) -> Ids:
 
 
 def _length_matters(cursor: InString) -> bool:
-    shapes = [reading.shape for reading in cursor.readings if isinstance(reading.shape, StringShape)]
-    # With one reading and no pattern, the grammar alone sees to `maxLength`.
-    capped = len(cursor.readings) > 1 or cursor.fixed
-    rooms = (shape.most - cursor.length - shape.way_out for shape in shapes if capped and shape.most is not None)
-    return any(cursor.length < shape.least for shape in shapes) or any(room < _LONGEST_TOKEN for room in rooms)
+    shapes = [candidate.shape for candidate in cursor.candidates if isinstance(candidate.shape, StringShape)]
+    # With one candidate and no pattern, the grammar alone sees to `maxLength`.
+    capped = len(cursor.candidates) > 1 or cursor.fixed
+    margins = (shape.most - cursor.length - shape.longest_rest for shape in shapes if capped and shape.most is not None)
+    return any(cursor.length < shape.least for shape in shapes) or any(margin < _LONGEST_TOKEN for margin in margins)

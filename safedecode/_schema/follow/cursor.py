@@ -41,7 +41,7 @@ class SchemaCursor(abc.ABC):
 
         @property
         def frames(self) -> Sequence[Frame]:
-            """The readings of the innermost open container."""
+            """The candidates for the innermost open container."""
 
         @property
         def fixed(self) -> bool:
@@ -73,19 +73,19 @@ class SchemaCursor(abc.ABC):
         return False
 
 
-class Reading(NamedTuple):
+class Candidate(NamedTuple):
     """One thing that the string may be, with the state of its automaton."""
 
     shape: EnumShape | StringShape
     frame: Frame
     state: int
 
-    def after(self, more: str, text: str | None) -> Reading | None:
+    def after(self, more: str, text: str | None) -> Candidate | None:
         """`text` is the whole string, `more` included."""
         shape, frame, state = self
         if isinstance(shape, EnumShape):
             return self if shape.starting_with(text or "") else None
-        return Reading(shape, frame, shape.automaton.run(state, more))
+        return Candidate(shape, frame, shape.automaton.run(state, more))
 
     def is_whole(self, text: str | None, length: int) -> bool:
         shape, _, state = self
@@ -94,8 +94,8 @@ class Reading(NamedTuple):
     def missing(self, text: str, length: int) -> str | None:
         shape, frame, state = self
         if isinstance(shape, EnumShape):
-            return shape.finish(text, frame.taken)
-        return shape.finish(state, length, text, frame.taken)
+            return shape.finish(text, frame.used)
+        return shape.finish(state, length, text, frame.used)
 
 
 class InQuotes(SchemaCursor):
@@ -203,7 +203,7 @@ class InContainer(SchemaCursor):
         if isinstance(self.frames[0].shape, ArrayShape):
             return self._next_item(), data[1:] if self.last == "value" else data
         if self.last == "value":
-            return _inside([frame for frame in self.frames if frame.has_room], "comma"), data[1:]
+            return _inside([frame for frame in self.frames if frame.can_grow], "comma"), data[1:]
         return InKey(self.frames), data[1:]
 
     def _next_item(self) -> SchemaCursor | None:
@@ -250,7 +250,7 @@ class InWord(SchemaCursor):
         return shortest(itertools.starmap(self._ending, self.words))
 
     def _ending(self, shape: EnumShape | NumberShape, frame: Frame) -> bytes | None:
-        rest = finish_word(shape, self.text, frame.taken)
+        rest = finish_word(shape, self.text, frame.used)
         return None if rest is None else then(rest, after_scalar(frame, read_word(shape, self.text + rest) or b""))
 
     @property
@@ -266,7 +266,7 @@ class InWord(SchemaCursor):
 class InString(InQuotes):
     """In a string value. Its `text` is kept only if something depends on it."""
 
-    readings: tuple[Reading, ...]
+    candidates: tuple[Candidate, ...]
     fixed: bool
     text: str | None
     length: int = 0
@@ -277,23 +277,23 @@ class InString(InQuotes):
         after = self.extended(more, b"" if rest[:1] == b'"' else rest)
         if after is None or rest[:1] != b'"':
             return after, b""
-        whole = (reading for reading in after.readings if reading.is_whole(after.text, after.length))
-        return _inside([reading.frame.holding(after.text or "") for reading in whole], "value"), rest[1:]
+        whole = (candidate for candidate in after.candidates if candidate.is_whole(after.text, after.length))
+        return _inside([candidate.frame.holding(after.text or "") for candidate in whole], "value"), rest[1:]
 
     def extended(self, more: str, pending: bytes = b"") -> InString | None:
-        readings, fixed, text = self.readings, self.fixed, None if self.text is None else self.text + more
-        if fixed and more:  # free text, which is most of most documents, changes no reading
-            readings = tuple(filter(None, [reading.after(more, text) for reading in readings]))
-            fixed = not all(reading.shape.is_free for reading in readings)
-        return type(self)(readings, fixed, text, self.length + len(more), pending) if readings else None
+        candidates, fixed, text = self.candidates, self.fixed, None if self.text is None else self.text + more
+        if fixed and more:  # free text, which is most of most documents, rules out no candidate
+            candidates = tuple(filter(None, [candidate.after(more, text) for candidate in candidates]))
+            fixed = not all(candidate.shape.is_free for candidate in candidates)
+        return type(self)(candidates, fixed, text, self.length + len(more), pending) if candidates else None
 
     def may_go_on_with(self, more: str) -> bool:
         text = (self.text or "") + more
-        return any(shape.has_fresh(text, frame.taken) for shape, frame, _ in self.readings)
+        return any(shape.has_fresh(text, frame.used) for shape, frame, _ in self.candidates)
 
     def whole_ending(self) -> bytes | None:
         text = self.text or ""
-        rests = ((reading.missing(text, self.length), reading.frame) for reading in self.readings)
+        rests = ((candidate.missing(text, self.length), candidate.frame) for candidate in self.candidates)
         return shortest(
             then(self._closed(rest), after_scalar(frame, text + rest)) for rest, frame in rests if rest is not None
         )
@@ -302,21 +302,21 @@ class InString(InQuotes):
         return escape(rest) + b'"'
 
     def automata(self) -> list[tuple[Automaton, int]]:
-        return [(s.automaton, state) for s, _, state in self.readings if isinstance(s, StringShape) and s.patterns]
+        return [(s.automaton, state) for s, _, state in self.candidates if isinstance(s, StringShape) and s.patterns]
 
     def targets(self) -> list[str]:
         if self.text is None:
             return []
         first, last = (self.text + chr(code) for code in reach(self.pending)) if self.pending else (self.text, "")
-        choices = (shape.starting_with(first, last) for shape, *_ in self.readings if isinstance(shape, EnumShape))
-        return missing_from(self.text, *choices, *(frame.taken for frame in self.frames))
+        choices = (shape.starting_with(first, last) for shape, *_ in self.candidates if isinstance(shape, EnumShape))
+        return missing_from(self.text, *choices, *(frame.used for frame in self.frames))
 
     def options(self) -> list[Option]:
-        return [(shape, frame) for shape, frame, _ in self.readings]
+        return [(shape, frame) for shape, frame, _ in self.candidates]
 
     @property
     def frames(self) -> list[Frame]:
-        return [reading.frame for reading in self.readings]
+        return [candidate.frame for candidate in self.candidates]
 
 
 class BareString(InString):
@@ -377,14 +377,14 @@ class InKey(InQuotes):
 
 
 def _begin_string(kind: type[InString], options: list[Option]) -> InString | None:
-    readings = tuple(
-        Reading(shape, frame, START)
+    candidates = tuple(
+        Candidate(shape, frame, START)
         for shape, frame in options
         if isinstance(shape, StringShape) or (isinstance(shape, EnumShape) and shape.strings)
     )
-    fixed = not all(shape.is_free for shape, *_ in readings)
-    keeps_text = any(isinstance(shape, EnumShape) or frame.unique for shape, frame, _ in readings)
-    return kind(readings, fixed, "" if keeps_text else None) if readings else None
+    fixed = not all(shape.is_free for shape, *_ in candidates)
+    keeps_text = any(isinstance(shape, EnumShape) or frame.unique for shape, frame, _ in candidates)
+    return kind(candidates, fixed, "" if keeps_text else None) if candidates else None
 
 
 def _inside(frames: Iterable[Frame | None], last: Literal["open", "comma", "value"]) -> SchemaCursor | None:

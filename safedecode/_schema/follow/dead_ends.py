@@ -46,7 +46,7 @@ class DeadEnds:
     def remove(self, cursor: SchemaCursor, mask: Mask) -> None:
         if self._is_plain and not (any(map(_keeps_track, cursor.frames)) or _is_oddly_spelt(cursor)):
             return
-        if self._doubts_all(cursor):
+        if self._suspects_all(cursor):
             suspects = np.flatnonzero(mask)
         else:
             suspects = np.concatenate([np.asarray(tokens, np.intp) for tokens in self._suspects(cursor, mask)])
@@ -64,8 +64,8 @@ class DeadEnds:
                 tried[token] = after is None or after.ending() is None
         return np.array([tried[token] for token in leaders])[groups]
 
-    def _doubts_all(self, cursor: SchemaCursor) -> bool:
-        if isinstance(cursor, InQuotes) and cursor.pending[:1] not in b"\\" and repeats_ahead(cursor):
+    def _suspects_all(self, cursor: SchemaCursor) -> bool:
+        if isinstance(cursor, InQuotes) and cursor.pending[:1] not in b"\\" and _repeats_ahead(cursor):
             return True  # few tokens can finish a character
         if isinstance(cursor, InWord) and is_extreme(cursor.text):
             return True
@@ -83,16 +83,16 @@ class DeadEnds:
             dead, suspects = self._repeats.in_this_string(cursor)
             mask[list(dead)] = False
             yield suspects
-            yield tables.crossing_after_string if can_run_out or self._doubts_crossings(cursor) else ()
+            yield tables.crossing_after_string if can_run_out or self._suspects_crossings(cursor) else ()
             return
-        yield tables.crossing if self._doubts_crossings(cursor) else ()
+        yield tables.crossing if self._suspects_crossings(cursor) else ()
         if can_run_out:
             yield np.flatnonzero(mask & tables.non_digits)
             begun = cursor.text.decode() if isinstance(cursor, InWord) else ""
             words = [word.decode() for frame in cursor.frames for word in frame.seen if isinstance(word, bytes)]
             yield tables.split.on_the_way_to(missing_from(begun, words))
 
-    def _doubts_crossings(self, cursor: SchemaCursor) -> bool:
+    def _suspects_crossings(self, cursor: SchemaCursor) -> bool:
         """One token can leave a string, close a container and begin a number, so a rule there matters here."""
         frames = cursor.frames if self._has_wide_objects else ()
         while frames and not any(map(_is_nearly_full, frames)):
@@ -157,8 +157,8 @@ class Repeats:
     def in_this_string(self, cursor: InQuotes) -> Found:
         if cursor.pending:
             return Found((), tuple(self._tables.split.on_the_way_to(_after_escape(cursor))))
-        is_one_item = isinstance(cursor, InString) and len(cursor.readings) == 1
-        dead, suspects = self._among_items(cursor) if is_one_item else self._leading_to(cursor, repeats_ahead(cursor))
+        is_one_item = isinstance(cursor, InString) and len(cursor.candidates) == 1
+        dead, suspects = self._among_items(cursor) if is_one_item else self._leading_to(cursor, _repeats_ahead(cursor))
         for frame in cursor.frames:
             if frame.unique and cursor.text:  # `","a` ends "a", and begins it again
                 suspects += tuple(self._opening(frame, [cursor.text]))
@@ -167,7 +167,7 @@ class Repeats:
     def _among_items(self, cursor: InQuotes) -> Found:
         """A further item can use up only beginnings of itself, so what was found for the earlier ones stands."""
         ((shape, frame),), text = cursor.options(), cursor.text or ""
-        if len(rests := repeats_ahead(cursor)) <= 1:
+        if len(rests := _repeats_ahead(cursor)) <= 1:
             return self._leading_to(cursor, rests)
         last = recent(self._by_text, (shape, text), list)
         earlier, found = last[0] if last and last[0][0] <= frame.seen else (frozenset(), Found())
@@ -176,7 +176,7 @@ class Repeats:
         return last[0][1]
 
     def _leading_to(self, cursor: InQuotes, rests: list[str]) -> Found:
-        """Walks back from each string that is taken, over those beginnings of it that lead to no other."""
+        """Walks back from each string that is used, over those beginnings of it that lead to no other."""
         tables, dead, suspects = self._tables, list[int](), list[int]()
         is_endless = rests and any(kind.endless for frame in cursor.frames for kind in _next_strings(frame))
         for rest in rests:
@@ -196,24 +196,24 @@ class Repeats:
         opened, kinds = self._tables.by_opened_string, _next_strings(frame)
         if any(kind.endless for kind in kinds):
             return []
-        taken = frame.seen.union(texts, frame.used_keys)
+        used = frame.seen.union(texts, frame.used_keys)
         beginnings = (itertools.accumulate(text) for text in texts if isinstance(text, str))
         heads = {head for growing in beginnings for head in itertools.takewhile(opened.__contains__, growing)}
-        doubtful = (head for head in heads if opened[head] and not any(kind.has_fresh(head, taken) for kind in kinds))
+        doubtful = (head for head in heads if opened[head] and not any(kind.has_fresh(head, used) for kind in kinds))
         return [token for head in doubtful for token in opened[head]]
 
 
-def repeats_ahead(cursor: InQuotes) -> list[str]:
+def _repeats_ahead(cursor: InQuotes) -> list[str]:
     """What is missing from each string that this one must not become."""
     if not isinstance(cursor, InKey):
-        return [] if cursor.text is None else missing_from(cursor.text, *(frame.taken for frame in cursor.frames))
+        return [] if cursor.text is None else missing_from(cursor.text, *(frame.used for frame in cursor.frames))
     is_disguised = cursor.disguised or cursor.pending.startswith(b"\\u")
     return missing_from(cursor.text, *(frame.used_keys if is_disguised else frame.seen for frame in cursor.frames))
 
 
 def _after_escape(cursor: InQuotes) -> Iterator[str]:
     """`repeats_ahead` as they would have to be written, once an escape has begun."""
-    for rest in repeats_ahead(cursor):
+    for rest in _repeats_ahead(cursor):
         # No token takes a lone backslash all the way to a plain character, as `u0061` would.
         is_reachable = rest and (cursor.pending != b"\\" or rest[0] not in PLAIN)
         if is_reachable and (way := rest_of(ord(rest[0]), cursor.pending)):

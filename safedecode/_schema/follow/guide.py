@@ -47,7 +47,7 @@ class GuideSettings(Shared):
     max_reasoning_tokens: int | None
     source: str  # the prompt's text
     shortest: int  # tokens of the shortest document
-    spare: int  # 1 if a token is kept for EOS
+    eos_reserve: int  # 1 if a token is kept for EOS
 
     @cached_property
     def eos(self) -> Mask:
@@ -62,8 +62,20 @@ class Guide(Forkable):
     """Its state is a function of the accepted tokens alone. `closing`: the budget narrowed the last mask."""
 
     __slots__ = (
-        "_closer", "_count", "_has_cut_reasoning", "_header_endings", "_later", "_left", "_opening", "_phase",
-        "_reasoned", "_recent", "_script", "_settings", "_value", "closing",
+        "_closer",
+        "_count",
+        "_forced",
+        "_has_cut_reasoning",
+        "_header_endings",
+        "_later",
+        "_left",
+        "_opening",
+        "_phase",
+        "_reasoned",
+        "_recent",
+        "_settings",
+        "_value",
+        "closing",
     )  # fmt: skip
     _owned = ("_value", "_later")
 
@@ -76,8 +88,8 @@ class Guide(Forkable):
         self._has_cut_reasoning = False
         self._value: BoundValue | None = None
         self._later: LaterBlocks | None = None
-        self._script: tuple[int, ...] = ()  # tokens that must come next
-        self._opening = False  # the script ends where the document begins
+        self._forced: tuple[int, ...] = ()  # tokens that must come next
+        self._opening = False  # the forced text ends where the document begins
         self._header_endings: tuple[str, ...] = ()
         self._recent = b"\n" if reader.at_line_start else b""
         self._closer = MissingCloser()
@@ -91,7 +103,7 @@ class Guide(Forkable):
         """Whether the next token is not the model's to choose, so that it must not be penalised."""
         if self._phase is _DOCUMENT and self._value:
             return self._value.fixed
-        return bool(self._script or self._header_endings) or self._phase is _Phase.CLOSING_BLOCK
+        return bool(self._forced or self._header_endings) or self._phase is _Phase.CLOSING_BLOCK
 
     @property
     def finished(self) -> bool:
@@ -119,7 +131,7 @@ class Guide(Forkable):
             if settings.masks or not self._value.skips(token):
                 self._accept_in_document(self._value, token, reader, override)
         elif token in settings.eos_ids:
-            self._phase, self._script, self._header_endings = _Phase.ENDED, (), ()
+            self._phase, self._forced, self._header_endings = _Phase.ENDED, (), ()
         elif phase is _Phase.BEFORE:
             self._accept_in_prose(token, reader)
         elif phase is _Phase.CLOSING_BLOCK:
@@ -139,20 +151,22 @@ class Guide(Forkable):
         settings, self.closing = self._settings, False
         if self._phase is _DOCUMENT and self._value:
             return self._allowed_in_document(self._value) if settings.masks or settings.closes else None
-        if self._script:
-            return settings.vocabulary.table(TokenTables).mask_of(self._script[:1])
+        if self._forced:
+            return settings.vocabulary.table(TokenTables).mask_of(self._forced[:1])
         if not settings.masks or settings.binding is None or self._phase is _Phase.ENDED:
             return None
         if self._phase is _Phase.BEFORE:
             return settings.fences.beginnings(self._header_endings) if self._header_endings else settings.all_but_eos
         if self._phase is _Phase.CLOSING_BLOCK:
-            return settings.fences.closers(self._closer, NEVER if self._left is None else self._left - settings.spare)
+            return settings.fences.closers(
+                self._closer, NEVER if self._left is None else self._left - settings.eos_reserve
+            )
         return None if settings.block else self._ending_mask()
 
     def predicted(self) -> bytes:
         if self._phase is _DOCUMENT and self._value:
             return self._value.predicted(self._settings.source)
-        return self._settings.vocabulary.join(self._script)
+        return self._settings.vocabulary.join(self._forced)
 
     def over_budget(self) -> Mask | None:
         """While `closing`: the tokens that only the budget forbids."""
@@ -172,12 +186,12 @@ class Guide(Forkable):
 
     def _accept_in_prose(self, token: int, reader: Reader) -> None:
         self._recent = (self._recent + self._settings.vocabulary.piece(token))[-RECENT_BYTES:]
-        if self._script[:1] == (token,) and (self._script[1:] or self._opening):
-            self._script = self._script[1:]
-            if not self._script and self._settings.binding:
+        if self._forced[:1] == (token,) and (self._forced[1:] or self._opening):
+            self._forced = self._forced[1:]
+            if not self._forced and self._settings.binding:
                 self._bind(BoundValue(self._settings.binding), reader)
         else:
-            self._script, self._opening = (), False
+            self._forced, self._opening = (), False
             self._reasoned += reader.part == "reasoning"
             self._watch_prose(reader)
 
@@ -193,13 +207,13 @@ class Guide(Forkable):
             return
         is_reasoning, most = reader.part == "reasoning", settings.max_reasoning_tokens
         if self._left is not None and self._left <= self._reserve(reader):
-            self._script = settings.fences.opener(reader, block=settings.block and binding is not None)
+            self._forced = settings.fences.opener(reader, block=settings.block and binding is not None)
             self._opening = binding is not None
-            if binding and not self._script:  # the tokenizer cannot write a fence
+            if binding and not self._forced:  # the tokenizer cannot write a fence
                 self._bind(BoundValue(binding), reader)
         elif is_reasoning and most is not None and self._reasoned >= most:
-            self._script = settings.fences.opener(reader, block=False)
-        self._has_cut_reasoning |= is_reasoning and bool(self._script)
+            self._forced = settings.fences.opener(reader, block=False)
+        self._has_cut_reasoning |= is_reasoning and bool(self._forced)
 
     def _reserve(self, reader: Reader) -> int:
         """How many tokens are left when free text has to end."""
@@ -209,7 +223,7 @@ class Guide(Forkable):
         overhead = settings.fences.overhead(reader, block=settings.block)
         return max(
             settings.answer_tokens,
-            overhead + settings.shortest + settings.spare + max(_LEEWAY, settings.fences.detour(reader)),
+            overhead + settings.shortest + settings.eos_reserve + max(_LEEWAY, settings.fences.detour(reader)),
         )
 
     def _begun_value(self, binding: Binding, reader: Reader) -> BoundValue | None:
@@ -219,14 +233,14 @@ class Guide(Forkable):
             return None
         if not binding.uses_grammar:
             return value
-        ending, room = value.shortest_ending(), self._room(reader)
-        return value if ending is not None and (room is None or len(ending) <= room) else None
+        ending, tokens_left = value.shortest_ending(), self._tokens_for_value(reader)
+        return value if ending is not None and (tokens_left is None or len(ending) <= tokens_left) else None
 
-    def _room(self, reader: Reader) -> int | None:
+    def _tokens_for_value(self, reader: Reader) -> int | None:
         settings = self._settings
         if not settings.closes or self._left is None:
             return None
-        return self._left - settings.spare - (len(settings.fences.spell(reader.closer)) if settings.block else 0)
+        return self._left - settings.eos_reserve - (len(settings.fences.spell(reader.closer)) if settings.block else 0)
 
     def _bind(self, value: BoundValue, reader: Reader) -> None:
         settings = self._settings
@@ -234,8 +248,8 @@ class Guide(Forkable):
         self._closer = MissingCloser(reader.closer.encode() if settings.block else b"")
         if settings.block and settings.masks and settings.binding:
             self._later = LaterBlocks(settings.binding.schema)
-        if (room := self._room(reader)) is not None:
-            value.limit(room)
+        if (tokens_left := self._tokens_for_value(reader)) is not None:
+            value.limit(tokens_left)
         if value.done:
             self._go_on_closing(b"")
 
@@ -333,7 +347,7 @@ def start_guide(
         max_reasoning_tokens=max_reasoning_tokens,
         source=source,
         shortest=shortest,
-        spare=int(bool(eos_ids) and budget is not None and budget > needed),
+        eos_reserve=int(bool(eos_ids) and budget is not None and budget > needed),
     )
     return Guide(settings, reader, budget, value)
 

@@ -1,7 +1,7 @@
 """One JSON value as it is written: the grammar's mask, narrowed so that a valid ending always fits.
 
-The invariant: `_plan` is a verified ending of at most `room` tokens, or the budget is so far off that no single
-token can endanger one. Tokens are priced only in the first case, so an ample budget costs next to nothing.
+The invariant: `_plan` is a verified ending of at most `tokens_left`, or the budget is so far off that no single
+token can endanger one. Tokens' costs are found only in the first case, so an ample budget takes no time.
 """
 
 import functools
@@ -42,10 +42,10 @@ from safedecode._schema.follow.tokens import BLANKS, Speller, TokenTables
 from safedecode._schema.schema import KEPT_SCHEMAS, CompiledSchema, Schema
 from safedecode._vocabulary import Vocabulary
 
-# A run of whitespace has room for a line break and an indentation of four, but is no place to loop in.
+# A run of whitespace allows for a line break and an indentation of four, but is no place to loop in.
 _BLANKS_AT_TOP = 16
 _BLANKS_PER_LEVEL = 4
-_READING_WORK = 5
+_CANDIDATE_WORK = 5
 _is_words = re.compile(rb"[ \w.,]+").fullmatch
 _LONGEST = 64  # bytes
 _STYLE = 256  # bytes at the start of a document, which show how it is laid out
@@ -130,8 +130,25 @@ class BoundValue(Forkable):
     """
 
     __slots__ = (
-        "_binding", "_blanks", "_depth", "_ended", "_fitting", "_forced", "_is_idle", "_look_at", "_masked", "_matcher",
-        "_plan", "_skipped", "_valid", "closing", "cursor", "done", "fixed", "room", "text",
+        "_binding",
+        "_blanks",
+        "_depth",
+        "_ended",
+        "_fitting",
+        "_forced",
+        "_is_idle",
+        "_masked",
+        "_matcher",
+        "_measure_at",
+        "_plan",
+        "_skipped",
+        "_valid",
+        "closing",
+        "cursor",
+        "done",
+        "fixed",
+        "text",
+        "tokens_left",
     )  # fmt: skip
 
     def __init__(self, binding: Binding) -> None:
@@ -139,7 +156,7 @@ class BoundValue(Forkable):
         self._matcher: Any = binding.new_matcher() if binding.uses_grammar else None
         self.cursor: SchemaCursor | None = binding.start
         self.text = b""
-        self.room: int | None = None  # tokens left for the value; None if it is not to be closed
+        self.tokens_left: int | None = None  # None if the value is not to be closed
         self._forced: tuple[ForcedBytes, ...] = ()
         self._masked: tuple[MaskedToken, ...] = ()
         self.closing = self.done = self._ended = False
@@ -148,7 +165,7 @@ class BoundValue(Forkable):
         self._skipped = 0  # bytes at the end of the text that the cursor has yet to read
         self._blanks = self._depth = 0
         self._plan: list[int] | None = None
-        self._look_at = NEVER  # the room at which the ending has to be measured again
+        self._measure_at = NEVER  # the tokens left when the ending has to be measured again
         self._valid: Mask | None = None
         self._fitting: Mask | None = None
 
@@ -192,16 +209,16 @@ class BoundValue(Forkable):
     def prefill(self, data: bytes) -> bool:
         """Reads bytes that are no token of their own, at any point. False if no valid ending is left."""
         self._write(data, self._binding.tables.raw(data))
-        if self.room is not None:
-            self.limit(self.room)
+        if self.tokens_left is not None:
+            self.limit(self.tokens_left)
         return self.cursor is not None and self.cursor.ending() is not None
 
     def shortest_ending(self) -> list[int] | None:
         return self._binding.endings.shortest(self.cursor, self._matcher) if self.cursor else None
 
-    def limit(self, room: int) -> None:
-        self.room, self._look_at, self._fitting = room, NEVER, None
-        self._look_ahead(room, None)
+    def limit(self, tokens_left: int) -> None:
+        self.tokens_left, self._measure_at, self._fitting = tokens_left, NEVER, None
+        self._plan_ending(tokens_left, None)
 
     def accept(self, token: int, override: Override | None = None) -> None:
         """Any token is taken, even one that was masked; the value is then past saving."""
@@ -209,10 +226,10 @@ class BoundValue(Forkable):
         if plan is not None:
             self._note_closing(piece, override)
         self._write(piece, [token])
-        if self.room is not None:
-            self.room -= 1
-            if self.room <= self._look_at:
-                self._look_ahead(self.room, plan[1:] if plan and plan[0] == token else None)
+        if self.tokens_left is not None:
+            self.tokens_left -= 1
+            if self.tokens_left <= self._measure_at:
+                self._plan_ending(self.tokens_left, plan[1:] if plan and plan[0] == token else None)
 
     def skips(self, token: int) -> bool:
         """A short way to `accept` a token that changes nothing, if this is one."""
@@ -248,7 +265,7 @@ class BoundValue(Forkable):
         return self.schema_mask() & ~self.allowed()
 
     def predicted(self, source: str) -> bytes:
-        return predict(self.cursor, self.text, source)
+        return _predict(self.cursor, self.text, source)
 
     def note_masked(self, override: Override | None) -> None:
         """Before each token, and before the first that follows the value."""
@@ -298,21 +315,21 @@ class BoundValue(Forkable):
         self.closing = self.done = self.fixed = self._is_idle = False
         if cursor:
             frames = cursor.frames
-            spend(_READING_WORK * len(frames))
+            spend(_CANDIDATE_WORK * len(frames))
             self._depth, self.fixed = frames[0].depth, cursor.fixed
             self._is_idle = not (matcher or self.fixed) and type(cursor) is InString and cursor.text is None
             self.done = not self._depth and (cursor.done or bool(matcher and matcher.is_stopped()))
 
-    def _look_ahead(self, room: int, on_plan: list[int] | None) -> None:
+    def _plan_ending(self, tokens_left: int, on_plan: list[int] | None) -> None:
         self._plan, growth = None, self._binding.most_growth
         if self.cursor is None or self.cursor.done:
             return
         text = self.cursor.ending() or b""
         cost = len(text)
-        if cost + growth >= room:
+        if cost + growth >= tokens_left:
             cost = self._binding.endings.speller.count(text) or cost
-        if cost + growth < room:
-            self._look_at = room - (room - cost) // (growth + 1)
+        if cost + growth < tokens_left:
+            self._measure_at = tokens_left - (tokens_left - cost) // (growth + 1)
         else:
             plans = [plan for plan in (on_plan, self.shortest_ending()) if plan is not None]
             self._plan = min(plans, key=len, default=[])
@@ -333,11 +350,11 @@ class BoundValue(Forkable):
         return mask
 
     def _within_budget(self, valid: Mask, plan: list[int]) -> Mask:
-        if self.cursor is None or self.room is None:
+        if self.cursor is None or self.tokens_left is None:
             return valid
-        costs = self._binding.endings.costs(self.cursor, self._matcher, valid, self.room)
-        fitting = valid & (costs < self.room)
-        if plan and len(plan) <= self.room:
+        costs = self._binding.endings.costs(self.cursor, self._matcher, valid, self.tokens_left)
+        fitting = valid & (costs < self.tokens_left)
+        if plan and len(plan) <= self.tokens_left:
             fitting[plan[0]] = True
         if fitting.any() or self.complete or not valid.any():
             return fitting
@@ -346,7 +363,7 @@ class BoundValue(Forkable):
         return nearest
 
 
-def predict(cursor: SchemaCursor | None, text: bytes, source: str) -> bytes:
+def _predict(cursor: SchemaCursor | None, text: bytes, source: str) -> bytes:
     """The likeliest text up to the model's next choice, as a draft that a host can verify in one pass.
 
     Keys and punctuation follow from the schema, and whitespace from the text so far. A short value that has begun as
@@ -392,7 +409,7 @@ def _next_step(cursor: SchemaCursor, start: bytes) -> bytes:
         return cursor.colon + (b"" if opener is None else gap + opener)
     last = getattr(cursor, "last", None)
     if last == "value" and shape:
-        goes_on = frame.listed_keys if isinstance(shape, ObjectShape) else frame.has_room
+        goes_on = frame.listed_keys if isinstance(shape, ObjectShape) else frame.can_grow
         return (
             b"," if goes_on else _gap(start, frame.depth - 1, b"") + (b"}" if isinstance(shape, ObjectShape) else b"]")
         )

@@ -1,4 +1,4 @@
-"""The JSON Schema of a policy file, which Pydantic makes from the options. Run this module to print it."""
+"""The JSON Schema of a policy file, made from the options: `python -m harness.policy_schema` prints it."""
 
 import json
 from typing import Annotated, Any, Literal
