@@ -16,9 +16,11 @@ from safedecode._reading.words import WORD, WORD_LENGTH, Phrase, Words, is_unspa
 from safedecode._vocabulary import Vocabulary
 
 Stems = frozenset[bytes]
+
 NO_STEMS: Stems = frozenset()
 _KEPT_BYTES = 16_384  # a few thousand words; the oldest go, so that a search has a bound
 _MATCHES = 16  # the latest, for the same reason
+
 QUOTATION_WORDS = 3  # after this many words of a source, the next is being copied
 INITIAL = 4  # bytes
 _INSTRUCTION = 1000  # characters at each end of a request, where it says what to do
@@ -30,6 +32,7 @@ _CAPITALISED = re.compile(r"""(?:(?<=[\w,;:)&=-])(["']?[ \t]+["'(\[“‘«*]*)|
 _QUOTED_TERM = re.compile(r"""(?<=\w )["'`“‘«„](\w+(?: \w+){0,2})["'`”’»“](?!\w)""")
 # The first word of a snake_case name, a path or a part of one, a file name, a URL, an address or a ticket number.
 _COMPOUND = re.compile(r"(?<![\w.@-])([^\W_]++)(?:-[^\W\d_]++)*+(?=[_/@\\]\w|\.[a-z]{2}|://|::|-?\d|(?<=\d)-)")
+
 _QUOTATION_CHARACTERS = 5  # what QUOTATION_WORDS are in a script without spaces
 _LINE_CLAUSES = 16  # the last of a line, which may become refrains
 # The copy score gains 2 for a word that goes on with a quotation, and loses 1 for any other. A replaced word breaks
@@ -223,18 +226,8 @@ class CopyTracker(Forkable):
     """
 
     __slots__ = (
-        "_draft",
-        "_in_quotes",
-        "_line",
-        "_prose",
-        "_quotes",
-        "clause",
-        "is_tracking",
-        "opens",
-        "prompt",
-        "refrains",
-        "score",
-        "stems",
+        "_draft", "_in_quotes", "_line", "_prose", "_quotes", "clause", "is_tracking", "opens", "prompt", "refrains",
+        "score", "stems",
     )  # fmt: skip
 
     def __init__(self, prompt: PromptIndex) -> None:

@@ -17,7 +17,9 @@ HISTORY_COLUMNS = 3
 _LONGEST_CONTEXT = 3  # as many token ids as one int64 holds
 _ID_BITS = 21
 _GROWTH = 64  # slots
+
 Slots = NDArray[np.int64]
+
 DRY_HORIZON = 8192  # tokens
 _LARGEST_GROWTH = math.exp(30)  # far past any logit, and still far from overflow
 _LONGEST_GROWTH = 256  # tokens over which a repeat's loss grows, which bounds a step's work where the base is near 1
@@ -61,23 +63,8 @@ class Counts(Forkable):
     """`counts`, `faded` and `bits` go by slot. A fork shares them, and the history, until it first writes."""
 
     __slots__ = (
-        "_context_mask",
-        "_decay",
-        "_is_shared",
-        "_lexicon",
-        "bits",
-        "cached_mode",
-        "cached_penalty",
-        "cached_place",
-        "context",
-        "context_size",
-        "counts",
-        "faded",
-        "history",
-        "keeps_history",
-        "lists",
-        "table",
-        "window",
+        "_context_mask", "_decay", "_is_shared", "_lexicon", "bits", "cached_mode", "cached_penalty", "cached_place",
+        "context", "context_size", "counts", "faded", "history", "keeps_history", "lists", "table", "window",
     )  # fmt: skip
 
     def __init__(self, lexicon: Lexicon, window: int | None, half_life: float | None, repeat: int | None) -> None:

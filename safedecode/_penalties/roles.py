@@ -1,11 +1,9 @@
 """A token's role: its traits, read at the place where it would stand. To add a role, add it to `_role_bits`."""
 
 import functools
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from safedecode._base.forking import Forkable
 from safedecode._penalties import traits as t
@@ -75,49 +73,32 @@ def _role_lists(place: Place) -> dict[str, int]:
     return {"stopword": place.languages | t.LISTED_STOPWORD, "number": place.languages << t.NUMBER_WORD_SHIFT}
 
 
-@dataclass(frozen=True, slots=True, eq=False)
 class Protection:
     """The traits and the word lists that protect a token at one place."""
 
-    place: Place
-    zone: Zone
-    bits: int
-    lists: int
-    mask: NDArray[np.int32]  # `bits` and UNCOUNTED, as the array that numpy would otherwise make at every step
-    is_everything: bool
+    __slots__ = ("bits", "is_everything", "lists", "mask", "place", "zone")
+
+    def __init__(self, protect: frozenset[str], schema_fixes: bool, zone: Zone | None, fields: Any = ()) -> None:
+        """Text has no `zone` here, since an enum is slow to hash."""
+        self.zone = zone or Zone.TEXT
+        self.place = Place(self.zone, schema_fixes, *fields)
+        self.bits, self.lists = (
+            functools.reduce(int.__or__, (by_role.get(role, 0) for role in protect), 0)
+            for by_role in (_role_bits(self.place), _role_lists(self.place))
+        )
+        self.mask = np.array(self.bits | t.UNCOUNTED, np.int32)  # numpy would otherwise make the array at every step
+        self.is_everything = self.bits & t.EVERY_SHAPE == t.EVERY_SHAPE
 
 
-@functools.lru_cache(maxsize=4096)
-def _protection(
-    protect: frozenset[str], schema_fixes: bool, zone: Zone | None, fields: tuple[Any, ...] = ()
-) -> Protection:
-    """Text has no `zone` here, since an enum is slow to hash."""
-    place = Place(zone or Zone.TEXT, schema_fixes, *fields)
-    bits, lists = (
-        functools.reduce(int.__or__, (by_role.get(role, 0) for role in protect), 0)
-        for by_role in (_role_bits(place), _role_lists(place))
-    )
-    return Protection(
-        place, place.zone, bits, lists, np.array(bits | t.UNCOUNTED, np.int32), bits & t.EVERY_SHAPE == t.EVERY_SHAPE
-    )
+_protection = functools.lru_cache(maxsize=4096)(Protection)
 
 
 class RoleTracker(Forkable):
     """After `update`, a token is protected if it has a trait of `protection`, or one of `protected_stems`."""
 
     __slots__ = (
-        "_is_outside_text",
-        "_keys",
-        "_labels",
-        "_line_labels",
-        "_mode",
-        "_openers",
-        "_stems",
-        "_variables",
-        "copies",
-        "languages",
-        "protected_stems",
-        "protection",
+        "_is_outside_text", "_keys", "_labels", "_line_labels", "_mode", "_openers", "_stems", "_variables", "copies",
+        "languages", "protected_stems", "protection",
     )  # fmt: skip
     _owned = ("languages", "copies")
 

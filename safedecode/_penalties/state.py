@@ -1,9 +1,8 @@
 """The penalties of one reply: counts the tokens that are content, and computes the next token's penalty."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from safedecode._base.adjustment import Adjustment, Amounts, Penalty
+from safedecode._base.adjustment import Adjustment, Amounts, Mask, Penalty
 from safedecode._base.forking import Forkable
 from safedecode._chat import Prompt
 from safedecode._penalties import traits as t
@@ -22,19 +21,8 @@ class PenaltyState(Forkable):
     """`accept` each token once the reader has read it; `adjust` then adds the penalties for the next."""
 
     __slots__ = (
-        "_answers",
-        "_counts",
-        "_in_data",
-        "_is_light",
-        "_mode",
-        "_prompt_counts",
-        "_prompt_repeats",
-        "_prompt_roles",
-        "_recent",
-        "_roles",
-        "_rules",
-        "_step_tokens",
-        "_variety",
+        "_answers", "_counts", "_in_data", "_is_light", "_mode", "_prompt_counts", "_prompt_repeats", "_prompt_roles",
+        "_recent", "_roles", "_rules", "_step_tokens", "_variety",
     )  # fmt: skip
     _owned = ("_counts", "_roles", "_variety")
 
@@ -123,11 +111,8 @@ class PenaltyState(Forkable):
     def _count(self, token: int, traits: Traits) -> None:
         """Count the token if it is content at the current place."""
         mode, roles, bits = self._mode, self._roles, self._bits(token, traits)
-        is_protected = (
-            bits & roles.protection.bits
-            or traits.lists & roles.protection.lists
-            or traits.stem in roles.protected_stems
-        )
+        protection, stems = roles.protection, roles.protected_stems
+        is_protected = bits & protection.bits or traits.lists & protection.lists or traits.stem in stems
         if not is_protected and bits & t.PROMPT_WORD and self._repeats_prompt(token, traits):
             self._prompt_repeats, is_protected = self._prompt_repeats + ("" if mode.is_default else chr(token)), True
         if self._share(token, bool(is_protected)) if mode.has_entries else not is_protected:
@@ -205,41 +190,41 @@ def _add_penalty(adjustment: Adjustment, mode: ModeRules, counts: Counts, roles:
     if is_plain and counts.cached_place is protection and counts.cached_mode is mode:
         adjustment.penalty = counts.cached_penalty
         return
-    is_penalised: NDArray[np.bool_] = np.logical_not(counts.bits & protection.mask)
+    penalised: Mask = np.logical_not(counts.bits & protection.mask)
     if counts.lists & protection.lists:  # only once the language has changed
-        is_penalised &= counts.table.unlisted(protection.lists)[: len(is_penalised)]
+        penalised &= counts.table.unlisted(protection.lists)[: len(penalised)]
     if is_plain:
         adjustment.penalty = counts.cached_penalty = (
-            _penalty(mode, counts, is_penalised) if mode.penalises_tokens else None
+            _penalty(mode, counts, penalised) if mode.penalises_tokens else None
         )
         counts.cached_place, counts.cached_mode = protection, mode
         return
     if roles.protected_stems:
         for slot in counts.slots_of(roles.protected_stems):
-            is_penalised[slot] = False
+            penalised[slot] = False
     if mode.penalize:
-        is_penalised |= (mode.penalize.values(counts, recent) > 0) & (counts.counts > 0)
+        penalised |= (mode.penalize.values(counts, recent) > 0) & (counts.counts > 0)
     shares = 1 - mode.exempt.values(counts, recent) if mode.exempt else None
     if shares is not None:
-        is_penalised &= shares > 0
+        penalised &= shares > 0
     if may_repeat and mode.ngram_size:
         slots = find_repeats(counts, mode.ngram_size - 1, mode.ngram_size - 1)[0]
-        adjustment.ban(counts.table.tokens[slots[is_penalised[slots]]])
+        adjustment.ban(counts.table.tokens[slots[penalised[slots]]])
     phrase_losses = mode.dry.losses(counts) if may_repeat and mode.dry else None
     if mode.penalises_tokens:
-        adjustment.penalty = _penalty(mode, counts, is_penalised, shares, phrase_losses)
+        adjustment.penalty = _penalty(mode, counts, penalised, shares, phrase_losses)
     elif phrase_losses is not None:
-        adjustment.penalty = _penalty(mode, counts, is_penalised & (phrase_losses > 0), shares, phrase_losses)
+        adjustment.penalty = _penalty(mode, counts, penalised & (phrase_losses > 0), shares, phrase_losses)
 
 
 def _penalty(
     mode: ModeRules,
     counts: Counts,
-    is_penalised: NDArray[np.bool_],
+    penalised: Mask,
     shares: Amounts | None = None,
     phrase_losses: Amounts | None = None,
 ) -> Penalty | None:
-    slots = is_penalised.nonzero()[0]
+    slots = penalised.nonzero()[0]
     if not len(slots):
         return None
     if shares is not None:

@@ -29,17 +29,15 @@ from safedecode._languages import LANGUAGES
 
 # The names that `protect` takes, in the order in which an explanation prefers them, where a token has several.
 ROLES = ("special", "number", "syntax", "schema", "key", "code", "word_piece", "stopword", "name", "copy", "label")
+
 K = TypeVar("K")
 V = TypeVar("V")
+
 _LONGEST_QUOTE = 80  # characters of a user's value in a message
 _FORM_TAGS = ("[list]", "[dict]")  # in an error's place, Pydantic notes which form of a collection it tried
 _short = reprlib.Repr()
 _short.maxstring = _short.maxother = _LONGEST_QUOTE
 _short.maxlevel = 3
-MAX_ENTRIES = 100_000  # a dictionary's worth
-MAX_ENTRY_LENGTH = 1000
-LARGEST = 1e6  # keeps every product of a strength, a count and a score finite in float32
-Entry = int | str | re.Pattern[str]
 
 
 class FrozenMap(Mapping[K, V]):
@@ -163,6 +161,13 @@ def require_known(kind: str, names: Iterable[object], known: Collection[str], pa
         if not isinstance(name, str) or name not in known:
             error = unknown_name(kind, name, known)
             raise PolicyError(f"{path}: {error}") if path else error
+
+
+MAX_ENTRIES = 100_000  # a dictionary's worth
+MAX_ENTRY_LENGTH = 1000
+LARGEST = 1e6  # keeps every product of a strength, a count and a score finite in float32
+
+Entry = int | str | re.Pattern[str]
 
 
 def _collection(words: str, *, listed: Any = None, mapped: Any = None) -> GetPydanticSchema:

@@ -33,11 +33,13 @@ from safedecode._reading import MODES
 
 VERSION = 1
 _HEADER = ("$schema", "version", "preset")
+
 TAG_KEYS = ("text", "id", "pattern", "file")  # an entry has exactly one
 BAN = "-inf"  # JSON has no number for it
 _PATTERN_FLAGS = {"a": re.ASCII, "i": re.IGNORECASE, "m": re.MULTILINE, "s": re.DOTALL, "x": re.VERBOSE}
 _LETTERS = "".join(_PATTERN_FLAGS)
 _CONTROL = re.compile("[\x00-\x1f\x7f]")
+
 SpeltBias = Annotated[
     Signed | Literal["-inf"],
     BeforeValidator(lambda bias: BAN if bias == -math.inf else bias),

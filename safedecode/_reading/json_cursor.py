@@ -12,6 +12,7 @@ from safedecode._reading.spans import Zone
 from safedecode._reading.words import TokenText, signs_of
 
 JsonPath = tuple[str | int, ...]
+
 _TEXT_LENGTH = 4096  # of a key or scalar that is kept, so that a step's work has a bound
 _ENDED_KEPT = 16  # more scalars than one token can end
 _UNICODE_ESCAPE = len("\\u0000")
@@ -19,6 +20,7 @@ _STRINGS = (grammar.STRING, grammar.KEY_STRING)
 _SCALARS = (grammar.STRING, grammar.NUMBER, grammar.LITERAL)
 _HIGH_SURROGATE = re.compile(r"\\u[dD][89abAB][0-9a-fA-F]{2}")
 _plain_run = re.compile(r'[^"\\\x00-\x1f]+').match
+
 _BETWEEN_LEXEMES = frozenset(
     [grammar.VALUE, grammar.FIRST_VALUE, grammar.KEY, grammar.FIRST_KEY, grammar.COLON, grammar.NEXT]
 )

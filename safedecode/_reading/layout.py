@@ -38,22 +38,8 @@ class Layout(Forkable):
     """For each of the format's `stretches`: let the scanner `read` it, and then `follow_markers`."""
 
     __slots__ = (
-        "_ends_at_prose",
-        "_fixed",
-        "_in_value",
-        "_part_start",
-        "_pending",
-        "answers",
-        "closer",
-        "format",
-        "has_bare_calls",
-        "header",
-        "offset",
-        "part",
-        "reasoning",
-        "scanner",
-        "tail",
-        "track",
+        "_ends_at_prose", "_fixed", "_in_value", "_part_start", "_pending", "answers", "closer", "format",
+        "has_bare_calls", "header", "offset", "part", "reasoning", "scanner", "tail", "track",
     )  # fmt: skip
     _owned = ("track", "scanner")
 

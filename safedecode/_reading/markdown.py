@@ -15,9 +15,11 @@ from safedecode._reading.words import ALL_BUT_SPACES, TokenText, split_atoms
 _LEAD_LENGTH = 512
 _CODE_INDENT = 4
 _HTML_BLOCK = re.compile(r"</?(?:div|p|table|tr|td|ul|ol|section|details|summary|center|h[1-6])[\s>/]", re.I)
+
 QUOTE = 0  # a container is a quote, or a list item given by the indent of its content
 MAX_CONTAINERS = 64
 _LINES_KEPT = 1024  # a line comes here with its text cut to one letter, so few differ
+
 # Every beginning of a line that more characters could still turn into another kind of line.
 _UNDECIDED = re.compile(
     r"(?:[ \t>]|[-+*][ \t]|[0-9]{1,9}[.)][ \t])*+"

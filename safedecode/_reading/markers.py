@@ -9,6 +9,7 @@ from safedecode._reading.words import TokenText, signs_of
 
 ReplyPart = Literal["content", "reasoning", "call", "header"]
 _Kind = Literal["reasoning", "reasoning end", "header", "call", "turn end"]
+
 # In the text that markers are sought in, this noncharacter stands before a control token's name. So a marker that is
 # a control token is matched by its id, and never by ordinary tokens that spell it.
 CONTROL = "\uffff"
@@ -16,7 +17,7 @@ TAG = re.compile(r"<[^<>\[\]\s]+>|</?｜[^<>\n]+>|\[/?[A-Z_]+\]")
 _INDENT = re.compile(r"(?<=\n)( {2,})")
 _LONGEST_TOKEN = 256  # bytes
 _TOKENS_KEPT = 2**15  # nearly all text is made of fewer tokens, which take about 15 MB
-_LONGEST = 160  # a channel, a tool's name and a content type take less
+_LONGEST_HEADER = 160  # a channel, a tool's name and a content type take less
 
 
 class Markers(NamedTuple):
@@ -232,7 +233,7 @@ class Header(NamedTuple):
         """False once the text shows that the model wrote no header here."""
         family, text, lead = self.family, self.text.lstrip(), self.lead.strip()
         if lead.startswith(text):
-            return len(self.text) <= _LONGEST
+            return len(self.text) <= _LONGEST_HEADER
         text = text.removeprefix(lead).lstrip()
         openers = [opener for opener in (family.reasoning_opener, family.content_opener, family.call_opener) if opener]
         firsts = [match[1] for match in map(_FIRST.match, openers) if match]
@@ -240,7 +241,7 @@ class Header(NamedTuple):
         begins_well = not TAG.search(family.content_opener) or any(
             text.startswith(first) or first.startswith(text) for first in firsts
         )
-        return begins_well and "\n" not in text and len(text) <= _LONGEST
+        return begins_well and "\n" not in text and len(text) <= _LONGEST_HEADER
 
     @property
     def _terminator(self) -> str:

@@ -17,6 +17,7 @@ from safedecode._reading.spans import History, Mode, Span, Zone
 from safedecode._reading.words import ALL_BUT_SPACES, EVERYTHING, Atom, TokenText, Words
 
 ANY_FORMAT = ReplyFormat()
+
 _OPEN_END_LENGTH = 4000
 _FENCE_LINE = re.compile(r"^[ \t]*(`{3,}(?=[^`\n]*$)|~{3,})(.*)\n", re.M)
 

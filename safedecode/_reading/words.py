@@ -16,22 +16,28 @@ _UNSPACED = (
 )
 # `\w` leaves out combining accents, the vowel signs of Hebrew, Arabic and Indic scripts, and Persian's non-joiner.
 _MARKS = "\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u064b-\u065f\u0670\u0900-\u0963\u0966-\u0dff\u200c"
+
 UNSPACED = re.compile(f"[{_UNSPACED}]")
 WORD = re.compile(rf"(?:[^\W_{_UNSPACED}]+|[{_MARKS}])++|[{_UNSPACED}]")
 split_atoms = re.compile(rf"{WORD.pattern}|.", re.DOTALL).findall
+
 # An atom; its lower case if it is a word; and whether it is a word by itself, as a Han character is.
 Atom = tuple[str, str, bool]
+
 WORD_LENGTH = 64  # a longer word is cut to this
+
 # A set of signs is an integer with a bit for each, so that one `&` tells whether a scanner must see a token.
 _ANY, _WORD, _NEWLINE, _OTHER = 1, 2, 4, 8
 EVERYTHING = -1
 ALL_BUT_SPACES = ~_ANY
 _KNOWN_SIGNS = "\"\\`<>[]{}$'#/*-%;=:|"
 _BITS = {sign: _OTHER << at for at, sign in enumerate(_KNOWN_SIGNS, 1)}
+
 _SHORT_WORDS = 4  # in a label or a key
 _SHORT_PARTS = 10  # each side of a hyphen is a part, and each character of a script without spaces
 _ENDED_KEPT = 32  # more than one token can end
 Phrase = tuple[str, ...]
+
 # After these the next letters go on with a URL, path or identifier.
 _CONNECTORS = frozenset("/\\_@#-.:=&?%+~")
 _SEPARATORS = frozenset("\n\t.):|<>,;-–—→")

@@ -27,6 +27,7 @@ from safedecode._schema.schema import Schema
 # A value is reported once the schema has allowed less than this of what the model would write for it.
 _LEAST_SHARE = 0.05
 _BLANKS = " \t\r\n"
+
 _MOST_HINTS = 40
 _TIME = "a time on the 24-hour clock, in the form HH:MM:SS"
 _DATE_TIME = "a date and time in the form YYYY-MM-DDTHH:MM:SS"

@@ -26,11 +26,14 @@ from safedecode._base.text_files import read_text
 
 MAX_CHARACTERS = 1_000_000
 _MAX_FILE = 4 << 20
+
 _CONTENTS = ("response_format", "format", "json_schema", "schema", "function", "parameters", "input_schema")
 _TYPES = ("json_schema", "json_object", "function")
 _KEYWORDS = frozenset([*jsonschema.Draft202012Validator.VALIDATORS, *jsonschema.Draft7Validator.VALIDATORS])
+
 _DECIMAL = r"^-?\d+(\.\d+)?$"
 _HOST = r"(localhost|([a-zA-Z0-9-]+\.)+[a-zA-Z]+|127\.0\.0\.1)(:\d{1,4})?([/?#]|$)"
+
 _SECTION = re.compile(r"^(?:(?:Args|Arguments|Parameters|Returns|Yields|Raises|Examples?)(?::|\n-+)$|:param )", re.M)
 # How Google's, Sphinx's and NumPy's docstrings begin a parameter's description.
 _PARAMETER_HEADS = (r"([ \t]+){name}(?: \(.*?\))?:", r"():param (?:\S+ )?{name}:", r"(){name}(?: ?:.*)?$")

@@ -16,9 +16,12 @@ from safedecode._base.errors import SafeDecodeError
 from safedecode._base.forking import Shared
 
 T = TypeVar("T")
+
 _LONGEST_PIECE = 64  # bytes; a longer token is never needed to spell a text
+
 _built: dict[int, tuple[object, Vocabulary]] = {}
 _building = threading.Lock()
+
 # The names that families give to the markers inside a reply.
 REPLY_MARKER = re.compile(
     r"(?<![a-z])(?:think(?:ing)?|tools?|(?:tool)?calls?|functions?|python|channel|args?|DSML|escape)(?![a-z])"

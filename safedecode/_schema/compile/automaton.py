@@ -9,16 +9,7 @@ import sys
 import threading
 from collections.abc import Iterator
 
-from safedecode._schema.compile.patterns import (
-    ANYTHING,
-    Alternation,
-    Chars,
-    Pattern,
-    Ranges,
-    Repeat,
-    Series,
-    Tree,
-)
+from safedecode._schema.compile.patterns import ANYTHING, Alternation, Chars, Pattern, Ranges, Repeat, Series, Tree
 from safedecode._schema.compile.work import spend
 
 START = 0

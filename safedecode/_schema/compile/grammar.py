@@ -48,8 +48,10 @@ _LIMITS = llguidance.LLParserLimits(
     step_max_items=1_000_000,
     verbose_errors=False,
 )
+
 # What may follow a whole number, as in 1.0. It is bounded so that no model runs on in zeros.
 ZERO_FRACTION = r"\.0{1,6}"
+
 _ESCAPED: Ranges = ((0, 0x1F), (0x22, 0x22), (0x5C, 0x5C), (0x7F, 0x7F))
 _HEX = "[0-9a-fA-F]"
 _CODE_POINT = (

@@ -25,15 +25,19 @@ from safedecode._schema.compile.shapes import (
 from safedecode._schema.compile.work import spend
 
 TYPES = ("null", "boolean", "number", "string", "array", "object")
+
 # The node for a value that must fit all the given schemas.
 NodeOf = Callable[..., Node]
+
 MAX_ALTERNATIVES = 64
 _INTERSECTION_WORK = 3
 _PART_WORK = 5
+
 T = TypeVar("T")
 Shapes = tuple[Shape, ...]
 # The node for a value that must fit all the given nodes.
 Join = Callable[..., Node]
+
 EVERYTHING = Evaluated(everything=True)
 
 

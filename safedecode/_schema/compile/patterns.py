@@ -20,26 +20,12 @@ from safedecode._schema.compile.search import parse, parser, search
 from safedecode._schema.compile.work import spend
 
 Ranges = tuple[tuple[int, int], ...]
+
 _SCAN_WORK = 10_000
+
 MAX_REPEAT = 10_000
 _RANGE_WORK = 20
 _LAST_CASED = 0x24FF  # the alphabets in common use lie below it
-_YEAR = r"([1-9]\d{3}|0[1-9]\d\d|00[1-9]\d|000[1-9])"
-_FOURTH = r"(0[48]|[2468][048]|[13579][26])"
-_DAY = r"((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)"
-_DATE = rf"({_YEAR}-{_DAY}|(\d\d{_FOURTH}|{_FOURTH}00)-02-29)"
-_MINUTE = r"([01]\d|2[0-3]):[0-5]\d"
-_TIME = rf"{_MINUTE}:[0-5]\d(\.\d{{1,9}})?"
-_ZONE = f"(Z|[+-]{_MINUTE})"
-_SPAN = r"T(\d+H(\d+M)?(\d+S)?|\d+M(\d+S)?|\d+S)"
-_LABEL = r"[a-zA-Z0-9]([a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?"
-_HOSTNAME = rf"{_LABEL}(\.{_LABEL})*"
-_ATOM = r"[\w!#$%&'*+/=?^`{|}~-]+"
-_EMAIL = rf"{_ATOM}(\.{_ATOM})*@({_LABEL}\.)+[a-zA-Z]{{2,63}}"
-_OCTET = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
-_IPV4 = rf"{_OCTET}(\.{_OCTET}){{3}}"
-_HEX = r"[0-9a-fA-F]"
-_GROUP = rf"{_HEX}{{1,4}}"
 
 
 def complement(ranges: Iterable[tuple[int, int]]) -> Ranges:
@@ -265,6 +251,26 @@ def to_rust(tree: Tree, write: Callable[[Ranges], str] = rust_class) -> str:
         return f"(?:{to_rust(tree.item, write)}){{{tree.least},{'' if tree.most is None else tree.most}}}"
     parts = [to_rust(item, write) for item in tree.items]
     return "".join(parts) if isinstance(tree, Series) else f"(?:{'|'.join(parts)})"
+
+
+_YEAR = r"([1-9]\d{3}|0[1-9]\d\d|00[1-9]\d|000[1-9])"
+_FOURTH = r"(0[48]|[2468][048]|[13579][26])"
+_DAY = r"((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)"
+_DATE = rf"({_YEAR}-{_DAY}|(\d\d{_FOURTH}|{_FOURTH}00)-02-29)"
+_MINUTE = r"([01]\d|2[0-3]):[0-5]\d"
+_TIME = rf"{_MINUTE}:[0-5]\d(\.\d{{1,9}})?"
+_ZONE = f"(Z|[+-]{_MINUTE})"
+_SPAN = r"T(\d+H(\d+M)?(\d+S)?|\d+M(\d+S)?|\d+S)"
+
+_LABEL = r"[a-zA-Z0-9]([a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?"
+_HOSTNAME = rf"{_LABEL}(\.{_LABEL})*"
+_ATOM = r"[\w!#$%&'*+/=?^`{|}~-]+"
+_EMAIL = rf"{_ATOM}(\.{_ATOM})*@({_LABEL}\.)+[a-zA-Z]{{2,63}}"
+
+_OCTET = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
+_IPV4 = rf"{_OCTET}(\.{_OCTET}){{3}}"
+_HEX = r"[0-9a-fA-F]"
+_GROUP = rf"{_HEX}{{1,4}}"
 
 
 def _groups(most: int) -> str:

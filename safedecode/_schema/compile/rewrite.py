@@ -47,8 +47,10 @@ from safedecode._schema.compile.written import WrittenSchema, is_nullable
 
 MAX_COMBINATIONS = 200_000
 _COMBINATION_WORK = 5
+
 # Whether the final check finds that a value fits a subschema.
 Accepts = Callable[[Any, object], bool]
+
 # For a keyword that sets a limit: the type it concerns, the keyword for the other side, and the offset.
 _OPPOSITES = {
     "minimum": ("number", "exclusiveMaximum", 0),
@@ -65,6 +67,7 @@ _OPPOSITES = {
 # These fail only along with another keyword, or never.
 _DEPENDENT = ("format", "then", "else", "minContains", "maxContains")
 _TYPE_NAMES = {str: "string", int: "number", float: "number", list: "array", dict: "object", bool: "boolean"}
+
 _TAGS_FOR_ONE_INTERSECTION = 10
 _TELLING_DEPTH = 3  # how far into two containers to look for a difference
 

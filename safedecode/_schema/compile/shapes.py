@@ -21,11 +21,14 @@ from safedecode._schema.compile.patterns import Pattern, longest_rest
 
 # What a container already holds: a string as itself, any other scalar as its spelling.
 Used = Collection[str | bytes]
+
 KeyOrder = Literal["required", "schema", "any"]
+
 MAX_SHORTEST = 100_000
 KEY_BITS = 64  # of the parameter of one of llguidance's rules
 _LONG_STRING = 40
 _AFTER_ALL = chr(sys.maxunicode) * 2
+
 Constant = str | int | float | bool | None
 
 

@@ -29,15 +29,6 @@ _FRAME_WORK = 10
 _NONE_SEEN: frozenset[str | bytes] = frozenset()
 # Finding each further distinct key or item takes longer than the last.
 _MAX_FRESH = 500
-MAX_DIGITS = 300
-# Up to this length a number survives being read as a double, even after one more token.
-_SAFE_DIGITS = 12
-_ODD = re.compile(rb"-0[0.]*$|[-\d.]+[eE]").match
-_LAYOUT_WORK = 10
-# llguidance holds bounds as doubles, and prints them as patterns.
-_GRAMMAR_RANGE = 1_000_000_000_000_000
-_GRAMMAR_STEP = 1000
-_NUMBER = re.compile(rb"-?(?:0|[1-9]\d*)((?:\.\d+)?(?:[eE][+-]?\d{1,3})?)")
 
 
 class Frame:
@@ -263,6 +254,17 @@ def _distinct_keys(shape: ObjectShape, keys: StringShape) -> list[str]:
         found.append(key)
         used.add(key)
     return found
+
+
+MAX_DIGITS = 300
+# Up to this length a number survives being read as a double, even after one more token.
+_SAFE_DIGITS = 12
+_ODD = re.compile(rb"-0[0.]*$|[-\d.]+[eE]").match
+_LAYOUT_WORK = 10
+# llguidance holds bounds as doubles, and prints them as patterns.
+_GRAMMAR_RANGE = 1_000_000_000_000_000
+_GRAMMAR_STEP = 1000
+_NUMBER = re.compile(rb"-?(?:0|[1-9]\d*)((?:\.\d+)?(?:[eE][+-]?\d{1,3})?)")
 
 
 def _read_number(shape: NumberShape, text: bytes) -> bytes | None:

@@ -18,6 +18,7 @@ from safedecode._vocabulary import Vocabulary
 RECENT_BYTES = 512  # of prose, in which a block's beginning is sought
 _SURELY_JSON = re.compile(r'\{\s*"|\[\s*["{\[]')
 _JSON_AT_LINE_START = re.compile(r"\{|\[\s*\n")
+
 _OPEN, _CLOSE = "\n```json\n", "\n```"
 _MOST_BLANKS = 16
 

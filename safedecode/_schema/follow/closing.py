@@ -29,14 +29,6 @@ _VERIFIED_AT_ONCE = 8
 # A token such as `":[{"` takes up to three detours at once; half an escape or a character needs a few more.
 _DETOURS_IN_A_TOKEN = 3
 _ODDS_AND_ENDS = 12
-T = TypeVar("T")
-TOKEN_WORK = 20  # of trying one token under one candidate
-_KEPT_PLACES = 8
-_FEW_TOKENS = 16  # are quicker tried than sorted
-_TOKENS_SORTED_PER_UNIT = 10
-_LONGEST_TOKEN = 128
-# A shorter text may turn out to be the filler that an ending would use, so it is told from others.
-_FILLER_LENGTH = 4
 
 
 class Endings:
@@ -159,6 +151,17 @@ def _endings(cursor: SchemaCursor) -> Iterator[bytes]:
         for digit in (b"%d" % value for value in range(1, 10)):
             if (after := cursor.feed(digit)) and (rest := after.ending()) is not None:
                 yield digit + rest
+
+
+T = TypeVar("T")
+
+TOKEN_WORK = 20  # of trying one token under one candidate
+_KEPT_PLACES = 8
+_FEW_TOKENS = 16  # are quicker tried than sorted
+_TOKENS_SORTED_PER_UNIT = 10
+_LONGEST_TOKEN = 128
+# A shorter text may turn out to be the filler that an ending would use, so it is told from others.
+_FILLER_LENGTH = 4
 
 
 def recent(kept: dict[Hashable, T], key: Hashable, make: Callable[[], T]) -> T:

@@ -30,6 +30,7 @@ from safedecode._schema.follow.tokens import BLANKS, completions, reach, read_pl
 
 Move = tuple["SchemaCursor | None", bytes]
 Option = tuple[Shape, Frame]
+
 MAX_NESTING = 1000
 _word = re.compile(rb"([\w.+-]*)(.*)", re.DOTALL).findall
 

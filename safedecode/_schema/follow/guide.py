@@ -19,6 +19,7 @@ from safedecode._vocabulary import Vocabulary
 
 # One token of prose can open a fence or a reasoning block, which would then have to be closed too.
 _LEEWAY = 8
+
 _SHOWN_BYTES = 80
 
 
@@ -62,20 +63,8 @@ class Guide(Forkable):
     """Its state is a function of the accepted tokens alone. `closing`: the budget narrowed the last mask."""
 
     __slots__ = (
-        "_closer",
-        "_count",
-        "_forced",
-        "_has_cut_reasoning",
-        "_header_endings",
-        "_later",
-        "_left",
-        "_opening",
-        "_phase",
-        "_reasoned",
-        "_recent",
-        "_settings",
-        "_value",
-        "closing",
+        "_closer", "_count", "_forced", "_has_cut_reasoning", "_header_endings", "_later", "_left", "_opening",
+        "_phase", "_reasoned", "_recent", "_settings", "_value", "closing",
     )  # fmt: skip
     _owned = ("_value", "_later")
 

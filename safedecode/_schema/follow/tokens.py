@@ -26,6 +26,7 @@ from safedecode._schema.compile.work import spend
 from safedecode._vocabulary import Vocabulary
 
 BLANKS = WHITESPACE.encode()
+
 # The characters that are written as one byte, so that no token can stop halfway through one.
 PLAIN = frozenset(map(chr, range(0x20, 0x7F))) - {'"', "\\"}
 _HIGH = rb"[dD][89abAB]"
@@ -34,12 +35,14 @@ _WHOLE = re.compile(
 )
 _TRIES = 12  # classes of characters to try, for each automaton
 _plain = re.compile(rb'[^"\\\x80-\xff]*').fullmatch
+
 # llguidance admits such a slice of the vocabulary whole. Its own begin at ten characters, too many near `maxLength`.
 _SHORT_SLICES = (2, 6)
 _PLAIN_RUN = r'[^"\\\x00-\x1F\x7F]{1,%d}'
 _CROSSING = re.compile(rb"[,}]|[:\[]\s*[-\d]|\{\s*\x22")
 _HALF = re.compile(r"[\udc80-\udcff]+")
 _PLAIN_HEAD = re.compile(r'[^"\\\x00-\x1f\x7f\udc80-\udcff]*')
+
 _LONGEST_FILLER = 24  # bytes of the longest token that is looked for
 _BYTE_WORK = 2
 _KEPT_STRETCHES = 16_384

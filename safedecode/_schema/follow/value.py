@@ -24,20 +24,16 @@ from safedecode._schema.changes import (
     overruled_values,
 )
 from safedecode._schema.compile.grammar import start_matcher
-from safedecode._schema.compile.shapes import ArrayShape, NumberShape, ObjectShape, StringShape, escape
 from safedecode._schema.compile.work import spend
 from safedecode._schema.follow.closing import NEVER, Endings, most_growth
 from safedecode._schema.follow.cursor import (
-    BareString,
-    BeforeValue,
-    InKey,
     InQuotes,
     InString,
-    InWord,
     SchemaCursor,
     start_cursor,
 )
 from safedecode._schema.follow.dead_ends import DeadEnds
+from safedecode._schema.follow.prediction import predict
 from safedecode._schema.follow.tokens import BLANKS, Speller, TokenTables
 from safedecode._schema.schema import KEPT_SCHEMAS, CompiledSchema, Schema
 from safedecode._vocabulary import Vocabulary
@@ -47,12 +43,6 @@ _BLANKS_AT_TOP = 16
 _BLANKS_PER_LEVEL = 4
 _CANDIDATE_WORK = 5
 _is_words = re.compile(rb"[ \w.,]+").fullmatch
-_LONGEST = 64  # bytes
-_STYLE = 256  # bytes at the start of a document, which show how it is laid out
-_SHORT_VALUE = 32  # characters
-_SEARCHED = 20_000  # characters at the end of the prompt
-_OPENERS = {StringShape: b'"', ObjectShape: b"{", ArrayShape: b"[", NumberShape: b""}
-_REST_OF_NAME = r"\w*(?:[-@./']\w+| [A-Z]\w*)*"
 
 
 class Binding(Shared):
@@ -130,25 +120,8 @@ class BoundValue(Forkable):
     """
 
     __slots__ = (
-        "_binding",
-        "_blanks",
-        "_depth",
-        "_ended",
-        "_fitting",
-        "_forced",
-        "_is_idle",
-        "_masked",
-        "_matcher",
-        "_measure_at",
-        "_plan",
-        "_skipped",
-        "_valid",
-        "closing",
-        "cursor",
-        "done",
-        "fixed",
-        "text",
-        "tokens_left",
+        "_binding", "_blanks", "_depth", "_ended", "_fitting", "_forced", "_is_idle", "_masked", "_matcher",
+        "_measure_at", "_plan", "_skipped", "_valid", "closing", "cursor", "done", "fixed", "text", "tokens_left",
     )  # fmt: skip
 
     def __init__(self, binding: Binding) -> None:
@@ -265,7 +238,7 @@ class BoundValue(Forkable):
         return self.schema_mask() & ~self.allowed()
 
     def predicted(self, source: str) -> bytes:
-        return _predict(self.cursor, self.text, source)
+        return predict(self.cursor, self.text, source)
 
     def note_masked(self, override: Override | None) -> None:
         """Before each token, and before the first that follows the value."""
@@ -361,63 +334,3 @@ class BoundValue(Forkable):
         # Nothing fits, as when a beam has taken a masked token: head for the nearest ending.
         nearest: Mask = valid & (costs == costs[valid].min())
         return nearest
-
-
-def _predict(cursor: SchemaCursor | None, text: bytes, source: str) -> bytes:
-    """The likeliest text up to the model's next choice, as a draft that a host can verify in one pass.
-
-    Keys and punctuation follow from the schema, and whitespace from the text so far. A short value that has begun as
-    something in the prompt ends as that does.
-    """
-    predicted, begun = b"", text[len(text.rstrip(BLANKS)) :]
-    if isinstance(cursor, BareString):
-        return b""
-    if isinstance(cursor, InString | InWord):
-        rest, begun = _rest_of_value(cursor, text, source[-_SEARCHED:]), b""
-        if rest is None:
-            return b""
-        predicted, cursor = rest, cursor.feed(rest + b" ")
-    while cursor and len(predicted) < _LONGEST and (step := _next_step(cursor, text[:_STYLE])):
-        step, begun = step.removeprefix(begun) if step.startswith(begun) else step.lstrip(BLANKS), b""
-        predicted, cursor = predicted + step, cursor.feed(step) if step[-1:].strip() else None
-    return predicted
-
-
-def _rest_of_value(cursor: InString | InWord, text: bytes, source: str) -> bytes | None:
-    if isinstance(cursor, InWord):
-        found = re.search(rf"(?<![\w.]){re.escape(cursor.text.decode())}(\d*(?:\.\d+)?)(?!,\d)", source)
-        return found[1].encode() if found else None
-    if cursor.fixed:
-        rests = cursor.targets() or [""] * (cursor.ending() or b"").startswith(b'"')
-    else:
-        begun = text.rpartition(b'"')[2].decode(errors="replace") if 0 < cursor.length < _SHORT_VALUE else ""
-        rests = re.findall(rf"(?<!\w){re.escape(begun)}({_REST_OF_NAME})", source) if begun.strip() else []
-    return escape(rests[0]) + b'"' if len(set(rests)) == 1 else None
-
-
-def _next_step(cursor: SchemaCursor, start: bytes) -> bytes:
-    frame, space = cursor.frames[0], b"" if re.search(rb'":\S', start) else b" "
-    shape, after_comma = frame.shape, _gap(start, frame.depth, space)
-    if isinstance(cursor, InKey) and isinstance(shape, ObjectShape):
-        keys = [key for key in frame.listed_keys if key.startswith(cursor.text)]
-        return escape(min(keys, key=shape.positions.__getitem__)[len(cursor.text) :]) + b'"' if keys else b""
-    if isinstance(cursor, BeforeValue) and shape:
-        words = (cursor.ending() or b"").lstrip(b":")[:1].strip(b"tfn-0123456789")
-        openers = {_OPENERS.get(type(option), words) for option, _ in cursor.options()}
-        opener = openers.pop() if len(openers) == 1 else None
-        gap = space if isinstance(shape, ObjectShape) else after_comma
-        return cursor.colon + (b"" if opener is None else gap + opener)
-    last = getattr(cursor, "last", None)
-    if last == "value" and shape:
-        goes_on = frame.listed_keys if isinstance(shape, ObjectShape) else frame.can_grow
-        return (
-            b"," if goes_on else _gap(start, frame.depth - 1, b"") + (b"}" if isinstance(shape, ObjectShape) else b"]")
-        )
-    if last and frame.listed_keys and start.lstrip() != b"{":  # the layout shows only after the first brace
-        return (after_comma if last == "comma" else _gap(start, frame.depth, b"")) + b'"'
-    return b""
-
-
-def _gap(start: bytes, depth: int, inline: bytes) -> bytes:
-    indented = re.match(rb"\s*[{\[]\n([ \t]*)", start)
-    return b"\n" + (indented[1] or b"  ") * depth if indented else inline

@@ -1,0 +1,73 @@
+"""The text that a document will most likely go on with, for a host that can verify a draft in one pass.
+
+Keys and punctuation follow from the schema. A short value that has begun as something in the prompt ends as that does.
+"""
+
+import re
+
+from safedecode._schema.compile.shapes import ArrayShape, NumberShape, ObjectShape, StringShape, escape
+from safedecode._schema.follow.cursor import BareString, BeforeValue, InKey, InString, InWord, SchemaCursor
+from safedecode._schema.follow.tokens import BLANKS
+
+_LONGEST = 64  # bytes
+_STYLE = 256  # bytes at the start of a document, which show how it is laid out
+_SHORT_VALUE = 32  # characters
+_SEARCHED = 20_000  # characters at the end of the prompt
+_OPENERS = {StringShape: b'"', ObjectShape: b"{", ArrayShape: b"[", NumberShape: b""}
+_REST_OF_NAME = r"\w*(?:[-@./']\w+| [A-Z]\w*)*"
+
+
+def predict(cursor: SchemaCursor | None, text: bytes, source: str) -> bytes:
+    """Up to the next choice that is the model's, with whitespace as the text has had it so far."""
+    predicted, begun = b"", text[len(text.rstrip(BLANKS)) :]
+    if isinstance(cursor, BareString):
+        return b""
+    if isinstance(cursor, InString | InWord):
+        rest, begun = _rest_of_value(cursor, text, source[-_SEARCHED:]), b""
+        if rest is None:
+            return b""
+        predicted, cursor = rest, cursor.feed(rest + b" ")
+    while cursor and len(predicted) < _LONGEST and (step := _next_step(cursor, text[:_STYLE])):
+        step, begun = step.removeprefix(begun) if step.startswith(begun) else step.lstrip(BLANKS), b""
+        predicted, cursor = predicted + step, cursor.feed(step) if step[-1:].strip() else None
+    return predicted
+
+
+def _rest_of_value(cursor: InString | InWord, text: bytes, source: str) -> bytes | None:
+    if isinstance(cursor, InWord):
+        found = re.search(rf"(?<![\w.]){re.escape(cursor.text.decode())}(\d*(?:\.\d+)?)(?!,\d)", source)
+        return found[1].encode() if found else None
+    if cursor.fixed:
+        rests = cursor.targets() or [""] * (cursor.ending() or b"").startswith(b'"')
+    else:
+        begun = text.rpartition(b'"')[2].decode(errors="replace") if 0 < cursor.length < _SHORT_VALUE else ""
+        rests = re.findall(rf"(?<!\w){re.escape(begun)}({_REST_OF_NAME})", source) if begun.strip() else []
+    return escape(rests[0]) + b'"' if len(set(rests)) == 1 else None
+
+
+def _next_step(cursor: SchemaCursor, start: bytes) -> bytes:
+    frame, space = cursor.frames[0], b"" if re.search(rb'":\S', start) else b" "
+    shape, after_comma = frame.shape, _gap(start, frame.depth, space)
+    if isinstance(cursor, InKey) and isinstance(shape, ObjectShape):
+        keys = [key for key in frame.listed_keys if key.startswith(cursor.text)]
+        return escape(min(keys, key=shape.positions.__getitem__)[len(cursor.text) :]) + b'"' if keys else b""
+    if isinstance(cursor, BeforeValue) and shape:
+        words = (cursor.ending() or b"").lstrip(b":")[:1].strip(b"tfn-0123456789")
+        openers = {_OPENERS.get(type(option), words) for option, _ in cursor.options()}
+        opener = openers.pop() if len(openers) == 1 else None
+        gap = space if isinstance(shape, ObjectShape) else after_comma
+        return cursor.colon + (b"" if opener is None else gap + opener)
+    last = getattr(cursor, "last", None)
+    if last == "value" and shape:
+        goes_on = frame.listed_keys if isinstance(shape, ObjectShape) else frame.can_grow
+        return (
+            b"," if goes_on else _gap(start, frame.depth - 1, b"") + (b"}" if isinstance(shape, ObjectShape) else b"]")
+        )
+    if last and frame.listed_keys and start.lstrip() != b"{":  # the layout shows only after the first brace
+        return (after_comma if last == "comma" else _gap(start, frame.depth, b"")) + b'"'
+    return b""
+
+
+def _gap(start: bytes, depth: int, inline: bytes) -> bytes:
+    indented = re.match(rb"\s*[{\[]\n([ \t]*)", start)
+    return b"\n" + (indented[1] or b"  ") * depth if indented else inline
