@@ -37,6 +37,10 @@ def test_langchain(run):
     assert isinstance(names["capital"], names["City"])
 
 
+def test_a_picture(run):
+    assert "red" in run("fastapi", "SmolVLM")["colour"].lower()
+
+
 def test_whisper(run):
     names = run("fastapi", "Whisper")
     processor, features = names["processor"], names["features"]

@@ -49,7 +49,7 @@ def sampler(method: str, weights: Weights) -> Any:
 
 
 def peer_replies(path: Path, tokenizer: Any, method: str, prompts: list[Any], budget: int) -> list[dict[str, Any]]:
-    weights, rows = Weights(path), [encode(tokenizer, prompt) for prompt in prompts]
+    weights, rows = Weights(path), [encode(tokenizer, prompt).tokens for prompt in prompts]
     context, chains = Context(weights, ROWS * 2048, ROWS, 1), [sampler(method, weights) for _ in rows]
     for chain, row in zip(chains, rows, strict=True):  # as in llama-server, the prompt counts
         for token in row:

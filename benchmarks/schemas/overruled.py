@@ -1,8 +1,9 @@
 """Whether values that a mask made wrong are reported and repaired, on 64 short documents made from templates.
 
 Run as `python -m benchmarks.schemas.overruled MODEL [--part fit] [--show]`. The prompt names the fields, and says
-nothing of how they are written. A value is *made wrong* if it is wrong under the mask, and the same model with no mask
-did not write that very value. Replies are cached in `benchmarks/.cache`.
+nothing of how they are written. There are two controls for a value that is wrong under the mask. It is an *own mistake*
+if the model wrote it in its reply with no mask. It is *own in context* if the model writes it with no mask when it
+continues the masked reply from that key. Any other is *made wrong*. Replies are cached in `benchmarks/.cache`.
 """
 
 import argparse
@@ -27,6 +28,7 @@ CACHE = Path(__file__).parents[1] / ".cache" / "overruled"
 BUDGET = 96
 NO_ROOM = None  # the truth of a field whose type cannot hold the answer
 DATE_FORMS = ["%m/%d/%Y", "%B %d, %Y", "%d %B %Y", "%Y-%m-%d", "%d.%m.%Y", "%b %d, %Y"]
+VALUE = re.compile(r'"[^"]*"|[\w.-]+(?:,\d+)*')
 NAMES = ["Ana Ruiz", "Omar Haddad", "Mei Tanaka", "Ida Berg", "Tom Okafor", "Priya Nair", "Felix Novak", "Leila Aziz"]
 FIRMS = [
     "Northwind",
@@ -152,20 +154,29 @@ METHODS: dict[str, Callable[..., list[Any]]] = {
 }
 
 
-def count(documents: list[Document], replies: list[Any], unmasked: list[Any], *, shows: bool) -> Counter[str]:
+def is_own_in_context(loaded: Any, prompt: str, text: str, key: str) -> bool:
+    head, colon, rest = text.partition(f'"{key}":')
+    messages = [{"role": "user", "content": prompt}, {"role": "assistant", "content": head + colon}]
+    free = safedecode.generate(*loaded, messages, max_new_tokens=16).text
+    return bool(colon) and VALUE.findall(free)[:1] == VALUE.findall(rest)[:1]
+
+
+def count(loaded: Any, documents: list[Document], replies: list[Any], unmasked: list[Any], shows: bool) -> Counter[str]:
     counts = Counter[str]()
     for each, (text, changes), (free_text, _) in zip(documents, replies, unmasked, strict=True):
         data, free = (found if isinstance(found := first_json(reply), dict) else {} for reply in (text, free_text))
         for key, truth in each.truth.items():
-            is_right = is_same(data.get(key), truth)
-            is_own = key in free and is_same(data.get(key), free[key])
-            group = "right" if is_right else "own mistakes" if is_own else "made wrong"
+            if is_right := is_same(data.get(key), truth):
+                group = "right"
+            elif key in free and is_same(data.get(key), free[key]):
+                group = "own mistakes"
+            else:
+                group = "own in context" if is_own_in_context(loaded, each.prompt, text, key) else "made wrong"
             counts.update([group, *[f"{group}, reported"] * (key in changes)])
             counts.update(["dates", *["dates right"] * is_right] if isinstance(truth, datetime.date) else [])
             if shows and (group == "made wrong") != (key in changes):
-                print(
-                    f"  {group}: {key}={data.get(key)!r}, wanted {changes.get(key)!r}, unmasked {free.get(key)!r}: {each.text}"
-                )
+                values = f"{data.get(key)!r}, wanted {changes.get(key)!r}, unmasked {free.get(key)!r}"
+                print(f"  {group}: {key}={values}: {each.text}")
     return counts
 
 
@@ -189,9 +200,7 @@ def main() -> None:
             file.write_text(json.dumps(METHODS[method](*loaded, documents)))
         replies[method] = json.loads(file.read_text())
         if method != "no mask":
-            counts = count(
-                documents, replies[method], replies["no mask"], shows=arguments.show and method != "outlines"
-            )
+            counts = count(loaded, documents, replies[method], replies["no mask"], arguments.show)
             print(f"{method}: {dict(sorted(counts.items()))}", flush=True)
 
 

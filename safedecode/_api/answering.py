@@ -62,10 +62,8 @@ class Batch:
         if not notes or keywords.get("max_time", 1) <= 0:
             return answers
         try:
-            jobs = [
-                replace(self.jobs[row], observer=None, tokens=self._job(row, self.jobs[row].request, note).tokens)
-                for row, note in notes.items()
-            ]
+            jobs = [self._job(row, self.jobs[row].request, note) for row, note in notes.items()]
+            jobs = [replace(job, step_work=self.jobs[0].step_work) for job in jobs]
             for row, second in zip(notes, self._decode(jobs, keywords, after_token), strict=True):
                 answers[row] = _better(answers[row], second)
         except SafeDecodeError:  # the note did not fit: the first attempt stands, and reports its changes
@@ -78,7 +76,8 @@ class Batch:
             note = f"{describe(schema)}\n\n{note}".rstrip()
         if request.toolset:
             template_options = {**template_options, "tools": request.toolset.for_template(Vocabulary.of(tokenizer))}
-        return Job(encode(tokenizer, self._prompts[row], template_options, note), request)
+        tokens, media = encode(tokenizer, self._prompts[row], template_options, note)
+        return Job(tokens, request, media)
 
     def _decode(self, jobs: list[Job], keywords: Keywords, after_token: Callable[[], None] | None) -> list[Answer]:
         replies = self.host.decode(jobs, keywords, after_token)

@@ -31,7 +31,8 @@ def load(name: str | os.PathLike[str], **options: Unpack[LoadKeywords]) -> tuple
 
     A GGUF runs on llama.cpp: give its file, or a folder or repository that holds it, as `org/name` or `org/name:Q8_0`.
     Up to `slots` replies are decoded at once, and share `context` tokens of cache; `threads` and `gpu_layers` are
-    llama.cpp's. Any other model runs on transformers, with `device` and `dtype`.
+    llama.cpp's. Any other model runs on transformers, with `device` and `dtype`; one that takes pictures or sounds
+    comes with its processor in place of the tokenizer.
     """
     name = os.path.expanduser(name)
     path = find_gguf(name)
@@ -44,7 +45,7 @@ def load(name: str | os.PathLike[str], **options: Unpack[LoadKeywords]) -> tuple
     from safedecode._hosts.transformers import loading
 
     device, config = loading.find_device(given.get("device")), loading.load_config(name)
-    return loading.load_model(name, config, device, given.get("dtype")), loading.load_tokenizer(name)
+    return loading.load_model(name, config, device, given.get("dtype")), loading.load_tokenizer(name, config)
 
 
 def checked_options(gguf: Path | None, options: Any) -> dict[str, Any]:

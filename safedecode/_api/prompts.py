@@ -1,44 +1,53 @@
 """Prompts as callers give them, turned into token ids."""
 
+import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from safedecode._base.errors import SafeDecodeError
 from safedecode._chat import MAX_PROMPT_LENGTH, is_message, normalize_messages
+from safedecode._chat.messages import MEDIA, parts_of
+from safedecode._core.host import Keywords
 from safedecode._schema import Schema
 from safedecode._schema.changes import all_hints
 from safedecode._vocabulary import Vocabulary
 
 Messages = Sequence[Mapping[str, Any]]
+# The part of a processor that reads each kind of media.
+_PROCESSORS = {
+    "image": ["image_processor"],
+    "audio": ["audio_processor", "feature_extractor"],
+    "video": ["video_processor"],
+}
 
 
 def is_batch(prompt: object) -> bool:
     return isinstance(prompt, list | tuple) and not (prompt and is_message(prompt[0]))
 
 
-def encode(tokenizer: Any, prompt: Any, template_options: Mapping[str, Any] | None = None, note: str = "") -> list[int]:
-    """The tokens of one prompt. A `note` of ours follows the last thing that the user said."""
-    has_template = bool(getattr(tokenizer, "chat_template", None))
+class Encoded(NamedTuple):
+    tokens: list[int]
+    media: Mapping[str, Any]  # the model's other inputs, such as `pixel_values`
+
+
+def encode(tokenizer: Any, prompt: Any, template_options: Keywords | None = None, note: str = "") -> Encoded:
+    """One prompt, as the model takes it. A `note` of ours follows the last thing that the user said."""
+    options, has_template = template_options or {}, bool(getattr(tokenizer, "chat_template", None))
     if isinstance(prompt, RawText) or (isinstance(prompt, str) and not has_template):
-        if any(value is not None for value in (template_options or {}).values()):
-            raise SafeDecodeError(
-                "this prompt goes through no chat template, so chat_template_kwargs would have no effect"
-            )
+        if any(value is not None for value in options.values()):
+            raise SafeDecodeError("chat_template_kwargs would have no effect: this prompt goes through no template")
         # The text is continued as it stands, so nothing may follow it.
-        text, has_template = f"{note}\n\n{prompt}" if note else prompt, False
-    else:
-        given = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-        is_learnt = not (template_options or {}).get("chat_template")
-        messages = normalize_messages(given, Vocabulary.of(tokenizer) if is_learnt else None)
-        if not has_template:
-            raise SafeDecodeError("this tokenizer has no chat template, so the prompt must be a string")
-        text = _rendered(tokenizer, _with_note(messages, note) if note else messages, template_options or {})
-    if len(text) > MAX_PROMPT_LENGTH:  # merely to tokenise it would take gigabytes
-        raise SafeDecodeError(f"a prompt may have at most {MAX_PROMPT_LENGTH:,} characters, got {len(text):,}")
-    tokens = Vocabulary.of(tokenizer).encode(text, add_special_tokens=not has_template)
-    if not tokens:
-        raise SafeDecodeError("the prompt is empty")
-    return tokens
+        return _tokenised(tokenizer, f"{note}\n\n{prompt}" if note else prompt, add_special_tokens=True)
+    given = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+    messages: Messages = normalize_messages(given, None if options.get("chat_template") else Vocabulary.of(tokenizer))
+    if not has_template:
+        raise SafeDecodeError("this tokenizer has no chat template, so the prompt must be a string")
+    messages = _with_note(messages, note) if note else messages
+    if not _has_media(tokenizer, messages, options):
+        return _tokenised(tokenizer, _rendered(tokenizer, messages, {**options, "tokenize": False}))
+    inputs = _rendered(tokenizer, messages, {**options, "tokenize": True, "return_dict": True, "return_tensors": "pt"})
+    media = {name: value for name, value in inputs.items() if name not in ("input_ids", "attention_mask")}
+    return Encoded(inputs["input_ids"][0].tolist(), media)
 
 
 class RawText(str):
@@ -51,20 +60,39 @@ def describe(schema: Schema) -> str:
     return "\n".join([f"Answer with {wanted}:", schema.json_schema, *all_hints(schema)])
 
 
-def _rendered(tokenizer: Any, messages: Messages, options: Mapping[str, Any]) -> str:
+def _tokenised(tokenizer: Any, text: str, *, add_special_tokens: bool = False) -> Encoded:
+    if len(text) > MAX_PROMPT_LENGTH:  # merely to tokenise it would take gigabytes
+        raise SafeDecodeError(f"a prompt may have at most {MAX_PROMPT_LENGTH:,} characters, got {len(text):,}")
+    if not (tokens := Vocabulary.of(tokenizer).encode(text, add_special_tokens=add_special_tokens)):
+        raise SafeDecodeError("the prompt is empty")
+    return Encoded(tokens, {})
+
+
+def _has_media(tokenizer: Any, messages: Messages, options: Keywords) -> bool:
+    """Refuses a part that would not reach the model: a template passes over those that it does not know."""
+    kinds = {str(part["type"]) for part in parts_of(messages)}
+    for kind in sorted(kinds & _PROCESSORS.keys()):
+        if not any(getattr(tokenizer, name, None) for name in _PROCESSORS[kind]):
+            raise SafeDecodeError(
+                f"a message has a part of the type {kind!r}, which needs a transformers model that takes {kind}, "
+                "and its processor in place of the tokenizer"
+            )
+    source = options.get("chat_template") or str(tokenizer.chat_template)
+    for part in parts_of([message for message in messages if message["role"] != "tool"]):
+        if part["type"] not in ("text", *MEDIA) and not re.search(rf"['\"]{re.escape(str(part['type']))}['\"]", source):
+            raise SafeDecodeError(f"the model's chat template has no place for this part of a message: {part!r:.80}")
+    return not kinds.isdisjoint(MEDIA)
+
+
+def _rendered(tokenizer: Any, messages: Messages, options: Keywords) -> Any:
     is_prefill = messages[-1]["role"] == "assistant"
     try:
-        return str(
-            tokenizer.apply_chat_template(
-                messages,
-                tokenize=False,
-                add_generation_prompt=not is_prefill,
-                continue_final_message=is_prefill,
-                **options,
-            )
+        return tokenizer.apply_chat_template(
+            messages, add_generation_prompt=not is_prefill, continue_final_message=is_prefill, **options
         )
     except Exception as error:  # a template is a program, and may fail in any way
-        raise SafeDecodeError(f"the model's chat template refused the messages: {error}") from error
+        refuser = "processor" if options["tokenize"] else "chat template"
+        raise SafeDecodeError(f"the model's {refuser} refused the messages: {error!s:.500}") from error
 
 
 def _with_note(messages: Messages, note: str) -> Messages:

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,6 +15,7 @@ from safedecode._vocabulary import Vocabulary
 
 _INSTRUCTING = ("system", "developer")
 _TEXT_TYPES = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}  # and their keys
+MEDIA = ("image", "audio", "video")
 
 
 def is_message(value: object) -> bool:
@@ -51,7 +53,7 @@ def read_message(message: object, part_separator: str = "\n") -> dict[str, Any]:
     thoughts = [fields.pop(key) for key in REASONING_KEYS if isinstance(fields.get(key), str)][:1]
     content = fields.get("content", fields.pop("refusal", ""))
     if isinstance(content, list | tuple):
-        parts = [{"type": "text", "text": part} if isinstance(part, str) else _fields(part) or part for part in content]
+        parts = [{"type": "text", "text": part} if isinstance(part, str) else _read_part(part) for part in content]
         if fields["role"] == "assistant":
             thoughts += [part["thinking"] for part in parts if _is_thinking(part)]
             parts = [part for part in parts if not _is_thinking(part)]
@@ -69,6 +71,26 @@ def _fields(value: Any) -> dict[str, Any]:
     """Clients set what a message lacks to None, and templates only ask whether it is there."""
     data = value.model_dump() if hasattr(value, "model_dump") else value
     return {key: item for key, item in data.items() if item is not None} if isinstance(data, Mapping) else {}
+
+
+def _read_part(part: Any) -> Any:
+    """A picture or a sound as `{"type": "image", "image": its source}`, in whichever way the client wrote it."""
+    fields = _fields(part)
+    named = str(fields.get("type"))
+    if (kind := named.removeprefix("input_").removesuffix("_url")) not in MEDIA:
+        return fields or part
+    source = next((fields[key] for key in (named, kind, f"{kind}_url", "url", "path", "base64") if key in fields), None)
+    if isinstance(source, Mapping):
+        source = source.get("url", source.get("data"))
+    if source is None:
+        raise SafeDecodeError(f"a part of the type {named!r} needs its {kind}, a path or a URL, got {part!r:.80}")
+    return {"type": kind, kind: os.fspath(source) if isinstance(source, os.PathLike) else source}
+
+
+def parts_of(messages: Sequence[Message]) -> list[dict[str, Any]]:
+    """The typed parts of messages in the usual shape."""
+    contents = (message["content"] for message in messages if isinstance(message["content"], list))
+    return [part for content in contents for part in content if isinstance(part, dict) and "type" in part]
 
 
 def _is_thinking(part: Any) -> bool:

@@ -151,5 +151,5 @@ def _entries(line: Line, asked: Mapping[Any, Line] | None, tokenizer: Any, seen:
 def _prompt_tokens(tokenizer: Any, prompt: Any) -> list[int]:
     """A log may be of another model, or hold what this one's template refuses. Its text then has to do."""
     with contextlib.suppress(SafeDecodeError):
-        return encode(tokenizer, prompt)
-    return encode(tokenizer, plain_text(prompt) or " ")
+        return encode(tokenizer, prompt).tokens
+    return encode(tokenizer, plain_text(prompt) or " ").tokens

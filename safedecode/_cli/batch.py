@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from safedecode._api.result import Result
+from safedecode._chat.messages import MEDIA, parts_of, read_message
 from safedecode._cli.batch_output import EARLIER_DEFAULT, Output, fingerprints
 from safedecode._cli.flags import DEFAULT_BATCH_SIZE, BatchSizeFlag, check_writable, with_model_flags
 from safedecode._cli.input_rows import Line, check_depth, read_conversation, read_lines, read_row
@@ -17,7 +18,7 @@ from safedecode._cli.messages import FAILED, INTERRUPTED, error_text, input_path
 from safedecode._cli.model import DeviceError, Model, OutOfMemory
 from safedecode._cli.settings import DECODING_OPTIONS, GUIDE_OPTIONS, Settings, decoding_keywords, read_decoding
 from safedecode._policy import OPTIONS, PENALTIES, from_data, merge
-from safedecode._policy.checks import require_known
+from safedecode._policy.checks import refuse, require_known
 from safedecode._policy.file_formats import whole
 
 EXAMPLE_ROW = '{"prompt": "..."}'
@@ -55,8 +56,12 @@ def read_job(row: Mapping[str, Any], settings: Settings) -> RowJob:
     decoding, policy = read_decoding(given), merge(settings.policy, policy)
     if policy.options.keys().isdisjoint(PENALTIES):
         policy = merge(settings.default_penalty, policy)
+    conversation = read_conversation(given)
+    for part in parts_of([] if isinstance(conversation, str) else [*map(read_message, conversation)]):
+        if part["type"] in MEDIA and str(source := part[part["type"]]).startswith(("http://", "https://")):
+            refuse(f"a row's {part['type']}", "a local file or a data: URL", source)
     return RowJob(
-        settings.conversation(read_conversation(given)),
+        settings.conversation(conversation),
         {"policy": policy, **guide},
         decoding_keywords(settings.decoding | decoding),
         decoding.get("seed"),
@@ -168,7 +173,6 @@ def batch(
 
 
 def _run(lines: Sequence[Line], output: Output, settings: Settings, batch_size: int) -> None:
-
     if output.rows:
         say(f"resuming after {output.rows:,} of {len(lines):,} rows")
     if output.is_of_first_release:

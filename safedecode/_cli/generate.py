@@ -52,7 +52,6 @@ def generate(prompt: PromptArgument, as_json: JsonFlag = False, **flags: Any) ->
 
 
 def _streamed(model: Model, conversation: Any, settings: Settings) -> Result:
-
     for event in safedecode.stream(model.network, model.tokenizer, conversation, **settings.options):
         _write(event.text)
     assert event.result, "the last event has it"

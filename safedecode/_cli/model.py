@@ -52,7 +52,7 @@ class Model:
             return
         loading = _transformers()
         device, config = loading.find_device(options.get("device")), loading.load_config(name)
-        self.tokenizer, self.context_length = loading.load_tokenizer(name), loading.context_length(config)
+        self.tokenizer, self.context_length = loading.load_tokenizer(name, config), loading.context_length(config)
         self._check(settings, prompt)
         self.network = loading.load_model(name, config, device, options.get("dtype"))
 
@@ -64,7 +64,7 @@ class Model:
             raise SafeDecodeError(
                 f"the prompt has {len(text):,} characters, but the model's context holds {most:,} tokens"
             )
-        length = len(encode(self.tokenizer, prompt))
+        length = len(encode(self.tokenizer, prompt).tokens)
         if most and length >= most:
             raise SafeDecodeError(f"the prompt has {length:,} tokens, but the model's context holds {most:,}")
 

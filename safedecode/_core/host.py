@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -37,6 +37,7 @@ class Job:
 
     tokens: list[int]
     request: Request
+    media: Keywords = field(default_factory=dict)  # what a processor made of the prompt's pictures and sounds
     stream: Stream | None = None
     observer: Observer | None = None
     script: list[int] | None = None  # the reply is not chosen, but is these tokens

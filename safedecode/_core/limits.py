@@ -23,7 +23,7 @@ COUNTED_PROMPT_TOKENS = 4_096
 
 # In the units of `WorkLimit`. The hardest of JSONSchemaBench's 300 real schemas takes 860,000 to read.
 PREPARATION_WORK = 1_500_000
-# What a reply has in hand. It pays for its schema again in the engine, where less may be cached.
+# What a reply starts with. Its schema is read again in the engine, where less may be cached.
 REPLY_WORK = 2 * PREPARATION_WORK
 WORK_EARNED_PER_ROW = 1_000  # at each step; some thirty times what a token usually costs
 

@@ -204,7 +204,7 @@ def _tokens_of(reply: Any, model: Any, tokenizer: Any, prompt: Any) -> list[int]
             raise SafeDecodeError(f"a reply must be text, or a list of token ids below {len(vocabulary)}")
     elif (
         getattr(getattr(model, "config", None), "is_encoder_decoder", False)
-        or not Prompt(vocabulary, encode(tokenizer, prompt)).open_end
+        or not Prompt(vocabulary, encode(tokenizer, prompt).tokens).open_end
     ):
         tokens = vocabulary.encode(reply)
     else:  # in mid-text, SentencePiece must not put a space in front

@@ -259,8 +259,8 @@ def is_respelling(value: str, wanted: str, source: str) -> bool:
         return True
     if date and len(wanted) >= len("may") and calendar.month_name[int(date[1])].casefold().startswith(wanted):
         return True
-    if wanted and unicodedata.category(wanted[0]) == "Sc":
-        return True
+    if wanted and unicodedata.category(wanted[0]) == "Sc":  # a currency sign says no more than that a sum follows
+        wanted = ""
     # It was copying a passage, such as "mars 2025" or "EUR 1 200", whose number the value holds.
     passages = re.findall(rf"(?<!\w){re.escape(wanted)}[^\d\n]{{0,12}}(\d+(?:[, ]\d{{3}}\b)*)", source)
     return any(re.sub(r"\D", "", number).lstrip("0") in runs for number in passages)

@@ -87,6 +87,7 @@ class Call:
         self.requests = requests[0].for_rows(len(self._prompts)) if is_one else requests
         of_model = merge(*self._policies_of_model())
         self.rules = [Rules.of(merge(of_model, request.policy), vocabulary) for request in self.requests]
+        self.guards = True
         self.rewinds = False  # whether a row that loops will be rewound
         self.after_token: Callable[[], None] | None = None
         self.stream: Stream | None = None
@@ -269,6 +270,7 @@ class Call:
             rewinds=self.rewinds and self.rules[row].rewinds and not self.stream,
         )
         start = Sequence(self.rules[row], prompt, self.requests[row].tasks(ending)[0])
+        start.guard = start.guard if self.guards else None
         if self.stream:
             self.stream.begin(start)
         return start

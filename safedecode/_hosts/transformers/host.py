@@ -1,10 +1,12 @@
 """transformers as a `Host`: jobs become one call of the model's own `generate`."""
 
+import itertools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
+from transformers import BatchFeature
 
 from safedecode._base.errors import PolicyError
 from safedecode._core.host import Job, Keywords
@@ -45,6 +47,10 @@ class TransformersHost:
         return self._safe.request_of(keywords)
 
     def decode(self, jobs: list[Job], keywords: Keywords, after_token: Callable[[], None] | None) -> list[Reply]:
+        if len(groups := _stackable(jobs)) > 1:
+            decoded = (self.decode([jobs[at] for at in rows], keywords, after_token) for rows in groups)
+            by_row = dict(zip(itertools.chain(*groups), itertools.chain(*decoded), strict=True))
+            return [by_row[at] for at in range(len(jobs))]
         if jobs[0].script is not None:
             has_beams = GenerationSettings(self._model, keywords, None).has_beams
             return run_scripts(self._call(jobs, _one_by_one(keywords), after_token), jobs, normalises=has_beams)
@@ -58,9 +64,8 @@ class TransformersHost:
             replies = run_rewinding(call).replies
         if call.options.logprobs and call.settings.branches:
             # Which beam or draft wins is known only at the end, so its tokens are scored by writing them once more.
-            scripts = [
-                Job(job.tokens, job.request, script=reply.tokens) for job, reply in zip(jobs, replies, strict=True)
-            ]
+            pairs = zip(jobs, replies, strict=True)
+            scripts = [Job(job.tokens, job.request, job.media, script=reply.tokens) for job, reply in pairs]
             scored = self.decode(scripts, keywords, after_token)
             return [reply._replace(logprobs=again.logprobs) for reply, again in zip(replies, scored, strict=True)]
         return replies
@@ -73,14 +78,13 @@ class TransformersHost:
         for name, value in {"pad_token_id": pad, "eos_token_id": vocabulary.eos_id}.items():
             if unset[name] is None:
                 theirs.setdefault(name, value)
-        rows = [job.tokens for job in jobs]
         # A checkpoint's `max_length` is mostly its context or transformers' old default, so only the caller's counts.
         has_length = theirs.get("max_length") or getattr(theirs.get("generation_config"), "max_length", None)
         if unset["max_new_tokens"] is None and not has_length:
-            theirs.setdefault("max_new_tokens", _default_budget(model, max(map(len, rows))))
+            theirs.setdefault("max_new_tokens", _default_budget(model, max(len(job.tokens) for job in jobs)))
         if theirs.get("stop_strings") or unset["stop_strings"] or theirs.get("token_healing"):
             theirs.setdefault("tokenizer", text_tokenizer(self.tokenizer))
-        call = self._safe.call({**_batched(model, rows, pad), **theirs}, [job.request for job in jobs], has_result=True)
+        call = self._safe.call({**_batched(model, jobs, pad), **theirs}, [job.request for job in jobs], has_result=True)
         call.after_token, call.cache = after_token, self._cache
         return call
 
@@ -92,15 +96,31 @@ def _one_by_one(keywords: Keywords) -> dict[str, Any]:
     return kept | {"num_beams": 1, "num_return_sequences": 1, "do_sample": False, "prompt_lookup_num_tokens": None}
 
 
-def _batched(model: Any, rows: list[list[int]], pad: int) -> dict[str, torch.Tensor]:
+def _stackable(jobs: list[Job]) -> list[list[int]]:
+    """The jobs' numbers, grouped by the shapes of their media. Media that are not tensors go alone."""
+    groups: dict[object, list[int]] = {}
+    for at, job in enumerate(jobs):
+        media = {name: value for name, value in job.media.items() if not _is_per_token(value, job)}
+        shapes = ((name, value.shape[1:] if torch.is_tensor(value) else at) for name, value in media.items())
+        groups.setdefault((*job.media, *shapes), []).append(at)
+    return list(groups.values())
+
+
+def _is_per_token(value: Any, job: Job) -> bool:
+    return torch.is_tensor(value) and value.shape == (1, len(job.tokens)) and not value.is_floating_point()
+
+
+def _batched(model: Any, jobs: list[Job], pad: int) -> dict[str, Any]:
+    def padded(rows: Iterable[torch.Tensor], filler: int = 0) -> torch.Tensor:
+        return torch.nn.utils.rnn.pad_sequence([*rows], True, filler, "right" if is_encoder_decoder else "left")
+
+    ids, is_encoder_decoder = [torch.tensor(job.tokens) for job in jobs], model.config.is_encoder_decoder
+    inputs = {"input_ids": padded(ids, pad), "attention_mask": padded(map(torch.ones_like, ids)), **jobs[0].media}
+    for name, first in jobs[0].media.items() if len(jobs) > 1 else ():
+        values = [job.media[name] for job in jobs]
+        inputs[name] = padded(value[0] for value in values) if _is_per_token(first, jobs[0]) else torch.cat(values)
     # The weights of an offloaded model are on no device, and its hooks move the inputs to where they are needed.
-    device = "cpu" if model.device.type == "meta" else model.device
-    side = "right" if model.config.is_encoder_decoder else "left"
-
-    def padded(values: list[list[int]], filler: int) -> torch.Tensor:
-        return torch.nn.utils.rnn.pad_sequence([torch.tensor(row) for row in values], True, filler, side).to(device)
-
-    return {"input_ids": padded(rows, pad), "attention_mask": padded([[1] * len(row) for row in rows], 0)}
+    return dict(BatchFeature(inputs).to("cpu" if model.device.type == "meta" else model.device, dtype=model.dtype))
 
 
 def _default_budget(model: Any, prompt_length: int) -> int:

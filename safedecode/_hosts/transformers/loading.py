@@ -1,6 +1,7 @@
 """Loads a transformers model by its name or folder, with errors that say what to do."""
 
 import contextlib
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,8 +18,14 @@ def load_config(name: str) -> Any:
         return transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
 
 
-def load_tokenizer(name: str) -> Any:
+def load_tokenizer(name: str, config: Any = None) -> Any:
+    """The processor instead, if the config is that of a model which takes more than text."""
     with _loading(name):
+        if config is not None and _takes_media(config):
+            try:
+                return transformers.AutoProcessor.from_pretrained(name, trust_remote_code=False)
+            except (ImportError, OSError, ValueError) as error:
+                warnings.warn(f"{name} will take text only: {first_line(error)}", stacklevel=2)
         return transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
 
 
@@ -26,11 +33,15 @@ def load_model(name: str, config: Any, device: torch.device, dtype: str | None) 
     kind: Any = transformers.AutoModelForCausalLM
     if config.is_encoder_decoder:
         kind = transformers.AutoModelForSeq2SeqLM
-    elif type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
-        kind = transformers.AutoModelForImageTextToText
+    elif _takes_media(config):
+        kind = transformers.AutoModelForMultimodalLM
     dtype = dtype or ("float32" if device.type == "cpu" else "auto")
     with _loading(name):
         return kind.from_pretrained(name, dtype=dtype, trust_remote_code=False).to(device)
+
+
+def _takes_media(config: Any) -> bool:
+    return type(config) in transformers.MODEL_FOR_MULTIMODAL_LM_MAPPING
 
 
 def context_length(config: Any) -> int | None:

@@ -6,7 +6,7 @@ their old layout: as much as all of them keep is prefilled, and the rest is forc
 
 import functools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -45,10 +45,11 @@ class Rewind(NamedTuple):
 def run_rewinding(call: Call) -> Pass:
     """Run the call, rewinding loops where that can be done."""
     step, call.rewinds = call.step(), _can_rewind(call)
+    if call.settings.is_segmented:
+        erase = functools.partial(_erase_loops, call, step) if call.rewinds else None
+        return call.run(step, _fallback_first(call, step), stops=erase)
     if not call.rewinds:
         return call.run(step)
-    if call.settings.is_segmented:
-        return call.run(step, stops=functools.partial(_erase_loops, call, step))
     found: dict[int, Rewind] = {}
 
     def stops(input_ids: torch.Tensor) -> list[bool]:
@@ -120,6 +121,23 @@ def _rewinds(call: Call, step: Step, input_ids: torch.Tensor) -> dict[int, Rewin
         step.follow(input_ids)
     points = ((rewind_point(sequence, call.stream), sequence.length) for sequence in step.sequences)
     return {row: Rewind(kept, length) for row, (kept, length) in enumerate(points) if kept is not None}
+
+
+def _fallback_first(call: Call, step: Step) -> dict[str, Any]:
+    """Whisper tries a repetitive segment again at its next temperature, which can also recover the speech after the
+    loop. So the guard rests until the last attempt. Only its walk over the temperatures shows which one has begun.
+    """
+    given = call.settings.keywords.get("temperature")
+
+    class Temperatures(list[float]):
+        def __iter__(self) -> Iterator[float]:
+            for attempt, temperature in enumerate(super().__iter__(), 1):
+                call.guards = attempt == len(self)
+                step.groups = call.step().groups
+                yield temperature
+
+    falls_back = isinstance(given, list | tuple) and call.settings["compression_ratio_threshold"] is not None
+    return {"temperature": Temperatures(given or ())} if falls_back else {}
 
 
 def _erase_loops(call: Call, step: Step, input_ids: torch.Tensor) -> list[bool]:

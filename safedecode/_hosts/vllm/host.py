@@ -1,17 +1,18 @@
 """The engine's part: a `Sequence` for each slot. An exception here would end the engine for every user."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 
 from safedecode._base.adjustment import Adjustment
+from safedecode._base.changes import Change, Override
 from safedecode._core import limits
 from safedecode._core.sequence import Sequence
 from safedecode._hosts.tensors import adjust
-from safedecode._hosts.vllm import options
-from safedecode._hosts.vllm.histories import Histories, Progress
+from safedecode._hosts.vllm import admission
+from safedecode._hosts.vllm.histories import Histories, Progress, download
 from safedecode._hosts.vllm.server import Server, logger
 from safedecode._schema import WorkLimit
 
@@ -22,6 +23,8 @@ class _Occupant:
     work: float | None  # that its schema may still take; None if it has none
     sequence: Sequence | None = None  # until its prompt has been read
     is_reported: bool = False  # whether the log has said that the guard acts on it
+    overrides: Iterable[Override | None] = ()  # of its rows at the last step
+    may_have_changes: bool = False  # that are still to be logged
 
 
 class _Start(NamedTuple):
@@ -39,12 +42,13 @@ class VllmHost:
         self._histories = Histories(states)
         self._occupants: dict[int, _Occupant] = {}
         self._batch: Any = None  # the step's, if the worker has shown it: only that has the requests' ids
+        self._unmasked: tuple[torch.Tensor, torch.Tensor] | None = None
 
     def add_request(self, slot: int, params: Any) -> bool:
         """After preemption a request comes again, with the reply so far, and its state is rebuilt from that."""
         self._forget(slot)
         try:
-            if not options.is_opted_out(params):
+            if not admission.is_opted_out(params):
                 work = None if params.structured_outputs is None else limits.REPLY_WORK
                 self._occupants[slot] = _Occupant(params, work)
                 self._histories.follow(slot)
@@ -60,6 +64,10 @@ class VllmHost:
         except Exception:
             logger.exception("safedecode: could not read ahead, so this step waits for the forward pass")
 
+    def read_unmasked(self, logits: torch.Tensor) -> None:
+        """Call this just before vLLM's grammar masks the scores, and the values that it overrules are logged."""
+        self._unmasked = logits.argmax(1, keepdim=True), logits.float().logsumexp(1, keepdim=True)
+
     def apply(self, logits: torch.Tensor, context: Any) -> torch.Tensor:
         try:
             step = self._histories.read(context)
@@ -68,6 +76,7 @@ class VllmHost:
             return logits
         adjustments = self._adjustments(step, len(logits))
         try:
+            self._measure_grammar(logits, step)
             _adjust_within_grammar(logits, adjustments)
         except Exception:
             logger.exception("safedecode: could not apply all of this step's adjustments")
@@ -97,8 +106,13 @@ class VllmHost:
         if (sequence := occupant.sequence) is None:
             sequence = self._start(slot, tokens, starts)
         else:
+            overrides, occupant.overrides = iter(occupant.overrides), ()
             for token in tokens:
-                sequence.accept(token)
+                override, is_closing = next(overrides, None), sequence.guide is not None and sequence.guide.closing
+                occupant.may_have_changes |= is_closing or override is not None
+                sequence.accept(token, None if is_closing else override)
+        if occupant.may_have_changes and sequence.guide and sequence.guide.finished:
+            self._report_changes(slot, sequence.guide.outcome().changes)
         adjustments = [sequence.adjustment()]
         # A push on the row of a draft that was accepted may be over by now.
         has_looped = sequence.is_pushed or (len(tokens) > 1 and sequence.loop_number)
@@ -125,9 +139,32 @@ class VllmHost:
             sequence.accept(token)
         return sequence
 
+    def _measure_grammar(self, logits: torch.Tensor, step: list[Progress]) -> None:
+        """The results are read at the next step, when the device has been waited for anyway."""
+        unmasked, self._unmasked = self._unmasked, None
+        if unmasked is None or len(unmasked[0]) != len(logits):
+            return
+        masked = unmasked[0].where(logits.gather(1, unmasked[0]).isneginf(), -1)
+        shares = (logits.float().logsumexp(1, keepdim=True) - unmasked[1]).exp()
+        wait = download(torch.cat([masked, shares], 1))
+
+        def overrides(rows: slice) -> Iterator[Override | None]:
+            for token, share in wait()[rows].tolist():
+                yield Override(int(token), share) if token >= 0 else None
+
+        for slot, row, _, drafts in step:
+            if (occupant := self._occupants.get(slot)) and occupant.work is not None:
+                occupant.overrides = overrides(slice(row, row + len(drafts) + 1))
+
+    def _report_changes(self, slot: int, changes: tuple[Change, ...]) -> None:
+        self._occupants[slot].may_have_changes = False
+        if changes and self._server.writes_log:
+            listed = ", ".join(f"{change.pointer!a:.200} ({change.cause})" for change in changes)
+            logger.warning("safedecode: in %s, these values are not the model's own: %.1000s", self._name(slot), listed)
+
     def _report_loop(self, slot: int, sequence: Sequence) -> None:
         self._occupants[slot].is_reported = True
-        if self._server.reports_loops:
+        if self._server.writes_log:
             reader = sequence.reader
             # A pointer holds the model's own keys, which must neither break the line nor fill the log.
             place = f"JSON at {reader.document.pointer!a:.200}" if reader.document else reader.mode
@@ -137,7 +174,7 @@ class VllmHost:
             )
 
     def _give_up_culprits(self, logits: torch.Tensor, step: list[Progress], tried: list[Adjustment | None]) -> None:
-        """Rehearses each request on spare rows. The real ones may be half done, and must not pay twice."""
+        """Rehearses each request on spare rows. The real ones may be half done, and must not be penalised twice."""
         for slot, row, _, drafts in step:
             rows = slice(row, row + len(drafts) + 1)
             try:

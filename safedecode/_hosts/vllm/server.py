@@ -16,9 +16,8 @@ from safedecode._core.request import Request
 from safedecode._core.rules import Rules
 from safedecode._core.sequence import Sequence, build_tables
 from safedecode._core.task import Task
-from safedecode._hosts.vllm import options
-from safedecode._hosts.vllm.constraints import constraint_of
-from safedecode._hosts.vllm.schemas import closable_schema, followed_schema
+from safedecode._hosts.vllm import admission
+from safedecode._hosts.vllm.schemas import closable_schema, constraint_of, followed_schema
 from safedecode._policy import NEUTRAL_PENALTIES, Policy, checks, merge
 from safedecode._policy.checks import Entry
 from safedecode._policy.policy import PRESETS
@@ -63,7 +62,7 @@ class Server:
             )
         model = vllm_config.model_config
         self.vocabulary = Vocabulary.of(tokenizer)
-        self.reports_loops = _is_first_to_sample(getattr(vllm_config, "parallel_config", None))
+        self.writes_log = _is_first_to_sample(getattr(vllm_config, "parallel_config", None))
         self._policy = _operator_policy(vllm_config.additional_config)
         self._max_length: int = model.max_model_len
         self._checkpoint_defaults: dict[str, Any] = model.get_diff_sampling_param()
@@ -75,7 +74,7 @@ class Server:
     def settings(params: Any) -> tuple[object, ...]:
         """All that `start` reads of a request. A seed is no part of it."""
         ending = (params.max_tokens, params.min_tokens, params.eos_token_id, params.stop_token_ids)
-        return (params.extra_args, options.native_penalties(params), params.structured_outputs, *ending)
+        return (params.extra_args, admission.native_penalties(params), params.structured_outputs, *ending)
 
     def start(self, params: Any, tokens: list[int]) -> Sequence:
         """The state of a request's reply before its first token."""
@@ -102,7 +101,7 @@ class Server:
             return Rules.of(policy, self.vocabulary)
         except PolicyError as error:
             logger.warning("safedecode: a request goes without the entries that match no token: %.300a", error)
-            return Rules.of(options.keeping_entries(policy, self._can_match), self.vocabulary)
+            return Rules.of(admission.keeping_entries(policy, self._can_match), self.vocabulary)
 
     def _can_match(self, entry: Entry) -> bool:
         if isinstance(entry, int):
@@ -111,12 +110,12 @@ class Server:
 
     def _request(self, params: Any, tokens: list[int]) -> Request:
         # vLLM fills a request with the checkpoint's penalties, which must not outrank the operator's.
-        penalties = options.taken_penalties(params)
+        penalties = admission.taken_penalties(params)
         filled = {name: value for name, value in penalties.items() if value == self._checkpoint_defaults.get(name)}
-        request = options.read_request(params, {name: penalties[name] for name in penalties.keys() - filled})
+        request = admission.read_request(params, {name: penalties[name] for name in penalties.keys() - filled})
         has_source = self._is_encoder_decoder or not self._media_tokens.isdisjoint(tokens)
         policy = merge("faithful" if has_source else None, Policy(**filled), self._policy, request.policy)
-        if options.native_penalties(params):  # it did not come through the front end, and vLLM applies these
+        if admission.native_penalties(params):  # it did not come through the front end, and vLLM applies these
             policy = merge(policy, Policy(**NEUTRAL_PENALTIES))
         return replace(request, policy=policy)
 
@@ -139,7 +138,7 @@ def _is_first_to_sample(ranks: Any) -> bool:
 def _operator_policy(settings: object) -> Policy:
     settings = settings if isinstance(settings, dict) else {}
     for name in settings:
-        if str(name).startswith(options.SWITCH) and name != POLICY_SETTING:
+        if str(name).startswith(admission.SWITCH) and name != POLICY_SETTING:
             raise checks.unknown_name("setting", name, [POLICY_SETTING])
     source = settings.get(POLICY_SETTING)
     if source is None:

@@ -1,4 +1,4 @@
-"""vLLM's own worker, whose model runner shows the plug-in each batch before it queues the forward pass."""
+"""vLLM's own worker, which also shows the plug-in each batch before the pass, and its scores before the grammar."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -32,7 +32,7 @@ class SafeWorker(Worker):  # type: ignore[misc]
             logger.warning("safedecode: ranks divide each batch here, so the plug-in waits for the forward pass")
             return
         # Each platform makes its own kind of runner, so the one that it has made is extended.
-        prepare_inputs = runner.prepare_inputs
+        prepare_inputs, mask = runner.prepare_inputs, runner.structured_outputs_worker.apply_grammar_bitmask
 
         def prepare_and_read_ahead(*arguments: Any, **keywords: Any) -> Any:
             batch = prepare_inputs(*arguments, **keywords)
@@ -40,5 +40,11 @@ class SafeWorker(Worker):  # type: ignore[misc]
                 host.read_ahead(batch)
             return batch
 
+        def read_and_mask(logits: Any, *arguments: Any, **keywords: Any) -> Any:
+            for host in hosts:
+                host.read_unmasked(logits)
+            return mask(logits, *arguments, **keywords)
+
         runner.prepare_inputs = prepare_and_read_ahead
+        runner.structured_outputs_worker.apply_grammar_bitmask = read_and_mask
         logger.info("safedecode: the plug-in runs during the forward pass")

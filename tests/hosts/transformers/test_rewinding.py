@@ -219,6 +219,23 @@ def test_a_transcript_loses_its_repeated_tail(tokenizer):
     assert [warning.message.row for warning in caught] == [0, 1]
 
 
+@pytest.mark.parametrize("loops_again", [False, True])
+def test_whisper_tries_its_next_temperature_before_the_guard_acts(tokenizer, writes, loops_again):
+    sizes = {"num_mel_bins": 8, "max_source_positions": 10, "begin_suppress_tokens": None, "decoder_start_token_id": 1}
+    config = transformers.WhisperConfig(**TWO_STACKS, **special_ids(tokenizer), **sizes)
+    safe = safedecode.wrap(transformers.WhisperForConditionalGeneration(config).eval(), tokenizer)
+    attempts, looper, (speech,) = [], Looper(tokenizer), writes("All of the speech.")
+
+    def speaks(ids, scores):
+        attempts.extend([ids] * (ids.shape[1] == (attempts or [ids])[0].shape[1]))
+        return (looper if len(attempts) == 1 or loops_again else speech)(ids, scores)
+
+    speaks.stateless = True
+    fallback = {"temperature": (0.0, 0.01), "compression_ratio_threshold": 2.4}
+    output = safe.generate(torch.randn(1, 8, 20), logits_processor=[speaks], max_new_tokens=BUDGET, **fallback)
+    assert (len(attempts), texts(tokenizer, output)) == (2, [OPENING + TURN if loops_again else "All of the speech."])
+
+
 def test_an_explanation_is_of_the_reply_that_was_kept(model, tokenizer):
     explanation = safedecode.explain(model, tokenizer, "Go on.", logits_processor=[Looper(tokenizer)], **WAY)
     assert "".join(token.text for token in explanation.tokens) == explanation.result.text == CLEAN

@@ -9,7 +9,7 @@ from harness.replay import chat_text
 from harness.vllm_engine import Engine, Params, StructuredOutputs
 from safedecode import SchemaError
 from safedecode._hosts.vllm.admission import admit
-from safedecode._hosts.vllm.constraints import Constraint, constraint_of
+from safedecode._hosts.vllm.schemas import Constraint, constraint_of
 from tests.chat.families import tokenizer_of
 from tests.hosts.vllm.samples import PROSE, REVIEW, closing
 from tests.support import STRONG

@@ -21,7 +21,7 @@ from vllm.v1.structured_output.backend_xgrammar import XgrammarBackend, has_xgra
 
 from harness.vllm_engine import Engine, Params, StructuredOutputs
 from safedecode import SchemaError
-from safedecode._hosts.vllm.constraints import Constraint, constraint_of
+from safedecode._hosts.vllm.schemas import Constraint, constraint_of
 from tests.support import SMOLLM2, read_rows, shared_path
 
 BACK_ENDS = {"xgrammar": XgrammarBackend, "guidance": GuidanceBackend, "outlines": OutlinesBackend}
