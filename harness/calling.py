@@ -14,9 +14,8 @@ from safedecode._chat import ChatFormat, Prompt, normalize_messages, read_messag
 from safedecode._chat.probes import TOOLS
 from safedecode._core.reply import Reply
 from safedecode._core.request import request_of
-from safedecode._core.rules import Rules
 from safedecode._core.sequence import Sequence
-from safedecode._core.task import Task
+from safedecode._core.task import Rules, Task
 from safedecode._hosts.scores import adjust_row
 from safedecode._reading import Reader
 from safedecode._schema import Schema, start_guide

@@ -36,10 +36,9 @@ __all__ = [
 # A type checker that saw `__getattr__` would take any misspelt name for one of ours.
 if TYPE_CHECKING:
     from safedecode._api.events import Event
-    from safedecode._api.generate import agenerate, generate
+    from safedecode._api.generate import agenerate, astream, generate, stream
     from safedecode._api.load import load
     from safedecode._api.result import Result
-    from safedecode._api.stream import astream, stream
     from safedecode._hosts.transformers.processor import SafeLogitsProcessor
     from safedecode._hosts.transformers.wrap import wrap
     from safedecode._loops import find_loops
@@ -53,12 +52,12 @@ else:
         "SafeLogitsProcessor": "_hosts.transformers.processor",
         "ToolCall": "_tools",
         "agenerate": "_api.generate",
-        "astream": "_api.stream",
+        "astream": "_api.generate",
         "explain": "_report.explain",
         "find_loops": "_loops",
         "generate": "_api.generate",
         "load": "_api.load",
-        "stream": "_api.stream",
+        "stream": "_api.generate",
         "wrap": "_hosts.transformers.wrap",
     }
 

@@ -33,7 +33,8 @@ def imports_of(module):
         if isinstance(node, ast.Import):
             yield from (alias.name.split(".") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            yield from ([*(node.module or "").split("."), alias.name] for alias in node.names)
+            package = ["safedecode", *module.parts[: -node.level]] if node.level else []
+            yield from ([*package, *filter(None, (node.module or "").split(".")), alias.name] for alias in node.names)
 
 
 def test_imports_point_one_way():

@@ -7,7 +7,6 @@ from typing import Any
 from transformers import AutoTokenizer
 
 from harness.replay import read_rows
-
 from . import cost, models
 from .peers import PEERS
 from .replies import HEADER, Half, guard, loops_at_budget, measure, share_of, tokenised

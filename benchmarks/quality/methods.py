@@ -15,7 +15,6 @@ from transformers import (
 )
 
 import safedecode
-
 from . import peers
 from .decoding import Processor
 from .ours import Rewinding

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from harness.looping import ends_in_loop
-
 from .words import STOPWORDS
 
 RESAMPLES = 2000

@@ -6,15 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from safedecode._api.prompts import describe, encode
-from safedecode._api.result import Result, read_result
-from safedecode._base.changes import pointers_of
-from safedecode._base.errors import PolicyError, SafeDecodeError
-from safedecode._core.host import Host, Job, Keywords
-from safedecode._core.reply import Outcome, Reply
-from safedecode._core.request import KEYWORDS, Request
+from safedecode._base import PolicyError, SafeDecodeError, pointers_of
+from safedecode._core import KEYWORDS, Host, Job, Keywords, Outcome, Reply, Request
 from safedecode._schema.changes import OverruledValue, hint, is_respelling
 from safedecode._vocabulary import Vocabulary
+from .prompts import describe, encode
+from .result import Result, read_result
 
 # With these of transformers' keywords, the first attempt has left our hands.
 _SENT_ON = ("streamer", "cache", "past_key_values", "cache_params")

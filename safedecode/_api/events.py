@@ -4,13 +4,12 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any, Generic
 
-from safedecode._api.result import Data, Result
-from safedecode._base.changes import Override
-from safedecode._core.reply import ReplyDecoder
-from safedecode._core.sequence import Sequence
+from safedecode._base import Override
+from safedecode._core import ReplyDecoder, Sequence
 from safedecode._reading import Mode
 from safedecode._reading.json_cursor import PartialJson
 from safedecode._tools import ToolCall
+from .result import Data, Result
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, TypedDict, Unpack
 
-from safedecode._base.errors import PolicyError, SafeDecodeError, first_line
+from safedecode._base import PolicyError, SafeDecodeError, first_line
 from safedecode._base.text_files import describe
 from safedecode._policy import checks
 

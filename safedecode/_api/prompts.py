@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from safedecode._base.errors import SafeDecodeError
+from safedecode._base import SafeDecodeError
 from safedecode._chat import MAX_PROMPT_LENGTH, is_message, normalize_messages
 from safedecode._chat.messages import MEDIA, parts_of
-from safedecode._core.host import Keywords
+from safedecode._core import Keywords
 from safedecode._schema import Schema
 from safedecode._schema.changes import all_hints
 from safedecode._vocabulary import Vocabulary

@@ -9,10 +9,9 @@ from typing import Any, Generic, Literal
 
 from typing_extensions import TypeVar
 
-from safedecode._base.changes import Change, pointers_of
+from safedecode._base import Change, pointers_of
 from safedecode._chat import ChatFormat
-from safedecode._core.reply import Outcome, Reply
-from safedecode._core.sequence import Sequence
+from safedecode._core import Outcome, Reply, Sequence
 from safedecode._reading import Span
 from safedecode._reading.reader import ReplyParts, split_reply
 from safedecode._schema.changes import Written

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from safedecode._base.changes import Change
+from .changes import Change
 
 _LONGEST_CAUSE = 300  # characters of another library's error
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO, cast
 
-from safedecode._base.errors import SafeDecodeError
+from .errors import SafeDecodeError
 
 _LINE_END = re.compile("\r\r?\n|\r")
 _NOT_TEXT = re.compile("[\ud800-\udfff\0]")

@@ -5,9 +5,9 @@
 - `messages` fits a caller's messages to the template, and `prompt` takes a rendered prompt apart.
 """
 
-from safedecode._chat.chat_format import ChatFormat
-from safedecode._chat.messages import is_message, normalize_messages, read_message
-from safedecode._chat.prompt import MAX_PROMPT_LENGTH, Exchange, Prompt, Turn, unpadded
+from .chat_format import ChatFormat
+from .messages import is_message, normalize_messages, read_message
+from .prompt import MAX_PROMPT_LENGTH, Exchange, Prompt, Turn, unpadded
 
 __all__ = [
     "MAX_PROMPT_LENGTH",

@@ -15,11 +15,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from safedecode._base.errors import SchemaError
-from safedecode._chat import probes
-from safedecode._chat.probes import ANSWER, ANSWERED, ASKED, OTHER_TOOL, TOOL, TOOLS, USER, VALUE, Call, Cutter, Probes
-from safedecode._chat.template import Message
+from safedecode._base import SchemaError
 from safedecode._reading.markers import ReplyFormat
+from . import probes
+from .probes import ANSWER, ANSWERED, ASKED, OTHER_TOOL, TOOL, TOOLS, USER, VALUE, Call, Cutter, Probes
+from .template import Message
 
 # Holes in a syntax's texts.
 NAME, ID, INDEX, KEY = "\0", "\1", "\2", "\3"

@@ -4,15 +4,14 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from safedecode._base.errors import SchemaError
-from safedecode._base.forking import Shared
-from safedecode._chat.call_syntax import HERMES, CallSyntax, SyntaxLearner
-from safedecode._chat.probes import ASKED, REASONING_KEYS, TOOLS, USER, Cutter, Probes, gap
-from safedecode._chat.template import Message, Template
-from safedecode._chat.turns import KNOWN_TURNS, LABELLED_TURNS, TurnFormat, TurnHeader, TurnLearner, TurnSpan
+from safedecode._base import SchemaError, Shared
 from safedecode._reading import markers
 from safedecode._reading.markers import CONTROL, TAG, Markers, ReplyFormat, trimmed
 from safedecode._vocabulary import REPLY_MARKER, Vocabulary
+from .call_syntax import HERMES, CallSyntax, SyntaxLearner
+from .probes import ASKED, REASONING_KEYS, TOOLS, USER, Cutter, Probes, gap
+from .template import Message, Template
+from .turns import KNOWN_TURNS, LABELLED_TURNS, TurnFormat, TurnHeader, TurnLearner, TurnSpan
 
 _KNOWN_TEXT = "".join(text for family in markers.KNOWN for text in family)
 _KNOWN_THINKING = [

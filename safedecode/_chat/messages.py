@@ -7,11 +7,11 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from safedecode._base.errors import SafeDecodeError
-from safedecode._chat.chat_format import ChatFormat
-from safedecode._chat.probes import KEY, REASONING_KEYS, TOOLS, Probes, tool_call
-from safedecode._chat.template import Message, MessageShape
+from safedecode._base import SafeDecodeError
 from safedecode._vocabulary import Vocabulary
+from .chat_format import ChatFormat
+from .probes import KEY, REASONING_KEYS, TOOLS, Probes, tool_call
+from .template import Message, MessageShape
 
 _INSTRUCTING = ("system", "developer")
 _TEXT_TYPES = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}  # and their keys

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from safedecode._chat.template import Message, MessageShape, Template
 from safedecode._reading.markers import CONTROL, TAG
+from .template import Message, MessageShape, Template
 
 SYSTEM, ASKED, ANSWERED, ASKED_AGAIN = "ProbeSystem", "ProbeAsked", "ProbeAnswered", "ProbeAgain"
 THOUGHT, VALUE, RESULT = "ProbeThought", "ProbeValue", "ProbeResult"

@@ -7,16 +7,16 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from safedecode._base.forking import Shared
-from safedecode._chat import probes
-from safedecode._chat.call_syntax import HERMES
-from safedecode._chat.chat_format import ChatFormat
-from safedecode._chat.template import Message
-from safedecode._chat.turns import ChatRole, TurnSpan
+from safedecode._base import Shared
 from safedecode._reading import Mode, Reader
 from safedecode._reading.markers import CONTROL
 from safedecode._reading.reader import split_reply
 from safedecode._vocabulary import Vocabulary
+from . import probes
+from .call_syntax import HERMES
+from .chat_format import ChatFormat
+from .template import Message
+from .turns import ChatRole, TurnSpan
 
 MAX_PROMPT_LENGTH = 4_000_000  # characters: about a million tokens
 _TURN_BREAK = "\f"

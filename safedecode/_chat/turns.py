@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from safedecode._chat.probes import Cutter, Probes
 from safedecode._reading.markers import CONTROL, Markers
+from .probes import Cutter, Probes
 
 ChatRole = Literal["system", "user", "assistant", "tool"]
 

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 
 import typer
 
-from safedecode._base.errors import SafeDecodeError
+from safedecode._base import SafeDecodeError
 from safedecode._base.text_files import describe
-from safedecode._cli import audit, batch, compare, generate, serve
-from safedecode._cli.messages import INTERRUPTED, MISUSED, say
+from . import audit, batch, compare, generate, serve
+from .messages import INTERRUPTED, MISUSED, say
 
 _PIPE_CLOSED = 141
 

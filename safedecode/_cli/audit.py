@@ -10,24 +10,23 @@ from typing import Annotated, Any
 import typer
 
 from safedecode._api.prompts import encode
-from safedecode._base.errors import SafeDecodeError
+from safedecode._base import SafeDecodeError
 from safedecode._base.text_files import name_of, write_text
-from safedecode._cli.batch import EXAMPLE_ROW
-from safedecode._cli.batch_output import input_digest
-from safedecode._cli.flags import JsonFlag, check_writable, with_tokenizer_flags
-from safedecode._cli.input_rows import Line, plain_text, read_lines, read_row
-from safedecode._cli.logs import read_turns
-from safedecode._cli.messages import error_text, input_path, json_line, progress_of, say
-from safedecode._cli.model import load_tokenizer
-from safedecode._cli.policy_flags import merged, read_sources
-from safedecode._cli.settings import model_name
-from safedecode._core.rules import Rules
+from safedecode._core import Rules
 from safedecode._policy import to_data
 from safedecode._policy.checks import refuse
 from safedecode._report.audit import Audit, audit_page, audit_view
 from safedecode._report.audit_replay import LogEntry, replay_all
 from safedecode._report.text import console
 from safedecode._vocabulary import Vocabulary
+from .batch import EXAMPLE_ROW
+from .batch_output import input_digest
+from .flags import JsonFlag, check_writable, merged, read_sources, with_tokenizer_flags
+from .input_rows import Line, plain_text, read_lines, read_row
+from .logs import read_turns
+from .messages import error_text, input_path, json_line, progress_of, say
+from .model import load_tokenizer
+from .settings import model_name
 
 _EXAMPLE_ROW = '{"prompt": "...", "reply": "..."}'
 _REMEMBERED_TURNS = 100_000

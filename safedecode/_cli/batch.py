@@ -11,15 +11,15 @@ import typer
 
 from safedecode._api.result import Result
 from safedecode._chat.messages import MEDIA, parts_of, read_message
-from safedecode._cli.batch_output import EARLIER_DEFAULT, Output, fingerprints
-from safedecode._cli.flags import DEFAULT_BATCH_SIZE, BatchSizeFlag, check_writable, with_model_flags
-from safedecode._cli.input_rows import Line, check_depth, read_conversation, read_lines, read_row
-from safedecode._cli.messages import FAILED, INTERRUPTED, error_text, input_path, progress_of, result_data, say
-from safedecode._cli.model import DeviceError, Model, OutOfMemory
-from safedecode._cli.settings import DECODING_OPTIONS, GUIDE_OPTIONS, Settings, decoding_keywords, read_decoding
 from safedecode._policy import OPTIONS, PENALTIES, from_data, merge
 from safedecode._policy.checks import refuse, require_known
 from safedecode._policy.file_formats import whole
+from .batch_output import EARLIER_DEFAULT, Output, fingerprints
+from .flags import DEFAULT_BATCH_SIZE, BatchSizeFlag, check_writable, with_model_flags
+from .input_rows import Line, check_depth, read_conversation, read_lines, read_row
+from .messages import FAILED, INTERRUPTED, error_text, input_path, progress_of, result_data, say
+from .model import DeviceError, Model, OutOfMemory
+from .settings import DECODING_OPTIONS, GUIDE_OPTIONS, Settings, decoding_keywords, read_decoding
 
 EXAMPLE_ROW = '{"prompt": "..."}'
 _POLICY_KEYS = ("preset", *OPTIONS)

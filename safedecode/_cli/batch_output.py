@@ -14,13 +14,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
-from safedecode._base.errors import SafeDecodeError
+from safedecode._base import SafeDecodeError
 from safedecode._base.text_files import describe
-from safedecode._cli.input_rows import Line
-from safedecode._cli.messages import json_line
-from safedecode._cli.settings import Settings
 from safedecode._policy import Policy, to_data
 from safedecode._schema import Schema
+from .input_rows import Line
+from .messages import json_line
+from .settings import Settings
 
 _ROW_START = b'{"line": '
 _SYNC_SECONDS = 1.0

@@ -9,19 +9,18 @@ from typing import Annotated, Any, NamedTuple
 
 import typer
 
-from safedecode._base.errors import SafeDecodeError
+from safedecode._base import SafeDecodeError
 from safedecode._base.text_files import name_of, read_text
-from safedecode._cli.batch import EXAMPLE_ROW, RowAnswer, RowJob, Runner, read_job
-from safedecode._cli.flags import DEFAULT_BATCH_SIZE, BatchSizeFlag, JsonFlag, with_model_flags
-from safedecode._cli.input_rows import Line, plain_text, read_lines
-from safedecode._cli.messages import FAILED, input_path, json_line, progress_of, read_prompt, result_data, say
-from safedecode._cli.model import Model
-from safedecode._cli.policy_flags import PolicyLayer, merged
-from safedecode._cli.settings import Settings
 from safedecode._policy import PENALTIES, Policy, merge, to_data
 from safedecode._report.comparison import Column, Score, comparison_view, json_verdict, parting, scoreboard_view
 from safedecode._report.text import console
 from safedecode._vocabulary import Vocabulary
+from .batch import EXAMPLE_ROW, RowAnswer, RowJob, Runner, read_job
+from .flags import DEFAULT_BATCH_SIZE, BatchSizeFlag, JsonFlag, PolicyLayer, merged, with_model_flags
+from .input_rows import Line, plain_text, read_lines
+from .messages import FAILED, input_path, json_line, progress_of, read_prompt, result_data, say
+from .model import Model
+from .settings import Settings
 
 USUAL_PENALTY = 1.2
 _UNTOUCHED = Policy(repetition_penalty=1.0, no_repeat_ngram_size=0, loop_guard=False)

@@ -10,15 +10,15 @@ from rich.text import Text
 
 import safedecode
 from safedecode._api.result import Result
-from safedecode._base.errors import SafeDecodeError
+from safedecode._base import SafeDecodeError
 from safedecode._base.text_files import read_text
 from safedecode._chat import MAX_PROMPT_LENGTH
-from safedecode._cli.flags import JsonFlag, PromptArgument, check_writable, with_model_flags
-from safedecode._cli.messages import FAILED, input_path, json_line, read_prompt, result_data, say
-from safedecode._cli.model import Model
-from safedecode._cli.settings import Settings
-from safedecode._report.steps import change_text
+from safedecode._report.explanation import change_text
 from safedecode._report.text import MODE_STYLES, console, quoted, visible
+from .flags import JsonFlag, PromptArgument, check_writable, with_model_flags
+from .messages import FAILED, input_path, json_line, read_prompt, result_data, say
+from .model import Model
+from .settings import Settings
 
 _Html = Annotated[Path | None, typer.Option("--html", metavar="FILE", help="Also write the explanation as a page.")]
 _Reply = Annotated[str | None, typer.Option("--reply", metavar="TEXT", help="Explain this reply, not a new one.")]

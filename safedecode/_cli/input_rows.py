@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from safedecode._base.errors import SafeDecodeError
+from safedecode._base import SafeDecodeError
 from safedecode._base.text_files import encoding_fault, lines_of, name_of, open_text
 from safedecode._chat import MAX_PROMPT_LENGTH
 from safedecode._policy.checks import quote, refuse

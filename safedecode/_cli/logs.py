@@ -5,9 +5,9 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from safedecode._base.errors import SafeDecodeError
-from safedecode._cli.input_rows import content_text, read_conversation
+from safedecode._base import SafeDecodeError
 from safedecode._policy.checks import refuse
+from .input_rows import content_text, read_conversation
 
 _REPLY_KEYS = ("reply", "text", "completion", "response", "choices", "message")
 _SHAPES = (

@@ -13,7 +13,7 @@ from pydantic_core import to_jsonable_python
 from rich import progress
 
 from safedecode._api.result import Result
-from safedecode._base.errors import SafeDecodeError, first_line
+from safedecode._base import SafeDecodeError, first_line
 from safedecode._base.text_files import read_text
 from safedecode._chat import MAX_PROMPT_LENGTH
 from safedecode._report.text import console, visible

@@ -11,15 +11,12 @@ from safedecode._api.answering import Batch, host_of
 from safedecode._api.load import checked_options, find_gguf, load
 from safedecode._api.prompts import encode
 from safedecode._api.result import Result
-from safedecode._base.errors import SafeDecodeError, first_line
+from safedecode._base import SafeDecodeError, first_line
 from safedecode._chat import Prompt
-from safedecode._cli.input_rows import plain_text
-from safedecode._cli.settings import Settings
-from safedecode._core.request import request_of, token_ids
-from safedecode._core.rules import Rules
-from safedecode._core.sequence import Sequence
-from safedecode._core.task import Task
+from safedecode._core import Rules, Sequence, Task, request_of, token_ids
 from safedecode._vocabulary import Vocabulary
+from .input_rows import plain_text
+from .settings import Settings
 
 _TOKEN_LENGTH = 8  # characters; about twice the usual
 

@@ -11,15 +11,14 @@ from typing import Annotated, Any
 
 import typer
 
-from safedecode._base.errors import SafeDecodeError
+from safedecode._base import SafeDecodeError
 from safedecode._base.text_files import describe
-from safedecode._cli.flags import with_serving_flags
-from safedecode._cli.messages import say
-from safedecode._cli.model import Model
-from safedecode._cli.settings import Settings
-from safedecode._core.rules import Rules
-from safedecode._core.sequence import build_tables
+from safedecode._core import Rules, build_tables
 from safedecode._vocabulary import Vocabulary
+from .flags import with_serving_flags
+from .messages import say
+from .model import Model
+from .settings import Settings
 
 _SHUTDOWN_SECONDS = 600
 _Host = Annotated[str, typer.Option(metavar="ADDRESS", help="Any but loopback needs --api-key or --no-api-key.")]
@@ -90,8 +89,8 @@ def _served(settings: Settings, is_strict: bool) -> Any:
     if "max_new_tokens" not in settings.decoding:
         del defaults["max_new_tokens"]
     if not (is_gguf := hasattr(host, "safedecode_host")):
+        from safedecode._hosts.transformers.hooks import PrefixCache
         from safedecode._hosts.transformers.host import TransformersHost
-        from safedecode._hosts.transformers.prefix_cache import PrefixCache
 
         host = TransformersHost(model.network, model.tokenizer, PrefixCache())
     build_tables(Rules.of(settings.policy, Vocabulary.of(model.tokenizer)))

@@ -11,15 +11,14 @@ from pathlib import Path
 from typing import Annotated, Any, Self, TypedDict
 
 from safedecode._api.load import LoadKeywords
-from safedecode._base.errors import PolicyError, SafeDecodeError, SchemaError, first_line
+from safedecode._base import PolicyError, SafeDecodeError, SchemaError, first_line
 from safedecode._base.text_files import read_text
-from safedecode._cli.policy_flags import PolicyLayer, merged, read_sources
-from safedecode._core.keywords import GuideKeywords
-from safedecode._core.request import request_of
+from safedecode._core import GuideKeywords, request_of
 from safedecode._policy import Policy
 from safedecode._policy.checks import Word, check_keywords, number, refuse, wanted, whole_number
 from safedecode._policy.file_formats import JSON, MAX_FILE_LENGTH, faults_in
 from safedecode._policy.policy import DEFAULT_MAX_NEW_TOKENS
+from .flags import PolicyLayer, merged, read_sources
 
 GUIDE_OPTIONS = ("schema", "tools", "tool_choice", *GuideKeywords.__annotations__)
 _COLDEST = 1e-30  # divided by a lower temperature, a score overflows

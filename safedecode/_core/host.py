@@ -8,10 +8,10 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from safedecode._base.changes import Override
-from safedecode._core.reply import Reply
-from safedecode._core.request import Request
-from safedecode._core.sequence import Sequence
+from safedecode._base import Override
+from .reply import Reply
+from .request import Request
+from .sequence import Sequence
 
 Keywords = Mapping[str, Any]
 # Is shown each step: the sequence, the token that it accepted last, and the scores before and after the adjustment.

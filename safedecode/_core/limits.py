@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from safedecode._base.errors import PolicyError
+from safedecode._base import PolicyError
 from safedecode._policy import Policy, checks, from_data
 from safedecode._policy.checks import Entry
 from safedecode._policy.files import ENTRY_OPTIONS

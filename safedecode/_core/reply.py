@@ -5,12 +5,11 @@ import warnings
 from collections.abc import Iterator
 from typing import Literal, NamedTuple, Self
 
-from safedecode._base.changes import Change, Override, pointers_of
-from safedecode._base.errors import BudgetWarning, LoopWarning, SchemaError, SchemaWarning
+from safedecode._base import BudgetWarning, Change, LoopWarning, Override, SchemaError, SchemaWarning, pointers_of
 from safedecode._chat import ChatFormat
-from safedecode._core.sequence import Sequence
 from safedecode._reading import Span
 from safedecode._schema import GuideOutcome
+from .sequence import Sequence
 
 # Who ended a reply: the model, a stop text or a criterion of the caller's, or the limit on tokens or time.
 Ending = Literal["eos", "caller", "limit"]

@@ -5,14 +5,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
-from safedecode._base.errors import PolicyError, SchemaError
-from safedecode._base.forking import Shared
-from safedecode._core.keywords import GuideKeywords, Seed, StopList, WrapKeywords
-from safedecode._core.task import Task
+from safedecode._base import PolicyError, SchemaError, Shared
 from safedecode._policy import OPTIONS, Policy, checks, merge
 from safedecode._schema import Schema
 from safedecode._schema.specs import asks_for_text
 from safedecode._tools import Toolset
+from .keywords import GuideKeywords, Seed, StopList, WrapKeywords
+from .task import Task
 
 KEYWORDS = ("policy", *WrapKeywords.__annotations__)
 _PARSING = ("strict_schema", "key_order")  # options that are part of a parsed schema

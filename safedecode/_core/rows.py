@@ -6,10 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from safedecode._base.adjustment import Ids
-from safedecode._base.changes import Override
-from safedecode._core.reply import Reply
-from safedecode._core.sequence import Sequence
+from safedecode._base import Ids, Override
+from .reply import Reply
+from .sequence import Sequence
 
 _ID_BYTES = np.dtype(np.int64).itemsize
 

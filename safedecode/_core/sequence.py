@@ -1,18 +1,15 @@
 """One reply's state. It is a function of the prompt and the tokens accepted, and of nothing else."""
 
-from typing import Self
+from typing import NamedTuple, Self
 
-from safedecode._base.adjustment import Adjustment
-from safedecode._base.changes import Override
-from safedecode._base.forking import Forkable
+from safedecode._base import Adjustment, Forkable, Override
 from safedecode._chat import Prompt
-from safedecode._core.rules import Rules
-from safedecode._core.stop import StopTexts
-from safedecode._core.task import Task
 from safedecode._loops import Guard, build_guard_tables
 from safedecode._penalties import PenaltyState
+from safedecode._reading import Reader
 from safedecode._schema.follow.tokens import build_schema_tables
 from safedecode._tools import CallGuide, RepeatGuard, ToolCall
+from .task import Rules, Task
 
 
 class Sequence(Forkable):
@@ -196,3 +193,28 @@ def build_tables(rules: Rules) -> None:
     for token in tokens:
         sequence.accept(token)
         sequence.adjustment()
+
+
+class StopTexts(NamedTuple):
+    """What has been seen of the `stop=` texts, which end an answer and never its reasoning. It is immutable."""
+
+    texts: tuple[bytes, ...]
+    pending: tuple[bytes, ...] = ()  # the last tokens, from the one in which a text may have begun
+    found: int | None = None  # where in that token one did
+    awaits_answer: bool = False  # after reasoning, whitespace is still the template's
+
+    def after(self, piece: bytes, reader: Reader, closer: bytes) -> Self:
+        """The reader has read the piece. Before it, `closer` would have ended the reasoning, if there was any."""
+        if self.found is not None:
+            return self
+        is_answer = not closer and reader.is_answering and not (self.awaits_answer and piece.isspace())
+        # A text that names the end of the reasoning can only be meant for there.
+        texts = self.texts if is_answer else [text for text in self.texts if closer.strip() and closer.strip() in text]
+        pending = (*self.pending, piece)
+        tail = b"".join(pending)
+        found = [at for text in texts if (at := tail.find(text)) >= 0]
+        begun = (at for at in range(len(tail)) if any(text.startswith(tail[at:]) for text in texts))
+        start = min(found) if found else next(begun, len(tail))
+        while pending and len(pending[0]) <= start:
+            start, pending = start - len(pending[0]), pending[1:]
+        return self._replace(pending=pending, found=start if found else None, awaits_answer=not is_answer)

@@ -1,17 +1,45 @@
-"""What a reply must be, and how it may end."""
+"""What a reply is decoded under: the policy's `Rules`, and the `Task`, which says what it must be and how it ends."""
 
+import functools
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, Protocol, Self
 
-from safedecode._base.adjustment import Adjustment
-from safedecode._base.changes import Override
-from safedecode._base.forking import Shared
+from safedecode._base import Adjustment, Override, Shared
 from safedecode._chat import Prompt
+from safedecode._loops import GuardRules
+from safedecode._penalties import PenaltyRules
+from safedecode._policy import Policy, settle
 from safedecode._reading import Reader
 from safedecode._schema import GuideOutcome, Schema, start_guide
 from safedecode._tools import CallGuide, Toolset
 from safedecode._vocabulary import Vocabulary
+
+_KEPT_POLICIES = 32
+
+
+class Rules(Shared):
+    """A policy made ready for one tokenizer."""
+
+    def __init__(self, policy: Policy, vocabulary: Vocabulary) -> None:
+        self.policy = policy
+        self.vocabulary = vocabulary
+        self.penalties = PenaltyRules(policy, vocabulary)
+        exempt_texts = {mode: rules.exempt_texts for mode, rules in self.penalties.modes.items()}
+        self.guard = GuardRules(policy, vocabulary, exempt_texts)
+        prose = settle(policy, "prose")
+        self.rewinds: bool = self.guard.guards and prose["loop_rewind"]
+        self.max_repeated_calls: int = prose["max_repeated_calls"]
+        self.ends_loops: bool = prose["loop_exit"] == "close"
+
+    @staticmethod
+    def of(policy: Policy, vocabulary: Vocabulary) -> "Rules":
+        return vocabulary.table(_recent_rules)(policy)
+
+
+def _recent_rules(vocabulary: Vocabulary) -> Callable[[Policy], Rules]:
+    return functools.lru_cache(maxsize=_KEPT_POLICIES)(lambda policy: Rules(policy, vocabulary))
 
 
 class ReplyGuide(Protocol):

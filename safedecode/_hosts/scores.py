@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from safedecode._base.adjustment import Adjustment, Mask, Penalty
-from safedecode._base.changes import Override
+from safedecode._base import Adjustment, Mask, Override, Penalty
 
 Scores = NDArray[np.float32]
 

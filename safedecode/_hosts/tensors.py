@@ -12,9 +12,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from safedecode._base.adjustment import Adjustment, Amounts, Ids, LoopPenalty, Mask, Penalty
-from safedecode._base.changes import Override
-from safedecode._hosts.scores import CEILINGS, adjust_row, advised, keep_choice, packed, penalised
+from safedecode._base import Adjustment, Amounts, Ids, LoopPenalty, Mask, Override, Penalty
+from .scores import CEILINGS, adjust_row, advised, keep_choice, packed, penalised
 
 # Gives the overrides by row. Called once the device has been waited for anyway, it adds no wait.
 ReadOverrides = Callable[[], dict[int, Override]]

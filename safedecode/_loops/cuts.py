@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
-from safedecode._loops.repetition import PHRASE, Meter, has_new_numbers, has_words, normalise
 from safedecode._reading import Reader
 from safedecode._reading.json_grammar import JsonState
+from .repetition import PHRASE, Meter, has_new_numbers, has_words, normalise
 
 SAMPLE = 400  # bytes at the end of a repetition, which show what kind of text it is
 _CONTEXT = 200  # bytes, enough for a line or a clause. A longer clause is taken word by word

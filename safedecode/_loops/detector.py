@@ -6,12 +6,12 @@ import re
 from difflib import SequenceMatcher
 from enum import IntEnum
 
-from safedecode._base.forking import Forkable
-from safedecode._loops import cuts, limits
-from safedecode._loops.cuts import SAMPLE, Loop
-from safedecode._loops.limits import FIELD, LONG_SAMPLE, MARGIN, TEXT, LazyPrompt, Limits, LoopRules, Unit
-from safedecode._loops.repetition import BLOCK, BY_CHANCE, Meter, final_cycle, normalise, phrases
+from safedecode._base import Forkable
 from safedecode._reading import Reader, Span
+from . import cuts, limits
+from .cuts import SAMPLE, Loop
+from .limits import FIELD, LONG_SAMPLE, MARGIN, TEXT, LazyPrompt, Limits, LoopRules, Unit
+from .repetition import BLOCK, BY_CHANCE, Meter, final_cycle, normalise, phrases
 
 _NEXT_COPY = 64  # bytes of one copy more, which show that it has begun: a song may end on its first line
 _UNSCORED = (BY_CHANCE + 2) * BLOCK  # how much of a repetition comes before its score begins to rise

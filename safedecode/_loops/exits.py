@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from safedecode._base.adjustment import Adjustment, Ids, LoopPenalty, Mask
+from safedecode._base import Adjustment, Ids, LoopPenalty, Mask
 from safedecode._reading import Reader
 from safedecode._reading import json_grammar as grammar
 from safedecode._reading.json_grammar import JsonState, trace

@@ -11,17 +11,16 @@ import math
 import re
 from typing import NamedTuple, Self
 
-from safedecode._base.adjustment import Adjustment
-from safedecode._base.forking import Forkable
+from safedecode._base import Adjustment, Forkable
 from safedecode._chat import Prompt
-from safedecode._loops import cuts
-from safedecode._loops.cuts import SAMPLE, Border, Loop
-from safedecode._loops.detector import Alert, Detector, ends_in_template
-from safedecode._loops.exits import LONGEST_TOKEN, Exits, JsonMoves, Push, rest_of_closer
-from safedecode._loops.limits import GuardRules, LazyPrompt
-from safedecode._loops.repetition import BLOCK, MEMORY, TEXT_MEMORY, Meter, final_cycle, has_words, normalise
 from safedecode._reading import Reader, Zone, to_pointer
 from safedecode._reading.json_grammar import trace
+from . import cuts
+from .cuts import SAMPLE, Border, Loop
+from .detector import Alert, Detector, ends_in_template
+from .exits import LONGEST_TOKEN, Exits, JsonMoves, Push, rest_of_closer
+from .limits import GuardRules, LazyPrompt
+from .repetition import BLOCK, MEMORY, TEXT_MEMORY, Meter, final_cycle, has_words, normalise
 
 MOST_HELD = 2048  # bytes that a stream holds back: more than any cycle needs to pass its limit
 _CALM_READ = 2 * BLOCK  # bytes that a calm guard reads at a time, so that most tokens cost it next to nothing

@@ -8,12 +8,12 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from safedecode._base.forking import Shared
+from safedecode._base import Shared
 from safedecode._chat import Prompt
-from safedecode._loops.repetition import PHRASE, has_new_numbers, has_words, normalise, phrases
 from safedecode._policy import Policy, settle
 from safedecode._reading import MODES, Mode
 from safedecode._vocabulary import Vocabulary
+from .repetition import PHRASE, has_new_numbers, has_words, normalise, phrases
 
 
 class LoopRules(NamedTuple):

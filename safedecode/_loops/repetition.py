@@ -11,7 +11,7 @@ in the recent text raises a repetition score, and a new one lowers it. There are
 import re
 from typing import NamedTuple
 
-from safedecode._base.forking import Forkable
+from safedecode._base import Forkable
 
 BLOCK = 20  # bytes, and on to the end of the word: about the shortest text that does not recur by chance
 PHRASE = 16  # the same in bytes of normalised text

@@ -6,14 +6,14 @@ import re
 from collections import Counter, defaultdict
 from functools import cached_property
 
-from safedecode._base.forking import Forkable
+from safedecode._base import Forkable
 from safedecode._chat import Prompt
-from safedecode._penalties import traits
-from safedecode._penalties.languages import asks_for_sameness, likeliest_language
-from safedecode._penalties.traits import Traits, stems_of
 from safedecode._reading import Reader, classify
 from safedecode._reading.words import WORD, WORD_LENGTH, Phrase, Words, is_unspaced
 from safedecode._vocabulary import Vocabulary
+from . import traits
+from .languages import asks_for_sameness, likeliest_language
+from .traits import Traits, stems_of
 
 Stems = frozenset[bytes]
 

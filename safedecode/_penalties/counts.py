@@ -8,9 +8,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from safedecode._base.adjustment import Mask, Penalty
-from safedecode._base.forking import Forkable
-from safedecode._penalties.traits import BARE_WORD, UNCOUNTED, Lexicon
+from safedecode._base import Forkable, Mask, Penalty
+from .traits import BARE_WORD, UNCOUNTED, Lexicon
 
 NO_SLOT = -1
 HISTORY_COLUMNS = 3

@@ -4,7 +4,7 @@ import functools
 import re
 from collections import Counter
 
-from safedecode._base.forking import Forkable
+from safedecode._base import Forkable
 from safedecode._chat import Prompt
 from safedecode._languages import LANGUAGES, load_language
 from safedecode._reading.words import WORD, is_unspaced

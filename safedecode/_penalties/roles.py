@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from safedecode._base.forking import Forkable
-from safedecode._penalties import traits as t
-from safedecode._penalties.copies import INITIAL, NO_STEMS, CopyTracker, PhraseSet, PromptIndex, Stems
-from safedecode._penalties.counts import Counts
-from safedecode._penalties.languages import LanguageTracker
-from safedecode._penalties.traits import Traits, stems_of
+from safedecode._base import Forkable
 from safedecode._policy.checks import ROLES
 from safedecode._reading import Reader, Zone
 from safedecode._reading.words import Words
+from . import traits as t
+from .copies import INITIAL, NO_STEMS, CopyTracker, PhraseSet, PromptIndex, Stems
+from .counts import Counts
+from .languages import LanguageTracker
+from .traits import Traits, stems_of
 
 CONTENT = "content"
 _TEXT = Zone.TEXT  # quicker to read than an attribute of the enum

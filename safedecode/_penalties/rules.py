@@ -9,18 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from safedecode._base.adjustment import Adjustment
-from safedecode._base.errors import PolicyError
-from safedecode._base.forking import Shared
-from safedecode._penalties.counts import Counts, Dry
-from safedecode._penalties.traits import Lexicon, spellings
-from safedecode._penalties.vary import VaryRules
+from safedecode._base import Adjustment, PolicyError, Shared
 from safedecode._policy import Policy, settle
 from safedecode._policy.checks import Entry
 from safedecode._policy.policy import LIGHT_PENALTY
 from safedecode._reading import MODES, Mode
 from safedecode._reading.words import is_unspaced
 from safedecode._vocabulary import Vocabulary
+from .counts import Counts, Dry
+from .traits import Lexicon, spellings
+from .vary import VaryRules
 
 Tokens = tuple[int, ...]
 # Given the pieces of one spelling of an entry, its value, and whether that is its usual spelling: the positions

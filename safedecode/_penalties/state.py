@@ -2,19 +2,18 @@
 
 import numpy as np
 
-from safedecode._base.adjustment import Adjustment, Amounts, Mask, Penalty
-from safedecode._base.forking import Forkable
+from safedecode._base import Adjustment, Amounts, Forkable, Mask, Penalty
 from safedecode._chat import Prompt
-from safedecode._penalties import traits as t
-from safedecode._penalties.copies import CopyTracker, PromptIndex
-from safedecode._penalties.counts import Counts, find_repeats
-from safedecode._penalties.languages import LanguageTracker
-from safedecode._penalties.roles import CONTENT, RoleTracker
-from safedecode._penalties.rules import ModeRules, PenaltyRules, Tokens
-from safedecode._penalties.traits import Traits
-from safedecode._penalties.vary import Variety
 from safedecode._policy.checks import ROLES
 from safedecode._reading import Reader
+from . import traits as t
+from .copies import CopyTracker, PromptIndex
+from .counts import Counts, find_repeats
+from .languages import LanguageTracker
+from .roles import CONTENT, RoleTracker
+from .rules import ModeRules, PenaltyRules, Tokens
+from .traits import Traits
+from .vary import Variety
 
 
 class PenaltyState(Forkable):

@@ -12,13 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from safedecode._base.adjustment import Adjustment, Ids
-from safedecode._base.forking import Forkable, Shared
-from safedecode._penalties.traits import spellings
+from safedecode._base import Adjustment, Forkable, Ids, Shared
 from safedecode._reading import JsonPath, Reader, to_pointer
 from safedecode._reading.json_grammar import NUMBER, STRING
 from safedecode._reading.words import WORD
 from safedecode._vocabulary import Vocabulary
+from .traits import spellings
 
 # In logits. The firm penalty adds up and is finite, so that an enum that has run out goes round again evenly.
 _FIRM = 30.0

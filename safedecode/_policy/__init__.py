@@ -1,5 +1,5 @@
 """Options, presets and policy files."""
 
-from safedecode._policy.policy import NEUTRAL_PENALTIES, OPTIONS, PENALTIES, Policy, from_data, merge, settle, to_data
+from .policy import NEUTRAL_PENALTIES, OPTIONS, PENALTIES, Policy, from_data, merge, settle, to_data
 
 __all__ = ["NEUTRAL_PENALTIES", "OPTIONS", "PENALTIES", "Policy", "from_data", "merge", "settle", "to_data"]

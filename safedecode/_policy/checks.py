@@ -24,7 +24,7 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails, PydanticCustomError, core_schema
 
-from safedecode._base.errors import PolicyError
+from safedecode._base import PolicyError
 from safedecode._languages import LANGUAGES
 
 # The names that `protect` takes, in the order in which an explanation prefers them, where a token has several.

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import tomli_w
 import yaml
 
-from safedecode._base.errors import PolicyError, SafeDecodeError
-from safedecode._policy.checks import quote
+from safedecode._base import PolicyError, SafeDecodeError
+from .checks import quote
 
 # In characters: enough for the longest list, with a weight for each entry. YAML spells it shorter, and is slow to read.
 MAX_FILE_LENGTH = 8_000_000

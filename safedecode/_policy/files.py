@@ -11,9 +11,10 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
-from safedecode._base.errors import PolicyError, SafeDecodeError
+from safedecode._base import PolicyError, SafeDecodeError
 from safedecode._base.text_files import read_text, write_text
-from safedecode._policy.checks import (
+from safedecode._reading import MODES
+from .checks import (
     LARGEST,
     MAX_ENTRIES,
     Entry,
@@ -28,8 +29,7 @@ from safedecode._policy.checks import (
     require_known,
     wanted,
 )
-from safedecode._policy.file_formats import MAX_FILE_LENGTH, TOKEN_ID, faults_in, format_of, whole
-from safedecode._reading import MODES
+from .file_formats import MAX_FILE_LENGTH, TOKEN_ID, faults_in, format_of, whole
 
 VERSION = 1
 _HEADER = ("$schema", "version", "preset")

@@ -9,10 +9,11 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypedDict
 
-from safedecode._base.errors import PolicyError
+from safedecode._base import PolicyError
 from safedecode._languages import LANGUAGES
-from safedecode._policy import checks, files
-from safedecode._policy.checks import (
+from safedecode._reading import MODES, Mode
+from . import checks, files
+from .checks import (
     LARGEST,
     ROLES,
     FrozenMap,
@@ -25,8 +26,7 @@ from safedecode._policy.checks import (
     require_known,
     whole_number,
 )
-from safedecode._policy.file_formats import faults_in
-from safedecode._reading import MODES, Mode
+from .file_formats import faults_in
 
 DEFAULT_MAX_NEW_TOKENS = 256  # for `generate` and the command line; transformers' own is 20
 

@@ -2,10 +2,10 @@
 
 import re
 
-from safedecode._base.forking import Forkable
-from safedecode._reading.json_cursor import Document
-from safedecode._reading.spans import Track, Zone
-from safedecode._reading.words import TokenText, signs_of
+from safedecode._base import Forkable
+from .json_cursor import Document
+from .spans import Track, Zone
+from .words import TokenText, signs_of
 
 SPAN_LENGTH = 2000  # a code span or formula still open after this many characters is prose
 

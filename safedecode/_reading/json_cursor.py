@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from safedecode._base.forking import Forkable
-from safedecode._reading import json_grammar as grammar
-from safedecode._reading.json_grammar import JsonState
-from safedecode._reading.spans import Zone
-from safedecode._reading.words import TokenText, signs_of
+from safedecode._base import Forkable
+from . import json_grammar as grammar
+from .json_grammar import JsonState
+from .spans import Zone
+from .words import TokenText, signs_of
 
 JsonPath = tuple[str | int, ...]
 

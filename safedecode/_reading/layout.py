@@ -2,24 +2,14 @@
 
 import re
 
-from safedecode._base.forking import Forkable
-from safedecode._reading.inline import Inline
-from safedecode._reading.json_cursor import Document
-from safedecode._reading.listing import TOOL_CALL, Code, Listing
-from safedecode._reading.markdown import Markdown
-from safedecode._reading.markers import (
-    CONTROL,
-    THINK,
-    Header,
-    Marker,
-    Markers,
-    PendingOpener,
-    ReplyFormat,
-    ReplyPart,
-    trimmed,
-)
-from safedecode._reading.spans import Mode, Track, Zone
-from safedecode._reading.words import split_atoms
+from safedecode._base import Forkable
+from .inline import Inline
+from .json_cursor import Document
+from .listing import TOOL_CALL, Code, Listing
+from .markdown import Markdown
+from .markers import CONTROL, THINK, Header, Marker, Markers, PendingOpener, ReplyFormat, ReplyPart, trimmed
+from .spans import Mode, Track, Zone
+from .words import split_atoms
 
 TAIL_LENGTH = 160  # more than any marker, or an HTML tag with its attributes
 _RAW_HTML = re.compile(r"(?:^|(?<=[\n>])) *<(script|style|pre\b)[^<>]*>\Z")

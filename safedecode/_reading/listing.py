@@ -3,10 +3,10 @@
 import re
 from typing import NamedTuple
 
-from safedecode._base.forking import Forkable
-from safedecode._reading.json_cursor import Document
-from safedecode._reading.spans import Track, Zone
-from safedecode._reading.words import TokenText, is_word, signs_of
+from safedecode._base import Forkable
+from .json_cursor import Document
+from .spans import Track, Zone
+from .words import TokenText, is_word, signs_of
 
 TOOL_CALL = "tool_call"
 EDIT = "edit"

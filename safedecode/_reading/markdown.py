@@ -4,13 +4,13 @@ import functools
 import re
 from typing import NamedTuple
 
-from safedecode._base.forking import Forkable
-from safedecode._reading import unfenced
-from safedecode._reading.inline import Inline
-from safedecode._reading.json_cursor import Document
-from safedecode._reading.listing import EDIT, Code, Listing
-from safedecode._reading.spans import Track, Zone
-from safedecode._reading.words import ALL_BUT_SPACES, TokenText, split_atoms
+from safedecode._base import Forkable
+from . import unfenced
+from .inline import Inline
+from .json_cursor import Document
+from .listing import EDIT, Code, Listing
+from .spans import Track, Zone
+from .words import ALL_BUT_SPACES, TokenText, split_atoms
 
 _LEAD_LENGTH = 512
 _CODE_INDENT = 4

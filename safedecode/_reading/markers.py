@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
-from safedecode._base.forking import Shared
-from safedecode._reading.words import TokenText, signs_of
+from safedecode._base import Shared
+from .words import TokenText, signs_of
 
 ReplyPart = Literal["content", "reasoning", "call", "header"]
 _Kind = Literal["reasoning", "reasoning end", "header", "call", "turn end"]

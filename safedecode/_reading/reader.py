@@ -5,16 +5,16 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple, Self
 
-from safedecode._base.forking import Forkable
-from safedecode._reading.inline import Inline
-from safedecode._reading.json_cursor import Document, Scalar
-from safedecode._reading.json_grammar import STRING
-from safedecode._reading.layout import TAIL_LENGTH, Layout, QuietScanner
-from safedecode._reading.listing import Listing
-from safedecode._reading.markdown import Markdown
-from safedecode._reading.markers import ReplyFormat, ReplyPart, trimmed
-from safedecode._reading.spans import History, Mode, Span, Zone
-from safedecode._reading.words import ALL_BUT_SPACES, EVERYTHING, Atom, TokenText, Words
+from safedecode._base import Forkable
+from .inline import Inline
+from .json_cursor import Document, Scalar
+from .json_grammar import STRING
+from .layout import TAIL_LENGTH, Layout, QuietScanner
+from .listing import Listing
+from .markdown import Markdown
+from .markers import ReplyFormat, ReplyPart, trimmed
+from .spans import History, Mode, Span, Zone
+from .words import ALL_BUT_SPACES, EVERYTHING, Atom, TokenText, Words
 
 ANY_FORMAT = ReplyFormat()
 

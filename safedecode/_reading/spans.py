@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Literal
 
-from safedecode._base.forking import Forkable
-from safedecode._reading.markers import ReplyPart
+from safedecode._base import Forkable
+from .markers import ReplyPart
 
 Mode = Literal["prose", "code", "json"]
 MODES: tuple[Mode, ...] = ("prose", "code", "json")

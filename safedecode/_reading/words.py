@@ -7,7 +7,7 @@ reading independent of how a text was tokenised.
 
 import re
 
-from safedecode._base.forking import Forkable
+from safedecode._base import Forkable
 
 # Han, kana, Thai, Lao, Tibetan, Myanmar and Khmer put no spaces between words.
 _UNSPACED = (

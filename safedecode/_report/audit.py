@@ -13,9 +13,9 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from safedecode._report.audit_replay import Finding, LogEntry
-from safedecode._report.explanation import template
-from safedecode._report.text import quoted, visible
+from .audit_replay import Finding, LogEntry
+from .explanation import template
+from .text import quoted, visible
 
 WORST_REPLIES = 20
 TOP_WORDS = 30

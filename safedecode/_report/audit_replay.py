@@ -14,12 +14,9 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from safedecode._base.adjustment import Adjustment
+from safedecode._base import Adjustment
 from safedecode._chat import Prompt
-from safedecode._core.reply import ReplyDecoder
-from safedecode._core.rules import Rules
-from safedecode._core.sequence import Sequence
-from safedecode._core.task import Task
+from safedecode._core import ReplyDecoder, Rules, Sequence, Task
 from safedecode._loops import find_loops
 from safedecode._policy import Policy, settle
 from safedecode._reading import MODES, Mode, Span

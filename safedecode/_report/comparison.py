@@ -14,9 +14,9 @@ from rich.text import Text
 
 from safedecode._api.result import Result
 from safedecode._loops import find_loops
-from safedecode._report.steps import ENDINGS
-from safedecode._report.text import quoted, visible
 from safedecode._vocabulary import Vocabulary
+from .explanation import ENDINGS
+from .text import quoted, visible
 
 # What may stand around a document inside its span: fence lines, and the markers of a tool call.
 _FRAME = re.compile(r"(?:\s+|[`~]{3,}.*|<[^<>\n]*>|\[[A-Z_]{2,}\])*")

@@ -14,18 +14,13 @@ import numpy as np
 from safedecode._api.answering import Answer, Batch, host_of
 from safedecode._api.prompts import Messages, encode
 from safedecode._api.result import Result
-from safedecode._base.adjustment import Adjustment
-from safedecode._base.errors import PolicyError, SafeDecodeError
+from safedecode._base import Adjustment, PolicyError, SafeDecodeError
 from safedecode._chat import Prompt
-from safedecode._core.host import Keywords
-from safedecode._core.keywords import GenerateKeywords
-from safedecode._core.reply import ReplyDecoder
-from safedecode._core.sequence import Sequence
+from safedecode._core import GenerateKeywords, Keywords, ReplyDecoder, Sequence
 from safedecode._hosts.scores import Scores, adjust_row, log_softmax
 from safedecode._policy.policy import DEFAULT_MAX_NEW_TOKENS
-from safedecode._report.explanation import Explanation
-from safedecode._report.steps import Candidate, Mark, Token, Treatment, amount
 from safedecode._vocabulary import Vocabulary
+from .explanation import Candidate, Explanation, Mark, Token, Treatment, amount
 
 ALTERNATIVES = 5
 _SMALLEST_MOVE = 5e-4  # in probability

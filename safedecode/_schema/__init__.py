@@ -9,9 +9,9 @@
   A `BoundValue` masks the tokens after which no ending fits, and a `Guide` puts prose around it.
 """
 
-from safedecode._schema.compile.work import TooMuchWorkError, WorkLimit
-from safedecode._schema.follow.guide import Guide, start_guide
-from safedecode._schema.follow.value import BoundValue, GuideOutcome
-from safedecode._schema.schema import Schema
+from .compile.work import TooMuchWorkError, WorkLimit
+from .follow.guide import Guide, start_guide
+from .follow.value import BoundValue, GuideOutcome
+from .schema import Schema
 
 __all__ = ["BoundValue", "Guide", "GuideOutcome", "Schema", "TooMuchWorkError", "WorkLimit", "start_guide"]

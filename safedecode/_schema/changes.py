@@ -16,13 +16,13 @@ import unicodedata
 from collections.abc import Collection, Iterator, Sequence, Set
 from typing import NamedTuple
 
-from safedecode._base.changes import Cause, Change
+from safedecode._base import Cause, Change
 from safedecode._reading import JsonPath, to_pointer, value_spans
 from safedecode._reading.json_cursor import ValueSpan
-from safedecode._schema.compile.graph import shapes_at
-from safedecode._schema.compile.patterns import format_name
-from safedecode._schema.compile.shapes import ArrayShape, Node, NumberShape, ObjectShape, Shape, StringShape
-from safedecode._schema.schema import Schema
+from .compile.graph import shapes_at
+from .compile.patterns import format_name
+from .compile.shapes import ArrayShape, Node, NumberShape, ObjectShape, Shape, StringShape
+from .schema import Schema
 
 # A value is reported once the schema has allowed less than this of what the model would write for it.
 _LEAST_SHARE = 0.05

@@ -13,11 +13,11 @@ import jsonschema
 import referencing.exceptions
 
 from safedecode._reading import to_pointer, value_spans
-from safedecode._schema.compile.graph import shapes_at
-from safedecode._schema.compile.search import search
-from safedecode._schema.compile.shapes import EnumShape, Node, NumberShape, Shape, StringShape, exactly
-from safedecode._schema.compile.work import spend
-from safedecode._schema.compile.written import REGISTRY, WrittenSchema, brief, is_nullable
+from .compile.graph import shapes_at
+from .compile.search import search
+from .compile.shapes import EnumShape, Node, NumberShape, Shape, StringShape, exactly
+from .compile.work import spend
+from .compile.written import REGISTRY, WrittenSchema, brief, is_nullable
 
 Errors = Iterator[jsonschema.ValidationError]
 

@@ -9,25 +9,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from safedecode._base.errors import SchemaError, SchemaWarning
-from safedecode._base.forking import Shared
-from safedecode._schema.check import Checker, load_json, with_plain_integers, with_quoted_decimals
-from safedecode._schema.compile.automaton import START
-from safedecode._schema.compile.grammar import json_grammar, text_grammar
-from safedecode._schema.compile.graph import build_graph, graph_of
-from safedecode._schema.compile.patterns import Pattern, Series, read_pattern, to_python
-from safedecode._schema.compile.shapes import (
-    ArrayShape,
-    EnumShape,
-    Graph,
-    KeyOrder,
-    ObjectShape,
-    SchemaGap,
-    Shape,
-    StringShape,
-)
-from safedecode._schema.compile.written import WrittenSchema
-from safedecode._schema.specs import SchemaSpec, read_spec
+from safedecode._base import SchemaError, SchemaWarning, Shared
+from .check import Checker, load_json, with_plain_integers, with_quoted_decimals
+from .compile.automaton import START
+from .compile.grammar import json_grammar, text_grammar
+from .compile.graph import build_graph, graph_of
+from .compile.patterns import Pattern, Series, read_pattern, to_python
+from .compile.shapes import ArrayShape, EnumShape, Graph, KeyOrder, ObjectShape, SchemaGap, Shape, StringShape
+from .compile.written import WrittenSchema
+from .specs import SchemaSpec, read_spec
 
 KEPT_SCHEMAS = 64
 _NAMED_GAPS = 20

@@ -21,7 +21,7 @@ import typing_extensions
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
-from safedecode._base.errors import SafeDecodeError, SchemaError
+from safedecode._base import SafeDecodeError, SchemaError
 from safedecode._base.text_files import read_text
 
 MAX_CHARACTERS = 1_000_000

@@ -17,11 +17,11 @@ from fastapi.responses import StreamingResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from safedecode._base.errors import SafeDecodeError, first_line
-from safedecode._server.requests import Order, read_order
-from safedecode._server.responses import Json
-from safedecode._server.worker import Finished, Refusal, Served, Work
+from safedecode._base import SafeDecodeError, first_line
 from safedecode._vocabulary import Vocabulary
+from .requests import Order, read_order
+from .responses import Json
+from .worker import Finished, Refusal, Served, Work
 
 logger = logging.getLogger("safedecode.server")
 MOST_BODY_BYTES = 16 << 20

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypedDict
 
 from safedecode._api.prompts import RawText
-from safedecode._base.errors import PolicyError
-from safedecode._core import limits
-from safedecode._core.keywords import GuideKeywords
+from safedecode._base import PolicyError
+from safedecode._core import GuideKeywords, limits
 from safedecode._policy import OPTIONS, Policy, checks, merge
 from safedecode._policy.checks import number, wanted, whole_number
 from safedecode._vocabulary import Vocabulary

@@ -8,7 +8,7 @@ from typing import Any
 from safedecode._api.answering import Answer
 from safedecode._api.events import EventStream
 from safedecode._api.result import parts_of
-from safedecode._core.sequence import Sequence
+from safedecode._core import Sequence
 from safedecode._reading.reader import ReplySplitter
 from safedecode._tools import CallGuide, ToolCall
 

@@ -8,12 +8,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from safedecode._api.answering import Answer, Batch
-from safedecode._base.errors import SafeDecodeError
-from safedecode._core import limits
-from safedecode._core.host import Host
+from safedecode._base import SafeDecodeError
+from safedecode._core import Host, limits
 from safedecode._schema import WorkLimit
-from safedecode._server.requests import Order
-from safedecode._server.responses import Deltas, Json, end_of_choice, usage, whole_choice
+from .requests import Order
+from .responses import Deltas, Json, end_of_choice, usage, whole_choice
 
 _CONTEXT_IF_UNKNOWN = 8192
 _ROOM_FOR_NOTE = 128  # tokens by which a second attempt's prompt may be longer

@@ -4,8 +4,8 @@
 - `masks` says which tokens may come next, `calls` checks what was written, and `guide` holds them together.
 """
 
-from safedecode._tools.calls import RepeatGuard, ToolCall
-from safedecode._tools.guide import CallGuide
-from safedecode._tools.toolset import Toolset
+from .calls import RepeatGuard, ToolCall
+from .guide import CallGuide
+from .toolset import Toolset
 
 __all__ = ["CallGuide", "RepeatGuard", "ToolCall", "Toolset"]

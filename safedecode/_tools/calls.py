@@ -15,9 +15,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from safedecode._base.adjustment import Adjustment, Ids
-from safedecode._base.changes import Cause, Change, pointers_of
-from safedecode._base.forking import Forkable
+from safedecode._base import Adjustment, Cause, Change, Forkable, Ids, pointers_of
 from safedecode._chat import Exchange, Prompt
 from safedecode._chat.call_syntax import CallSyntax
 from safedecode._chat.probes import TOOLS, tool_call
@@ -32,9 +30,9 @@ from safedecode._schema.changes import (
     forced_values,
     overruled_values,
 )
-from safedecode._tools.grammar import CONTROL
-from safedecode._tools.parser import Fragment, ParsedCall
 from safedecode._vocabulary import Vocabulary
+from .grammar import CONTROL
+from .parser import Fragment, ParsedCall
 
 _PENALTY = 8.0  # logits, and as many again for each time that the call was made in spite of it
 _LONGEST_OPENER = 64  # bytes

@@ -15,14 +15,14 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar, cast
 
-from safedecode._base.forking import Shared
+from safedecode._base import Shared
 from safedecode._chat import ChatFormat
 from safedecode._chat.call_syntax import ID, INDEX, KEY, LEXEME, NAME, Notation, Wrapper, as_pattern
 from safedecode._schema import BoundValue, Schema
 from safedecode._schema.follow.value import Binding
 from safedecode._schema.schema import Items, Members
-from safedecode._tools.toolset import Tool, Toolset
 from safedecode._vocabulary import Vocabulary
+from .toolset import Tool, Toolset
 
 T = TypeVar("T")
 

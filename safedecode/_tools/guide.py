@@ -5,19 +5,16 @@ from typing import Any, Literal
 
 import numpy as np
 
-from safedecode._base.adjustment import Adjustment, Ids, Mask
-from safedecode._base.changes import REASONING, Override
-from safedecode._base.errors import SchemaError
-from safedecode._base.forking import Forkable
+from safedecode._base import REASONING, Adjustment, Forkable, Ids, Mask, Override, SchemaError
 from safedecode._chat import ChatFormat, Prompt
 from safedecode._reading import Reader
 from safedecode._schema import Guide, GuideOutcome
-from safedecode._tools.calls import CallLog, ToolCall
-from safedecode._tools.grammar import Parts
-from safedecode._tools.masks import NEVER, recent_maskers
-from safedecode._tools.parser import Drafts, ParseState, Scanner, settle
-from safedecode._tools.toolset import Toolset
 from safedecode._vocabulary import Vocabulary
+from .calls import CallLog, ToolCall
+from .grammar import Parts
+from .masks import NEVER, recent_maskers
+from .parser import Drafts, ParseState, Scanner, settle
+from .toolset import Toolset
 
 _LEEWAY = 2  # by which one token of reasoning can lengthen the way out of it
 

@@ -14,10 +14,10 @@ from typing import NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from safedecode._base.adjustment import Mask
-from safedecode._base.forking import Shared
+from safedecode._base import Mask, Shared
 from safedecode._schema.follow.tokens import Speller, TokenTables
-from safedecode._tools.grammar import (
+from safedecode._vocabulary import Vocabulary
+from .grammar import (
     BLANKS,
     CONTROL,
     Alternatives,
@@ -32,9 +32,8 @@ from safedecode._tools.grammar import (
     Quoting,
     Value,
 )
-from safedecode._tools.parser import ParseState, Scanner, read, settle
-from safedecode._tools.toolset import Toolset
-from safedecode._vocabulary import Vocabulary
+from .parser import ParseState, Scanner, read, settle
+from .toolset import Toolset
 
 Ids = NDArray[np.intp]
 

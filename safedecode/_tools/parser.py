@@ -6,26 +6,14 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from safedecode._base.forking import Forkable
+from safedecode._base import Forkable
 from safedecode._chat import ChatFormat
 from safedecode._chat.call_syntax import LEXEME
 from safedecode._reading import Reader
 from safedecode._schema import BoundValue
 from safedecode._schema.schema import Members
-from safedecode._tools.grammar import (
-    BLANKS,
-    CONTROL,
-    STRING_START,
-    Blanks,
-    Emit,
-    End,
-    Grammar,
-    Milestone,
-    Parts,
-    Value,
-    admits,
-)
-from safedecode._tools.toolset import Tool
+from .grammar import BLANKS, CONTROL, STRING_START, Blanks, Emit, End, Grammar, Milestone, Parts, Value, admits
+from .toolset import Tool
 
 # No part begins in the middle of a word, so a value can be given a word at a time.
 _CHUNKS = re.compile(rb"\xff[^\xff]+\xff|[\w\x80-\xfc]+|.", re.DOTALL)

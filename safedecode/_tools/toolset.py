@@ -9,8 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeGuard
 
-from safedecode._base.errors import PolicyError, SchemaError, SchemaWarning
-from safedecode._base.forking import Shared
+from safedecode._base import PolicyError, SchemaError, SchemaWarning, Shared
 from safedecode._chat import ChatFormat
 from safedecode._chat.call_syntax import CallSyntax
 from safedecode._schema import Schema

@@ -12,8 +12,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar, cast
 
-from safedecode._base.errors import SafeDecodeError
-from safedecode._base.forking import Shared
+from safedecode._base import SafeDecodeError, Shared
 
 T = TypeVar("T")
 

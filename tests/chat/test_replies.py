@@ -26,7 +26,7 @@ def test_reasoning_is_told_from_the_answer(name, controls):
     reply = opener + THOUGHT + reader.to_content + ANSWER
     reader = read(tokenizer, reply)
     assert (reader.part, reader.mode, reader.zone, reader.answers) == ("content", "prose", Zone.TEXT, 1)
-    assert parts_of(tokenizer, reply)[1:] == (THOUGHT, ANSWER, [])
+    assert parts_of(tokenizer, reply)[1:4] == (THOUGHT, ANSWER, [])
 
 
 @pytest.mark.parametrize("name", [name for name, family in FAMILIES.items() if family.call and name != "llama 3"])

@@ -2,9 +2,8 @@
 
 from safedecode import Policy
 from safedecode._chat import Prompt
-from safedecode._core.rules import Rules
 from safedecode._core.sequence import Sequence
-from safedecode._core.task import Task
+from safedecode._core.task import Rules, Task
 
 SENTENCE = " The boats rocked on the grey water."
 CLICK = "#. Click the button.\n"

@@ -8,8 +8,8 @@ import pytest
 from pydantic import BaseModel
 
 import safedecode
+from safedecode._hosts.transformers.hooks import PrefixCache
 from safedecode._hosts.transformers.host import TransformersHost
-from safedecode._hosts.transformers.prefix_cache import PrefixCache
 from safedecode._server.requests import read_order
 from safedecode._vocabulary import Vocabulary
 from tests.server.conftest import saying

@@ -4,7 +4,7 @@
 cache. `decoding` takes one reply from token to token, and `model` runs the replies of all callers as one batch.
 """
 
-from safedecode._base.errors import SafeDecodeError
+from safedecode._base import SafeDecodeError
 
 try:
     import llama_cpp  # noqa: F401

@@ -13,9 +13,9 @@ from typing import NamedTuple
 import llama_cpp as llama
 import numpy as np
 
-from safedecode._base.errors import SafeDecodeError
-from safedecode._hosts.llama_cpp.tokenizer import Weights
+from safedecode._base import SafeDecodeError
 from safedecode._hosts.scores import Scores
+from .tokenizer import Weights
 
 _BATCH = 512  # tokens in one pass. A longer prompt takes several, between which other replies go on.
 _RECURRENT_PART = 1  # LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY

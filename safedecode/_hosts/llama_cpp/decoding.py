@@ -10,17 +10,11 @@ import llama_cpp as llama
 import numpy as np
 
 from safedecode._chat import Prompt
-from safedecode._core.host import Job, rewind_point
-from safedecode._core.keywords import TokenCount
-from safedecode._core.reply import Ending, Logprob, Reply
-from safedecode._core.request import RunOptions
-from safedecode._core.rules import Rules
-from safedecode._core.sequence import Sequence
-from safedecode._core.task import Task
-from safedecode._hosts.llama_cpp.context import Query
+from safedecode._core import Ending, Job, Logprob, Reply, Rules, RunOptions, Sequence, Task, TokenCount, rewind_point
 from safedecode._hosts.scores import Scores, adjust_row, log_softmax
 from safedecode._policy.checks import number, whole_number
 from safedecode._vocabulary import Vocabulary
+from .context import Query
 
 # On a CPU, a drafted token costs about half a pass, and very few of them together save nothing.
 _DRAFT_COST = 0.5

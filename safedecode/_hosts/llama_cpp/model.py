@@ -12,18 +12,15 @@ from typing import Any, Self
 
 import llama_cpp as llama
 
-from safedecode._base.errors import PolicyError, SafeDecodeError
-from safedecode._core.host import Job, Keywords
-from safedecode._core.keywords import TransformersKeywords
-from safedecode._core.reply import Reply
+from safedecode._base import PolicyError, SafeDecodeError
+from safedecode._core import Job, Keywords, Reply, Task, TransformersKeywords
 from safedecode._core.request import KEYWORDS, RUN_OPTIONS, Request, RunOptions, request_of, token_ids
-from safedecode._core.task import Task
-from safedecode._hosts.llama_cpp.context import Context, Query
-from safedecode._hosts.llama_cpp.decoding import Decoding, LlamaKeywords
-from safedecode._hosts.llama_cpp.tokenizer import GgufTokenizer, Weights
 from safedecode._policy import checks
 from safedecode._policy.policy import DEFAULT_MAX_NEW_TOKENS
 from safedecode._schema import WorkLimit
+from .context import Context, Query
+from .decoding import Decoding, LlamaKeywords
+from .tokenizer import GgufTokenizer, Weights
 
 _DEFAULT_CONTEXT = 16_384
 _DEFAULT_SLOTS = 4

@@ -10,7 +10,7 @@ from typing import Any
 
 import llama_cpp as llama
 
-from safedecode._base.errors import SafeDecodeError
+from safedecode._base import SafeDecodeError
 from safedecode._chat.template import Message, render_prompt
 from safedecode._vocabulary import Vocabulary, is_marker
 

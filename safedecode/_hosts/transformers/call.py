@@ -20,22 +20,16 @@ from transformers import (
     StopStringCriteria,
 )
 
-from safedecode._base.errors import SafeDecodeError
+from safedecode._base import SafeDecodeError
 from safedecode._chat import Prompt, unpadded
-from safedecode._core.host import Observer, Stream
-from safedecode._core.reply import Reply
+from safedecode._core import Observer, Reply, Rows, Rules, Sequence, Stream, Task
 from safedecode._core.request import KEYWORDS, RUN_OPTIONS, Request, RunOptions
-from safedecode._core.rows import Rows
-from safedecode._core.rules import Rules
-from safedecode._core.sequence import Sequence
-from safedecode._core.task import Task
-from safedecode._hosts.transformers.hooks import AfterToken, CallerStops, LogprobRecorder, SeededSampling
-from safedecode._hosts.transformers.prefix_cache import PrefixCache
-from safedecode._hosts.transformers.settings import GenerationSettings
-from safedecode._hosts.transformers.step import OTHER_TOKENIZER, Step
 from safedecode._policy import NEUTRAL_PENALTIES, Policy, merge
 from safedecode._policy.checks import unknown_name
 from safedecode._vocabulary import Vocabulary
+from .hooks import AfterToken, CallerStops, LogprobRecorder, PrefixCache, SeededSampling
+from .processor import OTHER_TOKENIZER, Step
+from .settings import GenerationSettings
 
 # transformers' own penalties, which we take over, with the values that switch them off.
 _TAKEN_OVER = {"repetition_penalty": 1.0, "no_repeat_ngram_size": 0}

@@ -8,20 +8,18 @@ from typing import Any
 import torch
 from transformers import BatchFeature
 
-from safedecode._base.errors import PolicyError
-from safedecode._core.host import Job, Keywords
+from safedecode._base import PolicyError
+from safedecode._core import Job, Keywords, Reply, Request, token_ids
 from safedecode._core.limits import WORK_EARNED_PER_ROW
-from safedecode._core.reply import Reply
-from safedecode._core.request import Request, token_ids
-from safedecode._hosts.transformers.call import Call
-from safedecode._hosts.transformers.loading import context_length
-from safedecode._hosts.transformers.prefix_cache import PrefixCache
-from safedecode._hosts.transformers.rewinding import run_rewinding, run_scripts
-from safedecode._hosts.transformers.settings import DRAFTING, GenerationSettings
-from safedecode._hosts.transformers.wrap import SafeGenerate
 from safedecode._policy.policy import DEFAULT_MAX_NEW_TOKENS
 from safedecode._schema import WorkLimit
 from safedecode._vocabulary import Vocabulary, text_tokenizer
+from .call import Call
+from .hooks import PrefixCache
+from .loading import context_length
+from .rewinding import run_rewinding, run_scripts
+from .settings import DRAFTING, GenerationSettings
+from .wrap import SafeGenerate
 
 _UNRETURNED = ("output_scores", "output_logits", "output_attentions", "output_hidden_states", "return_dict_in_generate")
 # With the values at which they change nothing. A temperature of 0 is how other libraries ask for greedy decoding.

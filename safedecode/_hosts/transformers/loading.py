@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import transformers
 
-from safedecode._base.errors import SafeDecodeError, first_line
+from safedecode._base import SafeDecodeError, first_line
 
 _STRETCHED_ROPE = ("yarn", "dynamic", "linear")  # under these the context is longer than the config says
 

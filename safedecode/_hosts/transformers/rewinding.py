@@ -14,12 +14,10 @@ from transformers import generation
 from transformers.integrations.deepspeed import is_deepspeed_zero3_enabled
 from transformers.integrations.fsdp import is_fsdp_managed_module
 
-from safedecode._core.host import Job, rewind_point
-from safedecode._core.reply import Reply
-from safedecode._core.rows import Rows
-from safedecode._hosts.transformers.call import Call, Pass
-from safedecode._hosts.transformers.settings import GenerationSettings
-from safedecode._hosts.transformers.step import ForceTokens, Step
+from safedecode._core import Job, Reply, Rows, rewind_point
+from .call import Call, Pass
+from .processor import ForceTokens, Step
+from .settings import GenerationSettings
 
 # With any of these, tokens have left our hands, or the caller holds state that describes the first run.
 _IRREVOCABLE = ("streamer", "cache", "past_key_values", "cache_params")

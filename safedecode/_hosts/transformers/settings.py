@@ -9,7 +9,7 @@ import torch
 from transformers import MaxLengthCriteria
 
 from safedecode._chat import unpadded
-from safedecode._core.request import token_ids
+from safedecode._core import token_ids
 
 _DEFAULT_BUDGET = 20  # transformers' own
 _MEDIA_INPUTS = ("pixel_values", "input_features", "input_values", "flattened_patches", "audio_values")

@@ -10,16 +10,14 @@ from typing import Any, NoReturn, Self, TypeVar, Unpack
 import torch
 from transformers import GenerationMixin
 
-from safedecode._base.errors import PolicyError, SafeDecodeError
-from safedecode._core.keywords import PolicySource, WrapKeywords
-from safedecode._core.reply import warn_of_document, warn_of_loop
+from safedecode._base import PolicyError, SafeDecodeError
+from safedecode._core import PolicySource, Rules, WrapKeywords, warn_of_document, warn_of_loop
 from safedecode._core.request import KEYWORDS, Request, RunOptions, request_of
-from safedecode._core.rules import Rules
-from safedecode._hosts.transformers.call import BYPASSED, Call, options_of_config
-from safedecode._hosts.transformers.rewinding import run_rewinding
-from safedecode._hosts.transformers.settings import GenerationSettings
-from safedecode._hosts.transformers.step import Step
 from safedecode._vocabulary import Vocabulary
+from .call import BYPASSED, Call, options_of_config
+from .processor import Step
+from .rewinding import run_rewinding
+from .settings import GenerationSettings
 
 Model = TypeVar("Model")
 _BYPASSING_METHODS = ("generate_batch", "init_continuous_batching", "continuous_batching_context_manager")

@@ -8,13 +8,12 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
-from safedecode._base.errors import PolicyError, SchemaError
-from safedecode._core import limits
-from safedecode._core.request import KEYWORDS, Request, request_of
-from safedecode._hosts.vllm.schemas import closable_schema
+from safedecode._base import PolicyError, SchemaError
+from safedecode._core import KEYWORDS, Request, limits, request_of
 from safedecode._policy import NEUTRAL_PENALTIES, OPTIONS, PENALTIES, Policy, checks, merge
 from safedecode._policy.checks import Entry
 from safedecode._schema import TooMuchWorkError, WorkLimit
+from .schemas import closable_schema
 
 SWITCH = "safedecode"
 _TAKEN_OVER = "safedecode_penalties"

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from safedecode._base.adjustment import Ids
+from safedecode._base import Ids
 from safedecode._hosts.tensors import upload
 
 # One request at one step: its slot, its first row, the committed tokens that are new to us, and its drafts.

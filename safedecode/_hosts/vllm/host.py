@@ -6,15 +6,13 @@ from typing import Any, NamedTuple
 
 import torch
 
-from safedecode._base.adjustment import Adjustment
-from safedecode._base.changes import Change, Override
-from safedecode._core import limits
-from safedecode._core.sequence import Sequence
+from safedecode._base import Adjustment, Change, Override
+from safedecode._core import Sequence, limits
 from safedecode._hosts.tensors import adjust
-from safedecode._hosts.vllm import admission
-from safedecode._hosts.vllm.histories import Histories, Progress, download
-from safedecode._hosts.vllm.server import Server, logger
 from safedecode._schema import WorkLimit
+from . import admission
+from .histories import Histories, Progress, download
+from .server import Server, logger
 
 
 @dataclass(slots=True)

@@ -7,9 +7,9 @@ from vllm.tokenizers import cached_tokenizer_from_config
 from vllm.utils.gpu_sync_debug import gpu_sync_allowed
 from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor
 
-from safedecode._hosts.vllm.admission import admit
-from safedecode._hosts.vllm.host import VllmHost
-from safedecode._hosts.vllm.server import Server
+from .admission import admit
+from .host import VllmHost
+from .server import Server
 
 
 class SafeLogitsProcessor(LogitsProcessor):  # type: ignore[misc]

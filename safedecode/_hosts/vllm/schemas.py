@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from safedecode._base.errors import SchemaError, SchemaWarning
+from safedecode._base import SchemaError, SchemaWarning
 from safedecode._core import limits
 from safedecode._schema import Schema, WorkLimit
 

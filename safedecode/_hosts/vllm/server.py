@@ -9,19 +9,15 @@ from typing import Any
 
 from transformers import PreTrainedTokenizerBase
 
-from safedecode._base.errors import PolicyError, SafeDecodeError
+from safedecode._base import PolicyError, SafeDecodeError
 from safedecode._chat import Prompt
-from safedecode._core import limits
-from safedecode._core.request import Request
-from safedecode._core.rules import Rules
-from safedecode._core.sequence import Sequence, build_tables
-from safedecode._core.task import Task
-from safedecode._hosts.vllm import admission
-from safedecode._hosts.vllm.schemas import closable_schema, constraint_of, followed_schema
+from safedecode._core import Request, Rules, Sequence, Task, build_tables, limits
 from safedecode._policy import NEUTRAL_PENALTIES, Policy, checks, merge
 from safedecode._policy.checks import Entry
 from safedecode._policy.policy import PRESETS
 from safedecode._vocabulary import Vocabulary
+from . import admission
+from .schemas import closable_schema, constraint_of, followed_schema
 
 SUPPORTED_RELEASE = "0.35"
 POLICY_SETTING = "safedecode_policy"

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 from vllm.platforms import current_platform
 
-from safedecode._base.errors import SafeDecodeError
-from safedecode._hosts.vllm.processor import SafeLogitsProcessor
-from safedecode._hosts.vllm.server import logger
+from safedecode._base import SafeDecodeError
+from .processor import SafeLogitsProcessor
+from .server import logger
 
 if TYPE_CHECKING or current_platform.is_cuda_alike():
     from vllm.v1.worker.gpu_worker import Worker

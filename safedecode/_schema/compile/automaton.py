@@ -9,8 +9,8 @@ import sys
 import threading
 from collections.abc import Iterator
 
-from safedecode._schema.compile.patterns import ANYTHING, Alternation, Chars, Pattern, Ranges, Repeat, Series, Tree
-from safedecode._schema.compile.work import spend
+from .patterns import ANYTHING, Alternation, Chars, Pattern, Ranges, Repeat, Series, Tree
+from .work import spend
 
 START = 0
 # Letters first: a run of them takes fewer tokens than a run of digits.

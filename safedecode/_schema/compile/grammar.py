@@ -11,9 +11,9 @@ from typing import Any
 
 import llguidance
 
-from safedecode._base.errors import SchemaError
-from safedecode._schema.compile.patterns import Pattern, Ranges, complement, rust_class, to_rust
-from safedecode._schema.compile.shapes import (
+from safedecode._base import SchemaError
+from .patterns import Pattern, Ranges, complement, rust_class, to_rust
+from .shapes import (
     KEY_BITS,
     ArrayShape,
     EnumShape,
@@ -26,7 +26,7 @@ from safedecode._schema.compile.shapes import (
     escape,
     spell,
 )
-from safedecode._schema.compile.shortest import grammar_can_hold, grammar_step
+from .shortest import grammar_can_hold, grammar_step
 
 # Without `no_forcing`, fixed text could be written only in the tokens that llguidance itself would choose.
 _OPTIONS = '%llguidance {"no_forcing": true}\n'

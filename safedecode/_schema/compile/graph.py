@@ -3,13 +3,13 @@
 import dataclasses
 from collections.abc import Iterator
 
-from safedecode._base.errors import SchemaError
+from safedecode._base import SchemaError
 from safedecode._reading import JsonPath
-from safedecode._schema.compile.grammar import can_tell_apart
-from safedecode._schema.compile.keywords import has_value, member, with_gaps
-from safedecode._schema.compile.patterns import Pattern, read_pattern
-from safedecode._schema.compile.rewrite import Accepts, Rewriter
-from safedecode._schema.compile.shapes import (
+from .grammar import can_tell_apart
+from .keywords import has_value, member, with_gaps
+from .patterns import Pattern, read_pattern
+from .rewrite import Accepts, Rewriter
+from .shapes import (
     MAX_SHORTEST,
     ArrayShape,
     EnumShape,
@@ -22,9 +22,9 @@ from safedecode._schema.compile.shapes import (
     StringShape,
     children,
 )
-from safedecode._schema.compile.shortest import shortest_of
-from safedecode._schema.compile.work import spend
-from safedecode._schema.compile.written import WrittenSchema
+from .shortest import shortest_of
+from .work import spend
+from .written import WrittenSchema
 
 MAX_CHAIN = 300
 MAX_KEYS = 2000

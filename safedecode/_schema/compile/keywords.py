@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from fractions import Fraction
 from typing import Any, TypeVar
 
-from safedecode._schema.compile.patterns import FORMATS, format_pattern, read_pattern
-from safedecode._schema.compile.shapes import (
+from .patterns import FORMATS, format_pattern, read_pattern
+from .shapes import (
     ArrayShape,
     Constant,
     EnumShape,
@@ -22,7 +22,7 @@ from safedecode._schema.compile.shapes import (
     exactly,
     spell,
 )
-from safedecode._schema.compile.work import spend
+from .work import spend
 
 TYPES = ("null", "boolean", "number", "string", "array", "object")
 

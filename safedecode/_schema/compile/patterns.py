@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 import regex  # type: ignore[import-untyped]
 
-from safedecode._schema.compile.search import parse, parser, search
-from safedecode._schema.compile.work import spend
+from .search import parse, parser, search
+from .work import spend
 
 Ranges = tuple[tuple[int, int], ...]
 

@@ -10,9 +10,9 @@ import functools
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
-from safedecode._base.errors import SchemaError
-from safedecode._schema.compile.automaton import START
-from safedecode._schema.compile.keywords import (
+from safedecode._base import SchemaError
+from .automaton import START
+from .keywords import (
     EVERYTHING,
     MAX_ALTERNATIVES,
     TYPES,
@@ -29,8 +29,8 @@ from safedecode._schema.compile.keywords import (
     with_gaps,
     with_unevaluated,
 )
-from safedecode._schema.compile.patterns import format_name
-from safedecode._schema.compile.shapes import (
+from .patterns import format_name
+from .shapes import (
     ArrayShape,
     Constant,
     EnumShape,
@@ -42,8 +42,8 @@ from safedecode._schema.compile.shapes import (
     Shape,
     StringShape,
 )
-from safedecode._schema.compile.work import spend
-from safedecode._schema.compile.written import WrittenSchema, is_nullable
+from .work import spend
+from .written import WrittenSchema, is_nullable
 
 MAX_COMBINATIONS = 200_000
 _COMBINATION_WORK = 5

@@ -6,7 +6,7 @@ import re
 import warnings
 from typing import Any
 
-from safedecode._schema.compile.work import spend
+from .work import spend
 
 # A regular pattern takes a few steps for each character. Back-references and look-arounds can take far more.
 _STEPS, _STEPS_PER_CHARACTER = 1_000_000, 100

@@ -16,8 +16,8 @@ from fractions import Fraction
 from functools import cached_property
 from typing import ClassVar, Literal, NamedTuple
 
-from safedecode._schema.compile.automaton import START, Automaton, automaton_for
-from safedecode._schema.compile.patterns import Pattern, longest_rest
+from .automaton import START, Automaton, automaton_for
+from .patterns import Pattern, longest_rest
 
 # What a container already holds: a string as itself, any other scalar as its spelling.
 Used = Collection[str | bytes]

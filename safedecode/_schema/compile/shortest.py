@@ -10,20 +10,9 @@ import re
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
 
-from safedecode._schema.compile.automaton import START
-from safedecode._schema.compile.shapes import (
-    MAX_SHORTEST,
-    ArrayShape,
-    EnumShape,
-    Node,
-    NumberShape,
-    ObjectShape,
-    Shape,
-    StringShape,
-    Used,
-    spell,
-)
-from safedecode._schema.compile.work import spend
+from .automaton import START
+from .shapes import MAX_SHORTEST, ArrayShape, EnumShape, Node, NumberShape, ObjectShape, Shape, StringShape, Used, spell
+from .work import spend
 
 _FRAME_WORK = 10
 _NONE_SEEN: frozenset[str | bytes] = frozenset()

@@ -4,7 +4,7 @@ import math
 import threading
 from typing import Self
 
-from safedecode._base.errors import SafeDecodeError
+from safedecode._base import SafeDecodeError
 
 
 class TooMuchWorkError(SafeDecodeError):

@@ -10,10 +10,10 @@ import jsonschema
 import referencing.exceptions
 import referencing.jsonschema
 
-from safedecode._base.errors import SchemaError
+from safedecode._base import SchemaError
 from safedecode._reading import to_pointer
-from safedecode._schema.compile.patterns import read_pattern, to_python
-from safedecode._schema.compile.work import spend
+from .patterns import read_pattern, to_python
+from .work import spend
 
 MAX_DEPTH = 100
 MAX_PATTERN = 10_000

@@ -6,14 +6,13 @@ import itertools
 import re
 from typing import NamedTuple
 
-from safedecode._base.adjustment import Mask
-from safedecode._base.forking import Forkable
+from safedecode._base import Forkable, Mask
 from safedecode._reading import Reader
 from safedecode._reading.json_cursor import JsonCursor
-from safedecode._schema.follow.cursor import start_cursor
-from safedecode._schema.follow.tokens import BLANKS, TokenTables
 from safedecode._schema.schema import Schema
 from safedecode._vocabulary import Vocabulary
+from .cursor import start_cursor
+from .tokens import BLANKS, TokenTables
 
 RECENT_BYTES = 512  # of prose, in which a block's beginning is sought
 _SURELY_JSON = re.compile(r'\{\s*"|\[\s*["{\[]')

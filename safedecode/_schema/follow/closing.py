@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from safedecode._base.adjustment import Ids, Mask
+from safedecode._base import Ids, Mask
 from safedecode._schema.compile.shapes import (
     ArrayShape,
     EnumShape,
@@ -20,8 +20,8 @@ from safedecode._schema.compile.shapes import (
 )
 from safedecode._schema.compile.shortest import shortest_of
 from safedecode._schema.compile.work import spend
-from safedecode._schema.follow.cursor import InKey, InQuotes, InString, InWord, SchemaCursor
-from safedecode._schema.follow.tokens import Speller, TokenTables
+from .cursor import InKey, InQuotes, InString, InWord, SchemaCursor
+from .tokens import Speller, TokenTables
 
 NEVER = np.iinfo(np.int32).max
 _UNKNOWN = -1

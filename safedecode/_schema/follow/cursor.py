@@ -26,7 +26,7 @@ from safedecode._schema.compile.shapes import (
     escape,
 )
 from safedecode._schema.compile.shortest import Frame, Slot, after_scalar, fill, finish_word, read_word, shortest, then
-from safedecode._schema.follow.tokens import BLANKS, completions, reach, read_plain, read_string
+from .tokens import BLANKS, completions, reach, read_plain, read_string
 
 Move = tuple["SchemaCursor | None", bytes]
 Option = tuple[Shape, Frame]

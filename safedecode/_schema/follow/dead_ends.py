@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from safedecode._base.adjustment import Ids, Mask
+from safedecode._base import Ids, Mask
 from safedecode._schema.compile.shapes import (
     KEY_BITS,
     ArrayShape,
@@ -25,9 +25,9 @@ from safedecode._schema.compile.shapes import (
 )
 from safedecode._schema.compile.shortest import Frame, is_beyond_grammar, is_extreme
 from safedecode._schema.compile.work import spend
-from safedecode._schema.follow.closing import TOKEN_WORK, cache_key, group_tokens, recent
-from safedecode._schema.follow.cursor import InContainer, InKey, InQuotes, InString, InWord, SchemaCursor, missing_from
-from safedecode._schema.follow.tokens import PLAIN, TokenTables, rest_of
+from .closing import TOKEN_WORK, cache_key, group_tokens, recent
+from .cursor import InContainer, InKey, InQuotes, InString, InWord, SchemaCursor, missing_from
+from .tokens import PLAIN, TokenTables, rest_of
 
 _keeps_track = operator.attrgetter("keeps_track")
 

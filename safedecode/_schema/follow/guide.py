@@ -5,17 +5,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
-from safedecode._base.adjustment import Adjustment, Mask
-from safedecode._base.changes import REASONING, Change, Override
-from safedecode._base.errors import SchemaError
-from safedecode._base.forking import Forkable, Shared
+from safedecode._base import REASONING, Adjustment, Change, Forkable, Mask, Override, SchemaError, Shared
 from safedecode._reading import Reader
-from safedecode._schema.follow.blocks import RECENT_BYTES, Fences, LaterBlocks, MissingCloser, begun_block
-from safedecode._schema.follow.closing import NEVER
-from safedecode._schema.follow.tokens import BLANKS, TokenTables
-from safedecode._schema.follow.value import Binding, BoundValue, GuideOutcome
 from safedecode._schema.schema import Schema
 from safedecode._vocabulary import Vocabulary
+from .blocks import RECENT_BYTES, Fences, LaterBlocks, MissingCloser, begun_block
+from .closing import NEVER
+from .tokens import BLANKS, TokenTables
+from .value import Binding, BoundValue, GuideOutcome
 
 # One token of prose can open a fence or a reasoning block, which would then have to be closed too.
 _LEEWAY = 8

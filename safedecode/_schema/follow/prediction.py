@@ -6,8 +6,8 @@ Keys and punctuation follow from the schema. A short value that has begun as som
 import re
 
 from safedecode._schema.compile.shapes import ArrayShape, NumberShape, ObjectShape, StringShape, escape
-from safedecode._schema.follow.cursor import BareString, BeforeValue, InKey, InString, InWord, SchemaCursor
-from safedecode._schema.follow.tokens import BLANKS
+from .cursor import BareString, BeforeValue, InKey, InString, InWord, SchemaCursor
+from .tokens import BLANKS
 
 _LONGEST = 64  # bytes
 _STYLE = 256  # bytes at the start of a document, which show how it is laid out

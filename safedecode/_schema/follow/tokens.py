@@ -17,7 +17,7 @@ from typing import Any
 import llguidance
 import numpy as np
 
-from safedecode._base.adjustment import Ids, Mask
+from safedecode._base import Ids, Mask
 from safedecode._chat import ChatFormat
 from safedecode._reading.json_grammar import WHITESPACE
 from safedecode._schema.compile.automaton import Automaton

@@ -12,9 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from safedecode._base.adjustment import Mask
-from safedecode._base.changes import Change, Override, pointers_of
-from safedecode._base.forking import Forkable, Shared
+from safedecode._base import Change, Forkable, Mask, Override, Shared, pointers_of
 from safedecode._schema.changes import (
     ForcedBytes,
     MaskedToken,
@@ -25,18 +23,13 @@ from safedecode._schema.changes import (
 )
 from safedecode._schema.compile.grammar import start_matcher
 from safedecode._schema.compile.work import spend
-from safedecode._schema.follow.closing import NEVER, Endings, most_growth
-from safedecode._schema.follow.cursor import (
-    InQuotes,
-    InString,
-    SchemaCursor,
-    start_cursor,
-)
-from safedecode._schema.follow.dead_ends import DeadEnds
-from safedecode._schema.follow.prediction import predict
-from safedecode._schema.follow.tokens import BLANKS, Speller, TokenTables
 from safedecode._schema.schema import KEPT_SCHEMAS, CompiledSchema, Schema
 from safedecode._vocabulary import Vocabulary
+from .closing import NEVER, Endings, most_growth
+from .cursor import InQuotes, InString, SchemaCursor, start_cursor
+from .dead_ends import DeadEnds
+from .prediction import predict
+from .tokens import BLANKS, Speller, TokenTables
 
 # A run of whitespace allows for a line break and an indentation of four, but is no place to loop in.
 _BLANKS_AT_TOP = 16
