@@ -18,7 +18,7 @@ from safedecode._core.sequence import Sequence
 from safedecode._core.task import Rules, Task
 from safedecode._hosts.scores import adjust_row
 from safedecode._reading import Reader
-from safedecode._schema import Schema, start_guide
+from safedecode._schema import GuideOptions, Schema, start_guide
 from safedecode._tools import CallGuide, Toolset
 from safedecode._vocabulary import Vocabulary
 
@@ -87,11 +87,9 @@ class Conversation:
         text = ChatFormat.of(vocabulary).render([{"role": "user", "content": "Go on."}], self.shown, True)
         prompt = Prompt(vocabulary, vocabulary.encode(f"{text}{prefill}"))
         self.reader = reader = prompt.reader()
-        ending = {"budget": budget, "eos_ids": frozenset([self.eos]), **ending}
-        answer = schema and start_guide(
-            Schema.parse(schema), vocabulary, reader=reader, prefill=b"", scope=scope, **ending
-        )
-        self.guide = CallGuide(toolset, vocabulary, prompt, reader, answer=answer, **ending)
+        options = GuideOptions(**{"budget": budget, "eos_ids": frozenset([self.eos]), "schema_scope": scope, **ending})
+        answer = schema and start_guide(Schema.parse(schema), options, vocabulary, reader, b"", "")
+        self.guide = CallGuide(toolset, options, vocabulary, prompt, reader, answer)
         self.tokens: list[int] = []
 
     @property

@@ -12,7 +12,7 @@ import torch
 
 import safedecode
 from safedecode._reading import Reader
-from safedecode._schema import Schema, start_guide
+from safedecode._schema import GuideOptions, Schema, start_guide
 from safedecode._vocabulary import Vocabulary
 
 ORDERS = ("required", "schema", "any")
@@ -61,7 +61,7 @@ def prefixes(tokenizer: Any, tokens: list[int]) -> Iterator[tuple[torch.Tensor, 
 def can_write(schema: Schema, vocabulary: Vocabulary, tokens: list[int]) -> bool:
     """Whether the mask lets each token through. The last is EOS."""
     reader = Reader()
-    guide = start_guide(schema, vocabulary, reader=reader, prefill=b"", budget=None, eos_ids=frozenset(tokens[-1:]))
+    guide = start_guide(schema, GuideOptions(eos_ids=frozenset(tokens[-1:])), vocabulary, reader, b"", "")
     for token in tokens:
         if not guide.allowed()[token]:
             return False

@@ -1,6 +1,7 @@
 """Prompts and keywords in, answers out, on any host. A value overruled for its spelling is asked for again."""
 
 import functools
+import itertools
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -98,22 +99,19 @@ def _better(first: Answer, second: Answer) -> Answer:
     """A change of the first attempt stays on record unless the second shows that it was only one of spelling."""
     documents, source = second.outcome.guide.documents, first.reply.start.prompt.given
     written = {pointer: each.text[start:end] for each in documents for pointer, start, end in each.values(leaves=False)}
-    unforced = [
-        value
-        for value in first.outcome.guide.overruled
-        if value.change.pointer in written.keys() - second.result.forced
-    ]
+    free = written.keys() - second.result.forced
+    unforced = [value for value in first.outcome.guide.overruled if value.change.pointer in free]
     calls = [[call.name for call in answer.result.tool_calls] for answer in (first, second)]
     is_better = any(value.spelling for value in unforced) and len(second.result.changes) < len(first.result.changes)
     if not (is_better and second.result.valid and calls[0] == calls[1]):
         return first._replace(result=replace(first.result, attempts=2))
-    unrepaired = [
-        value
-        for value in unforced
-        if not (value.spelling and is_respelling(written[value.change.pointer], value.wanted, source))
-    ]
+
+    def is_repaired(value: OverruledValue) -> bool:
+        whole = " ".join(each.text for each in documents)
+        return bool(value.spelling) and is_respelling(written[value.change.pointer], value.wanted, source, whole)
+
     result = replace(second.result, attempts=2)
-    return second._replace(result=functools.reduce(_with_change, unrepaired, result))
+    return second._replace(result=functools.reduce(_with_change, itertools.filterfalse(is_repaired, unforced), result))
 
 
 def _with_change(result: Result, value: OverruledValue) -> Result:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from .changes import Change
 
+Changes = Iterable[Change]
 _LONGEST_CAUSE = 300  # characters of another library's error
 
 
@@ -22,9 +23,7 @@ class SchemaError(SafeDecodeError, ValueError):
 class _RowWarning(UserWarning):
     """`pointers` name the values of the `row` that are not the model's own, and `changes` say why."""
 
-    def __init__(
-        self, message: str = "", pointers: Iterable[str] = (), row: int = 0, changes: Iterable[Change] = ()
-    ) -> None:
+    def __init__(self, message: str = "", pointers: Iterable[str] = (), row: int = 0, changes: Changes = ()) -> None:
         super().__init__(message)
         self.pointers, self.row, self.changes = list(pointers), row, tuple(changes)
 
@@ -41,12 +40,7 @@ class LoopWarning(_RowWarning):
     """The loop guard acted on a row. `discarded` is the text that it rewound."""
 
     def __init__(
-        self,
-        message: str,
-        pointers: Iterable[str] = (),
-        row: int = 0,
-        discarded: str = "",
-        changes: Iterable[Change] = (),
+        self, message: str, pointers: Iterable[str] = (), row: int = 0, discarded: str = "", changes: Changes = ()
     ) -> None:
         super().__init__(message, pointers, row, changes)
         self.discarded = discarded

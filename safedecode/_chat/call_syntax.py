@@ -104,12 +104,8 @@ class CallSyntax:
 
     def read(self, text: str) -> list[str]:
         """Each call in a turn's text, in a form that two calls share only if they have the same name and arguments."""
-        leads = "|".join(
-            map(
-                as_pattern,
-                (self.between or self.opener, self.opener, self.opener.removeprefix(self.marker) or self.opener),
-            )
-        )
+        openers = (self.between or self.opener, self.opener, self.opener.removeprefix(self.marker) or self.opener)
+        leads = "|".join(map(as_pattern, openers))
         _, *found = re.split(rf'(?:{leads})\s*([^\s"<>\[\](){{}}]+){as_pattern(self.middle)}', text)
         calls = zip(found[::2], found[1::2], strict=True)
         return [f"{name} {self._plain_arguments(rest)}" for name, rest in calls] or [text.strip()]

@@ -79,9 +79,8 @@ class ChatFormat(Shared):
     ) -> str | None:
         """Messages in the usual shape, as the template writes them. None if there is no template, or it refuses."""
         options = {"tools": tools} if tools else {}
-        return (
-            self.probes(with_tools=bool(tools)).render(messages, generation_prompt=generation_prompt, **options) or None
-        )
+        probes = self.probes(with_tools=bool(tools))
+        return probes.render(messages, generation_prompt=generation_prompt, **options) or None
 
     def probes(self, *, with_tools: bool = True) -> Probes:
         """Those of the template that a request with tools, or without, is rendered by."""
@@ -123,9 +122,8 @@ class ChatFormat(Shared):
 
     def has_header(self, tokens: Iterable[int]) -> bool:
         marked = b"".join(self.marked_pieces(tokens)).decode(errors="replace")
-        return any(
-            turns.first_header(marked) for turns in ([self._turns] if self._vocabulary.templates else KNOWN_TURNS)
-        )
+        formats = [self._turns] if self._vocabulary.templates else KNOWN_TURNS
+        return any(turns.first_header(marked) for turns in formats)
 
     def _family_of(self, text: str, start: int, known: list[TurnFormat]) -> TurnFormat | None:
         """A prompt has one family: the template's, or else that of its first header which stands in no sentence."""
@@ -154,11 +152,8 @@ def _reply_format(own: list[Markers], written: str, controls: dict[int, str]) ->
 
     reasons, calls = any(family.reasoning_closer for family in own), any(family.call_opener for family in own)
     if not reasons:
-        own += [
-            family
-            for family in markers.KNOWN_REASONING
-            if is_own(family.reasoning_closer) and is_own(family.reasoning_opener)
-        ]
+        known = markers.KNOWN_REASONING
+        own += [family for family in known if is_own(family.reasoning_closer) and is_own(family.reasoning_opener)]
     own += [family for family in markers.KNOWN_CALLS if is_own(family.call_opener)]
     foreign = markers.KNOWN_REASONING * (not any(family.reasoning_closer for family in own))
     return ReplyFormat(own, [*foreign, *markers.KNOWN_CALLS * (not calls), *markers.KNOWN_ENDS], controls)

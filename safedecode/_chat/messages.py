@@ -198,8 +198,5 @@ def _with_one_system_turn(messages: list[dict[str, Any]], *, has_system: bool) -
 def _joined(first: Any, second: Any) -> Any:
     if isinstance(first, str) and isinstance(second, str):
         return f"{first}\n\n{second}"
-    return [
-        part
-        for each in (first, second)
-        for part in ([{"type": "text", "text": each}] if isinstance(each, str) else each)
-    ]
+    lists = ([{"type": "text", "text": each}] if isinstance(each, str) else each for each in (first, second))
+    return [*itertools.chain(*lists)]

@@ -71,9 +71,8 @@ class TurnFormat:
             if self.joins_replies and role == header.role == "assistant":
                 continue
             if not is_blank:
-                turns.append(
-                    TurnSpan("tool" if role == "user" and _TOOL_RESULT.match(text, start) else role, start, end)
-                )
+                is_result = role == "user" and _TOOL_RESULT.match(text, start)
+                turns.append(TurnSpan("tool" if is_result else role, start, end))
             role, start, is_headed = header.role, match.end(), True
         return [*turns, TurnSpan(role, start, len(text))]
 

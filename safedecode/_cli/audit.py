@@ -107,9 +107,9 @@ def _opened(path: Path | None, batch_input: Path | None) -> tuple[Iterator[Line]
         row = read_row(first)
     except SafeDecodeError:
         row = {}
-    asked: dict[Any, Line] | None = (
-        {line.number: line for line in read_lines(batch_input, EXAMPLE_ROW)} if batch_input else None
-    )
+    asked: dict[Any, Line] | None = None
+    if batch_input:
+        asked = {line.number: line for line in read_lines(batch_input, EXAMPLE_ROW)}
     if asked is None and row.keys() >= {"line", "run"} and not row.keys() & {"prompt", "messages"}:
         raise SafeDecodeError(f"{name_of(path)} is the output of batch, which holds no prompts: give --input IN.jsonl")
     is_ours = row and "custom_id" not in row
@@ -130,18 +130,15 @@ def _entries(line: Line, asked: Mapping[Any, Line] | None, tokenizer: Any, seen:
         if not isinstance(row.get(key), int | str) or row[key] not in asked:
             refuse(key, "that of a row of the input", row.get(key))
         row = {**read_row(asked[row[key]]), **row}
-    origin = {"line": line.number} | (
-        {"id": row.get("custom_id", row.get("id"))} if row.keys() & {"id", "custom_id"} else {}
-    )
+    has_id = row.keys() & {"id", "custom_id"}
+    origin = {"line": line.number} | ({"id": row.get("custom_id", row.get("id"))} if has_id else {})
     turns = read_turns(row)
     for number, turn in enumerate(turns, 1):
         digest = hash((plain_text(turn.prompt[-1:]), turn.reply))
         if turn.is_last or digest not in seen:
             place, text = origin | ({"turn": number} if len(turns) > 1 else {}), plain_text(turn.prompt)
-            tokens = _prompt_tokens(tokenizer, turn.prompt)
-            yield LogEntry(
-                place, text, tokens, turn.reply, turn.is_last and bool(row.get("discarded")), turn.is_truncated
-            )
+            tokens, was_rewound = _prompt_tokens(tokenizer, turn.prompt), turn.is_last and bool(row.get("discarded"))
+            yield LogEntry(place, text, tokens, turn.reply, was_rewound, turn.is_truncated)
         seen.add(digest)
     if len(seen) > _REMEMBERED_TURNS:
         seen.clear()

@@ -26,7 +26,7 @@ _ROW_START = b'{"line": '
 _SYNC_SECONDS = 1.0
 # A fingerprint holds a preset's values, not its name. These are the first release's, with which its results go on.
 EARLIER_DEFAULT = Policy(frequency_penalty=0.2, presence_penalty=0.2)
-_EARLIER_PRESETS = {
+_EARLIER_PRESETS: dict[object, Policy] = {
     "chat": Policy(repetition_penalty=1.1, frequency_penalty=0.2, count_prompt="assistant", window=1024),
     "creative": Policy(
         repetition_penalty=1.05, frequency_penalty=0.3, presence_penalty=0.3, count_prompt="assistant", window=1024
@@ -159,20 +159,14 @@ def fingerprints(lines: Iterable[Line], settings: Settings) -> dict[str, Setting
 
     How the input was saved, the device, and how the model's folder is spelt play no part.
     """
-    earlier = tuple(
-        source._replace(preset=_EARLIER_PRESETS.get(source.preset, source.preset))
-        if isinstance(source.preset, str)
-        else source
-        for source in settings.sources
-    )
+    earlier = tuple(each._replace(preset=_EARLIER_PRESETS.get(each.preset, each.preset)) for each in settings.sources)
     source = input_digest(lines)
     found: dict[str, Settings] = {}
     for version in (settings, replace(settings, sources=earlier)):
         rest = [version.system, to_data(version.policy), version.decoding, version.guide]
         for model in _spellings(settings.model):
-            found.setdefault(
-                f"{source}-{_digest([json.dumps([model, *rest], sort_keys=True, default=_class_name)])}", version
-            )
+            options = json.dumps([model, *rest], sort_keys=True, default=_class_name)
+            found.setdefault(f"{source}-{_digest([options])}", version)
     return found
 
 

@@ -4,7 +4,7 @@ import functools
 import itertools
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Annotated, Any, NamedTuple
 
 import typer
@@ -26,14 +26,8 @@ USUAL_PENALTY = 1.2
 _UNTOUCHED = Policy(repetition_penalty=1.0, no_repeat_ngram_size=0, loop_guard=False)
 
 _Prompt = Annotated[str | None, typer.Argument(metavar="PROMPT", help="What to ask; - reads standard input.")]
-_Prompts = Annotated[
-    str | None,
-    typer.Option(
-        "--prompts",
-        metavar="FILE",
-        help="Rows as for batch, or a .txt file with a prompt on each line. Each --preset is then compared by itself.",
-    ),
-]
+_PROMPTS = "Rows as for batch, or a .txt file with a prompt on each line. Each --preset is then compared by itself."
+_Prompts = Annotated[str | None, typer.Option("--prompts", metavar="FILE", help=_PROMPTS)]
 
 
 class _Method(NamedTuple):
@@ -69,13 +63,11 @@ def _baselines(policy: Policy) -> Iterator[_Method]:
     if policy.no_repeat_ngram_size:
         theirs["no_repeat_ngram_size"] = policy.no_repeat_ngram_size
     # This is transformers' penalty bit for bit, and also runs on a GGUF.
-    yield _Method(
-        "transformers", theirs, merge(_UNTOUCHED, Policy(protect=(), count_prompt=True, **theirs)), is_ours=False
-    )
+    plain = merge(_UNTOUCHED, Policy(protect=(), count_prompt=True, **theirs))
+    yield _Method("transformers", theirs, plain, is_ours=False)
 
 
 def _compare_one(conversation: Any, settings: Settings, as_json: bool) -> None:
-
     model, policy, columns = Model(settings, conversation), settings.policy, []
     if not policy.options.keys() & PENALTIES:
         policy = merge(policy, Policy(repetition_penalty=USUAL_PENALTY))
@@ -119,7 +111,6 @@ def _compare_file(source: str, settings: Settings, batch_size: int, as_json: boo
 
 
 def _tabulate(methods: list[_Method], table: list[list[RowAnswer]], as_json: bool) -> int:
-
     scores, rows, errors = [Score(method.name, method.shown) for method in methods], [], []
     for answers in zip(*table, strict=True):
         results = [answer.result for answer in answers if answer.result]
@@ -131,13 +122,12 @@ def _tabulate(methods: list[_Method], table: list[list[RowAnswer]], as_json: boo
         texts = {score.name: result.text for score, result in zip(scores, results, strict=True)}
         rows.append(answers[0].origin | {"replies": texts})
     if as_json:
-        print(json_line({"methods": [score.data() for score in scores], "prompts": rows, "errors": errors}))
+        print(json_line({"methods": [*map(asdict, scores)], "prompts": rows, "errors": errors}))
     elif rows:
         console().print(scoreboard_view(scores))
     if errors:
-        say(
-            f"error: {len(errors):,} prompts were left out; the first is line {errors[0]['line']}: {errors[0]['error']}"
-        )
+        first = f"line {errors[0]['line']}: {errors[0]['error']}"
+        say(f"error: {len(errors):,} prompts were left out; the first is {first}")
     return FAILED if errors else 0
 
 

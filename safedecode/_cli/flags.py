@@ -6,7 +6,7 @@ import os
 import re
 import sys
 import typing
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
@@ -95,9 +95,7 @@ def _policy_flags() -> Iterator[inspect.Parameter]:
 
 
 def _guide_flags() -> Iterator[inspect.Parameter]:
-    yield _flag(
-        "schema", str, "A JSON Schema, as a file or text, or a type such as invoices:Invoice.", metavar="SCHEMA"
-    )
+    yield _flag("schema", str, "A JSON Schema's file or text, or a type such as invoices:Invoice.", metavar="SCHEMA")
     meaning = "'reply' (the default), or 'block' for prose and then a JSON block."
     yield _flag("schema_scope", str, meaning, metavar="WORD")
     yield _flag("answer_tokens", int, "End the reasoning when only this many tokens are left.", metavar="N")
@@ -114,27 +112,16 @@ def _guide_flags() -> Iterator[inspect.Parameter]:
     yield _flag("parallel_tool_calls", bool, "Allow several calls in one reply (the default).")
 
 
-def with_model_flags(command: Command) -> Command:
+def with_model_flags(command: Command, *, but: Collection[str] = ()) -> Command:
     """Give a command that runs a model the shared flags."""
     flags = [_model_flag(), *_running_flags(), *_sampling_flags(), *_policy_flags(), *_guide_flags()]
-    return _with_flags(command, flags)
+    return _with_flags(command, [flag for flag in flags if flag.name not in but])
 
 
 def with_serving_flags(command: Command) -> Command:
     """A request brings its own schema, tools and messages."""
-    flags = [_model_flag(), *_running_flags(), *_sampling_flags(), *_policy_flags(), *_guide_flags()]
-    own = (
-        "schema",
-        "tools",
-        "tool_choice",
-        "parallel_tool_calls",
-        "key_order",
-        "schema_in_prompt",
-        "system",
-        "logprobs",
-        "num_beams",
-    )
-    return _with_flags(command, [flag for flag in flags if flag.name not in own])
+    of_guides = ("schema", "tools", "tool_choice", "parallel_tool_calls", "key_order", "schema_in_prompt")
+    return with_model_flags(command, but=(*of_guides, "system", "logprobs", "num_beams"))
 
 
 def with_tokenizer_flags(command: Command) -> Command:

@@ -80,10 +80,9 @@ def read_row(line: Line) -> dict[str, Any]:
 def check_depth(name: str, value: Any) -> None:
     level = [value]
     for _ in range(MAX_DEPTH):
-        containers = (
-            item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list)
-        )
-        if not (level := list(itertools.chain.from_iterable(containers))):
+        containers = (each for each in level if isinstance(each, dict | list))
+        children = (each.values() if isinstance(each, dict) else each for each in containers)
+        if not (level := list(itertools.chain.from_iterable(children))):
             return
     raise SafeDecodeError(f"{name} is nested too deeply: the limit is {MAX_DEPTH} levels")
 

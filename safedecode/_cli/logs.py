@@ -28,15 +28,13 @@ def read_turns(row: Mapping[str, Any]) -> list[LoggedTurn]:
     request = _body(row.get("request", row))
     if isinstance(shared := row.get("conversations"), list):
         roles = (_SHAREGPT_ROLES.get(each["from"], each["from"]) for each in shared)
-        request = {
-            "messages": [{"role": role, "content": each["value"]} for role, each in zip(roles, shared, strict=True)]
-        }
+        messages = [{"role": role, "content": each["value"]} for role, each in zip(roles, shared, strict=True)]
+        request = {"messages": messages}
     is_asked = isinstance(request, dict) and request.keys() & {"prompt", "messages"}
     prompt: Any = read_conversation(request) if is_asked else ""
     replies = list(_replies(row))
-    earlier = (
-        [at for at, message in enumerate(prompt) if message["role"] == "assistant"] if isinstance(prompt, list) else []
-    )
+    history = prompt if isinstance(prompt, list) else []
+    earlier = [at for at, message in enumerate(history) if message["role"] == "assistant"]
     if replies and earlier[-1:] == [len(prompt) - 1]:  # a prefill, which the reply continues
         earlier.pop()
     ends = [not replies and at == len(prompt) - 1 for at in earlier]
@@ -66,12 +64,8 @@ def _replies(row: Mapping[str, Any]) -> Iterator[tuple[str, bool]]:
     elif isinstance(value, dict) and value.keys() & {"content", "tool_calls"}:
         yield _written(value), _is_truncated(row) or _is_truncated(value)
     elif key:
-        found = [
-            each
-            for choice in (value if key == "choices" else [value])
-            if isinstance(choice, dict)
-            for each in _replies(choice)
-        ]
+        choices = value if key == "choices" else [value]
+        found = [each for choice in choices if isinstance(choice, dict) for each in _replies(choice)]
         yield from found or refuse(key, "text, a message or a response with choices", value)
 
 
@@ -81,11 +75,8 @@ def _written(message: Mapping[str, Any]) -> str:
     parts = [f"<think>\n{reasoning}\n</think>\n" if reasoning else "", content_text(message.get("content"))]
     for call in message.get("tool_calls") or filter(None, [message.get("function_call")]):
         function = call.get("function", call)
-        given = function.get("arguments", {})
-        name, arguments = (
-            json.dumps(function.get("name")),
-            given if isinstance(given, str) else json.dumps(given, ensure_ascii=False),
-        )
+        name, given = json.dumps(function.get("name")), function.get("arguments", {})
+        arguments = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
         ending = "}\n</tool_call>" if arguments.rstrip().endswith("}") else ""
         parts.append(f'<tool_call>\n{{"name": {name}, "arguments": {arguments}{ending}')
     return "\n".join(filter(None, parts))

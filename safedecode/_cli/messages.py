@@ -60,11 +60,8 @@ def _spelt(constant: str) -> str:
 
 def result_data(result: Result) -> dict[str, Any]:
     """A result as JSON. What only a schema, tools or `--logprobs` give is left out where there was none."""
-    checked = {
-        "valid": result.valid,
-        "data": to_jsonable_python(result.data, fallback=str),
-        "invalid_because": result.error,
-    }
+    data = to_jsonable_python(result.data, fallback=str)
+    checked = {"valid": result.valid, "data": data, "invalid_because": result.error}
     return {
         "text": result.text,
         "finish_reason": result.finish_reason,

@@ -81,10 +81,8 @@ def _listening(host: str, port: int, *, is_guarded: bool) -> socket.socket:
 def _served(settings: Settings, is_strict: bool) -> Any:
     from safedecode._server.worker import Served
 
-    model, name = (
-        Model(settings),
-        os.path.basename(settings.model) if os.path.exists(settings.model) else settings.model,
-    )
+    model = Model(settings)
+    name = os.path.basename(settings.model) if os.path.exists(settings.model) else settings.model
     host, defaults = model.network, settings.options
     if "max_new_tokens" not in settings.decoding:
         del defaults["max_new_tokens"]

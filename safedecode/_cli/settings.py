@@ -22,6 +22,7 @@ from .flags import PolicyLayer, merged, read_sources
 
 GUIDE_OPTIONS = ("schema", "tools", "tool_choice", *GuideKeywords.__annotations__)
 _COLDEST = 1e-30  # divided by a lower temperature, a score overflows
+_IMPORT_PATH = re.compile(r"(?!\s*[{\[]).+:[\w.]+")
 _SAMPLING = ("temperature", "top_p", "top_k", "min_p")
 
 
@@ -112,16 +113,10 @@ def _read_guide(flags: Mapping[str, Any]) -> dict[str, Any]:
     guide = {name: flags[name] for name in GUIDE_OPTIONS if flags[name] is not None}
     if not guide:
         return guide
-
     names = {}
     for option in guide.keys() & {"schema", "tools"}:
         source = guide[option]
-        if (
-            option == "schema"
-            and re.fullmatch(r".+:[\w.]+", source)
-            and source.lstrip()[0] not in "{["
-            and not os.path.exists(source)
-        ):
+        if option == "schema" and _IMPORT_PATH.fullmatch(source) and not os.path.exists(source):
             names[option], guide[option] = source, _imported(source)
             continue
         is_text = source.lstrip().startswith(("{", "[")) or source in ("true", "false")
@@ -157,12 +152,7 @@ def model_name(name: str, *wanted: str) -> str:
             raise SafeDecodeError(f"{name} holds no model: it has no {wanted[0]}")
         return path
     name_on_hub = name.rstrip("/")
-    if (
-        not name
-        or name.startswith((".", "/", "~"))
-        or name_on_hub.count("/") > 1
-        or "\\" in name
-        or os.path.exists(path)
-    ):
+    is_path = name.startswith((".", "/", "~")) or name_on_hub.count("/") > 1 or "\\" in name or os.path.exists(path)
+    if is_path or not name:
         raise SafeDecodeError(f"--model {name!r} is neither a folder nor a name such as openai-community/gpt2")
     return name_on_hub

@@ -58,9 +58,8 @@ class Reply(NamedTuple):
     def first(self, count: int, ending: Ending) -> Self:
         logprobs = None if self.logprobs is None else self.logprobs[:count]
         overrides = {at: override for at, override in self.overrides.items() if at < count}
-        return self._replace(
-            tokens=self.tokens[:count], ending=ending, overrides=overrides, eos=None, logprobs=logprobs
-        )
+        tokens = self.tokens[:count]
+        return self._replace(tokens=tokens, ending=ending, overrides=overrides, eos=None, logprobs=logprobs)
 
     def rewound(self, kept: int, length: int) -> Self:
         """The first `kept` tokens, as a reply that has lost those from there to `length` to the loop guard."""

@@ -4,7 +4,7 @@ import functools
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, Protocol, Self
+from typing import Protocol, Self
 
 from safedecode._base import Adjustment, Override, Shared
 from safedecode._chat import Prompt
@@ -12,7 +12,7 @@ from safedecode._loops import GuardRules
 from safedecode._penalties import PenaltyRules
 from safedecode._policy import Policy, settle
 from safedecode._reading import Reader
-from safedecode._schema import GuideOutcome, Schema, start_guide
+from safedecode._schema import GuideOptions, GuideOutcome, Schema, start_guide
 from safedecode._tools import CallGuide, Toolset
 from safedecode._vocabulary import Vocabulary
 
@@ -79,19 +79,11 @@ class ReplyGuide(Protocol):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Task(Shared):
-    eos_ids: frozenset[int]
+class Task(GuideOptions):
     pad_id: int | None = None
-    budget: int | None = None
-    min_tokens: int = 0
     schema: Schema | None = None
     tools: Toolset | None = None
-    schema_scope: Literal["reply", "block"] = "reply"
     stop: tuple[str, ...] = ()
-    answer_tokens: int | None = None
-    max_reasoning_tokens: int | None = None
-    on_budget: Literal["close", "cut", "raise"] = "close"
-    masks: bool = True  # False where the host's own grammar does the masking
     rewinds: bool = False  # the host will rewind a loop, even at the budget; if not, the guard acts before that
 
     @property
@@ -104,34 +96,8 @@ class Task(Shared):
         """The guide of a reply whose document has begun with `prefill`; None if it needs none."""
         answer = None
         if self.schema is not None or self.answer_tokens is not None or self.max_reasoning_tokens is not None:
-            answer = start_guide(
-                self.schema,
-                vocabulary,
-                reader=reader,
-                prefill=prefill.encode(),
-                budget=self.budget,
-                eos_ids=self.eos_ids,
-                scope=self.schema_scope,
-                answer_tokens=self.answer_tokens,
-                max_reasoning_tokens=self.max_reasoning_tokens,
-                on_budget=self.on_budget,
-                min_tokens=self.min_tokens,
-                masks=self.masks,
-                source=prompt.given,
-            )
-        if self.tools is None:
-            return answer
-        return CallGuide(
-            self.tools,
-            vocabulary,
-            prompt,
-            reader,
-            answer=answer,
-            budget=self.budget,
-            eos_ids=self.eos_ids,
-            on_budget=self.on_budget,
-            min_tokens=self.min_tokens,
-        )
+            answer = start_guide(self.schema, self, vocabulary, reader, prefill.encode(), prompt.given)
+        return answer if self.tools is None else CallGuide(self.tools, self, vocabulary, prompt, reader, answer)
 
 
 def _min_items(schema: object) -> int:

@@ -50,9 +50,8 @@ def _role_bits(place: Place) -> dict[str, int]:
     bits["name"] = t.NAME
     bits["copy"] = t.WORD if place.is_tracking else t.IDENTIFIER
     if place.clause_opening:
-        bits["copy"] |= t.REFRAIN_OPENER | (
-            t.PROMPT_WORD if place.clause_opening & t.ENDS_IN_QUOTE else t.PROMPT_OPENER
-        )
+        is_quotation = place.clause_opening & t.ENDS_IN_QUOTE
+        bits["copy"] |= t.REFRAIN_OPENER | (t.PROMPT_WORD if is_quotation else t.PROMPT_OPENER)
     if place.starts_line:
         bits["key"] = t.WORD if place.expects_key else t.KEY
         bits["code"] |= t.KEYWORD

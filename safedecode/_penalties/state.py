@@ -193,9 +193,8 @@ def _add_penalty(adjustment: Adjustment, mode: ModeRules, counts: Counts, roles:
     if counts.lists & protection.lists:  # only once the language has changed
         penalised &= counts.table.unlisted(protection.lists)[: len(penalised)]
     if is_plain:
-        adjustment.penalty = counts.cached_penalty = (
-            _penalty(mode, counts, penalised) if mode.penalises_tokens else None
-        )
+        counts.cached_penalty = _penalty(mode, counts, penalised) if mode.penalises_tokens else None
+        adjustment.penalty = counts.cached_penalty
         counts.cached_place, counts.cached_mode = protection, mode
         return
     if roles.protected_stems:
@@ -209,19 +208,15 @@ def _add_penalty(adjustment: Adjustment, mode: ModeRules, counts: Counts, roles:
     if may_repeat and mode.ngram_size:
         slots = find_repeats(counts, mode.ngram_size - 1, mode.ngram_size - 1)[0]
         adjustment.ban(counts.table.tokens[slots[penalised[slots]]])
-    phrase_losses = mode.dry.losses(counts) if may_repeat and mode.dry else None
+    dry_losses = mode.dry.losses(counts) if may_repeat and mode.dry else None
     if mode.penalises_tokens:
-        adjustment.penalty = _penalty(mode, counts, penalised, shares, phrase_losses)
-    elif phrase_losses is not None:
-        adjustment.penalty = _penalty(mode, counts, penalised & (phrase_losses > 0), shares, phrase_losses)
+        adjustment.penalty = _penalty(mode, counts, penalised, shares, dry_losses)
+    elif dry_losses is not None:
+        adjustment.penalty = _penalty(mode, counts, penalised & (dry_losses > 0), shares, dry_losses)
 
 
 def _penalty(
-    mode: ModeRules,
-    counts: Counts,
-    penalised: Mask,
-    shares: Amounts | None = None,
-    phrase_losses: Amounts | None = None,
+    mode: ModeRules, counts: Counts, penalised: Mask, shares: Amounts | None = None, dry_losses: Amounts | None = None
 ) -> Penalty | None:
     slots = penalised.nonzero()[0]
     if not len(slots):
@@ -236,6 +231,6 @@ def _penalty(
         shares = np.minimum(faded, 1) if shares is None else np.minimum(faded, 1) * shares
     losses *= mode.frequency
     losses += mode.presence
-    if phrase_losses is not None:
-        losses += phrase_losses[slots]
+    if dry_losses is not None:
+        losses += dry_losses[slots]
     return Penalty(counts.table.tokens[slots], losses, mode.repetition, mode.logprob, shares, mode.max_loss)

@@ -180,9 +180,8 @@ class Markdown(Forkable):
         if self.fence and is_inside:
             self._end_block(at, track)
             return ""
-        ends_paragraph, opened, line, fence, heading, is_empty, indent = _block_of(
-            line, self._in_paragraph and is_inside
-        )
+        in_paragraph = self._in_paragraph and is_inside
+        ends_paragraph, opened, line, fence, heading, is_empty, indent = _block_of(line, in_paragraph)
         if ends_paragraph:
             self._end_block(at, track)
             return ""
@@ -326,9 +325,8 @@ def _block_of(line: str, in_paragraph: bool) -> Block:
     ends_paragraph = in_paragraph and bool(_RULE.match(line) or _UNDERLINE.match(line))
     opened, rest = _open_containers(line, in_paragraph=in_paragraph)
     is_empty = _is_blank(rest) or bool(_RULE.match(rest))
-    return Block(
-        ends_paragraph, opened, rest, _open_fence(rest), bool(_HEADING.match(rest)), is_empty, _indent_of(rest)
-    )
+    is_heading = bool(_HEADING.match(rest))
+    return Block(ends_paragraph, opened, rest, _open_fence(rest), is_heading, is_empty, _indent_of(rest))
 
 
 def _indent_of(line: str) -> int:

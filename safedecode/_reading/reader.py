@@ -260,9 +260,8 @@ class ReplySplitter:
         # The whitespace beside a marker is the template's, which would write it again.
         content, rest = (self._joined(whole, "content", *more) for more in ((), ("call",)))
         content, rest = (text if text == whole else text.strip() for text in (content, rest))
-        return ReplyParts(
-            self._history.spans(whole, origin), self._joined(whole, "reasoning").strip(), content, calls, rest
-        )
+        reasoning = self._joined(whole, "reasoning").strip()
+        return ReplyParts(self._history.spans(whole, origin), reasoning, content, calls, rest)
 
     def _joined(self, text: str, *kinds: str) -> str:
         return "".join(each for part, each in self._history.parts(text, self._origin) if part in kinds)

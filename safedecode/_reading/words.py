@@ -121,11 +121,8 @@ class Words(Forkable):
         size = self.field_size
         if not size:
             return ()
-        return (
-            self.recent[len(self.recent) - size :]
-            if size <= _SHORT_PARTS and self._field_words <= _SHORT_WORDS
-            else None
-        )
+        is_short = size <= _SHORT_PARTS and self._field_words <= _SHORT_WORDS
+        return self.recent[len(self.recent) - size :] if is_short else None
 
     def read(self, token_text: TokenText, in_prose: bool) -> None:
         """Read a token that lies wholly in one place."""

@@ -1,1 +1,1 @@
-"""Explanations of what a policy did to a reply, for the terminal and as HTML. Only `record` loads torch."""
+"""Explanations of what a policy did to a reply, for the terminal and as HTML."""

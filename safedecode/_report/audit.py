@@ -100,11 +100,9 @@ class Audit:
     def data(self) -> dict[str, Any]:
         """The report, as `--json` prints it and the views read it."""
         guarded = [reply for reply in self.looping if reply["guard_token"] is not None]
-        guard = {
-            "replies": len(guarded),
-            "tokens_after": sum(reply["tokens"] - reply["guard_token"] for reply in guarded),
-        }
+        guard = {"replies": len(guarded), "tokens_after": sum(each["tokens"] - each["guard_token"] for each in guarded)}
         words = heapq.nlargest(TOP_WORDS, self._word_losses.items(), key=lambda item: item[1])
+        times, replies = self._word_times, self._word_replies
         return {
             "model": self.model,
             "policy": self.policy,
@@ -115,12 +113,7 @@ class Audit:
             "rewound_replies": self.rewound_replies,
             "guard": guard if self.has_guard else None,
             "words": [
-                {
-                    "word": word,
-                    "times": self._word_times[word],
-                    "replies": self._word_replies[word],
-                    "loss": round(loss, 2),
-                }
+                {"word": word, "times": times[word], "replies": replies[word], "loss": round(loss, 2)}
                 for word, loss in words
             ],
             "kinds": {

@@ -91,9 +91,8 @@ def replay(rules: Rules, entry: LogEntry) -> Finding:
             found.repeated_kinds[kind] += 1
         if role not in protected and (loss := _loss(sequence, token)) > 0:
             found.lowered_kinds[kind] += 1
-            found.lowered.append(
-                Lowered(*_word_at(found.text, offsets[at], offsets[at + 1], vocabulary.piece(token)), loss)
-            )
+            start, end = _word_at(found.text, offsets[at], offsets[at + 1], vocabulary.piece(token))
+            found.lowered.append(Lowered(start, end, loss))
         seen.add(token)
         sequence.accept(token)
     if entry.is_truncated and found.guard_token is None and sequence.rewind_point(out_of_budget=True) is not None:

@@ -4,7 +4,7 @@ import itertools
 import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from rich import box
@@ -14,6 +14,7 @@ from rich.text import Text
 
 from safedecode._api.result import Result
 from safedecode._loops import find_loops
+from safedecode._reading.words import WORD
 from safedecode._vocabulary import Vocabulary
 from .explanation import ENDINGS
 from .text import quoted, visible
@@ -21,8 +22,6 @@ from .text import quoted, visible
 # What may stand around a document inside its span: fence lines, and the markers of a tool call.
 _FRAME = re.compile(r"(?:\s+|[`~]{3,}.*|<[^<>\n]*>|\[[A-Z_]{2,}\])*")
 _EXCERPT_CHARACTERS, _EXCERPT_TOKENS = 24, 4  # before and after the place where two replies part
-# Scripts without spaces (Thai, kana and Han) count a character as a word.
-_WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]|[^\W\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]+")
 
 
 @dataclass(frozen=True)
@@ -97,9 +96,8 @@ def _marked(column: Column, baseline: Column) -> Text:
 def _verdict(column: Column) -> Text:
     parses, words = json_verdict(column.result)
     style = "dim" if parses is None else "green" if parses and column.result.valid is not False else "red"
-    return Text.assemble(
-        f"{len(column.result.token_ids)} tokens, {ENDINGS[column.result.finish_reason]}\n", (words, style)
-    )
+    ending = f"{len(column.result.token_ids)} tokens, {ENDINGS[column.result.finish_reason]}\n"
+    return Text.assemble(ending, (words, style))
 
 
 def _partings(columns: Sequence[Column]) -> Iterator[str]:
@@ -132,7 +130,7 @@ class Score:
     changed: int = 0
 
     def add(self, prompt: str, result: Result, baseline: Result) -> None:
-        words = _WORD.findall(result.text.lower())
+        words = WORD.findall(result.text.lower())
         grams = list(zip(words, words[1:], words[2:], words[3:], strict=False))
         parses = json_verdict(result)[0]
         self.replies += 1
@@ -144,9 +142,6 @@ class Score:
         self.with_json += parses is not None or result.valid is False or json_verdict(baseline)[0] is not None
         self.valid_json += bool(parses) and result.valid is not False
         self.changed += result.text != baseline.text
-
-    def data(self) -> dict[str, Any]:
-        return asdict(self)
 
 
 def scoreboard_view(scores: list[Score]) -> Group:

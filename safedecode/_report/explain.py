@@ -16,6 +16,7 @@ from safedecode._api.prompts import Messages, encode
 from safedecode._api.result import Result
 from safedecode._base import Adjustment, PolicyError, SafeDecodeError
 from safedecode._chat import Prompt
+from safedecode._chat.messages import MEDIA, parts_of, read_message
 from safedecode._core import GenerateKeywords, Keywords, ReplyDecoder, Sequence
 from safedecode._hosts.scores import Scores, adjust_row, log_softmax
 from safedecode._policy.policy import DEFAULT_MAX_NEW_TOKENS
@@ -130,15 +131,10 @@ class Moment:
             marks.append("loop")
         if sequence.guide and adjustment.schema_mask is not None and not _allows(adjustment, int(advised.argmax())):
             # Outside the document, only `answer_tokens` or the budget dictates one token, to end the free text.
-            is_dictated = (
-                adjustment.schema_mask.sum() == 1 and sequence.guide.fixed and not sequence.reader.document_length
-            )
-            is_free_text = sequence.task.schema_scope == "block" or sequence.reader.part != "content"
-            is_budget = (
-                sequence.guide.closing
-                or not (sequence.task.schema or sequence.task.tools)
-                or (is_dictated and is_free_text)
-            )
+            task, reader, guide = sequence.task, sequence.reader, sequence.guide
+            is_dictated = adjustment.schema_mask.sum() == 1 and guide.fixed and not reader.document_length
+            is_free_text = task.schema_scope == "block" or reader.part != "content"
+            is_budget = guide.closing or not (task.schema or task.tools) or (is_dictated and is_free_text)
             marks.append("budget" if is_budget else "schema")
         return tuple(marks)
 
@@ -168,15 +164,14 @@ def explain(
     (answer,) = batch.answer()
     if answer.job.observer is None or answer.result.discarded or not recorder.has_begun:
         # The steps of beams, drafts, a rewind or a first attempt are not this reply's, so it is written once more.
-        again = replace(
-            answer.job, observer=(recorder := _Recorder()), script=answer.reply.ids, start=answer.reply.start
-        )
+        recorder = _Recorder()
+        again = replace(answer.job, observer=recorder, script=answer.reply.ids, start=answer.reply.start)
         batch.host.decode([again], batch.keywords, None)
     return recorder.explanation(prompt, answer)
 
 
 def _explain_given(model: Any, tokenizer: Any, prompt: Any, tokens: list[int], options: Keywords) -> Explanation:
-    # With no budget given, the reply is read as one that had room to spare.
+    # With no budget given, the reply is read as one that ended well within it.
     budget = options.get("max_new_tokens") or len(tokens) + DEFAULT_MAX_NEW_TOKENS
     if budget < len(tokens):
         raise PolicyError(f"the reply has {len(tokens)} tokens, but max_new_tokens is {budget}")
@@ -193,14 +188,12 @@ def _explain_given(model: Any, tokenizer: Any, prompt: Any, tokens: list[int], o
 
 def _tokens_of(reply: Any, model: Any, tokenizer: Any, prompt: Any) -> list[int]:
     vocabulary = Vocabulary.of(tokenizer)
+    is_encoder_decoder = getattr(getattr(model, "config", None), "is_encoder_decoder", False)
     if not isinstance(reply, str):
         tokens = reply.tolist() if hasattr(reply, "tolist") else reply
         if not isinstance(tokens, list | tuple) or not all(type(t) is int and 0 <= t < len(vocabulary) for t in tokens):
             raise SafeDecodeError(f"a reply must be text, or a list of token ids below {len(vocabulary)}")
-    elif (
-        getattr(getattr(model, "config", None), "is_encoder_decoder", False)
-        or not Prompt(vocabulary, encode(tokenizer, prompt).tokens).open_end
-    ):
+    elif is_encoder_decoder or not Prompt(vocabulary, encode(tokenizer, prompt).tokens).open_end:
         tokens = vocabulary.encode(reply)
     else:  # in mid-text, SentencePiece must not put a space in front
         tokens = vocabulary.spell(reply) or vocabulary.encode(reply)
@@ -251,6 +244,8 @@ def _settled(tokens: list[Token], result: Result) -> Iterator[Token]:
 def _prompt_text(prompt: Any) -> str:
     if isinstance(prompt, str):
         return prompt
-    return "\n".join(
-        f"{message['role']}: {message.get('content') or message.get('tool_calls', '')}" for message in prompt
-    )
+    messages = [*map(read_message, prompt)]
+    for part in parts_of(messages):
+        if part["type"] in MEDIA:
+            del part[part["type"]]  # its source may be megabytes long
+    return "\n".join(f"{each['role']}: {each['content'] or each.get('tool_calls', '')}" for each in messages)

@@ -99,8 +99,8 @@ def signs(token: Token) -> str:
     return "".join(MARKS[mark][0] for mark in token.marks)
 
 
-def amount(paid: float) -> str:
-    return "all" if paid == math.inf else f"{paid:.3g}" if abs(paid) < 0.01 else f"{paid:.2f}"
+def amount(loss: float) -> str:
+    return "all" if loss == math.inf else f"{loss:.3g}" if abs(loss) < 0.01 else f"{loss:.2f}"
 
 
 def percent(probability: float) -> str:
@@ -260,7 +260,7 @@ def template(name: str) -> jinja2.Template:
 
 
 def _page(prompt: str, result: Result, tokens: Sequence[Token]) -> str:
-    spared = Counter(token.role for token in tokens if token.verdict == "spared")
+    protected = Counter(token.role for token in tokens if token.verdict == "spared")
     return template("page.html").render(
         prompt=visible(prompt),
         ending=ending(result),
@@ -268,7 +268,7 @@ def _page(prompt: str, result: Result, tokens: Sequence[Token]) -> str:
         blocks=[[(token, *_spaced(token), signs(token)) for token in block] for block in _blocks(tokens)],
         details=[_details(token) for token in tokens],
         modes=MODES,
-        roles=spared.most_common(),
+        roles=protected.most_common(),
         verdicts=VERDICTS,
         marks=MARKS,
     )

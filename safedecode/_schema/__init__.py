@@ -10,8 +10,10 @@
 """
 
 from .compile.work import TooMuchWorkError, WorkLimit
-from .follow.guide import Guide, start_guide
+from .follow.guide import Guide, GuideOptions, start_guide
 from .follow.value import BoundValue, GuideOutcome
 from .schema import Schema
 
-__all__ = ["BoundValue", "Guide", "GuideOutcome", "Schema", "TooMuchWorkError", "WorkLimit", "start_guide"]
+__all__ = [
+    "BoundValue", "Guide", "GuideOptions", "GuideOutcome", "Schema", "TooMuchWorkError", "WorkLimit", "start_guide",
+]  # fmt: skip

@@ -13,6 +13,7 @@ import json
 import os
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence, Set
 from typing import NamedTuple
 
@@ -142,14 +143,11 @@ def overruled_values(
     for offset, piece, share in masked:
         at, rest = _parting(text, offset, _escaped(piece), [] if bare else spans)
         if (rest or not piece) and (span := _value_at(text, at, rest, spans, source, bare)):
-            first = found.get(span.path) or OverruledValue(
-                _plain_path(span.path), _wanted_text(text, span.start, at, rest), 1
-            )
+            begun = OverruledValue(_plain_path(span.path), _wanted_text(text, span.start, at, rest), 1)
+            first = found.get(span.path, begun)
             found[span.path] = first._replace(share=first.share * share)
     values = [value for value in found.values() if value.share < _LEAST_SHARE]
-    return (
-        [each._replace(spelling=_how_to_spell(schema, each.path, each.wanted)) for each in values] if schema else values
-    )
+    return [each._replace(spelling=_how_to_spell(schema, each.path, each.wanted)) for each in values]
 
 
 def _parting(text: str, at: int, wanted: str, spans: list[ValueSpan]) -> tuple[int, str]:
@@ -175,12 +173,8 @@ def _value_at(text: str, at: int, wanted: str, spans: list[ValueSpan], source: s
         return None if only_quotes_differ else span
     before = text[:at].rstrip(_BLANKS)
     last = next((span for span in spans if span.end == len(before.removesuffix(","))), None)
-    if (
-        last
-        and before
-        and text[last.end - 1].isalnum()
-        and _goes_on(text[last.start : last.end], before[-1], wanted, source)
-    ):
+    may_go_on = last and before and text[last.end - 1].isalnum()
+    if last and may_go_on and _goes_on(text[last.start : last.end], before[-1], wanted, source):
         return last
     if span is None or span.start == at:  # what comes before the document is only its wrapping
         return span if span and span.path else None
@@ -225,9 +219,9 @@ def _plain_path(path: JsonPath) -> JsonPath:
     return tuple(_plain(step) if isinstance(step, str) else step for step in path)
 
 
-def _how_to_spell(schema: Schema, path: JsonPath, wanted: str) -> str | None:
+def _how_to_spell(schema: Schema | None, path: JsonPath, wanted: str) -> str | None:
     """None unless the value that the model began as `wanted` may only have been spelt another way."""
-    shapes = shapes_at(schema.compiled.graph.root, path)
+    shapes = shapes_at(schema.compiled.graph.root, path) if schema else ()
     words = _words(shapes)
     is_number = any(isinstance(shape, NumberShape) for shape in shapes)
     is_other_value = _IS_NO_SCALAR.match(wanted) or (is_number and _IS_PLAIN_NUMBER.fullmatch(wanted))
@@ -245,15 +239,14 @@ def all_hints(schema: Schema) -> list[str]:
     return [] if schema.bare else list(hints)[:_MOST_HINTS]
 
 
-def is_respelling(value: str, wanted: str, source: str) -> bool:
-    """Whether `value` is what the model had begun to write as `wanted`, going by that and by the prompt's text."""
+def is_respelling(value: str, wanted: str, source: str, document: str = "") -> bool:
+    """Whether `value`, in its document, is what the model had begun to write as `wanted`, going by the prompt too."""
     is_whole, wanted, runs = '"' in wanted[1:], wanted.strip('" ').casefold(), _runs(value)
     begun, source, date = _runs(wanted), source.casefold(), re.search(r"\d{4}-(0[1-9]|1[0-2])-(\d\d)", value)
     # A day or an hour that the model never had is made up.
     near = re.findall(rf"(?s).{{0,16}}{re.escape(wanted)}.{{0,16}}", source) if date and wanted else []
-    if (is_whole and any(map(int, re.findall(r"\d+", value)[len(begun) :]))) or (
-        date and near and date[2].lstrip("0") not in _runs(" ".join(near))
-    ):
+    adds_digits = is_whole and any(map(int, re.findall(r"\d+", value)[len(begun) :]))
+    if adds_digits or (date and near and date[2].lstrip("0") not in _runs(" ".join(near))):
         return False
     if begun and all(any(run.startswith(part) or (part.isdigit() and part in run) for run in runs) for part in begun):
         return True
@@ -263,7 +256,10 @@ def is_respelling(value: str, wanted: str, source: str) -> bool:
         wanted = ""
     # It was copying a passage, such as "mars 2025" or "EUR 1 200", whose number the value holds.
     passages = re.findall(rf"(?<!\w){re.escape(wanted)}[^\d\n]{{0,12}}(\d+(?:[, ]\d{{3}}\b)*)", source)
-    return any(re.sub(r"\D", "", number).lstrip("0") in runs for number in passages)
+    numbers = Counter(re.sub(r"\D", "", number).lstrip("0") for number in passages)
+    # With no clue but a quote, a number that the other values have used up is no evidence.
+    unused = numbers if wanted else numbers - Counter(_runs(document.replace(value, "", 1)))
+    return not unused.keys().isdisjoint(runs)
 
 
 def _runs(text: str) -> list[str]:

@@ -36,9 +36,8 @@ def load_json(text: str) -> object:
 def with_plain_integers(text: str, root: Node) -> str:
     """The document with 1 for 1.0 wherever the schema wants an integer, so that the data holds an `int`."""
     for path, start, end in reversed(value_spans(text) if _ZERO_FRACTION.search(text) else []):
-        if (whole := re.fullmatch(r"(-?\d+)\.0+", text[start:end])) and _is_integer_place(
-            shapes_at(root, path), int(whole[1])
-        ):
+        whole = re.fullmatch(r"(-?\d+)\.0+", text[start:end])
+        if whole and _is_integer_place(shapes_at(root, path), int(whole[1])):
             text = text[:start] + whole[1] + text[end:]
     return text
 

@@ -199,9 +199,8 @@ def _compile_pattern(text: str, *, spaced: bool = False) -> CompiledSchema:
         raise ValueError("the reply does not match the pattern")
 
     graph = graph_of((StringShape(patterns=(_after_a_space(pattern),)) if spaced else match,))
-    return CompiledSchema(
-        graph, read, bare=True, warning=_describe([] if pattern.exact else [SchemaGap("", "pattern")])
-    )
+    gaps = [] if pattern.exact else [SchemaGap("", "pattern")]
+    return CompiledSchema(graph, read, bare=True, warning=_describe(gaps))
 
 
 def _after_a_space(pattern: Pattern) -> Pattern:

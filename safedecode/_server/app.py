@@ -113,16 +113,13 @@ class _Connection:
             return _json(first.body, first.status)
         if isinstance(first, Finished) and not (self._order and self._order.streams):
             return _json(self._body(first.choices, is_chunk=False) | {"usage": first.usage})
-        return StreamingResponse(
-            self._events(first), media_type="text/event-stream", headers={"Cache-Control": "no-cache"}
-        )
+        return StreamingResponse(self._events(first), 200, {"Cache-Control": "no-cache"}, "text/event-stream")
 
     async def _events(self, delivery: Delivery) -> AsyncIterator[str]:
         assert self._order
         for at in range(len(self._order.prompts) * self._is_chat):
-            yield _event(
-                self._body([{"index": at, "delta": {"role": "assistant", "content": ""}, "finish_reason": None}])
-            )
+            opening = {"index": at, "delta": {"role": "assistant", "content": ""}, "finish_reason": None}
+            yield _event(self._body([opening]))
         while isinstance(delivery, list):
             yield "".join(_event(self._body([piece])) for piece in delivery)
             delivery = await self._deliveries.get()

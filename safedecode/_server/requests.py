@@ -19,6 +19,8 @@ _MOST_TOOLS_CHARACTERS = 8 * limits.SCHEMA_CHARACTERS
 _Count = Annotated[int, whole_number(-1, 2**31 - 1)]  # llama-server's -1 means no limit
 _Penalty = Annotated[float, number(-100, 100)]
 _Share = Annotated[float, number(0, 1)]
+_Prompt = Annotated[str, wanted("a text, token ids, or a list of those")]
+_TopCount = Annotated[int, whole_number(0, 20)]
 _Object = Annotated[dict[str, Any], wanted("an object")]
 
 
@@ -38,7 +40,7 @@ class _Fields(TypedDict, total=False):
     seed: Annotated[int, whole_number(-(2**63))]
     stop: Annotated[str | list[str], wanted("a text or a list of texts")]
     logprobs: Annotated[bool | int, wanted("true, false or a number")]
-    top_logprobs: Annotated[int, whole_number(0, 20)]
+    top_logprobs: _TopCount
     logit_bias: Annotated[dict[str, float | bool] | list[list[Any]], wanted("an object of token ids and numbers")]
     frequency_penalty: _Penalty
     presence_penalty: _Penalty
@@ -59,31 +61,19 @@ class _Fields(TypedDict, total=False):
     safedecode: _Object
 
 
+_UNSUPPORTED = """audio functions function_call web_search_options grammar lora samplers suffix echo ignore_eos mirostat
+    xtc_probability dynatemp_range n_probs n_indent use_beam_search stop_token_ids guided_json guided_regex
+    guided_choice guided_grammar structured_outputs bad_words chat_template documents continue_final_message
+    allowed_token_ids prompt_logprobs""".split()
 # Fields that would change the reply, unless they have these values. Any that is not known cannot, and is passed over.
 _NOT_HONOURED: dict[str, Any] = {
-    **dict.fromkeys(
-        "audio functions function_call web_search_options grammar lora samplers suffix echo ignore_eos".split()
-    ),
-    **dict.fromkeys("mirostat xtc_probability dynatemp_range n_probs n_indent use_beam_search stop_token_ids".split()),
-    **dict.fromkeys("guided_json guided_regex guided_choice guided_grammar structured_outputs bad_words".split()),
-    **dict.fromkeys("chat_template documents continue_final_message allowed_token_ids prompt_logprobs".split()),
+    **dict.fromkeys(_UNSUPPORTED),
     **dict.fromkeys("top_n_sigma adaptive_target t_max_predict_ms reasoning_budget_tokens".split(), -1),
-    "best_of": 1,
-    "tfs_z": 1,
-    "length_penalty": 1,
+    **dict.fromkeys("best_of tfs_z length_penalty".split(), 1),
     "modalities": ["text"],
     "verbosity": "medium",
 }
-_PASSED_OVER = (
-    "model",
-    "user",
-    "store",
-    "metadata",
-    "prediction",
-    "dry_sequence_breakers",
-    "mirostat_tau",
-    "mirostat_eta",
-)
+_PASSED_OVER = "model user store metadata prediction dry_sequence_breakers mirostat_tau mirostat_eta".split()
 _OWN_OPTIONS = (*OPTIONS, *GuideKeywords.__annotations__, "policy", "preset")
 # Keywords of `apply_chat_template` itself. One of them is the template, which is a program.
 _RESERVED = """self conversation messages tools documents chat_template add_generation_prompt continue_final_message
@@ -124,9 +114,8 @@ def read_order(body: Any, defaults: Mapping[str, Any], vocabulary: Vocabulary, *
     if is_chat:
         options["chat_template_kwargs"] = _template_options(fields, vocabulary)
     includes_usage = bool(fields.get("stream_options", {}).get("include_usage"))
-    return Order(
-        is_chat, [each for each in prompts for _ in range(n)], n, options, fields.get("stream", False), includes_usage
-    )
+    repeated = [each for each in prompts for _ in range(n)]
+    return Order(is_chat, repeated, n, options, fields.get("stream", False), includes_usage)
 
 
 def _refuse_what_cannot_be_honoured(body: dict[str, Any], is_chat: bool) -> None:
@@ -166,9 +155,7 @@ def _texts(prompt: Any, vocabulary: Vocabulary) -> list[RawText]:
     for each in [prompt] if is_one else prompt[: MOST_CHOICES + 1]:
         if isinstance(each, list) and all(type(token) is int and 0 <= token < len(vocabulary) for token in each):
             each = vocabulary.join(each).decode(errors="replace")
-        texts.append(
-            RawText(checks.check(Annotated[str, wanted("a text, token ids, or a list of those")], "prompt", each))
-        )
+        texts.append(RawText(checks.check(_Prompt, "prompt", each)))
     return texts
 
 
@@ -189,10 +176,7 @@ def _decoding(fields: dict[str, Any]) -> dict[str, Any]:
     options |= {"stop": [text for text in stops if text]} if stops else {}
     if (logprobs := fields.get("logprobs", False)) is not False:
         top = fields.get("top_logprobs", 0) if logprobs is True else logprobs
-        options |= {
-            "logprobs": True,
-            "top_logprobs": checks.check(_Fields.__annotations__["top_logprobs"], "logprobs", top),
-        }
+        options |= {"logprobs": True, "top_logprobs": checks.check(_TopCount, "logprobs", top)}
     return options
 
 

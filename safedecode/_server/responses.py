@@ -88,9 +88,8 @@ def end_of_choice(answer: Answer, warnings: list[str], *, is_chat: bool) -> Json
 
 def usage(answers: list[Answer], n: int) -> Json:
     """A prompt counts once, however many choices it has."""
-    prompt, cached = (
-        sum(getattr(each.reply, name) for each in answers[::n]) for name in ("prompt_tokens", "cached_tokens")
-    )
+    prompt = sum(answer.reply.prompt_tokens for answer in answers[::n])
+    cached = sum(answer.reply.cached_tokens for answer in answers[::n])
     completion = sum(len(answer.reply.ids) for answer in answers)
     counts = {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
     return {**counts, "prompt_tokens_details": {"cached_tokens": cached}}

@@ -15,7 +15,8 @@ from .requests import Order
 from .responses import Deltas, Json, end_of_choice, usage, whole_choice
 
 _CONTEXT_IF_UNKNOWN = 8192
-_ROOM_FOR_NOTE = 128  # tokens by which a second attempt's prompt may be longer
+_NOTE_TOKENS = 128  # tokens by which a second attempt's prompt may be longer
+_ERROR_KINDS = {401: "authentication", 403: "permission", 429: "rate_limit", 500: "server"}
 WARNINGS: contextvars.ContextVar[list[str]] = contextvars.ContextVar("warnings")
 
 
@@ -23,13 +24,9 @@ class Refusal(Exception):
     """An error in OpenAI's shape."""
 
     def __init__(self, status: int, message: str, **more: Any) -> None:
-        kind = {401: "authentication", 403: "permission", 429: "rate_limit", 500: "server"}.get(
-            status, "invalid_request"
-        )
-        self.status, self.body = (
-            status,
-            {"error": {"code": status, "message": message, "type": f"{kind}_error", **more}},
-        )
+        kind = _ERROR_KINDS.get(status, "invalid_request")
+        self.status = status
+        self.body = {"error": {"code": status, "message": message, "type": f"{kind}_error", **more}}
 
 
 class Finished(NamedTuple):
@@ -63,9 +60,8 @@ class Work:
         streams = {at: Deltas(is_chat=order.is_chat) for at in choices if order.streams}
         # What `--strict` may yet refuse must not be sent.
         self._streams = {} if self._served.is_strict else streams
-        batches = [
-            self._batch(order, rows) for rows in ([choices] if shares else [range(at, at + 1) for at in choices])
-        ]
+        groups = [choices] if shares else [range(at, at + 1) for at in choices]
+        batches = [self._batch(order, rows) for rows in groups]
         with contextlib.nullcontext() if shares else self._turn():
             answers = [answer for batch in batches for answer in batch.answer(self._after_token)]
         ends = [end_of_choice(answer, [*dict.fromkeys(warnings)], is_chat=order.is_chat) for answer in answers]
@@ -76,9 +72,8 @@ class Work:
         for at, stream in streams.items():
             stream.finish(answers[at])
         self._after_token()
-        return Finished(
-            [{"index": at, **self._opening(order, answers[at]), **ends[at]} for at in choices], usage(answers, order.n)
-        )
+        whole = [{"index": at, **self._opening(order, answers[at]), **ends[at]} for at in choices]
+        return Finished(whole, usage(answers, order.n))
 
     def _batch(self, order: Order, rows: range) -> Batch:
         options = dict(order.options)
@@ -89,10 +84,10 @@ class Work:
         context, longest = self._served.host.context_length, max(len(job.tokens) for job in batch.jobs)
         if context and longest >= context:
             raise SafeDecodeError(f"the prompt has {longest:,} tokens, but the model's context holds {context:,}")
-        room = context - longest if context else max(_CONTEXT_IF_UNKNOWN, options.get("max_new_tokens", 0))
+        tokens_left = context - longest if context else max(_CONTEXT_IF_UNKNOWN, options.get("max_new_tokens", 0))
         if batch.jobs[0].request.is_guided and not self._served.shares_steps:
-            room = max(room - _ROOM_FOR_NOTE, room // 2, 1)
-        batch.keywords["max_new_tokens"] = min(options.get("max_new_tokens", room), room)
+            tokens_left = max(tokens_left - _NOTE_TOKENS, tokens_left // 2, 1)
+        batch.keywords["max_new_tokens"] = min(options.get("max_new_tokens", tokens_left), tokens_left)
         jobs = zip(rows, batch.jobs, strict=True)
         batch.jobs = [replace(job, stream=self._streams.get(at), step_work=limits.REPLY_WORK) for at, job in jobs]
         return batch

@@ -195,9 +195,7 @@ class _JsonArguments:
             return None
         if fragment.is_value and at >= fragment.start:
             is_kept = at < fragment.end or not wanted.lstrip().startswith(_CLOSERS)
-        elif (
-            wanted[:1].isdigit() and self._between(at - 2, at)[1:] == b"," and self.text[offset - 1 : offset].isdigit()
-        ):
+        elif wanted[:1].isdigit() and self._between(at - 2, at)[1:] == b"," and self.text[:offset][-1:].isdigit():
             is_kept = True  # the comma of 1,200 was taken for the one between arguments
         elif fragment.text == b"]" or (fragment.begins_value and wanted[:1] == b"/"):
             wanted, is_kept = b"," if fragment.text == b"]" else b"]", True  # it wanted more items, or fewer

@@ -1,14 +1,14 @@
 """One reply with tools: the model writes as it likes, and each call that it opens is valid and closes in time."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from safedecode._base import REASONING, Adjustment, Forkable, Ids, Mask, Override, SchemaError
 from safedecode._chat import ChatFormat, Prompt
 from safedecode._reading import Reader
-from safedecode._schema import Guide, GuideOutcome
+from safedecode._schema import Guide, GuideOptions, GuideOutcome
 from safedecode._vocabulary import Vocabulary
 from .calls import CallLog, ToolCall
 from .grammar import Parts
@@ -32,23 +32,19 @@ class CallGuide(Forkable):
     def __init__(
         self,
         toolset: Toolset,
+        options: GuideOptions,
         vocabulary: Vocabulary,
         prompt: Prompt,
         reader: Reader,
-        *,
         answer: Guide | None,
-        budget: int | None,
-        eos_ids: frozenset[int],
-        on_budget: Literal["close", "cut", "raise"] = "close",
-        min_tokens: int = 0,
     ) -> None:
         self._answer, self._has_schema = answer, answer is not None and answer.outcome().valid is not None
         if toolset.choice == "required" and self._has_schema:
             raise SchemaError("schema= binds an answer, but this tool_choice asks for a call instead: drop one of them")
-        self._masker = vocabulary.table(recent_maskers)(toolset, eos_ids)
+        self._masker = vocabulary.table(recent_maskers)(toolset, options.eos_ids)
         self._grammar = grammar = self._masker.grammar
         self._scanner, self._drafts, self._log = Scanner(grammar), Drafts(grammar), CallLog(grammar.syntax, prompt)
-        self._tokens_left, self._tokens_owed, self._source = NEVER, min_tokens, prompt.given
+        self._tokens_left, self._tokens_owed, self._source = NEVER, options.min_tokens, prompt.given
         self._masks: tuple[Mask | None, Mask | None] | None = None  # with the budget aside, and within it
         self._is_narrowed = self._is_pushed = self._has_ended = self._is_at_rest = self._has_chosen_answer = False
         self._is_reasoning, self._may_reason = reader.part == "reasoning", not reader.answers
@@ -56,8 +52,8 @@ class CallGuide(Forkable):
             self._read_prefill(prompt.open_end)
         self._start = self._drafts.scanner.offset = self._scanner.offset
         self._look_ahead(reader, begins_answer=not self._is_reasoning)
-        if budget is not None and on_budget != "cut":
-            self._fit(budget, reader)
+        if options.budget is not None and options.on_budget != "cut":
+            self._fit(options.budget, reader)
 
     @property
     def calls(self) -> tuple[ToolCall, ...]:
@@ -314,20 +310,17 @@ class CallGuide(Forkable):
         if self._is_pushed and (scanner.states or self._drafts.scanner.states):
             log.note_forced(scanner.offset, piece, "loop")
         if override and override.masked is not None and scanner.in_call:
-            is_end = override.masked in self._grammar.eos_ids
-            log.note_masked(
-                scanner.offset, b"" if is_end else self._masker.index.piece(override.masked), override.share
-            )
+            masked = b"" if override.masked in self._grammar.eos_ids else self._masker.index.piece(override.masked)
+            log.note_masked(scanner.offset, masked, override.share)
         if not (override or (scanner.in_call and self._tokens_left != NEVER)):
             return
         self.allowed()
         if not self._is_narrowed or self._is_pushed or (self._answering and self._answering.closing):
             return
         # With no word of what the model preferred, a narrowed choice is not its own.
-        is_refused = override is None or override.over_budget is not None
-        wanted = (
-            None if override is None or override.over_budget is None else self._masker.index.piece(override.over_budget)
-        )
+        refused = override.over_budget if override else None
+        is_refused = override is None or refused is not None
+        wanted = None if refused is None else self._masker.index.piece(refused)
         if scanner.in_call and not all(state.call.is_whole for state in scanner.states):
             log.note_forced(scanner.offset, piece, "budget", wanted, is_refusal=is_refused)
         elif is_refused and not (wanted and scanner.leads_to_end(wanted)):

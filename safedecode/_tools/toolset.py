@@ -127,13 +127,7 @@ def _is_allowed_tools(choice: object) -> TypeGuard[Mapping[str, Any]]:
 
 def _chosen_name(choice: object) -> str:
     function = choice.get("function", choice) if isinstance(choice, Mapping) else None
-    name = (
-        function.get("name")
-        if isinstance(function, Mapping)
-        else choice
-        if isinstance(choice, str)
-        else _name_of(choice)
-    )
+    name = function.get("name") if isinstance(function, Mapping) else _name_of(choice) or choice
     if not isinstance(name, str):
         raise PolicyError(
             "tool_choice must be 'auto', 'required', 'none', a tool's name, or a dict of the type 'function' or "

@@ -12,7 +12,7 @@ import pytest
 from harness.replay import choose
 from safedecode._base.errors import SchemaError, SchemaWarning
 from safedecode._reading import Reader
-from safedecode._schema import Guide, GuideOutcome, Schema, start_guide
+from safedecode._schema import Guide, GuideOptions, GuideOutcome, Schema, start_guide
 from safedecode._vocabulary import Vocabulary
 from tests.chat.families import start_of, tokenizer_with
 
@@ -50,7 +50,9 @@ def begin(
     options.setdefault("eos_ids", frozenset([tokenizer.eos_token_id]))
     schema = None if spec is None else Schema.parse(spec, key_order=key_order)
     vocabulary = Vocabulary.of(tokenizer)
-    return start_guide(schema, vocabulary, reader=reader, prefill=prefill.encode(), budget=budget, **options), reader
+    source, scope = options.pop("source", ""), options.pop("scope", "reply")
+    options = GuideOptions(budget=budget, schema_scope=scope, **options)
+    return start_guide(schema, options, vocabulary, reader, prefill.encode(), source), reader
 
 
 def least_budget(schema, tokenizer, **options):

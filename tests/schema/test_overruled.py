@@ -204,10 +204,18 @@ def test_a_repair_of_one_value_keeps_the_report_of_another(tokenizer):
         ('"09:30:00"', '09:30"', "", True),
         ("1200.5", '"', "It costs EUR 1,200.50", True),
         ("123456", '"', "It costs EUR 1,200.50", False),
+        ("1200.5", '"$', "It costs 1,200.50 dollars", True),
+        ("50000", '"$', "An editor is wanted by 2025.", False),
     ],
 )
 def test_what_counts_as_the_same_value(value, wanted, source, expected):
     assert is_respelling(value, wanted, source) is expected
+
+
+def test_a_number_of_the_prompt_accounts_for_one_value():
+    document = '{"order": 28, "date": "2023-08-28"}'
+    assert not is_respelling("28", '"', "Dated 28 August 2023.", document)
+    assert is_respelling("28", '"', "Dated 28 August 2023, and it is order 28.", document)
 
 
 def test_schema_in_prompt_says_it_from_the_start(tokenizer):

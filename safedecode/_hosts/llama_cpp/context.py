@@ -60,14 +60,12 @@ class Context:
         return slot, len(self.held[slot])
 
     def logits(self, queries: Mapping[int, Query]) -> dict[int, list[Scores]]:
-        """One pass. A slot is left out until all of its row has had room. The arrays last until the next call."""
+        """One pass. A slot is left out until all of its row has been evaluated. The arrays last until the next call."""
         for slot, (tokens, outputs) in queries.items():
             self._keep(slot, tokens[:-outputs])
         for slot in self.held.keys() - queries.keys():
-            if (
-                sum(len(queries[each].tokens if each in queries else held) for each, held in self.held.items())
-                > self.size
-            ):
+            lengths = (len(queries[each].tokens if each in queries else held) for each, held in self.held.items())
+            if sum(lengths) > self.size:
                 self._keep(slot, [])
         batch, places, evaluated = self._batch, dict[int, range](), dict[int, list[int]]()
         batch.n_tokens = 0

@@ -108,29 +108,24 @@ class Call:
         recorder, caller_stops = None, CallerStops()
         processors = [*(keywords.get("logits_processor") or ()), step, *processors]
         if self.options.logprobs and not settings.branches:
-            recorder = LogprobRecorder(
-                self.options.top_logprobs, has_guidance=settings["guidance_scale"] not in (None, 1)
-            )
+            has_guidance = settings["guidance_scale"] not in (None, 1)
+            recorder = LogprobRecorder(self.options.top_logprobs, has_guidance=has_guidance)
             processors.insert(0, recorder.read_scores)
-        keywords["logits_processor"] = LogitsProcessorList(
-            processors + ([self._sampling.begin] if self._sampling else [])
-        )
+        processors += [self._sampling.begin] if self._sampling else []
+        keywords["logits_processor"] = LogitsProcessorList(processors)
         criteria = self._watched_criteria(caller_stops)
         if stops or recorder or self._sampling or self.options.stop or self.stream or self.after_token:
             criteria.insert(0, AfterToken(functools.partial(self._after_token, step, recorder, stops)))
         if criteria:
             keywords["stopping_criteria"] = StoppingCriteriaList(criteria)
         with recorder.attached(self.model) if recorder else contextlib.nullcontext():
-            output, cached = (
-                self._generate_cached(keywords, self.cache) if self.cache else (self._generate_once(keywords), 0)
-            )
+            output, cached = self._generate_cached(keywords)
         if not step.groups[0].prompts:
             raise SafeDecodeError("this way of decoding never called its logits processors, so safedecode was bypassed")
         step.record_overrides()
         is_late = self.seconds_left is not None and self.seconds_left <= 0
-        return Pass(
-            output, functools.partial(self._replies, step, recorder, caller_stops, is_late, cached), step.pushed_rows
-        )
+        read_replies = functools.partial(self._replies, step, recorder, caller_stops, is_late, cached)
+        return Pass(output, read_replies, step.pushed_rows)
 
     @property
     def seconds_left(self) -> float | None:
@@ -153,15 +148,15 @@ class Call:
             if self._sampling:
                 self._sampling.end()
 
-    def _generate_cached(self, keywords: dict[str, Any], cache: PrefixCache) -> tuple[torch.Tensor, int]:
-        """The ids, and how many of the prompt's were not evaluated again."""
-        ids = keywords["input_ids"]
-        if len(ids) > 1 or self.settings.branches or self.settings.is_encoder_decoder or self.settings.has_media:
+    def _generate_cached(self, keywords: dict[str, Any]) -> tuple[Any, int]:
+        """The output, and how many of the prompt's tokens were not evaluated again."""
+        cache, settings = self.cache, self.settings
+        is_plain = not (settings.branches or settings.is_encoder_decoder or settings.has_media)
+        if not (cache and is_plain and len(keywords["input_ids"]) == 1):
             return self._generate_once(keywords), 0
-        earlier, count = cache.take(ids[0].tolist())
-        output = self._generate_once(
-            keywords | {"return_dict_in_generate": True} | ({_CACHE: earlier} if count else {})
-        )
+        earlier, count = cache.take(keywords["input_ids"][0].tolist())
+        resumed = {_CACHE: earlier} if count else {}
+        output = self._generate_once(keywords | resumed | {"return_dict_in_generate": True})
         cache.keep(output.get(_CACHE), output.sequences[0].tolist())
         return output.sequences, count
 
@@ -204,9 +199,8 @@ class Call:
         cached: int,
         rows: list[list[int]],
     ) -> Iterator[Reply]:
-        for at, (row, logprobs) in enumerate(
-            zip(rows, recorder.rows() if recorder else [None] * len(rows), strict=True)
-        ):
+        recorded = recorder.rows() if recorder else [None] * len(rows)
+        for at, (row, logprobs) in enumerate(zip(rows, recorded, strict=True)):
             length = stops.length(row)
             reply = step.groups[at * len(step.groups) // len(rows)].reply(row[:length])
             is_full = len(reply.ids) + reply.start.length >= (reply.start.task.budget or 0)
@@ -252,9 +246,8 @@ class Call:
         if settings.is_encoder_decoder:
             prompt = Prompt(self.vocabulary, self._prompts[row], seen)
         else:  # healing writes the prompt anew
-            prompt = Prompt(
-                self.vocabulary, unpadded(seen, settings.pad_id) if settings["token_healing"] else self._prompts[row]
-            )
+            tokens = unpadded(seen, settings.pad_id) if settings["token_healing"] else self._prompts[row]
+            prompt = Prompt(self.vocabulary, tokens)
         ending = Task(
             eos_ids=settings.eos_ids,
             pad_id=settings.pad_id,

@@ -123,8 +123,8 @@ def _batched(model: Any, jobs: list[Job], pad: int) -> dict[str, Any]:
 
 def _default_budget(model: Any, prompt_length: int) -> int:
     positions = None if model.config.is_encoder_decoder else getattr(model.config, "max_position_embeddings", None)
-    room = (positions or 0) - prompt_length
-    return int(min(room, DEFAULT_MAX_NEW_TOKENS)) if room > 0 else DEFAULT_MAX_NEW_TOKENS
+    tokens_left = (positions or 0) - prompt_length
+    return int(min(tokens_left, DEFAULT_MAX_NEW_TOKENS)) if tokens_left > 0 else DEFAULT_MAX_NEW_TOKENS
 
 
 def _less_idle_keywords(settings: GenerationSettings) -> dict[str, Any]:

@@ -39,11 +39,11 @@ class _LongPrompt(Prompt):
     """Counting is done token by token in Python, so of a long prompt only the end counts."""
 
     def turn_tokens(self) -> Iterator[tuple[bool, list[int], list[int]]]:
-        turns, room = [], limits.COUNTED_PROMPT_TOKENS
+        turns, tokens_left = [], limits.COUNTED_PROMPT_TOKENS
         for own, header, tokens in reversed(list(super().turn_tokens())):
-            if room > 0:
-                turns.append((own, header if len(tokens) < room else [], tokens[-room:]))
-            room -= len(header) + len(tokens)
+            if tokens_left > 0:
+                turns.append((own, header if len(tokens) < tokens_left else [], tokens[-tokens_left:]))
+            tokens_left -= len(header) + len(tokens)
         return reversed(turns)
 
 

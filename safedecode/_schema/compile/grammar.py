@@ -235,9 +235,8 @@ def _string_lexeme(shape: StringShape) -> str:
 
 def _bare_lexeme(shape: Shape) -> str:
     if not isinstance(shape, StringShape):
-        return _literals(
-            text.encode(errors="replace") for text in (shape.strings if isinstance(shape, EnumShape) else ())
-        )
+        texts = shape.strings if isinstance(shape, EnumShape) else ()
+        return _literals(text.encode(errors="replace") for text in texts)
     parts = [f"/(?:{to_rust(pattern.tree)})/" for pattern in shape.patterns]
     if shape.least or shape.most is not None or not parts:
         parts.append(f"/(?s:.){_repeats(shape.least, shape.most)}/")

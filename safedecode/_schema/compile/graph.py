@@ -144,13 +144,9 @@ def _with_keys_settled(shape: ObjectShape, rewriter: Rewriter, order: KeyOrder) 
     rule = rewriter.open(rewriter.join(*shape.names))
     named = [name for part in rule if isinstance(part, EnumShape) for name in part.strings]
     texts = [part for part in rule if isinstance(part, StringShape)]
-    listed = tuple(
-        (
-            name,
-            member(shape, name, rewriter.join) if any(has_value(p, name) for p in rule) else rewriter.nothing,
-        )
-        for name in dict.fromkeys([*shape.positions, *shape.required, *named])
-    )
+    names = dict.fromkeys([*shape.positions, *shape.required, *named])
+    allowed = {name for name in names if any(has_value(part, name) for part in rule)}
+    listed = tuple((key, member(shape, key, rewriter.join) if key in allowed else rewriter.nothing) for key in names)
     patterns, other = _separate(shape.patterns), shape.other
     unenforced = {"patternProperties"} if len(patterns) < len(shape.patterns) else set()
     if not texts:

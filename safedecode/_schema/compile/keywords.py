@@ -35,6 +35,7 @@ _PART_WORK = 5
 
 T = TypeVar("T")
 Shapes = tuple[Shape, ...]
+Sized = StringShape | ArrayShape | ObjectShape
 # The node for a value that must fit all the given nodes.
 Join = Callable[..., Node]
 
@@ -230,9 +231,7 @@ def _distinct(items: tuple[T, ...]) -> tuple[T, ...]:
     return tuple(dict.fromkeys(items))
 
 
-def _sizes(
-    a: StringShape | ArrayShape | ObjectShape, b: StringShape | ArrayShape | ObjectShape
-) -> tuple[int, int | None]:
+def _sizes(a: Sized, b: Sized) -> tuple[int, int | None]:
     return max(a.least, b.least), min((most for most in (a.most, b.most) if most is not None), default=None)
 
 

@@ -346,10 +346,8 @@ class OneOf:
     def _disjoint(self, a: Shape, b: Shape, depth: int) -> bool:
         self._rewriter.count(1)
         if isinstance(a, ObjectShape) and isinstance(b, ObjectShape):
-            pairs = (
-                (member(a, key, self._rewriter.join), member(b, key, self._rewriter.join))
-                for key in a.required + b.required
-            )
+            join = self._rewriter.join
+            pairs = ((member(a, key, join), member(b, key, join)) for key in a.required + b.required)
             return any(self._disjoint_nodes(ours, theirs, depth) for ours, theirs in pairs)
         both = intersect(_without_format(a), _without_format(b), self._rewriter.join)
         if isinstance(a, ArrayShape) and isinstance(b, ArrayShape) and isinstance(both, ArrayShape):

@@ -158,10 +158,8 @@ class Frame:
         members = [then(shape.key_texts[position], shape.listed[position][1].shortest) for position in positions]
         if missing > 0:
             pairs = ((key, node) for keys, node in shape.unlisted for key in _distinct_keys(shape, keys))
-            fresh = filter(
-                None, (then(spell(key) + b":", node.shortest) for key, node in pairs if key not in self.seen)
-            )
-            members += [*sorted(fresh, key=len), None][:missing]
+            fresh = (then(spell(key) + b":", node.shortest) for key, node in pairs if key not in self.seen)
+            members += [*sorted(filter(None, fresh), key=len), None][:missing]
         if None in members or (shape.most is not None and self.count + len(members) > shape.most):
             return None
         return list(filter(None, members))

@@ -32,24 +32,34 @@ _DOCUMENT = _Phase.DOCUMENT  # the phase of most steps, and an enum is slow to l
 
 
 @dataclass(frozen=True, kw_only=True)
+class GuideOptions(Shared):
+    """How a reply may end, and what a guide does as that end nears."""
+
+    eos_ids: frozenset[int]
+    budget: int | None = None
+    min_tokens: int = 0
+    schema_scope: Literal["reply", "block"] = "reply"
+    answer_tokens: int | None = None
+    max_reasoning_tokens: int | None = None
+    on_budget: Literal["close", "cut", "raise"] = "close"
+    masks: bool = True  # False where the host's own grammar does the masking
+
+
+@dataclass(frozen=True)
 class GuideSettings(Shared):
+    options: GuideOptions
     vocabulary: Vocabulary
     binding: Binding | None
     fences: Fences
-    eos_ids: frozenset[int]
     block: bool
-    masks: bool
     closes: bool
-    min_tokens: int
-    answer_tokens: int
-    max_reasoning_tokens: int | None
     source: str  # the prompt's text
     shortest: int  # tokens of the shortest document
     eos_reserve: int  # 1 if a token is kept for EOS
 
     @cached_property
     def eos(self) -> Mask:
-        return self.vocabulary.table(TokenTables).mask_of(self.eos_ids)
+        return self.vocabulary.table(TokenTables).mask_of(self.options.eos_ids)
 
     @cached_property
     def all_but_eos(self) -> Mask:
@@ -65,11 +75,11 @@ class Guide(Forkable):
     )  # fmt: skip
     _owned = ("_value", "_later")
 
-    def __init__(self, settings: GuideSettings, reader: Reader, budget: int | None, value: BoundValue | None) -> None:
+    def __init__(self, settings: GuideSettings, reader: Reader, value: BoundValue | None) -> None:
         self._settings = settings
         self.closing = False
         self._phase = _Phase.BEFORE
-        self._left = budget
+        self._left = settings.options.budget
         self._count = self._reasoned = 0  # tokens in all, and of reasoning
         self._has_cut_reasoning = False
         self._value: BoundValue | None = None
@@ -114,9 +124,9 @@ class Guide(Forkable):
         if override and self._value:
             self._value.note_masked(override)
         if phase is _DOCUMENT and self._value:
-            if settings.masks or not self._value.skips(token):
+            if settings.options.masks or not self._value.skips(token):
                 self._accept_in_document(self._value, token, reader, override)
-        elif token in settings.eos_ids:
+        elif token in settings.options.eos_ids:
             self._phase, self._forced, self._header_endings = _Phase.ENDED, (), ()
         elif phase is _Phase.BEFORE:
             self._accept_in_prose(token, reader)
@@ -136,17 +146,16 @@ class Guide(Forkable):
         """The tokens that may come next, never none; None if all may. The caller must not change it."""
         settings, self.closing = self._settings, False
         if self._phase is _DOCUMENT and self._value:
-            return self._allowed_in_document(self._value) if settings.masks or settings.closes else None
+            return self._allowed_in_document(self._value) if settings.options.masks or settings.closes else None
         if self._forced:
             return settings.vocabulary.table(TokenTables).mask_of(self._forced[:1])
-        if not settings.masks or settings.binding is None or self._phase is _Phase.ENDED:
+        if not settings.options.masks or settings.binding is None or self._phase is _Phase.ENDED:
             return None
         if self._phase is _Phase.BEFORE:
             return settings.fences.beginnings(self._header_endings) if self._header_endings else settings.all_but_eos
         if self._phase is _Phase.CLOSING_BLOCK:
-            return settings.fences.closers(
-                self._closer, NEVER if self._left is None else self._left - settings.eos_reserve
-            )
+            tokens_left = NEVER if self._left is None else self._left - settings.eos_reserve
+            return settings.fences.closers(self._closer, tokens_left)
         return None if settings.block else self._ending_mask()
 
     def predicted(self) -> bytes:
@@ -191,7 +200,7 @@ class Guide(Forkable):
                 self._bind(value, reader)
         if self._phase is not _Phase.BEFORE:
             return
-        is_reasoning, most = reader.part == "reasoning", settings.max_reasoning_tokens
+        is_reasoning, most = reader.part == "reasoning", settings.options.max_reasoning_tokens
         if self._left is not None and self._left <= self._reserve(reader):
             self._forced = settings.fences.opener(reader, block=settings.block and binding is not None)
             self._opening = binding is not None
@@ -205,12 +214,10 @@ class Guide(Forkable):
         """How many tokens are left when free text has to end."""
         settings = self._settings
         if settings.binding is None or not settings.closes:
-            return settings.answer_tokens or -1
+            return settings.options.answer_tokens or -1
         overhead = settings.fences.overhead(reader, block=settings.block)
-        return max(
-            settings.answer_tokens,
-            overhead + settings.shortest + settings.eos_reserve + max(_LEEWAY, settings.fences.detour(reader)),
-        )
+        leeway = max(_LEEWAY, settings.fences.detour(reader))
+        return max(settings.options.answer_tokens or 0, overhead + settings.shortest + settings.eos_reserve + leeway)
 
     def _begun_value(self, binding: Binding, reader: Reader) -> BoundValue | None:
         """The document that the model has begun by itself, if it is one, and can still come to fit."""
@@ -232,7 +239,7 @@ class Guide(Forkable):
         settings = self._settings
         self._phase, self._value, self._header_endings = _DOCUMENT, value, ()
         self._closer = MissingCloser(reader.closer.encode() if settings.block else b"")
-        if settings.block and settings.masks and settings.binding:
+        if settings.block and settings.options.masks and settings.binding:
             self._later = LaterBlocks(settings.binding.schema)
         if (tokens_left := self._tokens_for_value(reader)) is not None:
             value.limit(tokens_left)
@@ -241,12 +248,12 @@ class Guide(Forkable):
 
     def _accept_in_document(self, value: BoundValue, token: int, reader: Reader, override: Override | None) -> None:
         settings = self._settings
-        if not settings.masks and not reader.is_answering:  # the host's grammar waits while the model reasons
+        if not settings.options.masks and not reader.is_answering:  # the host's grammar waits while the model reasons
             self._phase, self._value = _Phase.BEFORE, None
         elif self._closer.text and value.complete and not value.takes(token):
             value.end(override)
             self._go_on_closing(settings.vocabulary.piece(token))
-        elif token in settings.eos_ids or (token in settings.vocabulary.special and not value.mentions(token)):
+        elif token in settings.options.eos_ids or (token in settings.vocabulary.special and not value.mentions(token)):
             value.end(override)
             self._phase = _Phase.ENDED
         else:
@@ -261,17 +268,17 @@ class Guide(Forkable):
 
     def _allowed_in_document(self, value: BoundValue) -> Mask | None:
         settings = self._settings
-        if not (settings.masks or value.is_near_budget):
+        if not (settings.options.masks or value.is_near_budget):
             return None
         mask = value.allowed()
         self.closing = value.closing
-        if not (settings.masks or self.closing):
+        if not (settings.options.masks or self.closing):
             return None
         if value.complete:
             if self._closer.text:
                 closers = settings.fences.closers(self._closer, 0)
                 return mask if closers is None else mask | closers
-            if self._count >= settings.min_tokens:
+            if self._count >= settings.options.min_tokens:
                 mask = mask | settings.eos
         return mask if mask[mask.argmax()] else self._ending_mask()
 
@@ -279,35 +286,24 @@ class Guide(Forkable):
         """EOS, or whitespace for as long as the reply may not end."""
         settings = self._settings
         blank = settings.vocabulary.table(TokenTables).single_blank
-        ways = (blank, settings.eos) if self._count < settings.min_tokens else (settings.eos, blank)
+        ways = (blank, settings.eos) if self._count < settings.options.min_tokens else (settings.eos, blank)
         return next((mask for mask in ways if mask.any()), None)
 
 
 def start_guide(
-    schema: Schema | None,
-    vocabulary: Vocabulary,
-    *,
-    reader: Reader,
-    prefill: bytes,
-    budget: int | None,
-    eos_ids: frozenset[int],
-    scope: Literal["reply", "block"] = "reply",
-    answer_tokens: int | None = None,
-    max_reasoning_tokens: int | None = None,
-    on_budget: Literal["close", "cut", "raise"] = "close",
-    min_tokens: int = 0,
-    masks: bool = True,
-    source: str = "",
+    schema: Schema | None, options: GuideOptions, vocabulary: Vocabulary, reader: Reader, prefill: bytes, source: str
 ) -> Guide:
     """The guide for a reply that continues what `reader` has read. Raises SchemaError if none can be valid."""
-    block, fences, closes = scope == "block", Fences(vocabulary), on_budget != "cut" and budget is not None
-    if answer_tokens is not None and budget is None:
+    budget, eos_ids, fences = options.budget, options.eos_ids, Fences(vocabulary)
+    block, closes = options.schema_scope == "block", options.on_budget != "cut" and budget is not None
+    if options.answer_tokens is not None and budget is None:
         raise SchemaError("answer_tokens needs max_new_tokens, to know when that many are left")
     binding, value, shortest, needed = None, None, 0, 0
     if schema is not None:
         if block and schema.bare:
             raise SchemaError('schema_scope="block" binds JSON; a regex or choice binds the whole reply')
-        binding = Binding(schema.spaced() if vocabulary.prefixes_space else schema, vocabulary, eos_ids, masks, closes)
+        schema = schema.spaced() if vocabulary.prefixes_space else schema
+        binding = Binding(schema, vocabulary, eos_ids, options.masks, closes)
         prefill = prefill if reader.is_answering and not schema.bare else b""
         value, shortest = _begun_value(binding, prefill)
         if not reader.is_answering or (block and not prefill and not reader.awaits_json):
@@ -320,22 +316,9 @@ def start_guide(
                 f"a budget of {budget} tokens is too small for this schema: max_new_tokens={needed} would do"
                 " for its shortest valid ending"
             )
-    settings = GuideSettings(
-        vocabulary=vocabulary,
-        binding=binding,
-        fences=fences,
-        eos_ids=eos_ids,
-        block=block,
-        masks=masks,
-        closes=closes,
-        min_tokens=min_tokens,
-        answer_tokens=answer_tokens or 0,
-        max_reasoning_tokens=max_reasoning_tokens,
-        source=source,
-        shortest=shortest,
-        eos_reserve=int(bool(eos_ids) and budget is not None and budget > needed),
-    )
-    return Guide(settings, reader, budget, value)
+    eos_reserve = int(bool(eos_ids) and budget is not None and budget > needed)
+    settings = GuideSettings(options, vocabulary, binding, fences, block, closes, source, shortest, eos_reserve)
+    return Guide(settings, reader, value)
 
 
 def _begun_value(binding: Binding, prefill: bytes) -> tuple[BoundValue, int]:

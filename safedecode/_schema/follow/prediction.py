@@ -60,9 +60,8 @@ def _next_step(cursor: SchemaCursor, start: bytes) -> bytes:
     last = getattr(cursor, "last", None)
     if last == "value" and shape:
         goes_on = frame.listed_keys if isinstance(shape, ObjectShape) else frame.can_grow
-        return (
-            b"," if goes_on else _gap(start, frame.depth - 1, b"") + (b"}" if isinstance(shape, ObjectShape) else b"]")
-        )
+        closer = b"}" if isinstance(shape, ObjectShape) else b"]"
+        return b"," if goes_on else _gap(start, frame.depth - 1, b"") + closer
     if last and frame.listed_keys and start.lstrip() != b"{":  # the layout shows only after the first brace
         return (after_comma if last == "comma" else _gap(start, frame.depth, b"")) + b'"'
     return b""
