@@ -39,7 +39,7 @@ def seconds(work: Callable[..., object], *arguments: Any, **keywords: Any) -> fl
 
 
 def real_text(shared: Path, *, prose: bool = False) -> str:
-    """Chat answers, end to end. Less their code and JSON blocks they are the slow case: in code, little pays."""
+    """Chat answers, end to end. Less their code and JSON blocks they are the slow case: code is mostly protected."""
     answers = [row["answer"] for row in read_rows(shared / "data/answers.jsonl")]
     if prose:
         parts = [[(span.mode, text[span.start : span.end]) for span in safedecode.classify(text)] for text in answers]

@@ -33,7 +33,9 @@ def test_a_wheel_has_every_file_and_runs_the_readme(tmp_path):
     run([*PIP, "wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", tmp_path, ROOT])
     site, outside = installed(next(tmp_path.glob("*.whl")), tmp_path)
     assert files_in(site / "safedecode") == files_in(ROOT / "safedecode")
-    script = python_blocks(ROOT / "README.md")[0] + "\nprint(safedecode.__file__)"
+    script = (
+        next(block for block in python_blocks(ROOT / "README.md") if "wrap(" in block) + "\nprint(safedecode.__file__)"
+    )
     *reply, origin = run([sys.executable, "-c", script], **outside).splitlines()
     assert "Norway" in reply[0].partition("Bergen")[2]
     assert origin.startswith(str(site))

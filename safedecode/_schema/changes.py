@@ -15,6 +15,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence, Set
+from decimal import Decimal
 from typing import NamedTuple
 
 from safedecode._base import Cause, Change
@@ -48,6 +49,8 @@ _FORMATS = {
 _NUMBER = "a plain number, with no quotes, thousands separators, currency sign or unit"
 _IS_NO_SCALAR = re.compile(r'null|None|true|false|[\[\]{},]|"["\s,}\]]|$')
 _IS_PLAIN_NUMBER = re.compile(r"[-+\d.eE]+")
+_IS_DECIMAL = re.compile(r"\d+(\.\d+)?")
+_GROUPED_NUMBER = r"\d+(?:([,.])\d{2,3}(?:\1\d{2,3})*)?(?:[.,]\d+)?(?!\d)"
 _RUNS = re.compile(r"\d+|[^\W\d_]+")
 
 
@@ -243,6 +246,8 @@ def is_respelling(value: str, wanted: str, source: str, document: str = "") -> b
     """Whether `value`, in its document, is what the model had begun to write as `wanted`, going by the prompt too."""
     is_whole, wanted, runs = '"' in wanted[1:], wanted.strip('" ').casefold(), _runs(value)
     begun, source, date = _runs(wanted), source.casefold(), re.search(r"\d{4}-(0[1-9]|1[0-2])-(\d\d)", value)
+    if _IS_DECIMAL.fullmatch(plain := value.strip('"-')) and (meant := _numbers_begun(wanted.lstrip("-"), source)):
+        return Decimal(plain) in meant  # 6,923.85 is not 692385
     # A day or an hour that the model never had is made up.
     near = re.findall(rf"(?s).{{0,16}}{re.escape(wanted)}.{{0,16}}", source) if date and wanted else []
     adds_digits = is_whole and any(map(int, re.findall(r"\d+", value)[len(begun) :]))
@@ -253,6 +258,8 @@ def is_respelling(value: str, wanted: str, source: str, document: str = "") -> b
     if date and len(wanted) >= len("may") and calendar.month_name[int(date[1])].casefold().startswith(wanted):
         return True
     if wanted and unicodedata.category(wanted[0]) == "Sc":  # a currency sign says no more than that a sum follows
+        if not re.search(r"\d", source):
+            return True  # so it is no copy, and nothing can contradict it
         wanted = ""
     # It was copying a passage, such as "mars 2025" or "EUR 1 200", whose number the value holds.
     passages = re.findall(rf"(?<!\w){re.escape(wanted)}[^\d\n]{{0,12}}(\d+(?:[, ]\d{{3}}\b)*)", source)
@@ -260,6 +267,17 @@ def is_respelling(value: str, wanted: str, source: str, document: str = "") -> b
     # With no clue but a quote, a number that the other values have used up is no evidence.
     unused = numbers if wanted else numbers - Counter(_runs(document.replace(value, "", 1)))
     return not unused.keys().isdisjoint(runs)
+
+
+def _numbers_begun(wanted: str, source: str) -> set[Decimal]:
+    """What the prompt's numbers that begin as `wanted`, up to a separator, may mean. 1,200 is 1200 or 1.2."""
+    meant = set[Decimal]()
+    if re.match(r"\d+[,.]", wanted):
+        for number in re.finditer(rf"(?<![\d.,])(?={re.escape(wanted)}){_GROUPED_NUMBER}", source):
+            *groups, last = re.split("[,.]", number[0])
+            points = [".", ""] if len(last) == 3 else ["." if groups else ""]
+            meant |= {Decimal("".join(groups) + point + last) for point in points}
+    return meant
 
 
 def _runs(text: str) -> list[str]:

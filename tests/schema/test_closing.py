@@ -195,7 +195,9 @@ def test_a_narrowed_choice_is_the_models_own_only_if_the_scores_say_so(tokenizer
 
 
 def test_only_following_another_grammar_builds_none_of_ours(tokenizer, monkeypatch):
-    monkeypatch.setattr("safedecode._schema.Binding.new_matcher", lambda _: pytest.fail("a matcher was built"))
+    monkeypatch.setattr(
+        "safedecode._schema.follow.value.Binding.new_matcher", lambda _: pytest.fail("a matcher was built")
+    )
     reply = run(TOOL_CALL, tokenizer, 1, scripted(tokenizer, json.dumps(WRITE)), steps=99, masks=False, on_budget="cut")
     assert reply.outcome.data == WRITE
 

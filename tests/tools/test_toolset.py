@@ -235,6 +235,6 @@ def test_a_second_request_with_the_same_300_tools_compiles_nothing(kind, monkeyp
         assert made(write(kind, rendered(kind, [("f7", {"a": 7})]), tools)) == [("f7", {"a": 7})]
 
     request()
-    for name in ("schema.build_graph", "schema.graph_of", "follow.binding.start_matcher", "types.specs._adapt"):
+    for name in ("schema.build_graph", "schema.graph_of", "follow.value.start_matcher", "specs._adapt"):
         monkeypatch.setattr(f"safedecode._schema.{name}", None)
     request()

@@ -74,19 +74,19 @@ class SchemaCursor(abc.ABC):
         return False
 
 
-class Candidate(NamedTuple):
+class StringCandidate(NamedTuple):
     """One thing that the string may be, with the state of its automaton."""
 
     shape: EnumShape | StringShape
     frame: Frame
     state: int
 
-    def after(self, more: str, text: str | None) -> Candidate | None:
+    def after(self, more: str, text: str | None) -> StringCandidate | None:
         """`text` is the whole string, `more` included."""
         shape, frame, state = self
         if isinstance(shape, EnumShape):
             return self if shape.starting_with(text or "") else None
-        return Candidate(shape, frame, shape.automaton.run(state, more))
+        return StringCandidate(shape, frame, shape.automaton.run(state, more))
 
     def is_whole(self, text: str | None, length: int) -> bool:
         shape, _, state = self
@@ -267,7 +267,7 @@ class InWord(SchemaCursor):
 class InString(InQuotes):
     """In a string value. Its `text` is kept only if something depends on it."""
 
-    candidates: tuple[Candidate, ...]
+    candidates: tuple[StringCandidate, ...]
     fixed: bool
     text: str | None
     length: int = 0
@@ -379,7 +379,7 @@ class InKey(InQuotes):
 
 def _begin_string(kind: type[InString], options: list[Option]) -> InString | None:
     candidates = tuple(
-        Candidate(shape, frame, START)
+        StringCandidate(shape, frame, START)
         for shape, frame in options
         if isinstance(shape, StringShape) or (isinstance(shape, EnumShape) and shape.strings)
     )
