@@ -8,7 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 SHARED ?= ../shared
 export SAFEDECODE_SHARED := $(abspath $(SHARED))
 
-# On Linux the usual torch brings gigabytes of CUDA, which a machine with no GPU is spared.
+# On Linux the usual torch brings gigabytes of CUDA, which a machine with no GPU does not need.
 CPU_TORCH := torch==2.13.0+cpu
 CPU_TORCH_INDEX := https://download.pytorch.org/whl/cpu
 LOWEST_TRANSFORMERS := $(shell sed -n 's/.*"transformers>=\([0-9.]*\).*/\1/p' pyproject.toml)

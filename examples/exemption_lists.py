@@ -1,4 +1,4 @@
-"""Exemption lists: let some words repeat freely, others at a discount, and make a filler word pay."""
+"""Exemption lists: let some words repeat freely, penalise others less, and penalise a filler word."""
 
 import re
 
@@ -16,7 +16,7 @@ inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, ret
 lists = {
     # Each entry maps to the share of the penalty that is waived; a plain list waives it all.
     "exempt": {"cell": 1.0, "cellular respiration": 1.0, re.compile("^energ"): 0.5},
-    # A function word is spared unless it is listed here.
+    # A function word is protected unless it is listed here.
     "penalize": ["very", "also"],
 }
 for title, options in {"no lists": {}, "with lists": lists}.items():

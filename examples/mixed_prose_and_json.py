@@ -1,4 +1,4 @@
-"""One reply that mixes prose and JSON: the prose pays for its repeats, and the JSON comes out untouched."""
+"""One reply that mixes prose and JSON: the prose's repeats are penalised, and the JSON comes out untouched."""
 
 from transformers import AutoModelForCausalLM, AutoTokenizer
 

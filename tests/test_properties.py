@@ -45,7 +45,7 @@ def step(processor, row, scores):
 
 @FEWER
 @given(replies, replies, policies, st.sets(st.sampled_from(ROLES)))
-def test_a_score_changes_only_if_its_role_is_not_spared(tokenizer, prompt, reply, options, exposed):
+def test_a_score_changes_only_if_its_role_is_not_protected(tokenizer, prompt, reply, options, exposed):
     protect = set(ROLES) - exposed
     processor, row = started(tokenizer, prompt, **options, protect=protect, loop_guard=False)
     scores = torch.randn(1, len(tokenizer))

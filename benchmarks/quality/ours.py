@@ -26,7 +26,7 @@ class Rewinding:
         return adjust(scores, [self._sequence.adjustment()])[0]
 
     def accept(self, tokens: list[int]) -> None:
-        """Take in the last of the reply's tokens, and delete those of a loop. A reply is taken back once."""
+        """Take in the last of the reply's tokens, and delete those of a loop. A reply is rewound once."""
         sequence = self._sequence
         sequence.accept(tokens[-1])
         if sequence.discarded or sequence.has_ended or not sequence.rules.rewinds:

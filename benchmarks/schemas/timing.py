@@ -112,7 +112,7 @@ def timed(function: Any, *arguments: Any) -> float:
 
 
 def startup(model: Any, tokenizer: Any) -> None:
-    """From a schema to its first masked scores. outlines is spared the minute that torch.compile would take."""
+    """From a schema to its first masked scores. outlines runs without torch.compile, which would take a minute."""
     import outlines
     from outlines.backends import get_json_schema_logits_processor as outlines_processor
 

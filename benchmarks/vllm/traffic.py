@@ -31,7 +31,7 @@ def chats(tokenizer: Any, shared: Path, *names: str) -> list[Exchange]:
 
 
 def prose(tokenizer: Any, shared: Path, count: int, length: int, *, quoted: bool = False) -> list[Exchange]:
-    """Replies of one length, cut from the prose of real answers: the slow case, since in code nearly nothing pays."""
+    """Replies of one length, cut from the prose of real answers: the slow case, since code is mostly protected."""
     answers = [row["answer"] for row in read_rows(shared / "data/answers.jsonl")]
     spans = ((answer, span) for answer in answers for span in safedecode.classify(answer) if span.mode == "prose")
     text = "\n\n".join(answer[span.start : span.end] for answer, span in spans)

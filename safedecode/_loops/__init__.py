@@ -1,4 +1,4 @@
-"""The loop guard: tells loops from honest repetition, and rewinds them or leads the model out."""
+"""The loop guard: tells loops from repetition that is meant, and rewinds them or leads the model out."""
 
 from .detector import find_loops
 from .exits import build_guard_tables

@@ -25,7 +25,7 @@ class Border(IntEnum):
 
 
 class Loop(NamedTuple):
-    start: int  # the offset of the clean place where the needless text begins
+    start: int  # the offset of the clean place where the redundant text begins
     border: Border  # the kind of place at which it can be left
     depth: int | None  # of the JSON container whose items repeat; 0 within one value; None outside any document
     size: int  # in bytes, of a stretch that holds a whole copy
@@ -44,10 +44,10 @@ _PLACES = re.compile(rf"\n|{_SENTENCE_END}|{_COMMA}|(?<!\s)(?= )".encode())
 _JSON_MARKS = re.compile(rb'\\.|["\[\]{},]')
 
 
-def locate(meter: Meter, reader: Reader, needless: int, size: int, period: int = 0) -> Loop:
-    """The loop whose first needless byte is at this offset."""
+def locate(meter: Meter, reader: Reader, redundant: int, size: int, period: int = 0) -> Loop:
+    """The loop whose first redundant byte is at this offset."""
     text, depth = meter.text, None
-    at, last_copy = min(max(needless - meter.start, 0), len(text)), max(len(text) - size, 0)
+    at, last_copy = min(max(redundant - meter.start, 0), len(text)), max(len(text) - size, 0)
     if document := reader.open_document:
         depths = [depth for comma, depth in _commas(text, document.state) if comma >= last_copy]
         depth = min(depths) or None if depths else 0
@@ -112,7 +112,7 @@ def last_novel(meter: Meter, earliest: int) -> int:
     text, start = meter.text, max(earliest - meter.start, 0)
     clauses = _CLAUSE.findall(text)
     normalised = [normalise(clause.decode(errors="ignore")) or clause.strip() for clause in clauses]
-    verbatim, near = (len(text) - sum(map(len, clauses[_first_needless(each) :])) for each in (clauses, normalised))
+    verbatim, near = (len(text) - sum(map(len, clauses[_first_redundant(each) :])) for each in (clauses, normalised))
     near = max(near, start)
     while near < verbatim and (rest := text[near:].decode(errors="ignore")).strip():
         if has_words(rest) and not has_new_numbers(rest):
@@ -121,7 +121,7 @@ def last_novel(meter: Meter, earliest: int) -> int:
     return meter.start + max(min(verbatim, near), start)
 
 
-def _first_needless(clauses: list[bytes]) -> int:
+def _first_redundant(clauses: list[bytes]) -> int:
     """The index from which on every phrase of every clause has occurred before."""
     whole, ends = b"".join(clauses), [0, *itertools.accumulate(map(len, clauses))]
     for index in range(len(clauses), 0, -1):

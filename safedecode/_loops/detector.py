@@ -75,10 +75,10 @@ class Detector(Forkable):
             return self._let_pass(length)
         if length <= _longest_cycle(kind, period, rules, alert, sign_size) * prompt.number_factor(unit, kind, copies):
             return self._let_pass(length)
-        needless = start + period * (accounted if accounted > kind.copies else 1)
+        redundant = start + period * (accounted if accounted > kind.copies else 1)
         if kind is TEXT and not accounted:  # even the first copy may be made of earlier sentences
-            needless = min(needless, cuts.last_novel(meter, 0))
-        return cuts.locate(meter, reader, needless, period, period)
+            redundant = min(redundant, cuts.last_novel(meter, 0))
+        return cuts.locate(meter, reader, redundant, period, period)
 
     def _judge_score(self, reader: Reader, rules: LoopRules, alert: Alert, *, is_verbatim: bool) -> Loop | None:
         meter, is_proof = self.meter, is_verbatim or alert is Alert.PROBATION
@@ -115,10 +115,10 @@ class Detector(Forkable):
             earliest += int(accounted * unit.size)
         elif kind is TEXT:  # the order of its items is what data says, but clauses say the same in any order
             earliest = 0
-        needless = cuts.last_novel(meter, earliest)
+        redundant = cuts.last_novel(meter, earliest)
         if alert and meter.old_blocks and not is_verbatim:  # new numbers are kept only as far as leaves room to finish
-            needless = max(min(needless, meter.end - stretch.length // 2), earliest)
-        return cuts.locate(meter, reader, needless, min(max(2 * int(unit.size), SAMPLE), stretch.length))
+            redundant = max(min(redundant, meter.end - stretch.length // 2), earliest)
+        return cuts.locate(meter, reader, redundant, min(max(2 * int(unit.size), SAMPLE), stretch.length))
 
     def _let_pass(self, length: int) -> Loop | None:
         self._due = self.meter.read + min(length // _RECHECK, SAMPLE)
@@ -145,7 +145,7 @@ def _from_word(copy: bytes) -> str:
 def find_loops(text: str, prompt: str = "", *, truncated: bool = False) -> list[Span]:
     """The loops in a finished text, as the loop guard judges them. It needs no model, tokenizer or torch.
 
-    Each span runs from the first needless copy to where the loop was left, in characters of `text`. `prompt` is what
+    Each span runs from the first redundant copy to where the loop was left, in characters of `text`. `prompt` is what
     the model was told, which may account for repetition. `truncated` says that the text was cut by its token budget,
     so that its end is judged strictly.
     """

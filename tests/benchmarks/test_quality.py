@@ -122,13 +122,13 @@ def test_the_logprob_form_scales_seen_log_probabilities_wherever_logits_are_cent
         ([1, 2, 0, 1, 2], {}),
         ([1] * 70, {1: -0.8 * 1.75**48}),
     ],
-    ids=["too short", "allowed length", "grows", "longest wins", "breaker cuts", "breaker spared", "capped"],
+    ids=["too short", "allowed length", "grows", "longest wins", "breaker cuts", "breaker protected", "capped"],
 )
 def test_dry_follows_its_formula(ids, expected):
     assert changes(peers.Dry(0.8, breakers=[0]), ids) == expected
 
 
-def test_the_exemption_list_spares_punctuation_and_stopwords_but_no_names(tokenizer):
+def test_the_exemption_list_protects_punctuation_and_stopwords_but_no_names(tokenizer):
     setting = Setting("exemption list", "", {"repetition_penalty": 2.0, "exempt": True})
     processor = methods.Processors(tokenizer).make(setting, (), 1)
     ids = [*tokenizer.encode('The nurse and the "Anna", 7\n'), tokenizer.eos_token_id]

@@ -73,7 +73,7 @@ def test_a_row_has_the_fields_of_its_result(run, command, loaded):
     assert (stopped["text"], stopped["finish_reason"], "logprobs" in stopped) == ("", "stop", False)
 
 
-def test_a_loop_is_taken_back_and_reported(run, command):
+def test_a_loop_is_rewound_and_reported(run, command):
     write({"prompt": "Hi", "logit_bias": [{"id": 67, "bias": 20}], "max_new_tokens": 200, "loop_patience": 0.25})
     assert "the loop guard acted on 1 of them" in run(*command).err
     (row,) = written()

@@ -71,11 +71,11 @@ CUTS = {
 
 
 @pytest.mark.parametrize("name", CUTS)
-def test_text_is_cut_before_its_first_needless_copy(any_tokenizer, name):
-    needed, needless = CUTS[name]
-    kept, guarded = rewound(any_tokenizer, needed + needless)
+def test_text_is_cut_before_its_first_redundant_copy(any_tokenizer, name):
+    needed, redundant = CUTS[name]
+    kept, guarded = rewound(any_tokenizer, needed + redundant)
     assert kept.rstrip() == needed.rstrip()
-    rest = guarded.vocabulary.spell((needed + needless)[len(kept) :][:40])
+    rest = guarded.vocabulary.spell((needed + redundant)[len(kept) :][:40])
     assert next(guarded.lowered(rest)) < 2
     assert guarded.guard.forced == ()
 
@@ -104,8 +104,8 @@ DOCUMENTS = {
 
 @pytest.mark.parametrize("name", DOCUMENTS)
 def test_a_cut_in_a_document_names_its_value_and_leads_to_its_end(any_tokenizer, name):
-    needed, needless, pointer = DOCUMENTS[name]
-    kept, guarded = rewound(any_tokenizer, needed + needless, loop_exit="close")
+    needed, redundant, pointer = DOCUMENTS[name]
+    kept, guarded = rewound(any_tokenizer, needed + redundant, loop_exit="close")
     assert needed.startswith(kept)
     assert not needed[len(kept) :].strip('."}]\n ')
     assert guarded.guard.forced == (pointer,)
@@ -114,8 +114,8 @@ def test_a_cut_in_a_document_names_its_value_and_leads_to_its_end(any_tokenizer,
 
 @pytest.mark.parametrize("name", DOCUMENTS)
 def test_a_push_in_place_names_the_same_value(tokenizer, name):
-    needed, needless, pointer = DOCUMENTS[name]
-    assert after(tokenizer, needed + needless).guard.forced == (pointer,)
+    needed, redundant, pointer = DOCUMENTS[name]
+    assert after(tokenizer, needed + redundant).guard.forced == (pointer,)
 
 
 def test_the_budget_makes_sure_of_a_loop_but_not_of_a_list(tokenizer):

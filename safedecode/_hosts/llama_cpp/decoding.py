@@ -143,7 +143,7 @@ class Decoding:
         return "caller" if script and sequence.length == len(script) else None
 
     def _drafted(self) -> list[int]:
-        """What the structure predicts, for as long as that has paid."""
+        """What the structure predicts, for as long as its drafts have saved time."""
         sequence, draft = self._sequence, list[int]()
         if self.job.script:
             draft = self.job.script[sequence.length : -1]

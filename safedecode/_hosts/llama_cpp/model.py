@@ -132,7 +132,7 @@ class GgufModel:
         """The earliest replies, as many as have a slot and room. The others wait, and may lose what was cached."""
         chosen, room = dict[Decoding, Query](), self._context.size
         for decoding in running:
-            # A draft pays while a pass is bound by memory, which it no longer is for a full batch.
+            # A draft saves time while a pass is bound by memory, which it no longer is for a full batch.
             query = decoding.query(drafts=self.drafts and len(running) <= 2)
             if len(chosen) == self.slots or (room := room - len(query.tokens)) < 0:
                 decoding.slot = None

@@ -1,4 +1,4 @@
-"""`loop_rewind`: a row that loops is stopped, rewound, and generated again from before its first needless copy.
+"""`loop_rewind`: a row that loops is stopped, rewound, and generated again from before its first redundant copy.
 
 A row is rewound once, so it costs at most twice its budget. The rows that looped run again as one batch, in
 their old layout: as much as all of them keep is prefilled, and the rest is forced token by token.

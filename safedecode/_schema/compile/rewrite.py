@@ -338,9 +338,9 @@ class OneOf:
         if self._disjoint(shape, rival, _TELLING_DEPTH):
             return [shape]
         if isinstance(shape, ObjectShape) and isinstance(rival, ObjectShape):
-            telling = [name for name in rival.required if name not in shape.required]
-            if telling:
-                return self._rewriter.narrow((shape,), tuple(map(self._rewriter.without_key, telling)), self._origin)
+            rivals_own = [name for name in rival.required if name not in shape.required]
+            if rivals_own:
+                return self._rewriter.narrow((shape,), tuple(map(self._rewriter.without_key, rivals_own)), self._origin)
         return [with_gaps(shape, [self._origin])]
 
     def _disjoint(self, a: Shape, b: Shape, depth: int) -> bool:

@@ -50,7 +50,7 @@ def tastes(tokenizer):
     return prefer
 
 
-def assert_content_pays(model, tokenizer, inputs, *, is_faithful=False, **way):
+def assert_content_is_penalised(model, tokenizer, inputs, *, is_faithful=False, **way):
     def ending(**options):
         processors = transformers.LogitsProcessorList([tastes(tokenizer)])
         output = model.generate(**inputs, max_new_tokens=6, logits_processor=processors, **way, **options)
@@ -72,14 +72,14 @@ def batch(tokenizer):
 @pytest.mark.parametrize("name", DECODERS)
 def test_decoders(tokenizer, name):
     model = AutoModelForCausalLM.from_config(AutoConfig.for_model(name, **DECODERS[name], **special_ids(tokenizer)))
-    assert_content_pays(safedecode.wrap(model.eval(), tokenizer), tokenizer, batch(tokenizer))
+    assert_content_is_penalised(safedecode.wrap(model.eval(), tokenizer), tokenizer, batch(tokenizer))
 
 
 @pytest.mark.parametrize("name", ENCODER_DECODERS)
 def test_encoder_decoders_are_faithful_and_take_the_prompt_from_the_encoder(tokenizer, name):
     config = AutoConfig.for_model(name, **ENCODER_DECODERS[name], **special_ids(tokenizer), decoder_start_token_id=1)
     safe = safedecode.wrap(AutoModelForSeq2SeqLM.from_config(config).eval(), tokenizer)
-    assert_content_pays(safe, tokenizer, batch(tokenizer), is_faithful=True)
+    assert_content_is_penalised(safe, tokenizer, batch(tokenizer), is_faithful=True)
     inputs = tokenizer(["So it is", "The rose.txt"], return_tensors="pt", padding=True)
     for way in ({}, {"num_beams": 2}):
         output = safe.generate(
@@ -94,7 +94,7 @@ def test_whisper(tokenizer):
         transformers.WhisperConfig(**TWO_STACKS, **special_ids(tokenizer), **sizes)
     )
     safe, audio = safedecode.wrap(model.eval(), tokenizer), torch.randn(2, 8, 20)
-    assert_content_pays(safe, tokenizer, {"input_features": audio}, is_faithful=True)
+    assert_content_is_penalised(safe, tokenizer, {"input_features": audio}, is_faithful=True)
     assert torch.equal(safe.generate(audio, max_new_tokens=4), model.generate(audio, max_new_tokens=4))
 
 
@@ -114,14 +114,14 @@ def test_a_vision_language_model_with_its_processor(tokenizer):
     )
     safe = safedecode.wrap(transformers.LlavaForConditionalGeneration(config).eval(), processor)
     inputs = processor(images=Image.new("RGB", (8, 8)), text="<image> So it is", return_tensors="pt")
-    assert_content_pays(safe, tokenizer, inputs, is_faithful=True)
+    assert_content_is_penalised(safe, tokenizer, inputs, is_faithful=True)
 
 
 @pytest.mark.parametrize("wrapped_inside", [False, True])
 def test_a_peft_adapter(tokenizer, wrapped_inside):
     base = safedecode.wrap(tiny_llama(tokenizer), tokenizer) if wrapped_inside else tiny_llama(tokenizer)
     adapted = get_peft_model(base, LoraConfig(task_type="CAUSAL_LM", target_modules=["q_proj"]))
-    assert_content_pays(safedecode.wrap(adapted, tokenizer), tokenizer, batch(tokenizer))
+    assert_content_is_penalised(safedecode.wrap(adapted, tokenizer), tokenizer, batch(tokenizer))
 
 
 @pytest.mark.parametrize("whole", [False, True])
@@ -131,7 +131,9 @@ def test_a_compiled_model_with_a_static_cache(tokenizer, whole):
         model = torch.compile(model, backend="eager")
     else:
         model.forward = torch.compile(model.forward, backend="eager")
-    assert_content_pays(safedecode.wrap(model, tokenizer), tokenizer, batch(tokenizer), cache_implementation="static")
+    assert_content_is_penalised(
+        safedecode.wrap(model, tokenizer), tokenizer, batch(tokenizer), cache_implementation="static"
+    )
 
 
 def test_wrapping_twice_penalises_once_and_merges_the_options(tokenizer):
@@ -153,7 +155,7 @@ def test_the_wrapped_model_is_a_model(tokenizer, tmp_path):
     assert not safe.eval().training
     assert safe.to(torch.bfloat16) is safe
     for usable in (safe, copy.deepcopy(safe)):
-        assert_content_pays(usable, tokenizer, batch(tokenizer))
+        assert_content_is_penalised(usable, tokenizer, batch(tokenizer))
     with pytest.raises(safedecode.SafeDecodeError, match="can generate, got str"):
         safedecode.wrap("gpt2", tokenizer)
     with pytest.raises(safedecode.SafeDecodeError, match="tokenizer or processor, got str"):

@@ -16,7 +16,7 @@ def model(tokenizer, request):
     return tiny_llama(tokenizer).to("cuda", request.param)
 
 
-def test_a_loop_is_taken_back_on_cuda(model, tokenizer):
+def test_a_loop_is_rewound_on_cuda(model, tokenizer):
     results = safedecode.generate(model, tokenizer, ["Be calm.", "Go on."], logits_processor=[Looper(tokenizer)], **WAY)
     assert [(result.text, bool(result.discarded)) for result in results] == [(CLEAN, False), (CLEAN, True)]
 

@@ -1,4 +1,4 @@
-"""A loop is taken back, in every kind of call that can, and the caller is told."""
+"""A loop is rewound, in every kind of call that can, and the caller is told."""
 
 import copy
 import json
@@ -155,7 +155,7 @@ def test_with_embeddings_or_a_passed_config(model, tokenizer):
 
 
 @pytest.mark.parametrize("name", ["streamer", "return_dict_in_generate", "num_beams", "prompt_lookup_num_tokens"])
-def test_where_tokens_cannot_be_taken_back_the_guard_pushes_in_place_and_warns(model, tokenizer, name):
+def test_where_tokens_cannot_be_rewound_the_guard_pushes_in_place_and_warns(model, tokenizer, name):
     value = {"streamer": TextIteratorStreamer(tokenizer), "return_dict_in_generate": True}.get(name, 2)
     looper, batch = Looper(tokenizer), inputs(tokenizer, "Go on.")
     looper.width = batch.input_ids.shape[1]

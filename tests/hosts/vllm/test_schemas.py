@@ -31,12 +31,12 @@ from tests.support import STRONG, token
         (StructuredOutputs(grammar='root ::= "very good, very good" | "\\"bad\\""'), "very good, very"),
     ],
 )
-def test_what_the_grammar_fixes_is_spared_and_nothing_is_masked(served, scores, constraint, reply):
+def test_what_the_grammar_fixes_is_protected_and_nothing_is_masked(served, scores, constraint, reply):
     assert not torch.equal(served(Params(**STRONG), reply), scores[0])
     assert torch.equal(served(Params(**STRONG, structured_outputs=constraint, max_tokens=32), reply), scores[0])
 
 
-def test_free_text_under_a_schema_pays_as_in_the_transformers_host(served, expected, scores):
+def test_free_text_under_a_schema_is_penalised_as_in_the_transformers_host(served, expected, scores):
     reply = '{"review": "' + PROSE
     ours, theirs = (
         served(Params(**STRONG, structured_outputs=StructuredOutputs(REVIEW)), reply),

@@ -84,15 +84,15 @@ WITH_REFERENCE = {"$defs": {"review": REVIEW}, "$ref": "#/$defs/review"}
     ],
     ids=["alone", "after text", "one of two", "the older spelling"],
 )
-def test_what_its_schemas_fix_is_spared_and_the_rest_pays(served, scores, tree, opening, log):
-    def pays(reply, tagged=True):
+def test_what_its_schemas_fix_is_protected_and_the_rest_is_penalised(served, scores, tree, opening, log):
+    def is_penalised(reply, tagged=True):
         adjusted = served(Params(**STRONG, structured_outputs=outputs(tree) if tagged else None), opening + reply)
         assert adjusted.isfinite().all()
         return not torch.equal(adjusted, scores[0])
 
-    assert pays(VERDICT, tagged=False)
-    assert not pays(VERDICT)
-    assert pays('{"review": "' + PROSE)
+    assert is_penalised(VERDICT, tagged=False)
+    assert not is_penalised(VERDICT)
+    assert is_penalised('{"review": "' + PROSE)
     assert not log.text
 
 
