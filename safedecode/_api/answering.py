@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from safedecode._base import PolicyError, SafeDecodeError, pointers_of
 from safedecode._core import KEYWORDS, Host, Job, Keywords, Outcome, Reply, Request
-from safedecode._schema.changes import OverruledValue, hint, is_respelling
+from safedecode._schema.changes import OverruledValue, copied_pointers, hint, is_respelling
 from safedecode._vocabulary import Vocabulary
 from .prompts import describe, encode
 from .result import Result, read_result
@@ -97,21 +97,27 @@ def answer_of(job: Job, reply: Reply) -> Answer:
 
 def _better(first: Answer, second: Answer) -> Answer:
     """A change of the first attempt stays on record unless the second shows that it was only one of spelling."""
-    documents, source = second.outcome.guide.documents, first.reply.start.prompt.given
-    written = {pointer: each.text[start:end] for each in documents for pointer, start, end in each.values(leaves=False)}
+    source, written = first.reply.start.prompt.given, _values(second)
     free = written.keys() - second.result.forced
     unforced = [value for value in first.outcome.guide.overruled if value.change.pointer in free]
     calls = [[call.name for call in answer.result.tool_calls] for answer in (first, second)]
     is_better = any(value.spelling for value in unforced) and len(second.result.changes) < len(first.result.changes)
-    if not (is_better and second.result.valid and calls[0] == calls[1]):
+    # Our note can spoil other values: asked for plain numbers, a model may drop a decimal point.
+    spoilt = copied_pointers(_values(first), source).difference(first.result.forced, copied_pointers(written, source))
+    if spoilt or not (is_better and second.result.valid and calls[0] == calls[1]):
         return first._replace(result=replace(first.result, attempts=2))
 
     def is_repaired(value: OverruledValue) -> bool:
-        whole = " ".join(each.text for each in documents)
+        whole = " ".join(each.text for each in second.outcome.guide.documents)
         return bool(value.spelling) and is_respelling(written[value.change.pointer], value.wanted, source, whole)
 
     result = replace(second.result, attempts=2)
     return second._replace(result=functools.reduce(_with_change, itertools.filterfalse(is_repaired, unforced), result))
+
+
+def _values(answer: Answer) -> dict[str, str]:
+    documents = answer.outcome.guide.documents
+    return {pointer: each.text[start:end] for each in documents for pointer, start, end in each.values(leaves=False)}
 
 
 def _with_change(result: Result, value: OverruledValue) -> Result:

@@ -14,7 +14,7 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence, Set
+from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -246,7 +246,8 @@ def is_respelling(value: str, wanted: str, source: str, document: str = "") -> b
     """Whether `value`, in its document, is what the model had begun to write as `wanted`, going by the prompt too."""
     is_whole, wanted, runs = '"' in wanted[1:], wanted.strip('" ').casefold(), _runs(value)
     begun, source, date = _runs(wanted), source.casefold(), re.search(r"\d{4}-(0[1-9]|1[0-2])-(\d\d)", value)
-    if _IS_DECIMAL.fullmatch(plain := value.strip('"-')) and (meant := _numbers_begun(wanted.lstrip("-"), source)):
+    meant = re.match(r"-?\d+[,.]", wanted) and _numbers_in(source, wanted.lstrip("-"))
+    if meant and _IS_DECIMAL.fullmatch(plain := value.strip('"-')):
         return Decimal(plain) in meant  # 6,923.85 is not 692385
     # A day or an hour that the model never had is made up.
     near = re.findall(rf"(?s).{{0,16}}{re.escape(wanted)}.{{0,16}}", source) if date and wanted else []
@@ -269,14 +270,23 @@ def is_respelling(value: str, wanted: str, source: str, document: str = "") -> b
     return not unused.keys().isdisjoint(runs)
 
 
-def _numbers_begun(wanted: str, source: str) -> set[Decimal]:
-    """What the prompt's numbers that begin as `wanted`, up to a separator, may mean. 1,200 is 1200 or 1.2."""
+def copied_pointers(values: Mapping[str, str], source: str) -> set[str]:
+    """Those of the values that stand in the prompt, whatever their case and however it groups a number's digits."""
+    numbers, source = _numbers_in(source), source.casefold()
+
+    def is_copied(text: str) -> bool:
+        return Decimal(text) in numbers if _IS_DECIMAL.fullmatch(text) else bool(text) and text in source
+
+    return {pointer for pointer, value in values.items() if is_copied(value.strip('"-').casefold())}
+
+
+def _numbers_in(source: str, start: str = "") -> set[Decimal]:
+    """What its numbers that begin with `start` may mean. 1,200 is 1200 or 1.2."""
     meant = set[Decimal]()
-    if re.match(r"\d+[,.]", wanted):
-        for number in re.finditer(rf"(?<![\d.,])(?={re.escape(wanted)}){_GROUPED_NUMBER}", source):
-            *groups, last = re.split("[,.]", number[0])
-            points = [".", ""] if len(last) == 3 else ["." if groups else ""]
-            meant |= {Decimal("".join(groups) + point + last) for point in points}
+    for number in re.finditer(rf"(?<![\d.,])(?={re.escape(start)}){_GROUPED_NUMBER}", source):
+        *groups, last = re.split("[,.]", number[0])
+        points = [".", ""] if len(last) == 3 else ["." if groups else ""]
+        meant |= {Decimal("".join(groups) + point + last) for point in points}
     return meant
 
 

@@ -196,6 +196,25 @@ def test_a_repair_of_one_value_keeps_the_report_of_another(tokenizer):
 
 
 @pytest.mark.parametrize(
+    ("kind", "first", "second", "is_repaired"),
+    [
+        (float, "6923.85", "692385", False),
+        (str, '"Bolt"', '"Acme"', False),
+        (list[str], '["Bolt", "Vega"]', '["Bolt"]', False),
+        (float, "6923.85", "6923.850", True),
+        (str, '"Bolt"', '"Bolt Ltd"', True),
+        (str, '"A sale"', '"Some sale"', True),
+    ],
+)
+def test_a_second_attempt_never_spoils_a_value_that_the_first_had_copied(tokenizer, kind, first, second, is_repaired):
+    schema, prompt = create_model("Row", other=kind, day=datetime.date), "Bolt Ltd paid Vega 6,923.85 on 3 May 2025."
+    replies = f'{{"other": {first}, "day": "3 May 2025"}}', f'{{"other": {second}, "day": "2025-05-03"}}'
+    result = safedecode.generate(speaker(tokenizer, *replies), tokenizer, prompt, schema=schema, max_new_tokens=60)
+    assert result.data.other == json.loads(second if is_repaired else first)
+    assert (result.forced, result.attempts) == ([] if is_repaired else ["/day"], 2)
+
+
+@pytest.mark.parametrize(
     ("value", "wanted", "source", "expected"),
     [
         ('"2025-03-03"', "März", "Fällig: März 3, 2025", True),
