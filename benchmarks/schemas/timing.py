@@ -27,11 +27,15 @@ from safedecode._schema.follow.tokens import build_schema_tables
 from safedecode._vocabulary import Vocabulary
 
 AMPLE = 100_000
+OVERRULED = "alone, random scores"
 ITEMS, ROUNDS = 60, 3
 
 
 def speed(rows: list[dict[str, Any]], tokenizer: Any, compiled: bool) -> None:
-    """Every processor follows the same valid instances, at each token in a fresh order: one warms the next."""
+    """Every processor follows the same valid instances, at each token in a fresh order: one warms the next.
+
+    The scores prefer the instance, but for one processor. Its are random, so it has to weigh what each mask removes.
+    """
     engine, times = llguidance.hf.from_tokenizer(tokenizer), {}
     scores, order = torch.randn(1, len(tokenizer)), random.Random(0)
     for row in rows:
@@ -44,6 +48,7 @@ def speed(rows: list[dict[str, Any]], tokenizer: Any, compiled: bool) -> None:
                     f"alone, {name}": schema_alone(tokenizer, schema, key_order=name, max_new_tokens=AMPLE)
                     for name in ORDERS
                 },
+                OVERRULED: schema_alone(tokenizer, schema, max_new_tokens=AMPLE),
                 "schema, penalties, guard": safedecode.SafeLogitsProcessor(
                     tokenizer, schema=schema, max_new_tokens=AMPLE, **STRONG
                 ),
@@ -53,7 +58,9 @@ def speed(rows: list[dict[str, Any]], tokenizer: Any, compiled: bool) -> None:
         for ids, token in prefixes(tokenizer, tokens):
             allowed = True
             for name, step in order.sample(list(steps.items()), len(steps)):
-                fresh, began = scores.clone(), time.thread_time()
+                fresh = scores.clone()
+                fresh[0, token] += 20 * (name != OVERRULED)
+                began = time.thread_time()
                 result = step(ids, fresh)
                 times.setdefault(name, []).append(time.thread_time() - began)
                 allowed &= bool(result[0, token].isfinite())

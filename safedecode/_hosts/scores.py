@@ -115,15 +115,15 @@ def _override(scores: Scores, mask: Mask, over_budget: Mask | None) -> Override 
     likeliest = int(scores.argmax())
     if over_budget is None and likeliest < len(mask) and mask[likeliest]:
         return None
-    valid, refused = _masked(scores, mask), None
+    valid, refused, top = np.flatnonzero(mask[: len(scores)]), None, scores[likeliest]
     if over_budget is not None:
         over = _masked(scores, over_budget)
-        refused = int(over.argmax()) if over.max() >= valid.max() else None
-        valid = np.maximum(valid, over)
-    top = scores[likeliest]
-    if valid.max() >= top:
+        refused = int(over.argmax()) if over.max() >= scores[valid].max(initial=-np.inf) else None
+        valid = np.flatnonzero(np.maximum(_masked(scores, mask), over) > -np.inf)
+    if scores[valid].max(initial=-np.inf) >= top:
         return Override(is_closing=over_budget is not None, over_budget=refused)
-    share = np.exp(valid - top).sum() / np.exp(scores - top).sum()
+    weights = scores - top
+    share = np.exp(weights, out=weights)[valid].sum() / weights.sum()
     return Override(likeliest, float(share), over_budget is not None, refused)
 
 
