@@ -14,7 +14,7 @@ from vllm.sampling_params import StructuredOutputsParams
 
 from harness.replay import STRONG
 from safedecode._core.sequence import Sequence
-from safedecode._hosts.vllm import histories
+from safedecode._hosts.vllm import histories, server
 from safedecode.vllm import SafeLogitsProcessor
 from tests.hosts.vllm.steps import HABITS, RECORDING, habits, row_histories, transformers_scores
 from tests.support import SMOLLM2
@@ -174,6 +174,15 @@ def test_a_document_is_closed_within_max_tokens_under_speculative_decoding(llm):
     assert reply.finish_reason == "stop"
 
 
+def test_a_value_that_the_grammar_overruled_is_logged(llm):
+    schema = {"type": "object", "properties": {"city": {"enum": ["Zzq"]}}, "required": ["city"]}
+    sampling = SamplingParams(temperature=0, max_tokens=16, structured_outputs=StructuredOutputsParams(json=schema))
+    with mock.patch.object(server.logger, "warning") as warning:
+        llm.generate('Rome: {"city": "Rome"}\nOslo: {"city": "Oslo"}\nParis:', sampling, use_tqdm=False)
+    (line,) = (call.args[0] % call.args[1:] for call in warning.call_args_list)
+    assert line.endswith("these values are not the model's own: '/city' (schema)")
+
+
 def test_a_failing_row_leaves_the_engine_and_its_neighbour_alone(llm, monkeypatch):
     adjustment = Sequence.adjustment
 
@@ -191,6 +200,6 @@ def test_a_failing_row_leaves_the_engine_and_its_neighbour_alone(llm, monkeypatc
 
 
 def test_bad_options_are_refused_before_the_engine(llm):
-    with pytest.raises(VLLMValidationError, match="never takes a token back"):
+    with pytest.raises(VLLMValidationError, match="cannot rewind"):
         llm.generate("Hello", SamplingParams(extra_args={"loop_rewind": True}), use_tqdm=False)
     assert not Watched.added

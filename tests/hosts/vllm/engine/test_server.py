@@ -106,7 +106,7 @@ def test_a_requests_own_penalty_falls_on_content_only(client):
     [
         ({"frequency_penalti": 1}, "did you mean 'frequency_penalty'"),
         ({"window": 0}, "window must be a whole number"),
-        ({"loop_rewind": True}, "never takes a token back"),
+        ({"loop_rewind": True}, "cannot rewind"),
         ({"key_order": "any"}, "its own grammar decides the order of keys"),
         ({"exempt": json.dumps([{"pattern": "(a+)+$"}])}, "a request cannot give a pattern"),
         ({"exempt": [f"word{number}" for number in range(1000)]}, "256 entries"),
