@@ -185,6 +185,26 @@ def agent_of(client, output_type, *tools):
     return Agent(OpenAIChatModel("any", provider=provider), output_type=output_type, tools=tools)
 
 
+@pytest.mark.real_model
+def test_a_real_model_uses_two_tools_and_gives_a_typed_answer(serve):
+    class Report(BaseModel):
+        celsius: int
+        time: str
+
+    def get_temperature(city: str) -> str:
+        """Gives the temperature in a city."""
+        return "7 degrees Celsius"
+
+    def get_time(city: str) -> str:
+        """Gives the local time in a city."""
+        return "14:30"
+
+    client = serve(TransformersHost(*safedecode.load("ibm-granite/granite-4.0-350m"), PrefixCache()))
+    agent = agent_of(client, Report, get_temperature, get_time)
+    answer = agent.run_sync("What are the temperature and the local time in Oslo?").output
+    assert answer == Report(celsius=7, time="14:30")
+
+
 def test_pydantic_ai(serve):
     final = '<tool_call>\n{"name": "final_result", "arguments": {"currency": "EUR"}}\n</tool_call>'
     client = serve(
