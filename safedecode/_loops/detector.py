@@ -7,6 +7,7 @@ from difflib import SequenceMatcher
 from enum import IntEnum
 
 from safedecode._base import Forkable
+from safedecode._policy.checks import Positive, check
 from safedecode._reading import Reader, Span
 from . import cuts, limits
 from .cuts import SAMPLE, Loop
@@ -142,17 +143,17 @@ def _from_word(copy: bytes) -> str:
     return (copy[start.start() :] + copy[: start.start()] if start else copy).decode(errors="replace")
 
 
-def find_loops(text: str, prompt: str = "", *, truncated: bool = False) -> list[Span]:
+def find_loops(text: str, prompt: str = "", *, truncated: bool = False, loop_patience: float = 1) -> list[Span]:
     """The loops in a finished text, as the loop guard judges them. It needs no model, tokenizer or torch.
 
-    Each span runs from the first redundant copy to where the loop was left, in characters of `text`. `prompt` is what
-    the model was told, which may account for repetition. `truncated` says that the text was cut by its token budget,
-    so that its end is judged strictly.
+    Each span runs from the first redundant copy to where the loop was left, in characters. The `prompt` may account
+    for repetition. The end of a `truncated` text, which its token budget cut, is judged strictly.
     """
     for name, value, kind in (("text", text, str), ("prompt", prompt, str), ("truncated", truncated, bool)):
         if not isinstance(value, kind):
             raise TypeError(f"find_loops takes a {kind.__name__} as its {name}, got {type(value).__name__}")
-    data, reader, rules = text.encode(errors="replace"), Reader(), LoopRules()
+    rules = LoopRules(patience=check(Positive, "loop_patience", loop_patience))
+    data, reader = text.encode(errors="replace"), Reader()
     detector = Detector(LazyPrompt(prompt), reader)
     spans: list[Span] = []  # in bytes
     loop: Loop | None = None

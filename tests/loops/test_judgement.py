@@ -15,6 +15,7 @@ from harness.guarding import Guarded
 from harness.loop_cases import CHORUS, HONEST, LOOPING, STORY, answers_to, call, lists_of, numbered
 from harness.replay import chat_text
 from harness.working import WORKING
+from safedecode import PolicyError
 from safedecode._chat import ChatFormat
 from safedecode._loops import find_loops
 from safedecode._schema import Schema
@@ -203,6 +204,14 @@ def test_tokenisation_does_not_hide_a_loop(tokenizer):
     ways = [encode(tokenizer, " garden"), encode(tokenizer, " gar") + encode(tokenizer, "den")]
     reply = [token for way in random.Random(0).choices(ways, k=60) for token in way]
     assert list(Guarded(tokenizer).lowered(reply))
+
+
+def test_find_loops_takes_a_patience():
+    rows = json.dumps([{"seat": "free", "price": 10}] * 40)
+    assert find_loops(rows)
+    assert find_loops(rows, loop_patience=3) == []
+    with pytest.raises(PolicyError, match="loop_patience must be a number greater than 0"):
+        find_loops(rows, loop_patience=0)
 
 
 def test_patience_exemptions_and_the_switch(tokenizer):
