@@ -27,7 +27,7 @@ from safedecode._core.request import KEYWORDS, RUN_OPTIONS, Request, RunOptions
 from safedecode._policy import NEUTRAL_PENALTIES, Policy, merge
 from safedecode._policy.checks import unknown_name
 from safedecode._vocabulary import Vocabulary
-from .hooks import AfterToken, CallerStops, LogprobRecorder, PrefixCache, SeededSampling
+from .hooks import AfterToken, CallerStops, LogprobRecorder, PrefixCache, SeededSampling, VerifiedLength
 from .processor import OTHER_TOKENIZER, Step
 from .settings import GenerationSettings
 
@@ -88,6 +88,7 @@ class Call:
         self.observer: Observer | None = None
         self.cache: PrefixCache | None = None
         self._sampling = None if options.seed is None else SeededSampling(options.seed)
+        self._verified: VerifiedLength | None = None
         self._began = time.monotonic()
 
     def step(self) -> Step:
@@ -114,6 +115,8 @@ class Call:
         processors += [self._sampling.begin] if self._sampling else []
         keywords["logits_processor"] = LogitsProcessorList(processors)
         criteria = self._watched_criteria(caller_stops)
+        if self.stream and settings.branches:
+            keywords["streamer"] = self._verified = VerifiedLength()
         if stops or recorder or self._sampling or self.options.stop or self.stream or self.after_token:
             criteria.insert(0, AfterToken(functools.partial(self._after_token, step, recorder, stops)))
         if criteria:
@@ -176,6 +179,8 @@ class Call:
     ) -> list[bool] | None:
         if self._sampling:
             self._sampling.end()
+        if self._verified and (input_ids.shape[1] > self._verified.length or not step.sequences):
+            return None
         if recorder:
             recorder.record(input_ids)
         ended = [False] * len(input_ids)

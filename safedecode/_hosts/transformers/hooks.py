@@ -113,6 +113,18 @@ class AfterToken(StoppingCriteria):
         return input_ids.new_zeros(len(input_ids), dtype=torch.bool)
 
 
+class VerifiedLength:
+    """A streamer. Some versions also show a stopping criterion each draft, but none streams a token unverified."""
+
+    length = 0
+
+    def put(self, tokens: torch.Tensor) -> None:
+        self.length += tokens.shape[-1]
+
+    def end(self) -> None:
+        pass
+
+
 class CallerStops:
     """Notes where the caller's criteria end a row: the pads that follow may look like the model's EOS."""
 

@@ -140,5 +140,10 @@ def test_a_sound_reaches_the_model(tokenizer, tmp_path):
         {"type": "input_audio", "input_audio": {"data": base64.b64encode(path.read_bytes()).decode(), "format": "wav"}},
         {"type": "audio", "audio": tone * 0},
     ]
-    *tones, silence = (safedecode.generate(model, processor, asking(part), **SHORT).logprobs for part in parts)
+    try:
+        *tones, silence = (safedecode.generate(model, processor, asking(part), **SHORT).logprobs for part in parts)
+    except safedecode.SafeDecodeError as error:
+        if "requires the librosa library" in str(error):
+            pytest.skip("this version of transformers reads sound files with librosa")
+        raise
     assert tones[0] == tones[1] == tones[2] != silence
