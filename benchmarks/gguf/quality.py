@@ -22,7 +22,7 @@ ROWS = 8
 OURS = "safedecode"
 METHODS = ["no penalty", "repeat_penalty 1.1", "DRY 0.8", OURS]
 SIZES = {"prose": 16, "extraction": 8, "tools": 8, "copy": 6, "edit": 8}
-REASONING_BUDGET = 1280
+REASONING_BUDGET, ANSWER_TOKENS = 1280, 256
 PROBLEMS = {
     "What is the remainder when 7^2024 is divided by 100?": 1,
     "How many times does the letter r occur in 'strawberry preserver'?": 6,
@@ -119,8 +119,11 @@ def report(path: Path, shared: Path, only: list[str] | None) -> None:
 def report_reasoning(path: Path, only: list[str] | None) -> None:
     """A reply is right if the last number after its reasoning is."""
     prompts = [f"{problem} Answer briefly, ending with the number." for problem in PROBLEMS]
-    for method in only or ("no penalty", OURS):
-        rows = replies(path, method, prompts, REASONING_BUDGET)
+    for method in only or ("no penalty", OURS, "answer_tokens"):
+        if method == "answer_tokens":
+            rows = replies(path, OURS, prompts, REASONING_BUDGET, answer_tokens=ANSWER_TOKENS)
+        else:
+            rows = replies(path, method, prompts, REASONING_BUDGET)
         answers = [re.findall(r"\d+", row["text"].partition("</think>")[2].replace(",", "")) for row in rows]
         right = sum(found[-1:] == [str(wanted)] for found, wanted in zip(answers, PROBLEMS.values(), strict=True))
         loops = sum(count_text(row["text"], row["stopped"]).loops for row in rows)
