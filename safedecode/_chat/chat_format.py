@@ -213,8 +213,9 @@ def _reasoning(probes: Probes, cutter: Cutter, before_thought: str, prompts: lis
     # The template drops old reasoning, but its generation prompt opens a block, or writes an empty one.
     for prompt in prompts:
         tags = list(cutter.tag.finditer(prompt))
-        if len(tags) == 2 and not prompt[tags[0].end() : tags[1].start()].strip():
-            return prompt[: tags[0].end()] + prompt[tags[0].end() : tags[1].start()][:1], prompt[tags[1].start() :]
+        if len(tags) == 2 and not (inside := prompt[tags[0].end() : tags[1].start()]).strip():
+            # Of two line ends, one is the closer's: closed in mid-line, a model takes its turn to be over.
+            return prompt[: tags[0].end()] + inside[:1], inside[1:][-1:] + prompt[tags[1].start() :]
         if (
             len(tags) == 1
             and (closer := tags[0][0].replace("<", "</", 1)) != tags[0][0]

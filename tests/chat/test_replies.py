@@ -166,3 +166,13 @@ def test_only_control_tokens_with_no_place_in_a_reply_are_silent():
         f"<|im_{name}|>" for name in "user assistant system middle end".split()
     }
     assert vocabulary.special.isdisjoint(vocabulary.encode("<td><b>[1]<target>"))
+
+
+def test_reasoning_that_a_template_shows_only_as_an_empty_block_is_closed_on_a_new_line():
+    template = (
+        "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+        "{% if add_generation_prompt %}<|im_start|>assistant\n"
+        "{% if enable_thinking is false %}<think>\n\n</think>\n{% endif %}{% endif %}"
+    )
+    tokenizer = tokenizer_with(template)
+    assert read(tokenizer, "<think>\nSo").to_content.startswith("\n</think>")
