@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from safedecode._base import PolicyError, SafeDecodeError, pointers_of
 from safedecode._core import KEYWORDS, Host, Job, Keywords, Outcome, Reply, Request
-from safedecode._schema.changes import OverruledValue, copied_pointers, hint, is_respelling
+from safedecode._schema.changes import OverruledValue, hint, is_respelling, loses_a_copy
 from safedecode._vocabulary import Vocabulary
 from .prompts import describe, encode
 from .result import Result, read_result
@@ -102,9 +102,9 @@ def _better(first: Answer, second: Answer) -> Answer:
     unforced = [value for value in first.outcome.guide.overruled if value.change.pointer in free]
     calls = [[call.name for call in answer.result.tool_calls] for answer in (first, second)]
     is_better = any(value.spelling for value in unforced) and len(second.result.changes) < len(first.result.changes)
+    own = {pointer: value for pointer, value in _values(first).items() if pointer not in first.result.forced}
     # Our note can spoil other values: asked for plain numbers, a model may drop a decimal point.
-    spoilt = copied_pointers(_values(first), source).difference(first.result.forced, copied_pointers(written, source))
-    if spoilt or not (is_better and second.result.valid and calls[0] == calls[1]):
+    if not (is_better and second.result.valid and calls[0] == calls[1]) or loses_a_copy(own, written, source):
         return first._replace(result=replace(first.result, attempts=2))
 
     def is_repaired(value: OverruledValue) -> bool:

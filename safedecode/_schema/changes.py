@@ -270,14 +270,15 @@ def is_respelling(value: str, wanted: str, source: str, document: str = "") -> b
     return not unused.keys().isdisjoint(runs)
 
 
-def copied_pointers(values: Mapping[str, str], source: str) -> set[str]:
-    """Those of the values that stand in the prompt, whatever their case and however it groups a number's digits."""
+def loses_a_copy(before: Mapping[str, str], after: Mapping[str, str], source: str) -> bool:
+    """Whether a value, by its pointer, stood in the prompt and no longer does. Case and digit grouping do not count."""
     numbers, source = _numbers_in(source), source.casefold()
 
-    def is_copied(text: str) -> bool:
+    def is_copied(value: str) -> bool:
+        text = value.strip('"-').casefold()
         return Decimal(text) in numbers if _IS_DECIMAL.fullmatch(text) else bool(text) and text in source
 
-    return {pointer for pointer, value in values.items() if is_copied(value.strip('"-').casefold())}
+    return any(is_copied(value) and not is_copied(after.get(pointer, "")) for pointer, value in before.items())
 
 
 def _numbers_in(source: str, start: str = "") -> set[Decimal]:
