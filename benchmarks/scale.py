@@ -28,7 +28,7 @@ PHRASES = {"no_repeat_ngram_size": 3, "dry_multiplier": 0.8}
 
 def decode(vocabulary: Vocabulary, prompt: list[int], reply: list[int], **options: Any) -> Sequence:
     """Every step of a reply, less the host's copy of the ids and scores, which any processor makes."""
-    rules = Rules(safedecode.Policy(**STRONG, **options), vocabulary)
+    rules = Rules.of(safedecode.Policy(**STRONG, **options), vocabulary)
     sequence = Sequence(rules, Prompt(vocabulary, prompt), Task(eos_ids=frozenset()))
     for token in reply:
         sequence.adjustment()

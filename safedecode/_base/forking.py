@@ -26,10 +26,3 @@ class Forkable:
             if (part := getattr(self, name)) is not None:
                 setattr(twin, name, part.fork() if isinstance(part, Forkable) else copy.copy(part))
         return twin
-
-
-class Shared:
-    """Tables that never change once built, so that a deep copy of whatever holds them may share them."""
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self

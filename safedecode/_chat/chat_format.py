@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from safedecode._base import SchemaError, Shared
+from safedecode._base import SchemaError
 from safedecode._reading import markers
 from safedecode._reading.markers import CONTROL, TAG, Markers, ReplyFormat, trimmed
 from safedecode._vocabulary import REPLY_MARKER, Vocabulary
@@ -19,7 +19,7 @@ _KNOWN_THINKING = [
 ]
 
 
-class ChatFormat(Shared):
+class ChatFormat:
     """How turns, tool results, reasoning and tool calls begin and end."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
@@ -65,9 +65,6 @@ class ChatFormat(Shared):
     @staticmethod
     def of(vocabulary: Vocabulary) -> "ChatFormat":
         return vocabulary.table(ChatFormat)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return ChatFormat.of, (self._vocabulary,)
 
     def require_call_syntax(self) -> CallSyntax:
         if self.call_syntax is None:

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from safedecode._base import Shared
 from safedecode._reading import Mode, Reader
 from safedecode._reading.markers import CONTROL
 from safedecode._reading.reader import split_reply
@@ -36,7 +35,7 @@ class Exchange(NamedTuple):
     turn: int
 
 
-class Prompt(Shared):
+class Prompt:
     """For an encoder-decoder model, `tokens` are the encoder's and `decoder_tokens` begin the reply."""
 
     def __init__(

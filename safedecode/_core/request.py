@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
-from safedecode._base import PolicyError, SchemaError, Shared
+from safedecode._base import PolicyError, SchemaError
 from safedecode._policy import OPTIONS, Policy, checks, merge
 from safedecode._schema import Schema
 from safedecode._schema.specs import asks_for_text
@@ -21,12 +21,15 @@ RUN_OPTIONS = ("seed", "stop", "logprobs")
 
 
 @dataclass(frozen=True)
-class Request(Shared):
+class Request:
     policy: Policy
     schemas: tuple[Schema | None, ...]  # one for each row, or one for all
     is_per_row: bool
     options: Mapping[str, Any]  # those of `GuideKeywords` that are set, and the tools and their choice as given
     toolset: Toolset | None = None
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # it never changes, and a caller's schema or tools may not bear copying
 
     def updated(self, keywords: Mapping[str, Any]) -> Self:
         """This request with later keywords on top. `schema=None` lifts an earlier schema, and `tools=None` tools."""

@@ -50,9 +50,6 @@ class Sequence(Forkable):
         self._forced_outside_calls: tuple[str, ...] = ()
         self._forced_in_calls: frozenset[str] = frozenset()
 
-    def __deepcopy__(self, memo: object) -> Self:
-        return self.fork()
-
     def accept(self, token: int, override: Override | None = None) -> None:
         """`override` is what the host read off the scores that this token was chosen from."""
         reader, guide, guard = self.reader, self.guide, self.guard

@@ -1,28 +1,24 @@
 """What a reply is decoded under: the policy's `Rules`, and the `Task`, which says what it must be and how it ends."""
 
-import functools
 import json
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol, Self
 
-from safedecode._base import Adjustment, Override, Shared
 from safedecode._chat import Prompt
 from safedecode._loops import GuardRules
 from safedecode._penalties import PenaltyRules
 from safedecode._policy import Policy, settle
 from safedecode._reading import Reader
-from safedecode._schema import GuideOptions, GuideOutcome, Schema, start_guide
+from safedecode._schema import Guide, GuideOptions, Schema, start_guide
 from safedecode._tools import CallGuide, Toolset
 from safedecode._vocabulary import Vocabulary
 
-_KEPT_POLICIES = 32
+ReplyGuide = Guide | CallGuide  # holds a reply to its schema, or to its tools
 
 
-class Rules(Shared):
+class Rules:
     """A policy made ready for one tokenizer."""
 
-    def __init__(self, policy: Policy, vocabulary: Vocabulary) -> None:
+    def __init__(self, vocabulary: Vocabulary, policy: Policy) -> None:
         self.policy = policy
         self.vocabulary = vocabulary
         self.penalties = PenaltyRules(policy, vocabulary)
@@ -35,47 +31,7 @@ class Rules(Shared):
 
     @staticmethod
     def of(policy: Policy, vocabulary: Vocabulary) -> "Rules":
-        return vocabulary.table(_recent_rules)(policy)
-
-
-def _recent_rules(vocabulary: Vocabulary) -> Callable[[Policy], Rules]:
-    return functools.lru_cache(maxsize=_KEPT_POLICIES)(lambda policy: Rules(policy, vocabulary))
-
-
-class ReplyGuide(Protocol):
-    """Holds a reply to its schema, or to its tools."""
-
-    @property
-    def fixed(self) -> bool:
-        """Whether the next token is not the model's to choose, so that it must not be penalised."""
-
-    @property
-    def closing(self) -> bool:
-        """Whether the budget narrowed the last mask."""
-
-    @property
-    def finished(self) -> bool:
-        """Whether there is an outcome to report."""
-
-    @property
-    def broken(self) -> bool:
-        """Whether the reply has turned out invalid, which may happen after it was `finished`."""
-
-    def is_cut(self, reader: Reader) -> bool:
-        """Whether an end here would cut a JSON document or a tool call."""
-
-    def restrict(self, adjustment: Adjustment) -> None:
-        """Adds the mask for the next token."""
-
-    def accept(self, token: int, reader: Reader, override: Override | None = None) -> None:
-        """The reader has already read the token. Any token is taken, even one that was masked."""
-
-    def predicted(self) -> bytes:
-        """The text that most likely comes next, as far as the structure can tell."""
-
-    def outcome(self) -> GuideOutcome: ...
-
-    def fork(self) -> Self: ...
+        return vocabulary.table(Rules, policy)
 
 
 @dataclass(frozen=True, kw_only=True)

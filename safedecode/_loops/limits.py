@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from safedecode._base import Shared
 from safedecode._chat import Prompt
 from safedecode._policy import Policy, settle
 from safedecode._reading import MODES, Mode
@@ -31,7 +30,7 @@ class LoopRules(NamedTuple):
         return rest != whole and not normalise(rest[-size - margin : -margin].decode(errors="ignore"))
 
 
-class GuardRules(Shared):
+class GuardRules:
     def __init__(self, policy: Policy, vocabulary: Vocabulary, exempt_texts: Mapping[Mode, list[bytes]]) -> None:
         self.vocabulary = vocabulary
         self.modes: dict[Mode, LoopRules] = {}
@@ -212,7 +211,7 @@ class PromptCounts:
         return 2 * sum(part in self._normalised for part in parts) >= len(parts)
 
 
-class LazyPrompt(Shared):
+class LazyPrompt:
     """Most replies never pass a limit, and then their prompt is not read."""
 
     def __init__(self, prompt: Prompt | str, min_items: int = 0) -> None:

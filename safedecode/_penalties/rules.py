@@ -3,13 +3,13 @@
 import functools
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from safedecode._base import Adjustment, PolicyError, Shared
+from safedecode._base import Adjustment, PolicyError
 from safedecode._policy import Policy, settle
 from safedecode._policy.checks import Entry
 from safedecode._policy.policy import LIGHT_PENALTY
@@ -21,9 +21,6 @@ from .traits import Lexicon, spellings
 from .vary import VaryRules
 
 Tokens = tuple[int, ...]
-# Given the pieces of one spelling of an entry, its value, and whether that is its usual spelling: the positions
-# that the entry applies to. A rare spelling may begin with a token that many words share, as "G" does "GARDEN".
-Selector = Callable[[list[bytes], float, bool], range]
 
 
 def _every_token(pieces: list[bytes], value: float, is_usual: bool) -> range:
@@ -41,10 +38,16 @@ def _biased_tokens(pieces: list[bytes], bias: float, is_usual: bool) -> range:
     return range(0 if bias > 0 and is_usual else len(pieces) - 1, len(pieces))
 
 
+# Given the pieces of one spelling of an entry, its value, and whether that is its usual spelling: the positions
+# that the entry applies to. A rare spelling may begin with a token that many words share, as "G" does "GARDEN".
+_SELECTORS = {"exempt": _every_token, "penalize": _penalised_tokens, "logit_bias": _biased_tokens}
+
+
 class Entries:
     """A value for each token that an entry names, anywhere or only after the earlier tokens of its text."""
 
-    def __init__(self, option: str, values: Mapping[Entry, float], vocabulary: Vocabulary, select: Selector) -> None:
+    def __init__(self, vocabulary: Vocabulary, option: str, listed: Any) -> None:
+        values, select = _weights(listed), _SELECTORS[option]
         self.anywhere: dict[int, float] = {}
         self._after: dict[Tokens, dict[int, float]] = {}
         # Later entries win, and a token id, which is the most exact, wins over text and patterns.
@@ -139,20 +142,15 @@ class ModeRules:
         self.penalises_tokens = bool(self.repetition != 1 or self.frequency or self.presence)
         self.penalises = bool(self.penalises_tokens or self.ngram_size or self.dry)
         self.protect: frozenset[str] = frozenset(options["protect"])
-
-        recent = vocabulary.table(_Recent)
-
-        def compile_entries(option: str, select: Selector) -> Entries | None:
-            return recent.entries(option, options[option], select) if options[option] else None
-
-        self.exempt = compile_entries("exempt", _every_token)
-        self.penalize = compile_entries("penalize", _penalised_tokens)
-        self.bias = compile_entries("logit_bias", _biased_tokens)
+        # Lists are tables of their own, so a new strength does not compile them again.
+        self.exempt, self.penalize, self.bias = (
+            vocabulary.table(Entries, option, options[option]) if options[option] else None for option in _SELECTORS
+        )
         self.has_entries = bool(self.exempt or self.penalize)
         self.exempt_texts = _exempt_texts(_weights(options["exempt"]), self.exempt, vocabulary)
 
 
-class PenaltyRules(Shared):
+class PenaltyRules:
     def __init__(self, policy: Policy, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
         options = settle(policy, "prose")
@@ -167,24 +165,12 @@ class PenaltyRules(Shared):
         self.vary = VaryRules(options["vary"], vocabulary) if options["vary"] else None
         self.count_prompt: bool | str = options["count_prompt"]
         self.languages: tuple[str, ...] = tuple(dict.fromkeys(options["languages"]))
-        stopwords = options["stopwords"]
-        self.lexicon = vocabulary.table(Lexicon) if stopwords is None else vocabulary.table(_Recent).lexicon(stopwords)
+        self.lexicon = vocabulary.table(Lexicon, options["stopwords"])
         every = self.modes.values()
         self.penalises = any(rules.penalises for rules in every)
         self.shortest_repeat = min((length for rules in every for length in rules.repeat_lengths), default=None)
         lists = [entries for rules in every for entries in (rules.exempt, rules.penalize, rules.bias) if entries]
         self.context_size = max((entries.context_size for entries in lists), default=0)
-
-
-class _Recent:
-    """What was last compiled for a tokenizer. Lists are kept apart, so a new strength does not recompile them."""
-
-    def __init__(self, vocabulary: Vocabulary) -> None:
-        keep = functools.lru_cache(maxsize=32)
-        self.lexicon: Callable[[tuple[str, ...]], Lexicon] = keep(lambda stopwords: Lexicon(vocabulary, stopwords))
-        self.entries: Callable[[str, Any, Selector], Entries] = keep(
-            lambda option, listed, select: Entries(option, _weights(listed), vocabulary, select)
-        )
 
 
 def _weights(listed: Any) -> Mapping[Entry, float]:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from safedecode._base import Adjustment, Forkable, Ids, Shared
+from safedecode._base import Adjustment, Forkable, Ids
 from safedecode._reading import JsonPath, Reader, to_pointer
 from safedecode._reading.json_grammar import NUMBER, STRING
 from safedecode._reading.words import WORD
@@ -76,7 +76,7 @@ def _ending_tokens(vocabulary: Vocabulary) -> dict[bool, Ids]:
     return {kind: np.flatnonzero([bool(ends(piece)) for piece in pieces]) for kind, ends in patterns.items()}
 
 
-class VaryRules(Shared):
+class VaryRules:
     def __init__(self, vary: Iterable[str] | Mapping[str, Iterable[str | float]], vocabulary: Vocabulary) -> None:
         given = vary if isinstance(vary, Mapping) else dict.fromkeys(vary, ())
         self.vocabulary = vocabulary

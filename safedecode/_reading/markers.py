@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
-from safedecode._base import Shared
 from .words import TokenText, signs_of
 
 ReplyPart = Literal["content", "reasoning", "call", "header"]
@@ -85,7 +84,7 @@ class Marker(NamedTuple):
         return len(self.text) - self.text.count(CONTROL)
 
 
-class ReplyFormat(Shared):
+class ReplyFormat:
     """The markers that count in one model's replies. `controls` names the control tokens among them."""
 
     def __init__(
@@ -115,9 +114,6 @@ class ReplyFormat(Shared):
         self.token_texts: dict[bytes, TokenText] = {}
         last = re.escape("".join(sorted(self.last_characters)))
         self._split_after_markers = re.compile(rf"[^{last}]*[{last}]|.+", re.DOTALL).findall
-
-    def __getstate__(self) -> dict[str, object]:
-        return {**vars(self), "token_texts": {}}
 
     def analyse(self, data: bytes) -> TokenText | None:
         """Adds to `token_texts`. None for bytes that are no whole text, or more than a token."""

@@ -6,10 +6,10 @@ import functools
 import re
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from safedecode._base import SchemaError, SchemaWarning, Shared
+from safedecode._base import SchemaError, SchemaWarning
 from .check import Checker, load_json, with_plain_integers, with_quoted_decimals
 from .compile.automaton import START
 from .compile.grammar import json_grammar, text_grammar
@@ -19,7 +19,7 @@ from .compile.shapes import ArrayShape, EnumShape, Graph, KeyOrder, ObjectShape,
 from .compile.written import WrittenSchema
 from .specs import SchemaSpec, read_spec
 
-KEPT_SCHEMAS = 64
+_KEPT_SCHEMAS = 64
 _NAMED_GAPS = 20
 
 
@@ -55,11 +55,10 @@ class Items(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Schema(Shared):
+class Schema:
     compiled: CompiledSchema
     _spec: SchemaSpec
-    # The function and arguments that make it again: what is compiled cannot be pickled.
-    _recipe: tuple[Callable[..., Any], tuple[Any, ...]] = field(compare=False, repr=False)
+    _order: KeyOrder = "required"
 
     @staticmethod
     def parse(spec: object, *, strict: bool = False, key_order: KeyOrder | None = None) -> Schema:
@@ -79,7 +78,7 @@ class Schema(Shared):
         return schema
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._recipe
+        return _compile, (self._spec, self._order)  # what is compiled cannot be pickled
 
     @property
     def bare(self) -> bool:
@@ -108,38 +107,28 @@ class Schema(Shared):
 
     def spaced(self) -> Schema:
         """For SentencePiece, whose words begin with a space that is no part of the reply."""
-        if not self._spec.bare:
-            return self
-        return Schema(_compile_pattern(self._spec.text, spaced=True), self._spec, (Schema.spaced, (self,)))
+        return replace(self, compiled=_compile_pattern(self._spec.text, spaced=True)) if self._spec.bare else self
 
     # The parts below are for formats that write each argument of a call apart. They bind; only the whole can `read`.
 
     def containers(self) -> list[Members | Items]:
         """Each kind of object and of array that the schema admits."""
         found: list[Members | Items] = []
-        for kind, shape in enumerate(self.compiled.graph.root.shapes):
-            child = functools.partial(self._child, kind)
+        for shape in self.compiled.graph.root.shapes:
             if isinstance(shape, ObjectShape):
-                listed = {key: child(key) for key, node in shape.listed if node.shortest}
-                found.append(Members(listed, shape.required, child(None) if shape.other.shortest else None))
+                listed = {key: part for key, node in shape.listed if (part := self._part(node.shapes))}
+                found.append(Members(listed, shape.required, self._part(shape.other.shapes)))
             elif isinstance(shape, ArrayShape):
-                *prefix, rest = (child(at) if shape.item(at).shortest else None for at in range(len(shape.prefix) + 1))
+                *prefix, rest = (self._part(node.shapes) for node in (*shape.prefix, shape.rest))
                 found.append(Items(tuple(prefix), rest, shape.least, shape.most))
         return found
 
     def unquoted(self) -> Schema | None:
         """The strings that the schema admits, as bare text; None if it admits none."""
-        shapes = self._kinds(strings=True)
-        return self._part(shapes, (Schema.unquoted, (self,)), bare=True) if shapes else None
+        return self._part(self._kinds(strings=True), bare=True)
 
     def without_strings(self) -> Schema | None:
-        shapes = self._kinds(strings=False)
-        return self._part(shapes, (Schema.without_strings, (self,))) if shapes else None
-
-    def _child(self, kind: int, step: str | int | None) -> Schema:
-        shape: Any = self.compiled.graph.root.shapes[kind]
-        node = shape.item(step) if isinstance(step, int) else shape.other if step is None else shape.value_of(step)
-        return self._part(node.shapes, (Schema._child, (self, kind, step)))
+        return self._part(self._kinds(strings=False))
 
     def _kinds(self, *, strings: bool) -> tuple[Shape, ...]:
         kept: list[Shape] = []
@@ -150,9 +139,11 @@ class Schema(Shared):
                 kept.append(EnumShape(values))
         return tuple(kept)
 
-    def _part(self, shapes: tuple[Shape, ...], recipe: Any, *, bare: bool = False) -> Schema:
+    def _part(self, shapes: tuple[Shape, ...], *, bare: bool = False) -> Schema | None:
+        if not shapes:
+            return None
         graph = graph_of(shapes, self.compiled.graph.has_zero_fractions)
-        return Schema(CompiledSchema(graph, lambda text: (text, text), bare), SchemaSpec(self._spec.text), recipe)
+        return Schema(CompiledSchema(graph, lambda text: (text, text), bare), SchemaSpec(self._spec.text))
 
 
 def _compile(spec: SchemaSpec, order: KeyOrder) -> Schema:
@@ -160,10 +151,10 @@ def _compile(spec: SchemaSpec, order: KeyOrder) -> Schema:
         compiled = _compile_pattern(spec.text) if spec.bare else _compile_json(spec.text, bool(spec.build), order)
     except RecursionError:
         raise SchemaError("the schema is too complex: its references or groups nest too deeply") from None
-    return Schema(compiled, spec, (_compile, (spec, order)))
+    return Schema(compiled, spec, order)
 
 
-@functools.lru_cache(maxsize=KEPT_SCHEMAS)
+@functools.lru_cache(maxsize=_KEPT_SCHEMAS)
 def _compile_json(text: str, closed: bool, order: KeyOrder) -> CompiledSchema:
     written = WrittenSchema(text)
     checker = Checker(written)
@@ -182,7 +173,7 @@ def _compile_json(text: str, closed: bool, order: KeyOrder) -> CompiledSchema:
     return CompiledSchema(graph, read, warning=_describe(graph.gaps))
 
 
-@functools.lru_cache(maxsize=KEPT_SCHEMAS)
+@functools.lru_cache(maxsize=_KEPT_SCHEMAS)
 def _compile_pattern(text: str, *, spaced: bool = False) -> CompiledSchema:
     try:
         pattern = read_pattern(to_python(text), whole=True)

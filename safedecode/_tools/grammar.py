@@ -15,14 +15,13 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar, cast
 
-from safedecode._base import Shared
 from safedecode._chat import ChatFormat
 from safedecode._chat.call_syntax import ID, INDEX, KEY, LEXEME, NAME, Notation, Wrapper, as_pattern
 from safedecode._schema import BoundValue, Schema
 from safedecode._schema.follow.value import Binding
 from safedecode._schema.schema import Items, Members
 from safedecode._vocabulary import Vocabulary
-from .toolset import Tool, Toolset
+from .toolset import Tool, Toolset, members_of
 
 T = TypeVar("T")
 
@@ -167,13 +166,10 @@ Branch = Alternatives | EntriesLeft | Entry | Milestone
 
 
 class Cache(dict[Hashable, Any]):
-    """It is emptied when full, and when pickled."""
+    """It is emptied when full."""
 
     def __init__(self, size: float = _CACHE_SIZE) -> None:
         self._size = size
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Cache, (self._size,)
 
     def get_or_build(self, key: Hashable, build: Callable[[], T]) -> T:
         if (value := self.get(key)) is None:
@@ -183,7 +179,7 @@ class Cache(dict[Hashable, Any]):
         return value
 
 
-class Grammar(Shared):
+class Grammar:
     """What all the replies with these tools share.
 
     A run of calls begins with `opened`, which commits the model at the marker, or with `mentioned`, which does so
@@ -312,7 +308,7 @@ class Grammar(Shared):
     def _arguments_of(self, tool: Tool) -> Part:
         if (notation := self.syntax.parameters) is None:
             return Value(self._binding(tool.schema), "arguments")
-        kinds = (Container(members, notation, self.syntax.closer) for members in tool.members)
+        kinds = (Container(members, notation, self.syntax.closer) for members in members_of(tool))
         return Alternatives(tuple((Emit(b"{"), EntriesLeft(container), Emit(b"}")) for container in kinds))
 
     def _next_entries(self, entries: EntriesLeft) -> list[Parts]:

@@ -12,7 +12,7 @@ from safedecode._schema import Guide, GuideOptions, GuideOutcome
 from safedecode._vocabulary import Vocabulary
 from .calls import CallLog, ToolCall
 from .grammar import Parts
-from .masks import NEVER, recent_maskers
+from .masks import NEVER, Masker
 from .parser import Drafts, ParseState, Scanner, settle
 from .toolset import Toolset
 
@@ -20,7 +20,7 @@ _LEEWAY = 2  # by which one token of reasoning can lengthen the way out of it
 
 
 class CallGuide(Forkable):
-    """`answer` guides a reply that makes no call."""
+    """It is used as a schema's `Guide` is. `answer` guides a reply that makes no call."""
 
     __slots__ = (
         "_answer", "_drafts", "_grammar", "_has_chosen_answer", "_has_ended", "_has_schema", "_is_at_rest",
@@ -41,7 +41,7 @@ class CallGuide(Forkable):
         self._answer, self._has_schema = answer, answer is not None and answer.outcome().valid is not None
         if toolset.choice == "required" and self._has_schema:
             raise SchemaError("schema= binds an answer, but this tool_choice asks for a call instead: drop one of them")
-        self._masker = vocabulary.table(recent_maskers)(toolset, options.eos_ids)
+        self._masker = vocabulary.table(Masker, toolset, options.eos_ids)
         self._grammar = grammar = self._masker.grammar
         self._scanner, self._drafts, self._log = Scanner(grammar), Drafts(grammar), CallLog(grammar.syntax, prompt)
         self._tokens_left, self._tokens_owed, self._source = NEVER, options.min_tokens, prompt.given

@@ -8,13 +8,13 @@ shortest ending fits in the tokens left, and its first token is always allowed.
 import bisect
 import functools
 import threading
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from safedecode._base import Mask, Shared
+from safedecode._base import Mask
 from safedecode._schema.follow.tokens import Speller, TokenTables
 from safedecode._vocabulary import Vocabulary
 from .grammar import (
@@ -38,7 +38,6 @@ from .toolset import Toolset
 Ids = NDArray[np.intp]
 
 NEVER = 1 << 30
-_KEPT_TOOLSETS = 8
 _BREAK = b"\xfe"  # in an ending: a value's border, which no token of the ending crosses
 _LAST_BYTES = {"arguments": b"}", "json": b'}]"el0123456789'}
 
@@ -138,21 +137,18 @@ def _future(state: ParseState) -> Hashable:
     return state.parts, state.is_committed, text.lstrip(BLANKS) if is_json else text
 
 
-class Masker(Shared):
+class Masker:
     """Its tables are only a cache, so every reply with the same tools shares it, from any thread."""
 
-    def __init__(self, grammar: Grammar) -> None:
-        self.grammar = grammar
-        self.index = grammar.vocabulary.table(PieceIndex)
-        self._tables = tables = grammar.vocabulary.table(TokenTables)
-        self.eos, self.blank = tables.mask_of(grammar.eos_ids), tables.single_blank
-        self._speller = Speller(tables, grammar.eos_ids)
-        self._controls = np.array(sorted(grammar.vocabulary.special), np.intp)
+    def __init__(self, vocabulary: Vocabulary, toolset: Toolset, eos_ids: frozenset[int]) -> None:
+        self.grammar = Grammar(toolset, vocabulary, eos_ids)
+        self.index = vocabulary.table(PieceIndex)
+        self._tables = tables = vocabulary.table(TokenTables)
+        self.eos, self.blank = tables.mask_of(eos_ids), tables.single_blank
+        self._speller = Speller(tables, eos_ids)
+        self._controls = np.array(sorted(vocabulary.special), np.intp)
         self._cache = Cache()
         self._lock = threading.RLock()
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return Masker, (self.grammar,)
 
     def cost(self, states: Iterable[ParseState]) -> int:
         """The fewest tokens in which one of the states can end."""
@@ -333,11 +329,3 @@ class Masker(Shared):
             return NEVER if None in sizes else sum(filter(None, sizes)) + len(stretches) // 2
 
         return self._cache.get_or_build(ending, count)
-
-
-def recent_maskers(vocabulary: Vocabulary) -> Callable[[Toolset, frozenset[int]], Masker]:
-    @functools.lru_cache(maxsize=_KEPT_TOOLSETS)
-    def masker(toolset: Toolset, eos_ids: frozenset[int]) -> Masker:
-        return Masker(Grammar(toolset, vocabulary, eos_ids))
-
-    return masker

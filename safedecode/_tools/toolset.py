@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeGuard
 
-from safedecode._base import PolicyError, SchemaError, SchemaWarning, Shared
+from safedecode._base import PolicyError, SchemaError, SchemaWarning
 from safedecode._chat import ChatFormat
 from safedecode._chat.call_syntax import CallSyntax
 from safedecode._schema import Schema
@@ -35,19 +35,20 @@ class Tool:
     definition: dict[str, Any]  # what the chat template is shown
     is_function: bool = False  # its arguments are converted to the annotated types
 
-    @functools.cached_property
-    def members(self) -> list[Members]:
-        """For the formats that write arguments one by one: each kind of object that they may form."""
-        if not (kinds := [each for each in self.schema.containers() if isinstance(each, Members)]):
-            raise SchemaError(
-                f"this chat template writes each argument on its own, so the parameters of {self.name!r} cannot be "
-                "bound: they must be listed as properties, not as whole values"
-            )
-        return kinds
+
+@functools.lru_cache(maxsize=_KEPT_TOOLS)
+def members_of(tool: Tool) -> list[Members]:
+    """For the formats that write arguments one by one: each kind of object that they may form."""
+    if not (kinds := [each for each in tool.schema.containers() if isinstance(each, Members)]):
+        raise SchemaError(
+            f"this chat template writes each argument on its own, so the parameters of {tool.name!r} cannot be "
+            "bound: they must be listed as properties, not as whole values"
+        )
+    return kinds
 
 
 @dataclass(frozen=True)
-class Toolset(Shared):
+class Toolset:
     """Two requests with the same tools have equal toolsets, and so share a grammar."""
 
     tools: tuple[Tool, ...]
@@ -104,7 +105,7 @@ class Toolset(Shared):
     def syntax(self, vocabulary: Vocabulary) -> CallSyntax:
         syntax = ChatFormat.of(vocabulary).require_call_syntax()
         for tool in self.callable if syntax.parameters else ():
-            _ = tool.members
+            members_of(tool)
         return syntax
 
 

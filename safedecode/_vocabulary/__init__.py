@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import copy
+import functools
 import json
 import re
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, TypeVar, cast
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
-from safedecode._base import SafeDecodeError, Shared
+from safedecode._base import SafeDecodeError
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
+_KEPT_TABLES = 32  # policies, word lists, schemas or sets of tools
 _LONGEST_PIECE = 64  # bytes; a longer token is never needed to spell a text
 
 _built: dict[int, tuple[object, Vocabulary]] = {}
@@ -35,7 +37,7 @@ _BYTE_OF_CHARACTER = {256 + n: byte for n, byte in enumerate(sorted(set(range(25
 
 
 @dataclass(eq=False, repr=False)
-class Vocabulary(Shared):
+class Vocabulary:
     pieces: list[bytes]  # each token's bytes; a control token's are its name
     special: frozenset[int]  # the control tokens
     encode: Callable[..., list[int]]  # (text, add_special_tokens=False)
@@ -70,7 +72,7 @@ class Vocabulary(Shared):
         """Tables are built again where they are needed."""
         return {**vars(self), "_tables": {}}
 
-    @cached_property
+    @functools.cached_property
     def prefixes_space(self) -> bool:
         """Whether the encoder puts a space before a text, as SentencePiece does."""
         return self.join(self.encode("a")).startswith(b" ")
@@ -85,13 +87,13 @@ class Vocabulary(Shared):
     def join(self, tokens: Iterable[int]) -> bytes:
         return b"".join(map(self.piece, tokens))
 
-    def table(self, build: Callable[[Vocabulary], T]) -> T:
-        """`build(self)`, computed on first use and kept for as long as the tokenizer lives."""
+    def table(self, build: Callable[Concatenate[Vocabulary, P], T], *arguments: P.args, **keywords: P.kwargs) -> T:
+        """`build(self, ...)`, computed on first use. Each `build` keeps its latest few while the tokenizer lives."""
         if build not in self._tables:
-            self._tables[build] = build(self)
-        return cast("T", self._tables[build])
+            self._tables[build] = functools.lru_cache(_KEPT_TABLES)(functools.partial(build, self))
+        return cast("T", self._tables[build](*arguments, **keywords))
 
-    @cached_property
+    @functools.cached_property
     def ids(self) -> dict[bytes, int]:
         """The ordinary token for each byte string. Where a byte-fallback token has a twin, the twin."""
         return {piece: token for token, piece in enumerate(self.pieces) if piece and token not in self.special}

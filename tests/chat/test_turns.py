@@ -1,5 +1,4 @@
 import copy
-import pickle
 from types import SimpleNamespace
 
 import pytest
@@ -135,10 +134,3 @@ def test_a_processors_template_which_wants_content_in_parts():
 @pytest.mark.parametrize("template", ["{% if", "{{ raise_exception('no') }}", "{{ 1 / 0 }}", "the same always"])
 def test_a_template_that_teaches_nothing_leaves_the_table(template):
     assert prompt_of(tokenizer_with(template), "[INST]Hi.[/INST]").messages == [("user", "Hi."), ("assistant", "")]
-
-
-def test_a_prompt_and_its_reader_pickle():
-    prompt = prompt_of(tokenizer_of("gpt-oss"), chat("Hi."))
-    twin, reader = pickle.loads(pickle.dumps((prompt, prompt.reader())))
-    reader.feed(b"<|channel|>analysis<|message|>")
-    assert (twin.messages, twin.reader().part, reader.part) == (prompt.messages, "header", "reasoning")

@@ -364,7 +364,7 @@ def test_a_fork_goes_its_own_way_and_does_not_grow_with_the_reply(tokenizer):
     for _ in range(2):
         for _ in range(10_000):
             guarded.accept(word)
-        sizes.append(len(pickle.dumps(guarded.guard)))
+        sizes.append(len(pickle.dumps((guarded.guard._sizes, guarded.guard._detector.meter))))
     assert sizes[1] < sizes[0] + 1000
 
 

@@ -1,7 +1,6 @@
 """Closing within the budget, and telling the model's data from ours."""
 
 import json
-import pickle
 import random
 
 import jsonschema
@@ -10,17 +9,7 @@ import pytest
 from harness.replay import choose
 from safedecode import SchemaError
 from safedecode._vocabulary import Vocabulary
-from tests.schema.driver import (
-    ORDERS,
-    begin,
-    least_budget,
-    parse_quietly,
-    random_scores,
-    replay,
-    run,
-    scripted,
-    small_tokenizer,
-)
+from tests.schema.driver import ORDERS, begin, least_budget, parse_quietly, random_scores, replay, run, scripted
 from tests.schema.generated import random_schema
 from tests.support import ROOT, load_tokenizer, read_rows, shared_path
 
@@ -174,16 +163,6 @@ def test_forks_and_replays_give_the_same_masks(tokenizer):
         replay(guide, reader, vocabulary, [token])
 
 
-def test_a_guide_goes_on_alike_after_pickling():
-    tokenizer = small_tokenizer()
-    vocabulary, model = Vocabulary.of(tokenizer), scripted(tokenizer, json.dumps(WRITE))
-    reply = run(TOOL_CALL, tokenizer, 90, model, records_overrides=False)
-    guide, reader = begin(TOOL_CALL, tokenizer, 90)
-    twin = pickle.loads(pickle.dumps(replay(guide, reader, vocabulary, reply.tokens[:70])))
-    assert (twin.allowed() == guide.allowed()).all()
-    assert replay(twin, reader, vocabulary, reply.tokens[70:]).outcome() == reply.outcome
-
-
 def test_a_narrowed_choice_is_the_models_own_only_if_the_scores_say_so(tokenizer):
     vocabulary, tokens = Vocabulary.of(tokenizer), tokenizer.encode('"one two"')
     start, reader = begin({"type": "string"}, tokenizer, len(tokens) + 1)
@@ -195,9 +174,7 @@ def test_a_narrowed_choice_is_the_models_own_only_if_the_scores_say_so(tokenizer
 
 
 def test_only_following_another_grammar_builds_none_of_ours(tokenizer, monkeypatch):
-    monkeypatch.setattr(
-        "safedecode._schema.follow.value.Binding.new_matcher", lambda _: pytest.fail("a matcher was built")
-    )
+    monkeypatch.setattr("safedecode._schema.follow.value._first_matcher", lambda *_: pytest.fail("a matcher was built"))
     reply = run(TOOL_CALL, tokenizer, 1, scripted(tokenizer, json.dumps(WRITE)), steps=99, masks=False, on_budget="cut")
     assert reply.outcome.data == WRITE
 

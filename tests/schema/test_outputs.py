@@ -137,7 +137,7 @@ def test_the_members_of_an_object_can_be_bound_apart(tokenizer):
         {"type": "object", "properties": {"size": size, "no": False}, "required": ["size"]}
     ).containers()[0]
     assert (list(members.listed), members.required) == (["size"], ("size",))
-    text, rest = pickle.loads(pickle.dumps(members.listed["size"].unquoted())), members.listed["size"].without_strings()
+    text, rest = members.listed["size"].unquoted(), members.listed["size"].without_strings()
     tries = ['x"l', "42", "421", "null", '"s"']
     assert [each for each in tries if can_write(text, tokenizer, None, text=each)] == ['x"l', "42"]
     assert [each for each in tries if can_write(rest, tokenizer, None, text=each)] == ["null"]

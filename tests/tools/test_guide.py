@@ -1,7 +1,6 @@
 """Calls under the guide, in each kind of format, with markers as control tokens and as text."""
 
 import json
-import pickle
 import re
 from typing import Literal
 
@@ -269,7 +268,7 @@ def test_a_prefilled_call_goes_on(kind):
 
 
 @pytest.mark.parametrize("kind", ["hermes", "xml"])
-def test_forks_and_pickles_go_their_own_ways(kind):
+def test_forks_go_their_own_ways(kind):
     words = vocabulary(kind)
     texts = [rendered(kind, [("get_weather", {"city": city, "days": 1})] * 2) for city in ("New York", "New Delhi")]
     york, delhi = map(words.encode, texts)
@@ -277,7 +276,7 @@ def test_forks_and_pickles_go_their_own_ways(kind):
     trunk = Conversation(words, TOOLS, budget=200)
     for token in york[:shared]:
         trunk.accept(token)
-    states = [(trunk.guide.fork(), trunk.reader.fork()), pickle.loads(pickle.dumps((trunk.guide, trunk.reader)))]
+    states = [(trunk.guide.fork(), trunk.reader.fork()) for _ in texts]
     for (guide, reader), tokens, city in zip(states, (york, delhi), ("New York", "New Delhi"), strict=True):
         counts = []
         for token in tokens[shared:]:

@@ -276,7 +276,7 @@ class ObjectShape(_Shape):
 Shape = EnumShape | StringShape | NumberShape | ArrayShape | ObjectShape
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Graph:
     """`nodes` begins with the root, and holds only nodes that some value fits."""
 

@@ -20,6 +20,7 @@ from safedecode._schema.compile.shapes import (
 )
 from safedecode._schema.compile.shortest import shortest_of
 from safedecode._schema.compile.work import spend
+from safedecode._vocabulary import Vocabulary
 from .cursor import InKey, InQuotes, InString, InWord, SchemaCursor
 from .tokens import Speller, TokenTables
 
@@ -97,9 +98,9 @@ class Endings:
         return NEVER
 
 
-def most_growth(graph: Graph, speller: Speller) -> int:
+def most_growth(vocabulary: Vocabulary, graph: Graph) -> int:
     """A bound on how many tokens longer the ending can become through one token."""
-    shapes = [shape for node in graph.nodes for shape in node.shapes]
+    speller, shapes = Speller(vocabulary.table(TokenTables)), [shape for node in graph.nodes for shape in node.shapes]
     worst = max(map(_scalar_detour, shapes))
     for text in sorted({text for shape in shapes for text in _detours(shape)} | _forks(graph), key=len)[::-1]:
         if len(text) <= worst:

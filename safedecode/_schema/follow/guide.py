@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
-from safedecode._base import REASONING, Adjustment, Change, Forkable, Mask, Override, SchemaError, Shared
+from safedecode._base import REASONING, Adjustment, Change, Forkable, Mask, Override, SchemaError
 from safedecode._reading import Reader
 from safedecode._schema.schema import Schema
 from safedecode._vocabulary import Vocabulary
@@ -32,7 +32,7 @@ _DOCUMENT = _Phase.DOCUMENT  # the phase of most steps, and an enum is slow to l
 
 
 @dataclass(frozen=True, kw_only=True)
-class GuideOptions(Shared):
+class GuideOptions:
     """How a reply may end, and what a guide does as that end nears."""
 
     eos_ids: frozenset[int]
@@ -46,7 +46,7 @@ class GuideOptions(Shared):
 
 
 @dataclass(frozen=True)
-class GuideSettings(Shared):
+class GuideSettings:
     options: GuideOptions
     vocabulary: Vocabulary
     binding: Binding | None
@@ -113,6 +113,7 @@ class Guide(Forkable):
 
     @property
     def broken(self) -> bool:
+        """Whether the reply has turned out invalid, which may happen after it was `finished`."""
         return bool(self._later and self._later.error)
 
     def accept(self, token: int, reader: Reader, override: Override | None = None) -> None:
@@ -159,6 +160,7 @@ class Guide(Forkable):
         return None if settings.block else self._ending_mask()
 
     def predicted(self) -> bytes:
+        """The text that most likely comes next, as far as the structure can tell."""
         if self._phase is _DOCUMENT and self._value:
             return self._value.predicted(self._settings.source)
         return self._settings.vocabulary.join(self._forced)

@@ -6,13 +6,12 @@ token can endanger one. Tokens' costs are found only in the first case, so an am
 
 import functools
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
-from safedecode._base import Change, Forkable, Mask, Override, Shared, pointers_of
+from safedecode._base import Change, Forkable, Mask, Override, pointers_of
 from safedecode._schema.changes import (
     ForcedBytes,
     MaskedToken,
@@ -23,13 +22,13 @@ from safedecode._schema.changes import (
 )
 from safedecode._schema.compile.grammar import start_matcher
 from safedecode._schema.compile.work import spend
-from safedecode._schema.schema import KEPT_SCHEMAS, CompiledSchema, Schema
+from safedecode._schema.schema import CompiledSchema, Schema
 from safedecode._vocabulary import Vocabulary
 from .closing import NEVER, Endings, most_growth
 from .cursor import InQuotes, InString, SchemaCursor, start_cursor
 from .dead_ends import DeadEnds
 from .prediction import predict
-from .tokens import BLANKS, Speller, TokenTables
+from .tokens import BLANKS, TokenTables
 
 # A run of whitespace allows for a line break and an indentation of four, but is no place to loop in.
 _BLANKS_AT_TOP = 16
@@ -38,7 +37,7 @@ _CANDIDATE_WORK = 5
 _is_words = re.compile(rb"[ \w.,]+").fullmatch
 
 
-class Binding(Shared):
+class Binding:
     """What every `BoundValue` of one generation shares. It holds caches, and nothing that depends on a reply.
 
     `masks` is False where the host's own grammar does the masking. If nothing `closes` either, we build no grammar.
@@ -56,33 +55,22 @@ class Binding(Shared):
         self.endings = Endings(self.tables, eos_ids)
         self.start = start_cursor(schema.compiled.graph.root, bare=schema.bare)
 
-    def __reduce__(self) -> tuple[object, ...]:
-        return Binding, (self.schema, self.vocabulary, self.eos_ids, self.masks, self.uses_grammar)
-
-    def new_matcher(self) -> Any:
-        return self._prepared[0].deep_copy()
+    @functools.cached_property
+    def first_matcher(self) -> Any:
+        """Each value takes a copy."""
+        return self.vocabulary.table(_first_matcher, self.schema.compiled)
 
     @functools.cached_property
     def most_growth(self) -> int:
-        return self._prepared[1]
+        return self.vocabulary.table(most_growth, self.schema.compiled.graph)
 
     @functools.cached_property
     def dead_ends(self) -> DeadEnds:
         return DeadEnds(self.schema.compiled.graph, self.tables)
 
-    @functools.cached_property
-    def _prepared(self) -> tuple[Any, int]:
-        return self.vocabulary.table(_recent_schemas)(self.schema.compiled)
 
-
-def _recent_schemas(vocabulary: Vocabulary) -> Callable[[CompiledSchema], tuple[Any, int]]:
-    tables = vocabulary.table(TokenTables)
-
-    @functools.lru_cache(maxsize=KEPT_SCHEMAS)
-    def prepare(schema: CompiledSchema) -> tuple[Any, int]:
-        return start_matcher(schema.grammar, tables.engine), most_growth(schema.graph, Speller(tables))
-
-    return prepare
+def _first_matcher(vocabulary: Vocabulary, schema: CompiledSchema) -> Any:
+    return start_matcher(schema.grammar, vocabulary.table(TokenTables).engine)
 
 
 @dataclass(frozen=True)
@@ -119,7 +107,7 @@ class BoundValue(Forkable):
 
     def __init__(self, binding: Binding) -> None:
         self._binding = binding
-        self._matcher: Any = binding.new_matcher() if binding.uses_grammar else None
+        self._matcher: Any = binding.first_matcher.deep_copy() if binding.uses_grammar else None
         self.cursor: SchemaCursor | None = binding.start
         self.text = b""
         self.tokens_left: int | None = None  # None if the value is not to be closed
@@ -139,18 +127,6 @@ class BoundValue(Forkable):
         twin = super().fork()
         twin._matcher = self._matcher and self._matcher.deep_copy()
         return twin
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Neither matcher nor cursor can be pickled, and both follow from the text."""
-        state = {name: getattr(self, name) for name in self.__slots__}
-        return state | {"_matcher": None, "_skipped": 0, "cursor": self.cursor is not None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        fresh = BoundValue(state["_binding"])
-        fresh.prefill(state["text"])
-        for name, value in state.items():
-            setattr(self, name, value)
-        self._matcher, self.cursor = fresh._matcher, fresh.cursor if state["cursor"] else None
 
     @property
     def complete(self) -> bool:

@@ -18,7 +18,7 @@ def test_no_table_is_left_for_the_first_loop_or_schema_to_build(tokenizer, promp
     built = set(tables)
     engine.host.add_request(0, closing(REVIEW, max_tokens=220))
     assert engine.apply(scores, (0, prompt, tokenizer.encode('{"review": "' + "ha " * 200))).isinf().any()
-    assert {table.__name__ for table in tables.keys() - built} <= {"_recent_schemas"}  # an empty cache
+    assert {table.__name__ for table in tables.keys() - built} <= {"_first_matcher", "most_growth"}  # its own
 
 
 @pytest.mark.parametrize(
