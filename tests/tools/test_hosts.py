@@ -10,7 +10,7 @@ import torch
 from transformers import AutoTokenizer
 
 import safedecode
-from safedecode import BudgetWarning, LoopWarning, SchemaError, ToolCall
+from safedecode import BudgetWarning, LoopWarning, SchemaError, SchemaWarning, ToolCall
 from tests.support import ROOT, SMOLLM2, STRONG, encode, load_tokenizer, tiny_llama
 from tests.tools.templates import TEMPLATES
 from tests.tools.test_guide import OSLO, TOOLS, rendered
@@ -104,6 +104,24 @@ def test_a_call_that_the_budget_closed_says_so():
     processor = safedecode.SafeLogitsProcessor(tokenizer(), tools=TOOLS, max_new_tokens=budget)
     with pytest.warns(BudgetWarning, match="/0/arguments/city"):
         model().generate(**inputs, logits_processor=[*script(reply), processor], max_new_tokens=budget)
+
+
+def test_a_bare_processor_warns_of_each_call_that_was_changed_and_of_no_other():
+    calls = [("get_weather", {"days": days, "city": "Oslo"}) for days in (5, 1, 5)]
+    prompt = encode(tokenizer(), tokenizer().apply_chat_template(ASK, add_generation_prompt=True, tokenize=False))
+    row = torch.tensor([prompt + encode(tokenizer(), rendered("hermes", calls) + "\n")])
+    (five,), (zero,) = encode(tokenizer(), "5"), encode(tokenizer(), "0")
+    processor = safedecode.SafeLogitsProcessor(tokenizer(), tools=TOOLS)
+
+    def step(at):
+        scores = torch.zeros(1, len(tokenizer()))
+        scores[0, zero if row[0, at - 1] == five else row[0, at]] = 30  # it wants 50 days, and 10 is the most
+        processor(row[:, :at], scores)
+
+    with pytest.warns(SchemaWarning) as caught:
+        list(map(step, range(len(prompt), row.shape[1])))
+    first, third = "/0/arguments/days", "/2/arguments/days"
+    assert [each.message.pointers for each in caught] == [[first], [first, third]]
 
 
 @pytest.mark.parametrize(

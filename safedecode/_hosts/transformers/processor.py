@@ -17,7 +17,6 @@ from safedecode._core.keywords import PolicySource, RequestKeywords, TokenCount
 from safedecode._core.reply import changes_of, warn_of_document, warn_of_loop
 from safedecode._hosts.tensors import ReadOverrides, adjust
 from safedecode._policy import checks
-from safedecode._schema import Guide
 from safedecode._vocabulary import Vocabulary
 
 OTHER_TOKENIZER = "safedecode cannot follow a draft model with another tokenizer: use one that shares the model's"
@@ -155,7 +154,7 @@ class SafeLogitsProcessor(Step):
         ends_turn = functools.partial(_ends_turn, self._rules.vocabulary, self._tasks[0])
         super().__init__([Rows(functools.partial(_start, self._rules, task), ends_turn) for task in self._tasks])
         self._width = 0
-        self._reported: set[tuple[str, int]] = set()
+        self._reported: set[object] = set()
         self._reported_in = [group.prompts for group in self.groups]
 
     def __getstate__(self) -> tuple[Any, ...]:
@@ -183,25 +182,30 @@ class SafeLogitsProcessor(Step):
         if self._is_guided:
             # A token is kept for end-of-sequence, so a step does see a finished document.
             for row, sequence in enumerate(self.sequences):
-                guide = sequence.guide
-                event = "later block" if isinstance(guide, Guide) and guide.broken else "document"
-                if guide and guide.finished and self._is_news(event, row):
-                    warn_of_document(row, changes_of(sequence)[0])
+                if (guide := sequence.guide) and guide.finished:
+                    self._warn_of_document(row, sequence, guide.broken)
         return adjusted
 
     def note_push(self, row: int, sequence: Sequence) -> None:
-        """No later step is sure to come, so the first push is the time to warn."""
-        if self._is_news("loop", row):
+        """No later step is sure to come, so the first push on a value is the time to warn."""
+        if self._is_unreported(row, "loop", sequence.guard_forced):
             warn_of_loop(row, tuple(Change(pointer, "loop") for pointer in sequence.guard_forced))
 
-    def _is_news(self, event: str, row: int) -> bool:
-        """True once for each row of a generation."""
+    def _warn_of_document(self, row: int, sequence: Sequence, is_broken: bool) -> None:
+        """An outcome is costly to read, and changes only with a further call or a later block."""
+        if self._is_unreported(row, "calls", len(sequence.tool_calls), is_broken):
+            outcome = changes_of(sequence)[0]
+            if self._is_unreported(row, "outcome", outcome.changes, outcome.error):
+                warn_of_document(row, outcome)
+
+    def _is_unreported(self, *event: object) -> bool:
+        """True once in a generation."""
         generation = [group.prompts for group in self.groups]
         if any(map(operator.is_not, generation, self._reported_in)):
             self._reported, self._reported_in = set(), generation
-        is_news = (event, row) not in self._reported
-        self._reported.add((event, row))
-        return is_news
+        is_new = event not in self._reported
+        self._reported.add(event)
+        return is_new
 
 
 def _start(rules: Rules, task: Task, tokens: list[int]) -> Sequence:
