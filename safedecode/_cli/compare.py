@@ -12,7 +12,7 @@ import typer
 from safedecode._base import SafeDecodeError
 from safedecode._base.text_files import name_of, read_text
 from safedecode._policy import PENALTIES, Policy, merge, to_data
-from safedecode._report.comparison import Column, Score, comparison_view, json_verdict, parting, scoreboard_view
+from safedecode._report.comparison import Column, MethodTotals, check_json, comparison_view, parting, scoreboard_view
 from safedecode._report.text import console
 from safedecode._vocabulary import Vocabulary
 from .batch import EXAMPLE_ROW, RowAnswer, RowJob, Runner, read_job
@@ -24,10 +24,7 @@ from .settings import Settings
 
 USUAL_PENALTY = 1.2
 _UNTOUCHED = Policy(repetition_penalty=1.0, no_repeat_ngram_size=0, loop_guard=False)
-
-_Prompt = Annotated[str | None, typer.Argument(metavar="PROMPT", help="What to ask; - reads standard input.")]
-_PROMPTS = "Rows as for batch, or a .txt file with a prompt on each line. Each --preset is then compared by itself."
-_Prompts = Annotated[str | None, typer.Option("--prompts", metavar="FILE", help=_PROMPTS)]
+_FILE_HELP = "Rows as for batch, or a .txt file with a prompt on each line. Each --preset is then compared by itself."
 
 
 class _Method(NamedTuple):
@@ -39,8 +36,8 @@ class _Method(NamedTuple):
 
 @with_model_flags
 def compare(
-    prompt: _Prompt = None,
-    prompts: _Prompts = None,
+    prompt: Annotated[str | None, typer.Argument(metavar="PROMPT", help="What to ask; - reads standard input.")] = None,
+    prompts: Annotated[str | None, typer.Option(metavar="FILE", help=_FILE_HELP)] = None,
     batch_size: BatchSizeFlag = DEFAULT_BATCH_SIZE,
     as_json: JsonFlag = False,
     **flags: Any,
@@ -80,7 +77,7 @@ def _compare_one(conversation: Any, settings: Settings, as_json: bool) -> None:
         console().print(comparison_view(columns))
         return
     replies = [
-        {"name": column.name, "options": column.options, "json_parses": json_verdict(column.result)[0]}
+        {"name": column.name, "options": column.options, "json_parses": check_json(column.result)[0]}
         | result_data(column.result)
         for column in columns
     ]
@@ -111,7 +108,7 @@ def _compare_file(source: str, settings: Settings, batch_size: int, as_json: boo
 
 
 def _tabulate(methods: list[_Method], table: list[list[RowAnswer]], as_json: bool) -> int:
-    scores, rows, errors = [Score(method.name, method.shown) for method in methods], [], []
+    scores, rows, errors = [MethodTotals(method.name, method.shown) for method in methods], [], []
     for answers in zip(*table, strict=True):
         results = [answer.result for answer in answers if answer.result]
         if not answers[0].job or len(results) < len(answers):  # every method is judged on the same prompts

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,11 +17,11 @@ from safedecode._api.result import Result
 from safedecode._loops import find_loops
 from safedecode._reading.words import WORD
 from safedecode._vocabulary import Vocabulary
-from .explanation import ENDINGS
+from .explanation import ENDINGS, change_text
 from .text import quoted, visible
 
 # What may stand around a document inside its span: fence lines, and the markers of a tool call.
-_FRAME = re.compile(r"(?:\s+|[`~]{3,}.*|<[^<>\n]*>|\[[A-Z_]{2,}\])*")
+_WRAPPING = re.compile(r"(?:\s+|[`~]{3,}.*|<[^<>\n]*>|\[[A-Z_]{2,}\])*")
 _EXCERPT_CHARACTERS, _EXCERPT_TOKENS = 24, 4  # before and after the place where two replies part
 
 
@@ -41,7 +42,7 @@ def parting(one: Column, other: Column) -> int | None:
     return next((at for at, (token, rival) in enumerate(pairs) if token != rival), None)
 
 
-def json_verdict(result: Result) -> tuple[bool | None, str]:
+def check_json(result: Result) -> tuple[bool | None, str]:
     """Whether all the JSON in a reply parses, or None if it has none; and the same in words."""
     if result.valid is not None:
         return (True, "JSON fits the schema") if result.valid else _parses(result, "JSON parses, but fails the schema")
@@ -64,12 +65,12 @@ def _parse_documents(block: str) -> None:
     def refuse(constant: str) -> NoReturn:
         raise ValueError(f"{constant} is not a number")
 
-    def skip_frame(at: int) -> int:
-        return frame.end() if (frame := _FRAME.match(block, at)) else at
+    def skip_wrapping(at: int) -> int:
+        return found.end() if (found := _WRAPPING.match(block, at)) else at
 
     block = re.sub(r"(?m)^[ \t]*(?:>[ \t]?)+", "", block)  # a fence may stand in a quotation
-    decoder, at = json.JSONDecoder(parse_constant=refuse), skip_frame(0)
-    while (at := skip_frame(decoder.raw_decode(block, at)[1])) < len(block):
+    decoder, at = json.JSONDecoder(parse_constant=refuse), skip_wrapping(0)
+    while (at := skip_wrapping(decoder.raw_decode(block, at)[1])) < len(block):
         pass
 
 
@@ -80,24 +81,24 @@ def comparison_view(columns: Sequence[Column]) -> Group:
         options = "".join(f"\n{name}={visible(str(value)):.60}" for name, value in column.options.items())
         table.add_column(Text.assemble(column.name, (options, "not bold")), ratio=1, overflow="fold")
     table.add_row(*(_marked(column, columns[0]) for column in columns), end_section=True)
-    table.add_row(*map(_verdict, columns))
+    table.add_row(*map(_summary, columns))
     return Group(table, *(Text(line) for line in _partings(columns)))
 
 
 def _marked(column: Column, baseline: Column) -> Text:
     if parting(column, baseline) is None:
         return Text(visible(column.result.text))
-    pairs = zip(column.result.text, baseline.result.text, strict=False)
-    shared = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
+    shared = len(os.path.commonprefix([column.result.text, baseline.result.text]))
     head, tail = visible(column.result.text[:shared]), visible(column.result.text[shared:])
     return Text.assemble((head, "dim"), ("▶", "bold yellow"), tail)
 
 
-def _verdict(column: Column) -> Text:
-    parses, words = json_verdict(column.result)
+def _summary(column: Column) -> Text:
+    parses, words = check_json(column.result)
     style = "dim" if parses is None else "green" if parses and column.result.valid is not False else "red"
     ending = f"{len(column.result.token_ids)} tokens, {ENDINGS[column.result.finish_reason]}\n"
-    return Text.assemble(ending, (words, style))
+    changes = ", ".join(map(change_text, column.result.changes))
+    return Text.assemble(ending, (words, style), (changes and f"\nnot the model's own: {changes}", "yellow"))
 
 
 def _partings(columns: Sequence[Column]) -> Iterator[str]:
@@ -117,7 +118,7 @@ def _next(column: Column, at: int) -> str:
 
 
 @dataclass
-class Score:
+class MethodTotals:
     name: str
     options: dict[str, Any]
     replies: int = 0
@@ -132,19 +133,19 @@ class Score:
     def add(self, prompt: str, result: Result, baseline: Result) -> None:
         words = WORD.findall(result.text.lower())
         grams = list(zip(words, words[1:], words[2:], words[3:], strict=False))
-        parses = json_verdict(result)[0]
+        parses = check_json(result)[0]
         self.replies += 1
         self.tokens += len(result.token_ids)
         self.loops += bool(find_loops(result.text, prompt, truncated=result.finish_reason == "length"))
         self.four_grams += len(grams)
         self.repeated_four_grams += len(grams) - len(set(grams))
         # JSON that a penalty broke past recognition still counts against it.
-        self.with_json += parses is not None or result.valid is False or json_verdict(baseline)[0] is not None
+        self.with_json += parses is not None or result.valid is False or check_json(baseline)[0] is not None
         self.valid_json += bool(parses) and result.valid is not False
         self.changed += result.text != baseline.text
 
 
-def scoreboard_view(scores: list[Score]) -> Group:
+def scoreboard_view(scores: list[MethodTotals]) -> Group:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     table.add_column("", overflow="fold")
     for heading in ("loops", "repeated\n4-grams", "valid JSON", "answers\nchanged", "mean\ntokens"):

@@ -5,7 +5,7 @@ import pytest
 
 import safedecode
 from safedecode import Result
-from safedecode._report.comparison import Score, json_verdict
+from safedecode._report.comparison import MethodTotals, check_json
 
 
 def result_of(text):
@@ -33,6 +33,11 @@ def test_compare_sets_ours_beside_plain_transformers(run, tiny, loaded):
     assert f"transformers parts from no penalty at token {first_difference}" in run(*command).out
 
 
+def test_compare_names_the_values_that_a_schema_changed(run, tiny):
+    shown = run("compare", "Hi", "-m", tiny, "--max-new-tokens", 9, "--schema", '{"const": "x"}').out
+    assert shown.count("not the model's own") == 3
+
+
 def test_compare_gives_all_three_the_same_seed(run, tiny):
     flags = ("--max-new-tokens", 9, "--temperature", 1, "--repetition-penalty", 1, "--json")
     assert len({reply["text"] for reply in json.loads(run("compare", "Hi", "-m", tiny, *flags).out)["replies"]}) == 1
@@ -53,7 +58,7 @@ def test_compare_gives_all_three_the_same_seed(run, tiny):
     ],
 )
 def test_whether_the_json_parses(text, parses):
-    assert json_verdict(result_of(text))[0] is parses
+    assert check_json(result_of(text))[0] is parses
 
 
 def test_a_file_is_answered_under_each_preset_by_itself(run, tiny, loaded):
@@ -84,7 +89,7 @@ def test_a_row_keeps_its_schema_under_every_method_and_a_bad_row_is_left_out(run
 
 
 def test_a_score_counts_loops_repeats_json_and_changes():
-    score, whole = Score("ours", {}), result_of('{"a": 1}')
+    score, whole = MethodTotals("ours", {}), result_of('{"a": 1}')
     score.add("", result_of("a b c d a b c d"), result_of("a b c d a b c d"))
     assert (score.four_grams, score.repeated_four_grams, score.changed, score.loops) == (5, 1, 0, 0)
     score.add("", whole, whole)
