@@ -79,9 +79,14 @@ def test_tests_and_benchmarks_do_not_import_each_other():
     assert imports("harness", "tests") + imports("harness", "benchmarks") == []
 
 
-def test_no_class_name_stands_for_two_things():
+def name_of(node):
+    return getattr(node.targets[0], "id", "") if isinstance(node, ast.Assign) else getattr(node, "name", "")
+
+
+def test_no_name_of_a_type_stands_for_two_things():
     trees = (ast.parse((PACKAGE / module).read_text(encoding="utf-8")) for module in MODULES)
-    names = Counter(node.name.lstrip("_") for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
+    defined = ({name_of(node).lstrip("_") for node in tree.body} for tree in trees)
+    names = Counter(name for own in defined for name in own if name[:1].isupper() and not name.isupper())
     # vLLM's is the same thing for another host.
     assert [name for name, count in names.items() if count > 1] == ["SafeLogitsProcessor"]
 

@@ -11,7 +11,7 @@ from safedecode._base import PolicyError, SafeDecodeError, pointers_of
 from safedecode._core import KEYWORDS, Host, Job, Keywords, Outcome, Reply, Request
 from safedecode._schema.changes import OverruledValue, hint, is_respelling, loses_a_copy
 from safedecode._vocabulary import Vocabulary
-from .prompts import describe, encode
+from .prompts import encode, schema_note
 from .result import Result, read_result
 
 # With these of transformers' keywords, the first attempt has left our hands.
@@ -71,7 +71,7 @@ class Batch:
     def _job(self, row: int, request: Request, note: str = "") -> Job:
         tokenizer, schema, template_options = self.host.tokenizer, request.schemas[0], self._template_options
         if schema and request.options.get("schema_in_prompt"):
-            note = f"{describe(schema)}\n\n{note}".rstrip()
+            note = f"{schema_note(schema)}\n\n{note}".rstrip()
         if request.toolset:
             template_options = {**template_options, "tools": request.toolset.for_template(Vocabulary.of(tokenizer))}
         tokens, media = encode(tokenizer, self._prompts[row], template_options, note)

@@ -19,7 +19,7 @@ from .result import Result
 T = TypeVar("T")
 One = str | Messages
 Many = list[str] | tuple[str, ...] | Sequence[Messages] | list[One]
-Delivery = Event | BaseException
+EventOrError = Event | BaseException
 
 
 @overload
@@ -106,7 +106,7 @@ def stream(model: Any, tokenizer: Any, prompt: One, **options: Any) -> Generator
     The model is never more than a token ahead of the reader, so leaving the loop stops it. Text that repeats
     verbatim is held back, so that a loop can still be rewound.
     """
-    deliveries: queue.SimpleQueue[Delivery] = queue.SimpleQueue()
+    deliveries: queue.SimpleQueue[EventOrError] = queue.SimpleQueue()
     generation = _Generation(deliveries.put, model, tokenizer, prompt, options)
     try:
         while (event := _opened(deliveries.get())).result is None:
@@ -128,10 +128,10 @@ def astream(
 ) -> AsyncGenerator[Event, None]: ...
 async def astream(model: Any, tokenizer: Any, prompt: One, **options: Any) -> AsyncGenerator[Event, None]:
     """`stream`, for `async for`. It never blocks the event loop, and cancelling the task stops the model."""
-    deliveries: asyncio.Queue[Delivery] = asyncio.Queue()
+    deliveries: asyncio.Queue[EventOrError] = asyncio.Queue()
     loop = asyncio.get_running_loop()
 
-    def deliver(delivery: Delivery) -> None:
+    def deliver(delivery: EventOrError) -> None:
         with contextlib.suppress(RuntimeError):  # the loop has closed, so nobody is reading
             loop.call_soon_threadsafe(deliveries.put_nowait, delivery)
 
@@ -145,7 +145,7 @@ async def astream(model: Any, tokenizer: Any, prompt: One, **options: Any) -> As
         generation.abandon()
 
 
-def _opened(delivery: Delivery) -> Event:
+def _opened(delivery: EventOrError) -> Event:
     if isinstance(delivery, BaseException):
         raise delivery
     return delivery
@@ -159,7 +159,7 @@ class _Generation:
     """Runs the generation, and waits with each event until the reader has asked for it."""
 
     def __init__(
-        self, deliver: Callable[[Delivery], None], model: Any, tokenizer: Any, prompt: One, options: Keywords
+        self, deliver: Callable[[EventOrError], None], model: Any, tokenizer: Any, prompt: One, options: Keywords
     ) -> None:
         self._deliver = deliver
         self._wanted = threading.Semaphore(1)

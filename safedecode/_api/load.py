@@ -63,12 +63,14 @@ def find_gguf(name: str) -> Path | None:
         chosen = _choose([each.name for each in path.iterdir()], name, "")
         return path / chosen if chosen else None
     remote = re.fullmatch(r"(\w[\w.-]*/[\w.-]+)(?:[:/](.+))?", name)
-    if path.exists() or not remote or (name.lower().endswith(".gguf") and not remote[2]):
+    is_gguf = name.lower().endswith(".gguf")
+    if os.path.exists(path) or (is_gguf and not (remote and remote[2])):
         try:
-            return path if name.lower().endswith(".gguf") | path.exists() and path.stat() else None
+            path.stat()
         except OSError as error:
             raise SafeDecodeError(f"cannot load {name}: {describe(error)}") from None
-    return _download(remote[1], remote[2] or "")
+        return path
+    return _download(remote[1], remote[2] or "") if remote else None
 
 
 def _download(repository: str, wanted: str) -> Path | None:

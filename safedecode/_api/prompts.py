@@ -54,8 +54,8 @@ class RawText(str):
     """A prompt to continue as it stands, though the model has a chat template."""
 
 
-def describe(schema: Schema) -> str:
-    """For `schema_in_prompt`."""
+def schema_note(schema: Schema) -> str:
+    """What `schema_in_prompt` tells the model."""
     wanted = "text that matches this regular expression" if schema.bare else "JSON that fits this JSON Schema"
     return "\n".join([f"Answer with {wanted}:", schema.json_schema, *all_hints(schema)])
 

@@ -64,7 +64,7 @@ def read_result(reply: Reply, outcome: Outcome) -> Result:
     texts, changes = reply.texts(), outcome.changes
     offsets = [0, *itertools.accumulate(map(len, texts))]
     split = split_reply(reply.start.reader, zip(reply.tokens, texts, strict=True))
-    parts = parts_of(reply, outcome) if isinstance(outcome.sequence.guide, CallGuide) else split
+    parts = reply_parts(reply, outcome) if isinstance(outcome.sequence.guide, CallGuide) else split
     logprobs = None if reply.logprobs is None else [each.value for each in reply.logprobs]
     text, is_guarded = "".join(texts), any(change.cause == "loop" for change in changes)
     is_closed = outcome.guide.closed or (is_guarded and not outcome.is_cut)
@@ -89,7 +89,7 @@ def read_result(reply: Reply, outcome: Outcome) -> Result:
     )
 
 
-def parts_of(reply: Reply, outcome: Outcome) -> ReplyParts:
+def reply_parts(reply: Reply, outcome: Outcome) -> ReplyParts:
     """With tools, less the calls, which only their guide can always tell from text."""
     guide, pairs = outcome.sequence.guide, zip(reply.tokens, reply.texts(), strict=True)
     return split_reply(reply.start.reader, guide.without_calls(pairs) if isinstance(guide, CallGuide) else pairs)

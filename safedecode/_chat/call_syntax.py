@@ -13,12 +13,13 @@ import json
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from os.path import commonprefix
 from typing import Any, NamedTuple
 
 from safedecode._base import SchemaError
 from safedecode._reading.markers import ReplyFormat
 from . import probes
-from .probes import ANSWER, ANSWERED, ASKED, OTHER_TOOL, TOOL, TOOLS, USER, VALUE, Call, Cutter, Probes
+from .probes import ANSWER, ANSWERED, ASKED, OTHER_TOOL, TOOL, TOOLS, USER, VALUE, Cutter, PlainCall, Probes
 from .template import Message
 
 # Holes in a syntax's texts.
@@ -30,7 +31,10 @@ _KEYS = (probes.KEY, "probe_b")
 _STRINGS = dict.fromkeys(_KEYS, VALUE)
 _NUMBER = 70707
 _NON_STRINGS = (7.5, True, None, [7], {"a": 7})
-_TRIAL: tuple[Call, ...] = ((OTHER_TOOL, {_KEYS[0]: 'say "a"', _KEYS[1]: [7, 8], "z": 7777}), (TOOL, {_KEYS[0]: VALUE}))
+_TRIAL: tuple[PlainCall, ...] = (
+    (OTHER_TOOL, {_KEYS[0]: 'say "a"', _KEYS[1]: [7, 8], "z": 7777}),
+    (TOOL, {_KEYS[0]: VALUE}),
+)
 _INDEX = re.compile(r'(?<=[":])\d{1,3}(?=["<])')
 _ID_CONTEXT = 9  # characters that tell an id from an argument, or from a number in a result
 # What templates that never render a call tell the model instead: an example, or a sentence.
@@ -97,7 +101,7 @@ class CallSyntax:
         between, closer, opener = map(_squeezed, (self.between or "", self.closer, self.opener))
         return between.startswith(closer) and between.removeprefix(closer).endswith(opener)
 
-    def write(self, calls: Sequence[Call]) -> str:
+    def write(self, calls: Sequence[PlainCall]) -> str:
         """The calls as the model would write them, with holes for their ids."""
         texts = (name + self.middle.replace(NAME, name) + self._write(data, self.parameters) for name, data in calls)
         return self.opener + (self.between or "").join(texts) + self.closer
@@ -293,10 +297,10 @@ class SyntaxLearner:
         """A call from the end of its name on, with a hole for each key."""
         return re.sub("|".join(_KEYS), KEY, self._render([(TOOL, arguments)]).partition(TOOL)[2])
 
-    def _render(self, calls: Sequence[Call]) -> str:
+    def _render(self, calls: Sequence[PlainCall]) -> str:
         """What sets a turn with these calls apart from a plain one; empty if the template drops them."""
         turn, plain = LEXEME.findall(self._turn(self._probes.calling(calls))), LEXEME.findall(self._plain)
-        start, end = _shared_length(turn, plain), len(turn) - _shared_length(turn[::-1], plain[::-1])
+        start, end = len(commonprefix([turn, plain])), len(turn) - len(commonprefix([turn[::-1], plain[::-1]]))
         text = "".join(turn[start : end + "".join(turn[end - 1 : end]).isalnum()])  # a closer ends in no bare word
         if closer := self._reply.reasoning_closer.strip():
             text = text.rpartition(closer)[2]
@@ -306,7 +310,7 @@ class SyntaxLearner:
     def _turn(self, message: Message) -> str:
         return self._probes.render([USER, message], tools=TOOLS).rpartition(ASKED)[2]
 
-    def _without_turn_end(self, closer: str, calls: Sequence[Call]) -> str:
+    def _without_turn_end(self, closer: str, calls: Sequence[PlainCall]) -> str:
         """Some templates end a turn of calls with a token of its own, for which any end of sequence will do."""
         usual, message = self._plain.rpartition(ANSWERED)[2].strip(), self._probes.calling(calls)
         if usual and self._turn(message).rstrip().endswith(usual):
@@ -334,10 +338,6 @@ def as_pattern(text: str) -> str:
     holes = {NAME: r'[^\s"<>]+', KEY: r'[^\s"<>/]+', ID: r"[\w-]*", INDEX: r"\d+"}
     pattern = r"\s*".join(re.escape(lexeme) for lexeme in LEXEME.findall(text) if not lexeme.isspace())
     return re.sub(f"[{NAME}-{KEY}]", lambda hole: holes[hole[0]], pattern)
-
-
-def _shared_length(a: Sequence[object], b: Sequence[object]) -> int:
-    return next((at for at, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
 
 
 def _distinct(wrappers: list[Wrapper]) -> tuple[Wrapper, ...]:

@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterable, Sequence
+from os.path import commonprefix
 from typing import Any
 
 from safedecode._reading.markers import CONTROL, TAG
@@ -14,7 +15,7 @@ TOOL, OTHER_TOOL, KEY = "probe_tool", "probe_other", "probe_a"
 CALL_IDS = ("probecall", "probenext")
 REASONING_KEYS = ("reasoning_content", "thinking", "reasoning", "tool_plan")
 
-Call = tuple[str, dict[str, Any]]
+PlainCall = tuple[str, dict[str, Any]]  # a tool's name and its arguments
 
 _PARAMETERS = {"type": "object", "properties": {KEY: {"type": "string", "description": "Any."}}, "required": [KEY]}
 TOOLS = [
@@ -73,7 +74,9 @@ class Probes:
         adapted = [self.shape.adapt(message) for message in messages]
         return self.template.render(adapted, **{"tools": self._tools, **options}) or ""
 
-    def calling(self, calls: Sequence[Call] = ((TOOL, {KEY: VALUE}),), ids: Sequence[str] = CALL_IDS) -> dict[str, Any]:
+    def calling(
+        self, calls: Sequence[PlainCall] = ((TOOL, {KEY: VALUE}),), ids: Sequence[str] = CALL_IDS
+    ) -> dict[str, Any]:
         entries = [
             tool_call(self.shape.call_id(ids[index], name, index), name, arguments)
             for index, (name, arguments) in enumerate(calls)
@@ -150,10 +153,10 @@ class Cutter:
         self._units = re.compile(rf"{self.tag.pattern}|\w+|.", re.DOTALL).findall
 
     def common_start(self, one: str, other: str) -> str:
-        return "".join(_while_equal(self._units(one), self._units(other)))
+        return "".join(commonprefix([self._units(one), self._units(other)]))
 
     def common_end(self, one: str, other: str) -> str:
-        return "".join(reversed(_while_equal(self._units(one)[::-1], self._units(other)[::-1])))
+        return "".join(reversed(commonprefix([self._units(one)[::-1], self._units(other)[::-1]])))
 
     def telling_start(self, text: str, others: Iterable[str | None]) -> str:
         """The shortest beginning that ends in a tag and is in none of `others`; "" if there is none."""
@@ -190,10 +193,6 @@ class Cutter:
                 parts += [" ?"] if parts and parts[-1].startswith(CONTROL) else []
                 parts.append(r"\d+" if unit.isdigit() else _NAMES.sub(lambda _: r"[\w.:-]*", re.escape(unit)))
         return "".join(parts)
-
-
-def _while_equal(one: list[str], other: list[str]) -> list[str]:
-    return [unit for unit, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False))]
 
 
 def _first_new(candidates: Iterable[str], others: Iterable[str | None]) -> str:

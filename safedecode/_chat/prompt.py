@@ -5,6 +5,7 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from os.path import commonprefix
 from typing import NamedTuple
 
 from safedecode._reading import Mode, Reader
@@ -150,7 +151,7 @@ class _Boilerplate:
         self._around_tools, texts = set[tuple[str, str]](), list[str]()
         for messages in ([probes.USER], [{"role": "system", "content": probes.SYSTEM}, probes.USER]):
             one, other = rendered([*messages], probes.TOOLS), rendered([*messages], others)
-            head, tail = _shared_start(one, other), _shared_start(one[::-1], other[::-1])[::-1]
+            head, tail = commonprefix([one, other]), commonprefix([one[::-1], other[::-1]])[::-1]
             texts += [head, tail, rendered([*messages], None)]
             if one != other:
                 before, after = self._WORDS.split(head)[-1], self._WORDS.split(tail)[0]
@@ -169,10 +170,6 @@ class _Boilerplate:
         for line in self._lines:
             text = text.replace(line, "")
         return text
-
-
-def _shared_start(one: str, other: str) -> str:
-    return one[: next((at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), len(other))]
 
 
 def unpadded(tokens: Sequence[int], pad_id: int | None) -> list[int]:

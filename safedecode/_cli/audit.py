@@ -31,29 +31,17 @@ from .settings import model_name
 _EXAMPLE_ROW = '{"prompt": "...", "reply": "..."}'
 _REMEMBERED_TURNS = 100_000
 _MOST_WORKERS = 8  # by default; each holds the tokenizer's tables
-
-_Log = Annotated[
-    str, typer.Argument(metavar="LOG.jsonl", help="A server's log, or rows of prompt and reply; - is standard input.")
-]
-_Input = Annotated[
-    Path | None,
-    typer.Option("--input", "-i", metavar="IN.jsonl", help="Where LOG is the output of a batch: its input."),
-]
-_Html = Annotated[
-    Path | None, typer.Option("--html", metavar="FILE", help="Also write a page, with the worst replies marked.")
-]
-_Workers = Annotated[
-    int | None,
-    typer.Option("--workers", metavar="N", min=1, help=f"Processes (default: one a core, up to {_MOST_WORKERS})."),
-]
+_LOG_HELP = "A server's log, or rows of prompt and reply; - is standard input."
+_INPUT_HELP = "Where LOG is the output of a batch: its input."
+_WORKERS_HELP = f"Processes (default: one a core, up to {_MOST_WORKERS})."
 
 
 @with_tokenizer_flags
 def audit(
-    log: _Log,
-    batch_input: _Input = None,
-    html: _Html = None,
-    workers: _Workers = None,
+    log: Annotated[str, typer.Argument(metavar="LOG.jsonl", help=_LOG_HELP)],
+    batch_input: Annotated[Path | None, typer.Option("--input", "-i", metavar="IN.jsonl", help=_INPUT_HELP)] = None,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page of the worst replies.")] = None,
+    workers: Annotated[int | None, typer.Option(metavar="N", min=1, help=_WORKERS_HELP)] = None,
     as_json: JsonFlag = False,
     **flags: Any,
 ) -> None:

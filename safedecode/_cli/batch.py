@@ -27,9 +27,6 @@ _KEYS = ("prompt", "messages", "id", *GUIDE_OPTIONS, *DECODING_OPTIONS, *_POLICY
 _LIFTED_BY_NULL = ("schema", "tools")
 _BATCHES_AHEAD = 8  # how far to look for rows that can share a batch
 _SEEDS = 2**63
-_Source = Annotated[str, typer.Argument(metavar="IN.jsonl", help="JSON Lines or a JSON array; - is standard input.")]
-_Target = Annotated[Path, typer.Option("--output", "-o", metavar="OUT.jsonl", help="Resumed if it is there.")]
-_Overwrite = Annotated[bool, typer.Option("--overwrite", help="Start again, replacing the output.")]
 
 
 @dataclass(frozen=True)
@@ -150,10 +147,10 @@ class Runner:
 
 @with_model_flags
 def batch(
-    source: _Source,
-    target: _Target,
+    source: Annotated[str, typer.Argument(metavar="IN.jsonl", help="JSON Lines or a JSON array; - is standard input.")],
+    target: Annotated[Path, typer.Option("--output", "-o", metavar="OUT.jsonl", help="Resumed if it is there.")],
     batch_size: BatchSizeFlag = DEFAULT_BATCH_SIZE,
-    overwrite: _Overwrite = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Start again, replacing the output.")] = False,
     **flags: Any,
 ) -> int:
     """Answer each row of a JSON Lines file. The same command resumes a run that was stopped."""

@@ -56,8 +56,7 @@ def _flag(name: str, kind: Any, meaning: str, *aliases: str, **settings: Any) ->
     return parameter if name == "model" else parameter.replace(default=None, annotation=Annotated[kind | None, option])
 
 
-def _model_flag() -> inspect.Parameter:
-    return _flag("model", str, "A name on the Hugging Face Hub, a folder, or a GGUF file.", "-m", metavar="NAME")
+_MODEL_FLAG = _flag("model", str, "A name on the Hugging Face Hub, a folder, or a GGUF file.", "-m", metavar="NAME")
 
 
 def _running_flags() -> Iterator[inspect.Parameter]:
@@ -114,7 +113,7 @@ def _guide_flags() -> Iterator[inspect.Parameter]:
 
 def with_model_flags(command: Command, *, but: Collection[str] = ()) -> Command:
     """Give a command that runs a model the shared flags."""
-    flags = [_model_flag(), *_running_flags(), *_sampling_flags(), *_policy_flags(), *_guide_flags()]
+    flags = [_MODEL_FLAG, *_running_flags(), *_sampling_flags(), *_policy_flags(), *_guide_flags()]
     return _with_flags(command, [flag for flag in flags if flag.name not in but])
 
 
@@ -125,7 +124,7 @@ def with_serving_flags(command: Command) -> Command:
 
 
 def with_tokenizer_flags(command: Command) -> Command:
-    return _with_flags(command, [_model_flag(), *_policy_flags()])
+    return _with_flags(command, [_MODEL_FLAG, *_policy_flags()])
 
 
 def _with_flags(command: Command, flags: list[inspect.Parameter]) -> Command:
@@ -201,15 +200,12 @@ def _read_entry(name: str, text: str) -> Any:
         if not word:
             raise PolicyError(f"--logit-bias takes TEXT=BIAS, such as delve=-5, got {text!r:.80}")
         entry = _read_entry("exempt", word)
-        return {"text": entry, "bias": _number(bias)} if isinstance(entry, str) else _with_bias(entry, bias)
+        entry = {"text": entry} if isinstance(entry, str) else entry
+        return entry | {"bias": _number(bias)} if isinstance(entry, dict) else entry
     if text.startswith("@") and len(text) > 1:
         return {"file": str(Path(text[1:]).expanduser())}
     # A number is handed on as one, to be refused as ambiguous.
     return int(text) if TOKEN_ID.fullmatch(text) and name != "stopwords" else text
-
-
-def _with_bias(entry: Any, bias: str) -> Any:
-    return entry | {"bias": _number(bias)} if isinstance(entry, dict) else entry
 
 
 def _read_table(name: str, text: str) -> Any:
@@ -251,8 +247,6 @@ def _read_modes(settings: list[str]) -> dict[str, Any]:
 def _number(text: str) -> Any:
     """The number that a text spells; failing that the text, which the option's own check will judge."""
     for kind in (int, float):
-        try:
+        with contextlib.suppress(ValueError):
             return kind(text)
-        except ValueError:
-            continue
     return text

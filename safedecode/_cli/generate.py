@@ -20,12 +20,6 @@ from .messages import FAILED, input_path, json_line, read_prompt, result_data, s
 from .model import Model
 from .settings import Settings
 
-_Html = Annotated[Path | None, typer.Option("--html", metavar="FILE", help="Also write the explanation as a page.")]
-_Reply = Annotated[str | None, typer.Option("--reply", metavar="TEXT", help="Explain this reply, not a new one.")]
-_ReplyFile = Annotated[Path | None, typer.Option("--reply-file", metavar="FILE", help="The same, from a file.")]
-_All = Annotated[bool, typer.Option("--all", help="List every token, not only those to which something happened.")]
-_File = Annotated[str, typer.Argument(metavar="FILE", help="The text; - or nothing reads standard input.")]
-
 
 @with_model_flags
 def generate(prompt: PromptArgument, as_json: JsonFlag = False, **flags: Any) -> int:
@@ -84,10 +78,10 @@ def _report(result: Result) -> int:
 @with_model_flags
 def explain(
     prompt: PromptArgument,
-    html: _Html = None,
-    reply: _Reply = None,
-    reply_file: _ReplyFile = None,
-    every_token: _All = False,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the explanation as a page.")] = None,
+    reply: Annotated[str | None, typer.Option(metavar="TEXT", help="Explain this reply, not a new one.")] = None,
+    reply_file: Annotated[Path | None, typer.Option(metavar="FILE", help="The same, from a file.")] = None,
+    every_token: Annotated[bool, typer.Option("--all", help="List every token, even those left alone.")] = False,
     as_json: JsonFlag = False,
     **flags: Any,
 ) -> None:
@@ -118,7 +112,10 @@ def explain(
         say(f"wrote {html}")
 
 
-def classify(file: _File = "-", as_json: JsonFlag = False) -> None:
+def classify(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="The text; - or nothing reads standard input.")] = "-",
+    as_json: JsonFlag = False,
+) -> None:
     """Split a text into prose, code and JSON."""
     text = read_text(input_path(file))
     spans = safedecode.classify(text)

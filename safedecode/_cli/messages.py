@@ -49,13 +49,8 @@ def json_line(value: Any) -> str:
     """One line of JSON, in which no character can upset a terminal or a reader that splits lines."""
     try:
         return visible(json.dumps(value, ensure_ascii=False, allow_nan=False))
-    except ValueError:
-        return json_line(json.loads(json.dumps(value), parse_constant=_spelt))
-
-
-def _spelt(constant: str) -> str:
-    """JSON has no number for what a banned token lost, or for a model's `1e999`."""
-    return str(float(constant))
+    except ValueError:  # JSON has no number for what a banned token lost, or for a model's `1e999`
+        return json_line(json.loads(json.dumps(value), parse_constant=lambda constant: str(float(constant))))
 
 
 def result_data(result: Result) -> dict[str, Any]:

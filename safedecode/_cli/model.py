@@ -14,6 +14,7 @@ from safedecode._api.result import Result
 from safedecode._base import SafeDecodeError, first_line
 from safedecode._chat import Prompt
 from safedecode._core import Rules, Sequence, Task, request_of, token_ids
+from safedecode._core.host import check_prompt_length
 from safedecode._vocabulary import Vocabulary
 from .input_rows import plain_text
 from .settings import Settings
@@ -61,9 +62,7 @@ class Model:
             raise SafeDecodeError(
                 f"the prompt has {len(text):,} characters, but the model's context holds {most:,} tokens"
             )
-        length = len(encode(self.tokenizer, prompt).tokens)
-        if most and length >= most:
-            raise SafeDecodeError(f"the prompt has {length:,} tokens, but the model's context holds {most:,}")
+        check_prompt_length(len(encode(self.tokenizer, prompt).tokens), most)
 
     def answer(
         self, prompts: list[Any], options: Mapping[str, Any], row_options: list[dict[str, Any]] | None = None

@@ -21,24 +21,20 @@ from .model import Model
 from .settings import Settings
 
 _SHUTDOWN_SECONDS = 600
-_Host = Annotated[str, typer.Option(metavar="ADDRESS", help="Any but loopback needs --api-key or --no-api-key.")]
-_Port = Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 takes any that is free.")]
-_Key = Annotated[str | None, typer.Option(metavar="KEY", envvar="SAFEDECODE_API_KEY", help="What clients must send.")]
-_NoKey = Annotated[bool, typer.Option("--no-api-key", help="Let anyone in who can reach the address.")]
-_Origins = Annotated[list[str] | None, typer.Option(metavar="ORIGIN", help="Let web pages from there in (CORS).")]
-_Strict = Annotated[bool, typer.Option("--strict", help="Answer with an error where a value is not the model's own.")]
-_Queue = Annotated[int, typer.Option(metavar="N", min=1, max=1024, help="Requests that may run or wait at once.")]
+_HOST_HELP = "Any but loopback needs --api-key or --no-api-key."
+_KEY_HELP = "What clients must send."
+_ORIGIN_HELP = "Let web pages from there in (CORS)."
 
 
 @with_serving_flags
 def serve(
-    host: _Host = "127.0.0.1",
-    port: _Port = 8000,
-    api_key: _Key = None,
-    no_api_key: _NoKey = False,
-    allow_origin: _Origins = None,
-    strict: _Strict = False,
-    queue: _Queue = 64,
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help=_HOST_HELP)] = "127.0.0.1",
+    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 takes any that is free.")] = 8000,
+    api_key: Annotated[str | None, typer.Option(metavar="KEY", envvar="SAFEDECODE_API_KEY", help=_KEY_HELP)] = None,
+    no_api_key: Annotated[bool, typer.Option("--no-api-key", help="Let anyone in who can reach the address.")] = False,
+    allow_origin: Annotated[list[str] | None, typer.Option(metavar="ORIGIN", help=_ORIGIN_HELP)] = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Refuse a reply whose values were changed.")] = False,
+    queue: Annotated[int, typer.Option(metavar="N", min=1, max=1024, help="Requests running or waiting at once.")] = 64,
     **flags: Any,
 ) -> None:
     """Serve a model to OpenAI-style clients."""

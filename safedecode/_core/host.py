@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from safedecode._base import Override
+from safedecode._base import Override, SafeDecodeError
 from .reply import Reply
 from .request import Request
 from .sequence import Sequence
@@ -59,6 +59,11 @@ class Host(Protocol):
 
     def decode(self, jobs: list[Job], keywords: Keywords, after_token: Callable[[], None] | None) -> list[Reply]:
         """Answers the jobs as one batch. `after_token` runs in the caller's thread, and may wait or raise."""
+
+
+def check_prompt_length(length: int, context_length: int | None) -> None:
+    if context_length and length >= context_length:
+        raise SafeDecodeError(f"the prompt has {length:,} tokens, but the model's context holds {context_length:,}")
 
 
 def rewind_point(sequence: Sequence, stream: Stream | None) -> int | None:

@@ -33,7 +33,11 @@ def client_policy(options: dict[str, Any]) -> Policy:
     check_size(options)
     json.loads(json.dumps(options), object_hook=_refuse_pattern)
     policy = from_data(options, folder=None)
-    _check_entries(list(_entries(policy)))
+    if len(entries := list(_entries(policy))) > ENTRIES:
+        raise PolicyError(f"a request's lists may hold {ENTRIES} entries in all, got {len(entries):,}")
+    for name, entry in entries:
+        if isinstance(entry, str) and len(entry) > ENTRY_CHARACTERS:
+            checks.refuse(f"each entry of {name}", f"at most {ENTRY_CHARACTERS} characters long", entry)
     return policy
 
 
@@ -57,11 +61,3 @@ def _entries(policy: Policy) -> Iterator[tuple[str, Entry]]:
     yield from ((name, entry) for name in ENTRY_OPTIONS for entry in options.get(name, ()))
     for section in options.get("modes", {}).values():
         yield from _entries(section)
-
-
-def _check_entries(entries: list[tuple[str, Entry]]) -> None:
-    if len(entries) > ENTRIES:
-        raise PolicyError(f"a request's lists may hold {ENTRIES} entries in all, got {len(entries):,}")
-    for name, entry in entries:
-        if isinstance(entry, str) and len(entry) > ENTRY_CHARACTERS:
-            checks.refuse(f"each entry of {name}", f"at most {ENTRY_CHARACTERS} characters long", entry)

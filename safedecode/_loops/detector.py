@@ -40,7 +40,7 @@ class Detector(Forkable):
         self.prompt = prompt
         self.meter = Meter()
         self.has_answered = reader.answers > 0
-        self._due = 0  # the offset until which the last verdict holds
+        self._due = 0  # the offset until which the last judgement holds
 
     def read(self, data: bytes, reader: Reader, *, is_urgent: bool = False) -> bool:
         """Read on. Returns whether there is something new to `judge`."""

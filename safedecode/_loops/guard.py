@@ -24,7 +24,7 @@ from .repetition import BLOCK, MEMORY, TEXT_MEMORY, Meter, final_cycle, has_word
 
 MOST_HELD = 2048  # bytes that a stream holds back: more than any cycle needs to pass its limit
 _CALM_READ = 2 * BLOCK  # bytes that a calm guard reads at a time, so that most tokens cost it next to nothing
-_ROOM_TO_FINISH = 128  # tokens, or a quarter of a small budget
+_TOKENS_TO_FINISH = 128  # tokens, or a quarter of a small budget
 _PROBATION = 256  # bytes after a loop in which another is the same trouble
 _FIRST_STRENGTH = 12.0  # in logits: about what a model deep in a loop prefers it by
 _DOUBLING = 32  # bytes that the loop goes on, for each doubling of the push
@@ -117,7 +117,7 @@ class Guard(Forkable):
         """`deadline` is the token budget, unless the host will rewind a reply that reaches it."""
         self._rules = rules
         self._detector = Detector(LazyPrompt(prompt, min_items), reader)
-        self._last_call = math.inf if deadline is None else deadline - min(_ROOM_TO_FINISH, deadline // 4)
+        self._last_call = math.inf if deadline is None else deadline - min(_TOKENS_TO_FINISH, deadline // 4)
         self._unread: tuple[bytes, ...] = ()
         self._bytes_to_read = _CALM_READ
         self._tokens = 0

@@ -3,9 +3,7 @@
 import bisect
 import copy
 import math
-from collections import Counter
-from collections.abc import Iterator
-from collections.abc import Sequence as Series
+from collections import Counter, abc
 from dataclasses import asdict, replace
 from typing import Any, Unpack
 
@@ -105,17 +103,13 @@ class Moment:
             reason += f"; exempt waives {1 - share:.0%}" if share < 1 else ""
             reason += "; listed in penalize" if token.role in rules.protect else ""
         if token.paid:
-            loss = self._loss(token)
+            loss = f"lost {amount(token.paid)}" if token.paid > 0 else f"gained {amount(-token.paid)}"
             reason = f"{loss}: {reason}" if verdict == "paid" else f"{reason}; {loss} to {self._other_cause(token)}"
         return verdict, reason
 
-    @staticmethod
-    def _loss(token: Candidate) -> str:
-        return f"lost {amount(token.paid)}" if token.paid > 0 else f"gained {amount(-token.paid)}"
-
     def _other_cause(self, token: Candidate) -> str:
         adjustment = self._sequence.adjustment()
-        if token.paid == math.inf and adjustment.schema_mask is not None and not _allows(adjustment, token.id):
+        if token.paid == math.inf and not _allows(adjustment, token.id):
             return "the schema"
         if self._sequence.penalties.repeats_value(token.id, self._sequence.reader):
             return "vary"
@@ -130,11 +124,11 @@ class Moment:
         if sequence.is_pushed or sequence.is_at_rewind:
             marks.append("loop")
         if sequence.guide and adjustment.schema_mask is not None and not _allows(adjustment, int(advised.argmax())):
-            # Outside the document, only `answer_tokens` or the budget dictates one token, to end the free text.
+            # Outside the document, only `answer_tokens` or the budget forces one token, to end the free text.
             task, reader, guide = sequence.task, sequence.reader, sequence.guide
-            is_dictated = adjustment.schema_mask.sum() == 1 and guide.fixed and not reader.document_length
+            is_forced = adjustment.schema_mask.sum() == 1 and guide.fixed and not reader.document_length
             is_free_text = task.schema_scope == "block" or reader.part != "content"
-            is_budget = guide.closing or not (task.schema or task.tools) or (is_dictated and is_free_text)
+            is_budget = guide.closing or not (task.schema or task.tools) or (is_forced and is_free_text)
             marks.append("budget" if is_budget else "schema")
         return tuple(marks)
 
@@ -147,7 +141,7 @@ def explain(
     model: Any,
     tokenizer: Any,
     prompt: str | Messages,
-    reply: str | Series[int] | None = None,
+    reply: str | abc.Sequence[int] | None = None,
     *,
     schema: object = ...,
     **keywords: Unpack[GenerateKeywords],
@@ -228,7 +222,7 @@ class _Recorder:
         self._seen[token] += 1
 
 
-def _settled(tokens: list[Token], result: Result) -> Iterator[Token]:
+def _settled(tokens: list[Token], result: Result) -> abc.Iterator[Token]:
     """The tokens with the modes of the finished reply: a fence's first backticks were still prose when written."""
     starts, offset = [span.start for span in result.spans], 0
     last = max((at for at, token in enumerate(tokens) if token.text or token.role != "special"), default=None)

@@ -119,17 +119,6 @@ def events(token: Token) -> list[str]:
     return lines
 
 
-def summary(tokens: Sequence[Token]) -> dict[str, int]:
-    repeats = Counter(token.verdict for token in tokens if token.seen)
-    marks = Counter(mark for token in tokens for mark in token.marks)
-    return {
-        "tokens": len(tokens),
-        "repeats_spared": repeats["spared"] + repeats["exempt"],
-        "paid": sum(token.verdict == "paid" for token in tokens),
-        **{mark: marks[mark] for mark in MARKS},
-    }
-
-
 def change_text(change: Change) -> str:
     wanted = f"; the model wanted {quoted(change.wanted[-_SHOWN_WISH:])}" if change.wanted else ""
     return f"{quoted(change.pointer)} ({change.cause}{wanted})"
@@ -164,29 +153,45 @@ class Explanation:
     @property
     def summary(self) -> dict[str, int]:
         """Counts of tokens, of repeats that were protected or penalised, and of the steps with each mark."""
-        return summary(self.tokens)
+        repeats = Counter(token.verdict for token in self.tokens if token.seen)
+        marks = Counter(mark for token in self.tokens for mark in token.marks)
+        return {
+            "tokens": len(self.tokens),
+            "repeats_spared": repeats["spared"] + repeats["exempt"],
+            "paid": sum(token.verdict == "paid" for token in self.tokens),
+            **{mark: marks[mark] for mark in MARKS},
+        }
 
     def show(self, file: IO[str] | None = None, *, every_token: bool = False) -> None:
         """Print the reply, in colour on a terminal, and a table of the steps at which something happened."""
         output = console(file)
-        view = _view(self.tokens, self.result, has_styles=bool(output.color_system), every_token=every_token)
-        output.print(view, soft_wrap=True)
+        output.print(self._view(has_styles=bool(output.color_system), every_token=every_token), soft_wrap=True)
 
     def to_html(self) -> str:
         """A page that needs no other file and no network."""
-        return _page(self.prompt, self.result, self.tokens)
+        return template("page.html").render(
+            prompt=visible(self.prompt),
+            ending=ending(self.result),
+            summary=[(name, count, SUMMARY_LABELS[name]) for name, count in self.summary.items()],
+            blocks=[[(token, *_spaced(token), signs(token)) for token in block] for block in _blocks(self.tokens)],
+            details=[_details(token) for token in self.tokens],
+            modes=MODES,
+            roles=Counter(token.role for token in self.tokens if token.verdict == "spared").most_common(),
+            verdicts=VERDICTS,
+            marks=MARKS,
+        )
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
         write_text(Path(path), self.to_html())
 
     def __str__(self) -> str:
-        return _view(self.tokens, self.result, has_styles=False).plain
+        return self._view(has_styles=False).plain
 
     def __repr__(self) -> str:
-        return f"<Explanation: {_summary_line(self.tokens, self.result)}>"
+        return f"<Explanation: {self._summary_line()}>"
 
     def __rich__(self) -> RenderableType:
-        return _view(self.tokens, self.result, has_styles=True)
+        return self._view(has_styles=True)
 
     def _repr_html_(self) -> str:
         # In a frame, the page's styles and script and the notebook's cannot reach each other.
@@ -195,17 +200,14 @@ class Explanation:
             f'style="width:100%;height:40rem;border:0" srcdoc="{html.escape(self.to_html())}"></iframe></div>'
         )
 
+    def _view(self, *, has_styles: bool, every_token: bool = False) -> Text:
+        listed = [(at, token) for at, token in enumerate(self.tokens) if every_token or token.marks or token.paid]
+        parts = [_reply(self.tokens), _legend(self.tokens, has_styles), _table(listed), Text(self._summary_line())]
+        return Text("\n\n").join(part for part in parts if part)
 
-def _view(tokens: Sequence[Token], result: Result, *, has_styles: bool, every_token: bool = False) -> Text:
-    listed = [(at, token) for at, token in enumerate(tokens) if every_token or token.marks or token.paid]
-    parts = [_reply(tokens), _legend(tokens, has_styles), _table(listed), Text(_summary_line(tokens, result))]
-    return Text("\n\n").join(part for part in parts if part)
-
-
-def _summary_line(tokens: Sequence[Token], result: Result) -> str:
-    counts = summary(tokens)
-    figures = [f"{count} {SUMMARY_LABELS[name]}" for name, count in counts.items() if count or name == "paid"]
-    return f"{', '.join(figures)}; {ending(result)}"
+    def _summary_line(self) -> str:
+        figures = [f"{count} {SUMMARY_LABELS[name]}" for name, count in self.summary.items() if count or name == "paid"]
+        return f"{', '.join(figures)}; {ending(self.result)}"
 
 
 def _reply(tokens: Sequence[Token]) -> Text:
@@ -257,21 +259,6 @@ def template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment.get_template(name)
-
-
-def _page(prompt: str, result: Result, tokens: Sequence[Token]) -> str:
-    protected = Counter(token.role for token in tokens if token.verdict == "spared")
-    return template("page.html").render(
-        prompt=visible(prompt),
-        ending=ending(result),
-        summary=[(name, count, SUMMARY_LABELS[name]) for name, count in summary(tokens).items()],
-        blocks=[[(token, *_spaced(token), signs(token)) for token in block] for block in _blocks(tokens)],
-        details=[_details(token) for token in tokens],
-        modes=MODES,
-        roles=protected.most_common(),
-        verdicts=VERDICTS,
-        marks=MARKS,
-    )
 
 
 def _blocks(tokens: Sequence[Token]) -> Iterator[Sequence[Token]]:

@@ -144,7 +144,8 @@ async def _read_body(request: Request) -> bytes:
         raise too_large
     try:
         async for chunk in request.stream():
-            if len(body := body + chunk) > MOST_BODY_BYTES:
+            body += chunk
+            if len(body) > MOST_BODY_BYTES:
                 raise too_large
     except ClientDisconnect:
         raise Refusal(499, "the client left") from None

@@ -17,9 +17,8 @@ MOST_CHOICES = 16
 _MOST_STOPS = 32
 _MOST_TOOLS_CHARACTERS = 8 * limits.SCHEMA_CHARACTERS
 _Count = Annotated[int, whole_number(-1, 2**31 - 1)]  # llama-server's -1 means no limit
-_Penalty = Annotated[float, number(-100, 100)]
-_Share = Annotated[float, number(0, 1)]
-_Prompt = Annotated[str, wanted("a text, token ids, or a list of those")]
+_Strength = Annotated[float, number(-100, 100)]
+_PromptText = Annotated[str, wanted("a text, token ids, or a list of those")]
 _TopCount = Annotated[int, whole_number(0, 20)]
 _Object = Annotated[dict[str, Any], wanted("an object")]
 
@@ -33,22 +32,22 @@ class _Fields(TypedDict, total=False):
     n_predict: _Count
     min_tokens: Annotated[int, whole_number(0, 2**31 - 1)]
     temperature: Annotated[float, number(0, 100)]
-    top_p: _Share
-    min_p: _Share
-    typical_p: _Share
+    top_p: checks.Share
+    min_p: checks.Share
+    typical_p: checks.Share
     top_k: _Count
     seed: Annotated[int, whole_number(-(2**63))]
     stop: Annotated[str | list[str], wanted("a text or a list of texts")]
     logprobs: Annotated[bool | int, wanted("true, false or a number")]
     top_logprobs: _TopCount
     logit_bias: Annotated[dict[str, float | bool] | list[list[Any]], wanted("an object of token ids and numbers")]
-    frequency_penalty: _Penalty
-    presence_penalty: _Penalty
-    repeat_penalty: _Penalty
-    repetition_penalty: _Penalty
+    frequency_penalty: _Strength
+    presence_penalty: _Strength
+    repeat_penalty: _Strength
+    repetition_penalty: _Strength
     repeat_last_n: _Count
-    dry_multiplier: _Penalty
-    dry_base: _Penalty
+    dry_multiplier: _Strength
+    dry_base: _Strength
     dry_allowed_length: _Count
     dry_penalty_last_n: _Count
     tools: Annotated[list[dict[str, Any]], wanted("a list of objects")]
@@ -155,7 +154,7 @@ def _texts(prompt: Any, vocabulary: Vocabulary) -> list[RawText]:
     for each in [prompt] if is_one else prompt[: MOST_CHOICES + 1]:
         if isinstance(each, list) and all(type(token) is int and 0 <= token < len(vocabulary) for token in each):
             each = vocabulary.join(each).decode(errors="replace")
-        texts.append(RawText(checks.check(_Prompt, "prompt", each)))
+        texts.append(RawText(checks.check(_PromptText, "prompt", each)))
     return texts
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from safedecode._api.answering import Answer
 from safedecode._api.events import EventStream
-from safedecode._api.result import parts_of
+from safedecode._api.result import reply_parts
 from safedecode._core import Sequence
 from safedecode._reading.reader import ReplySplitter
 from safedecode._tools import CallGuide, ToolCall
@@ -106,7 +106,7 @@ def _call(call: ToolCall) -> Json:
 
 
 def _content(answer: Answer) -> str:
-    parts = parts_of(answer.reply, answer.outcome)
+    parts = reply_parts(answer.reply, answer.outcome)
     return parts.content.strip() if answer.result.tool_calls else parts.answer
 
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from safedecode._api.answering import Answer, Batch
-from safedecode._base import SafeDecodeError
-from safedecode._core import Host, limits
+from safedecode._core import limits
+from safedecode._core.host import Host, check_prompt_length
 from safedecode._schema import WorkLimit
 from .requests import Order
 from .responses import Deltas, Json, end_of_choice, usage, whole_choice
@@ -82,8 +82,7 @@ class Work:
         with WorkLimit(limits.PREPARATION_WORK):
             batch = Batch(self._served.host, order.prompts[rows.start : rows.stop], options)
         context, longest = self._served.host.context_length, max(len(job.tokens) for job in batch.jobs)
-        if context and longest >= context:
-            raise SafeDecodeError(f"the prompt has {longest:,} tokens, but the model's context holds {context:,}")
+        check_prompt_length(longest, context)
         tokens_left = context - longest if context else max(_CONTEXT_IF_UNKNOWN, options.get("max_new_tokens", 0))
         if batch.jobs[0].request.is_guided and not self._served.shares_steps:
             tokens_left = max(tokens_left - _NOTE_TOKENS, tokens_left // 2, 1)

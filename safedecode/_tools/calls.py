@@ -1,7 +1,7 @@
 """Finished calls: each is checked against its tool, and counted against those that the conversation has made.
 
 An agent is stuck for as long as every call that it makes, with its result, occurs at least twice. That covers one call
-over and over, and cycles such as read, test, read, test. Polling whose result changes, and paging, bring news.
+over and over, and cycles such as read, test, read, test. Polling whose result changes, and paging, are no repeats.
 """
 
 import itertools

@@ -135,7 +135,7 @@ class EntriesLeft:
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class EntryValue:
     """One value of a container, from the end of its key on. It is expanded only when reached, as schemas recur."""
 
     container: Container
@@ -160,9 +160,9 @@ class End(enum.Enum):
 
 
 # Bytes stand for themselves, and a tool for the fact that its name has been read.
-Part = bytes | Blanks | Alternatives | Value | Emit | EntriesLeft | Entry | Milestone | End | Tool
+Part = bytes | Blanks | Alternatives | Value | Emit | EntriesLeft | EntryValue | Milestone | End | Tool
 Parts = tuple[Part, ...]
-Branch = Alternatives | EntriesLeft | Entry | Milestone
+Branch = Alternatives | EntriesLeft | EntryValue | Milestone
 
 
 class Cache(dict[Hashable, Any]):
@@ -258,7 +258,7 @@ class Grammar:
             return list(part.ways)
         if isinstance(part, Milestone):
             return self._more
-        if isinstance(part, Entry):
+        if isinstance(part, EntryValue):
             return self._cache.get_or_build(part, lambda: list(self._spellings(part)))
         return self._cache.get_or_build(part, lambda: self._next_entries(part))
 
@@ -270,7 +270,7 @@ class Grammar:
                 return self.ways(part)[-1:]
             key = next((key for key in contents.required if key not in part.keys), None)
             return [self._close(part) if key is None else self._member(part, key)]
-        if isinstance(part, Entry):
+        if isinstance(part, EntryValue):
             return [way for way in self.ways(part) if not any(isinstance(each, EntriesLeft) for each in way)]
         return self._more[:1] if part is Milestone.MORE else self.ways(part)
 
@@ -279,7 +279,11 @@ class Grammar:
         container = entries.container
         name = b"," * entries.count + json.dumps(key).encode() + b":"
         is_repeated = KEY in container.notation.strings[0].after
-        return Emit(name), Entry(container, schema, key * is_repeated), EntriesLeft(container, 1, entries.keys | {key})
+        return (
+            Emit(name),
+            EntryValue(container, schema, key * is_repeated),
+            EntriesLeft(container, 1, entries.keys | {key}),
+        )
 
     def _endings(self, calls: Alternatives) -> list[Parts]:
         syntax, vocabulary = self.syntax, self.vocabulary
@@ -322,7 +326,7 @@ class Grammar:
                 # Past the schema's last bound, all counts have the same future.
                 last = contents.most or max(contents.least, len(contents.prefix), 1)
                 rest = EntriesLeft(container, min(count + 1, last))
-                ways.append((*self._separator(entries), Emit(b"," * bool(count)), Entry(container, schema), rest))
+                ways.append((*self._separator(entries), Emit(b"," * bool(count)), EntryValue(container, schema), rest))
             return ways if count < contents.least else [*ways, self._close(entries)]
         ways += [self._member(entries, key) for key in contents.listed if key not in entries.keys]
         if contents.other:
@@ -354,7 +358,7 @@ class Grammar:
         closer = self._after_value(notation.closer)
         return (Alternatives(((), comma)), *closer) if comma else closer
 
-    def _spellings(self, entry: Entry) -> Iterator[Parts]:
+    def _spellings(self, entry: EntryValue) -> Iterator[Parts]:
         """A text that reads both as a string and as another value, such as `null`, is the other value."""
         notation = entry.container.notation
         strings, others = self._compiled.get_or_build(
@@ -387,7 +391,7 @@ class Grammar:
             for notation in self.syntax.arrays if isinstance(contents, Items) else self.syntax.objects:
                 yield Container(contents, notation, notation.closer or after)
 
-    def _string(self, entry: Entry, binding: Binding, wrapper: Wrapper) -> Parts:
+    def _string(self, entry: EntryValue, binding: Binding, wrapper: Wrapper) -> Parts:
         notation = entry.container.notation
         lead, after = wrapper.before.rstrip(), wrapper.after.replace(KEY, entry.key).lstrip()
         padding = wrapper.after[: len(wrapper.after) - len(wrapper.after.lstrip())]

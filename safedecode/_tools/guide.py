@@ -13,7 +13,7 @@ from safedecode._vocabulary import Vocabulary
 from .calls import CallLog, ToolCall
 from .grammar import Parts
 from .masks import NEVER, Masker
-from .parser import Drafts, ParseState, Scanner, settle
+from .parser import Drafts, ParseState, Scanner, expand
 from .toolset import Toolset
 
 _LEEWAY = 2  # by which one token of reasoning can lengthen the way out of it
@@ -198,7 +198,7 @@ class CallGuide(Forkable):
                 return only
         # In the prose before a block, the schema masks only the reply's end.
         runs = scanner.openings() if answers is not None and not scanner.states else []
-        states = [state for run in runs for state in settle(self._grammar, ParseState(run))]
+        states = [state for run in runs for state in expand(self._grammar, ParseState(run))]
         return self._masker.choices(states).tokens if states else np.empty(0, np.int64)
 
     def _read_prefill(self, text: str) -> None:

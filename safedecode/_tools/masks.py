@@ -14,7 +14,7 @@ from typing import NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from safedecode._base import Mask
+from safedecode._base import Ids, Mask
 from safedecode._schema.follow.tokens import Speller, TokenTables
 from safedecode._vocabulary import Vocabulary
 from .grammar import (
@@ -25,17 +25,15 @@ from .grammar import (
     Cache,
     End,
     EntriesLeft,
-    Entry,
+    EntryValue,
     Grammar,
     Milestone,
     Parts,
     Quoting,
     Value,
 )
-from .parser import ParseState, Scanner, read, settle
+from .parser import ParseState, Scanner, expand, read
 from .toolset import Toolset
-
-Ids = NDArray[np.intp]
 
 NEVER = 1 << 30
 _BREAK = b"\xfe"  # in an ending: a value's border, which no token of the ending crosses
@@ -281,7 +279,7 @@ class Masker:
         """The tokens whose end could follow the value, and for each the token of its first byte alone, or -1."""
         grammar, pieces = self.grammar, self.index.pieces
         ways = [rest, (part.padding, *rest)] if part.padding else [rest]
-        states = [state for way in ways for state in settle(grammar, ParseState(way))]
+        states = [state for way in ways for state in expand(grammar, ParseState(way))]
         initials = bytes(byte for byte in range(CONTROL[0]) if read(grammar, states, bytes([byte])))
         last = _LAST_BYTES.get(part.role)
         cuts = self._cache.get_or_build((last, initials), lambda: list(self.index.cuts(last, initials)))
@@ -309,7 +307,7 @@ class Masker:
     def _shortest(self, parts: Parts) -> bytes:
         text = b""
         for index, part in enumerate(parts):
-            if isinstance(part, Alternatives | EntriesLeft | Entry) or part is Milestone.MORE:
+            if isinstance(part, Alternatives | EntriesLeft | EntryValue) or part is Milestone.MORE:
                 endings = (self._ending(way + parts[index + 1 :]) for way in self.grammar.shortest_ways(part))
                 return text + min(endings, key=self._count)
             if isinstance(part, bytes | Blanks):

@@ -98,7 +98,7 @@ def read(grammar: Grammar, states: Iterable[ParseState], text: bytes, at: int = 
     return states
 
 
-def settle(grammar: Grammar, state: ParseState, at: int = 0) -> Iterator[ParseState]:
+def expand(grammar: Grammar, state: ParseState, at: int = 0) -> Iterator[ParseState]:
     """The state at each part that can take the next byte."""
     part, rest = state.parts[0], state.parts[1:]
     if isinstance(part, bytes):
@@ -108,37 +108,37 @@ def settle(grammar: Grammar, state: ParseState, at: int = 0) -> Iterator[ParseSt
     elif isinstance(part, Value):
         state = state if state.value else state._replace(value=BoundValue(part.binding), start=at, tail=STRING_START)
         for after in _after_value(grammar, state, part, at):
-            yield from settle(grammar, after, at)
+            yield from expand(grammar, after, at)
         yield state
     elif isinstance(part, Blanks):
         yield state
-        yield from settle(grammar, state._replace(parts=rest), at)
+        yield from expand(grammar, state._replace(parts=rest), at)
     elif isinstance(part, Emit | Tool | Milestone) and part is not Milestone.MORE:
-        yield from settle(grammar, _noted(state._replace(parts=rest), part, at), at)
+        yield from expand(grammar, _noted(state._replace(parts=rest), part, at), at)
     else:
         for way in grammar.ways(part):
-            yield from settle(grammar, state._replace(parts=way + rest), at)
+            yield from expand(grammar, state._replace(parts=way + rest), at)
 
 
 def _read(grammar: Grammar, state: ParseState, chunk: bytes, at: int) -> Iterator[ParseState]:
     part, rest, end = state.parts[0], state.parts[1:], at + len(chunk)
     if isinstance(part, bytes):
         if chunk.startswith(part):
-            afters = settle(grammar, state._replace(parts=rest), at + len(part))
+            afters = expand(grammar, state._replace(parts=rest), at + len(part))
             yield from read(grammar, afters, chunk[len(part) :], at + len(part))
         elif part.startswith(chunk):
             yield state._replace(parts=(part[len(chunk) :], *rest))
     elif isinstance(part, Blanks):
         if part.most and chunk in BLANKS:
             gap = Blanks(part.usual[1:] if part.usual[:1] == chunk else b"", part.most - 1)
-            yield from settle(grammar, state._replace(parts=(gap, *rest)), end)
+            yield from expand(grammar, state._replace(parts=(gap, *rest)), end)
     elif isinstance(part, Value):
         tail = part.quoting.advance(state.tail, chunk) if part.quoting else b""
         is_text = CONTROL not in chunk or (part.may_mention and chunk in grammar.markers)
         if state.value and tail is not None and is_text:
             value = state.value.fork()
             if value.prefill(chunk.strip(CONTROL)):
-                yield from settle(grammar, state._replace(value=value, tail=tail), end)
+                yield from expand(grammar, state._replace(value=value, tail=tail), end)
     elif part is not End.BLANKS or chunk in BLANKS:
         yield state
 
@@ -205,7 +205,7 @@ class Scanner(Forkable):
 
     def expect(self, parts: Parts, *, is_due: bool) -> None:
         """The answer may begin with these parts, or if they are due it must."""
-        leading = settle(self.grammar, ParseState(parts, is_committed=is_due, is_leading=True), self.offset)
+        leading = expand(self.grammar, ParseState(parts, is_committed=is_due, is_leading=True), self.offset)
         self.states = [*leading, *self.states]
         self.in_call |= is_due
 
@@ -222,7 +222,7 @@ class Scanner(Forkable):
             states, ended, self.in_call = [], last.ended, False
             self.spans += ((last.run_start, last.start),) if last.parts[0] is not End.REASONING else ()
             if ended and grammar.trailer:
-                closers = settle(grammar, ParseState(grammar.trailer), last.start)
+                closers = expand(grammar, ParseState(grammar.trailer), last.start)
                 states = read(grammar, closers, piece[last.start - self.offset :], last.start)
         if not self.in_call:
             states += self.opened_by(piece)
@@ -264,7 +264,7 @@ class Scanner(Forkable):
             while at >= 0:
                 rest = piece[at:]
                 for parts in self.openings(piece[:at]) if first.startswith(rest[: len(first)]) else ():
-                    begun = settle(grammar, ParseState(parts), self.offset + at) if parts[1] == first else ()
+                    begun = expand(grammar, ParseState(parts), self.offset + at) if parts[1] == first else ()
                     states += read(grammar, begun, rest, self.offset + at)
                 at = piece.find(first[:1], at + 1)
         return states

@@ -93,11 +93,11 @@ class Context:
     def _row(self, at: int) -> Scores:
         return np.ctypeslib.as_array(llama.llama_get_logits_ith(self._context, at), (self._width,))
 
-    def _end_of_pass(self, slot: int, query: Query, room: int) -> int:
+    def _end_of_pass(self, slot: int, query: Query, most: int) -> int:
         start, end = len(self.held[slot]), len(query.tokens)
         if self.is_recurrent and start < end - _HEADER:
             end -= _HEADER
-        return end if end - start <= room else max(min(start + room, end - query.outputs), start)
+        return end if end - start <= most else max(min(start + most, end - query.outputs), start)
 
     def _keep(self, slot: int, tokens: list[int]) -> None:
         """Drops what the slot holds beyond its common start with these tokens, and more if it must."""

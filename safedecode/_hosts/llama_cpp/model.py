@@ -13,7 +13,8 @@ from typing import Any, Self
 import llama_cpp as llama
 
 from safedecode._base import PolicyError, SafeDecodeError
-from safedecode._core import Job, Keywords, Reply, Task, TransformersKeywords
+from safedecode._core import Reply, Task, TransformersKeywords
+from safedecode._core.host import Job, Keywords, check_prompt_length
 from safedecode._core.request import KEYWORDS, RUN_OPTIONS, Request, RunOptions, request_of, token_ids
 from safedecode._policy import checks
 from safedecode._policy.policy import DEFAULT_MAX_NEW_TOKENS
@@ -65,9 +66,11 @@ class GgufModel:
         settings, options = _settings(keywords), RunOptions.of(keywords)
         own = []
         for row, job in enumerate(jobs):
+            check_prompt_length(len(job.tokens), self.context_length)
+            asked = settings.get("max_new_tokens", DEFAULT_MAX_NEW_TOKENS)
             ending = Task(
                 eos_ids=self.eos_ids(keywords),
-                budget=self._budget(len(job.tokens), settings.get("max_new_tokens")),
+                budget=min(asked, self.context_length - len(job.tokens)),  # the context's end is a budget too
                 min_tokens=settings.get("min_new_tokens", 0),
                 stop=options.stop,
                 rewinds=job.request.policy.loop_rewind is not False and not job.stream,
@@ -88,14 +91,6 @@ class GgufModel:
             for decoding in own:
                 decoding.is_over = True
         return [decoding.reply for decoding in own]
-
-    def _budget(self, prompt_length: int, asked: int | None) -> int:
-        """A reply that reaches the end of the context ends as it would at its budget."""
-        if prompt_length >= self.context_length:
-            raise SafeDecodeError(
-                f"the prompt has {prompt_length:,} tokens, but the model's context holds {self.context_length:,}"
-            )
-        return min(asked or DEFAULT_MAX_NEW_TOKENS, self.context_length - prompt_length)
 
     def _step_or_wait(self) -> None:
         with self._idle:
@@ -129,12 +124,12 @@ class GgufModel:
                     decoding.error, decoding.is_over = error, True
 
     def _schedule(self, running: list[Decoding]) -> dict[int, Query]:
-        """The earliest replies, as many as have a slot and room. The others wait, and may lose what was cached."""
-        chosen, room = dict[Decoding, Query](), self._context.size
+        """The earliest replies, as many as have a slot and cache. The others wait, and may lose what was cached."""
+        chosen, tokens_left = dict[Decoding, Query](), self._context.size
         for decoding in running:
             # A draft saves time while a pass is bound by memory, which it no longer is for a full batch.
             query = decoding.query(drafts=self.drafts and len(running) <= 2)
-            if len(chosen) == self.slots or (room := room - len(query.tokens)) < 0:
+            if len(chosen) == self.slots or (tokens_left := tokens_left - len(query.tokens)) < 0:
                 decoding.slot = None
             else:
                 chosen[decoding] = query

@@ -19,11 +19,11 @@ from .processor import Step
 from .rewinding import run_rewinding
 from .settings import GenerationSettings
 
-Model = TypeVar("Model")
+ModelT = TypeVar("ModelT")
 _BYPASSING_METHODS = ("generate_batch", "init_continuous_batching", "continuous_batching_context_manager")
 
 
-def wrap(model: Model, tokenizer: Any, policy: PolicySource = None, **options: Unpack[WrapKeywords]) -> Model:
+def wrap(model: ModelT, tokenizer: Any, policy: PolicySource = None, **options: Unpack[WrapKeywords]) -> ModelT:
     """A model that shares `model`'s weights, and whose `generate` penalises content only.
 
     `policy` (a `Policy` or a preset's name) and the options, `schema=` among them, are defaults for each call of
@@ -126,7 +126,7 @@ class SafeGenerate:
         return names
 
 
-def _shallow_copy(model: Model) -> Model:
+def _shallow_copy(model: ModelT) -> ModelT:
     # Not `copy.copy`: a compiled model and an adapter forward the hooks that it looks up to the model inside.
     twin = object.__new__(type(model))
     vars(twin).update(vars(model))

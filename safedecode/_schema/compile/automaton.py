@@ -118,9 +118,7 @@ class Automaton:
             return self._numbers[state]
 
 
-@functools.lru_cache(maxsize=256)
-def automaton_for(wanted: tuple[Pattern, ...], barred: tuple[Pattern, ...]) -> Automaton:
-    return Automaton(wanted, barred)
+automaton_for = functools.lru_cache(maxsize=256)(Automaton)
 
 
 def _advance(rests: frozenset[_Rest], code: int) -> frozenset[_Rest]:

@@ -30,7 +30,7 @@ from .shortest import grammar_can_hold, grammar_step
 
 # Without `no_forcing`, fixed text could be written only in the tokens that llguidance itself would choose.
 _OPTIONS = '%llguidance {"no_forcing": true}\n'
-_FRAME = r"""
+_PRELUDE = r"""
 start: BLANK? n0 BLANK?
 BLANK: /[ \t\r\n]+/
 COMMA: BLANK? "," BLANK?
@@ -64,7 +64,7 @@ _UNLIMITED = 2**31 - 1
 
 
 def json_grammar(graph: Graph) -> str:
-    return _OPTIONS + _FRAME + "\n".join(_LarkWriter(graph).lines)
+    return _OPTIONS + _PRELUDE + "\n".join(_LarkWriter(graph).lines)
 
 
 def text_grammar(graph: Graph) -> str:

@@ -125,8 +125,8 @@ class Pattern:
 def read_pattern(source: str, *, whole: bool = False, unicode: bool = False) -> Pattern:
     """Raises `re.error`. Unless `unicode`, it keeps to what both Python and JavaScript would match."""
     parsed = parse(source)
-    reader = _PatternReader(unicode)
-    tree = reader.series(list(parsed), parsed.state.flags, _NOTHING if whole else ANYTHING)
+    reader, margin = _PatternReader(unicode), _NOTHING if whole else ANYTHING
+    tree = reader.series(list(parsed), parsed.state.flags, margin, margin)
     if not reader.exact:
         search(source, "")  # which raises of a look-behind that `re` would refuse
     return Pattern(tree, reader.exact, source)
@@ -172,10 +172,7 @@ class _PatternReader:
         self.unicode = unicode
         self.exact = True
 
-    def series(self, items: list[Any], flags: int, margin: Tree) -> Tree:
-        return self._between(items, flags, margin, margin)
-
-    def _between(self, items: list[Any], flags: int, before: Tree | None, after: Tree | None) -> Tree:
+    def series(self, items: list[Any], flags: int, before: Tree | None, after: Tree | None) -> Tree:
         """`before` and `after` may surround the match unless an anchor forbids it; None in mid-pattern."""
         while before and items and _is_anchor(items[0], "AT_BEGINNING"):
             items, before = items[1:], _NOTHING
@@ -194,9 +191,9 @@ class _PatternReader:
 
     def _item(self, kind: Any, value: Any, flags: int, before: Tree | None, after: Tree | None) -> Tree:
         if kind.name == "SUBPATTERN":
-            return self._between(list(value[3]), (flags | value[1]) & ~value[2], before, after)
+            return self.series(list(value[3]), (flags | value[1]) & ~value[2], before, after)
         if kind.name == "BRANCH":
-            return Alternation(tuple(self._between(list(way), flags, before, after) for way in value[1]))
+            return Alternation(tuple(self.series(list(way), flags, before, after) for way in value[1]))
         tree = self._atom(kind, value, flags)
         return Series((before or _NOTHING, tree, after or _NOTHING)) if before or after else tree
 
@@ -205,7 +202,7 @@ class _PatternReader:
             least, most, item = value
             if least > MAX_REPEAT:
                 raise re.error(f"it may demand at most {MAX_REPEAT:,} repeats")
-            tree = self._between(list(item), flags, None, None)
+            tree = self.series(list(item), flags, None, None)
             return Repeat(tree, int(least), None if most == parser.MAXREPEAT else int(most))
         if kind.name == "ANY":
             breaks = "" if flags & re.DOTALL else "\n" if self.unicode else "\n\r\u2028\u2029"

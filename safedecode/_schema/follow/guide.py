@@ -307,7 +307,7 @@ def start_guide(
         schema = schema.spaced() if vocabulary.prefixes_space else schema
         binding = Binding(schema, vocabulary, eos_ids, options.masks, closes)
         prefill = prefill if reader.is_answering and not schema.bare else b""
-        value, shortest = _begun_value(binding, prefill)
+        value, shortest = _prefilled_value(binding, prefill)
         if not reader.is_answering or (block and not prefill and not reader.awaits_json):
             value, needed = None, fences.overhead(reader, block=block)
         elif block:
@@ -323,7 +323,7 @@ def start_guide(
     return Guide(settings, reader, value)
 
 
-def _begun_value(binding: Binding, prefill: bytes) -> tuple[BoundValue, int]:
+def _prefilled_value(binding: Binding, prefill: bytes) -> tuple[BoundValue, int]:
     """The value that the prompt has begun, if any, and the tokens of its shortest ending."""
     value = BoundValue(binding)
     fits = value.prefill(prefill)
