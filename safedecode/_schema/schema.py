@@ -119,7 +119,7 @@ class Schema:
                 listed = {key: part for key, node in shape.listed if (part := self._part(node.shapes))}
                 found.append(Members(listed, shape.required, self._part(shape.other.shapes)))
             elif isinstance(shape, ArrayShape):
-                *prefix, rest = (self._part(node.shapes) for node in (*shape.prefix, shape.rest))
+                *prefix, rest = (self._part(node.shapes) for node in shape.children)
                 found.append(Items(tuple(prefix), rest, shape.least, shape.most))
         return found
 

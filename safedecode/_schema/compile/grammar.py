@@ -172,7 +172,7 @@ class _LarkWriter:
 
     def _array(self, shape: ArrayShape) -> str:
         """Written from the last item backwards. `items` is what may stand from one index on."""
-        nodes = [*shape.prefix, shape.rest][: shape.most]
+        nodes = shape.children[: shape.most]
         count = next((index for index, node in enumerate(nodes) if not node.shortest), len(nodes))
         items = ""
         for index in reversed(range(count)):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from safedecode._base import SchemaError
 from safedecode._reading import JsonPath
 from .grammar import can_tell_apart
-from .keywords import has_value, member, with_gaps
+from .keywords import member
 from .patterns import Pattern, read_pattern
 from .rewrite import Accepts, Rewriter
 from .shapes import (
@@ -20,7 +20,6 @@ from .shapes import (
     SchemaGap,
     Shape,
     StringShape,
-    children,
 )
 from .shortest import shortest_of
 from .work import spend
@@ -83,7 +82,7 @@ def _reachable(root: Node) -> list[Node]:
 
 
 def _unmet(node: Node, met: set[Node]) -> Iterator[Node]:
-    for child in (child for shape in node.shapes for child in children(shape)):
+    for child in (child for shape in node.shapes for child in shape.children):
         if child not in met:
             met.add(child)
             yield child
@@ -118,7 +117,7 @@ def _find_shortest(nodes: list[Node]) -> None:
 def _gaps(shape: Shape) -> Iterator[SchemaGap]:
     yield from shape.gaps
     if isinstance(shape, ArrayShape) and shape.unique and (shape.most is None or shape.most > 1):
-        items = (item for node in children(shape) if node.shortest for item in node.shapes)
+        items = (item for node in shape.children if node.shortest for item in node.shapes)
         if any(isinstance(item, ArrayShape | ObjectShape) for item in items):
             yield shape.unique
 
@@ -132,7 +131,7 @@ def _unsatisfiable_pointer(root: Node, rewriter: Rewriter) -> str:
             if isinstance(shape, ObjectShape):
                 needed += (shape.listed[position][1] for position in shape.needed)
             elif isinstance(shape, ArrayShape):
-                needed += children(shape)[: shape.least]
+                needed += shape.children[: shape.least]
         trail += [child for child in needed if child.shortest is None and child not in trail][:1]
     return next(filter(None, map(rewriter.pointer, reversed(trail))), "")
 
@@ -145,7 +144,7 @@ def _with_keys_settled(shape: ObjectShape, rewriter: Rewriter, order: KeyOrder) 
     named = [name for part in rule if isinstance(part, EnumShape) for name in part.strings]
     texts = [part for part in rule if isinstance(part, StringShape)]
     names = dict.fromkeys([*shape.positions, *shape.required, *named])
-    allowed = {name for name in names if any(has_value(part, name) for part in rule)}
+    allowed = {name for name in names if any(part.has_value(name) for part in rule)}
     listed = tuple((key, member(shape, key, rewriter.join) if key in allowed else rewriter.nothing) for key in names)
     patterns, other = _separate(shape.patterns), shape.other
     unenforced = {"patternProperties"} if len(patterns) < len(shape.patterns) else set()
@@ -156,7 +155,7 @@ def _with_keys_settled(shape: ObjectShape, rewriter: Rewriter, order: KeyOrder) 
     elif all(text.patterns or text.least or text.most is not None for text in texts):
         unenforced.add("propertyNames")
     gaps = [gap for gap in shape.origins if gap.keyword in unenforced] + [g for t in texts for g in t.gaps]
-    return with_gaps(dataclasses.replace(shape, listed=listed, patterns=patterns, other=other, order=order), gaps)
+    return dataclasses.replace(shape, listed=listed, patterns=patterns, other=other, order=order).with_gaps(gaps)
 
 
 def _separate(patterns: tuple[tuple[Pattern, Node], ...]) -> tuple[tuple[Pattern, Node], ...]:

@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 from .patterns import FORMATS, format_pattern, read_pattern
 from .shapes import (
     ArrayShape,
-    Constant,
     EnumShape,
     Evaluated,
     Node,
@@ -18,7 +17,6 @@ from .shapes import (
     SchemaGap,
     Shape,
     StringShape,
-    children,
     exactly,
     spell,
 )
@@ -156,8 +154,10 @@ def intersect(a: Shape, b: Shape, join: Join) -> Shape | None:
     """The values that have both shapes; None if there are plainly none."""
     both: Shape
     spend(sum(map(_work, (a, b)), _INTERSECTION_WORK))
-    if isinstance(a, EnumShape) or isinstance(b, EnumShape):
-        both = EnumShape(_common_values(a, b) if isinstance(a, EnumShape) else _common_values(b, a))
+    if isinstance(a, EnumShape):
+        both = EnumShape(tuple(filter(b.has_value, a.values)))
+    elif isinstance(b, EnumShape):
+        both = EnumShape(tuple(filter(a.has_value, b.values)))
     elif isinstance(a, StringShape) and isinstance(b, StringShape):
         both = StringShape(*_sizes(a, b), _distinct(a.patterns + b.patterns))
     elif isinstance(a, NumberShape) and isinstance(b, NumberShape):
@@ -173,7 +173,7 @@ def intersect(a: Shape, b: Shape, join: Join) -> Shape | None:
         return None
     if isinstance(both, ArrayShape | ObjectShape) and (any(a.evaluated) or any(b.evaluated)):
         both = dataclasses.replace(both, evaluated=a.evaluated.plus(b.evaluated))
-    return with_gaps(both, a.gaps | b.gaps)
+    return both.with_gaps(a.gaps | b.gaps)
 
 
 def union(shapes: Iterable[Shape]) -> tuple[Shape, ...]:
@@ -191,13 +191,8 @@ def union(shapes: Iterable[Shape]) -> tuple[Shape, ...]:
     return (*choices, *distinct.values())
 
 
-def with_gaps(shape: Shape, gaps: Iterable[SchemaGap]) -> Shape:
-    gaps = shape.gaps.union(gaps)
-    return shape if gaps == shape.gaps else dataclasses.replace(shape, gaps=gaps)
-
-
 def loosely(shapes: Iterable[Shape], origin: SchemaGap) -> Shapes:
-    return tuple(with_gaps(shape, [origin]) for shape in shapes)
+    return tuple(shape.with_gaps([origin]) for shape in shapes)
 
 
 def member(shape: ObjectShape, name: str, join: Join) -> Node:
@@ -208,23 +203,8 @@ def member(shape: ObjectShape, name: str, join: Join) -> Node:
     return join(*matching) if matching else shape.other
 
 
-def has_value(shape: Shape, value: Constant) -> bool:
-    if isinstance(shape, EnumShape):
-        return value in shape.strings if isinstance(value, str) else spell(value) in shape.words
-    if isinstance(shape, StringShape) and isinstance(value, str):
-        return shape.holds(len(value)) and all(p.matches(value) for p in shape.patterns)
-    if isinstance(shape, NumberShape) and isinstance(value, int | float) and not isinstance(value, bool):
-        return shape.holds(value)
-    return False
-
-
 def _work(shape: Shape) -> int:
-    return _PART_WORK * len(shape.values if isinstance(shape, EnumShape) else children(shape))
-
-
-def _common_values(choice: Shape, other: Shape) -> tuple[Constant, ...]:
-    values = choice.values if isinstance(choice, EnumShape) else ()
-    return tuple(value for value in values if has_value(other, value))
+    return _PART_WORK * len(shape.values if isinstance(shape, EnumShape) else shape.children)
 
 
 def _distinct(items: tuple[T, ...]) -> tuple[T, ...]:

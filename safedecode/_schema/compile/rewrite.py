@@ -26,7 +26,6 @@ from .keywords import (
     types_of,
     union,
     with_evaluated,
-    with_gaps,
     with_unevaluated,
 )
 from .patterns import format_name
@@ -266,7 +265,7 @@ def _failing(rewriter: Rewriter, written: dict[str, Any], origin: SchemaGap) -> 
         elif keyword == "type":
             named = types_of(schema)
             for shape in rewriter.other_types(named):
-                yield with_gaps(shape, [origin] * ("integer" in named and isinstance(shape, NumberShape)))
+                yield shape.with_gaps([origin] * ("integer" in named and isinstance(shape, NumberShape)))
         elif keyword in ("const", "enum"):
             hit = {_TYPE_NAMES.get(type(v), "null") for v in (value if keyword == "enum" else [value])}
             yield from rewriter.other_types(hit)
@@ -309,7 +308,7 @@ class OneOf:
         for choice in constants:
             repeats = isinstance(choice, EnumShape) and len(choice.values) < sum(len(c.values) for c in choices)
             overlaps = repeats or not all(self._disjoint(choice, shape, 0) for _, shape, _ in others)
-            yield with_gaps(choice, [self._origin] * overlaps)
+            yield choice.with_gaps([self._origin] * overlaps)
         for index, shape, tags in others:
             self._rewriter.count(len(others) // _TAGS_FOR_ONE_INTERSECTION)
             rivals = (rival for n, rival, theirs in others if n != index and not _differ(tags, theirs))
@@ -341,7 +340,7 @@ class OneOf:
             rivals_own = [name for name in rival.required if name not in shape.required]
             if rivals_own:
                 return self._rewriter.narrow((shape,), tuple(map(self._rewriter.without_key, rivals_own)), self._origin)
-        return [with_gaps(shape, [self._origin])]
+        return [shape.with_gaps([self._origin])]
 
     def _disjoint(self, a: Shape, b: Shape, depth: int) -> bool:
         self._rewriter.count(1)

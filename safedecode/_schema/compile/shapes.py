@@ -9,12 +9,12 @@ from __future__ import annotations
 import bisect
 import json
 import sys
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from fractions import Fraction
 from functools import cached_property
-from typing import ClassVar, Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple, Self
 
 from .automaton import START, Automaton, automaton_for
 from .patterns import Pattern, longest_rest
@@ -77,6 +77,17 @@ class _Shape:
         """Whether such a value is the model's to word, and so counts as content."""
         return isinstance(self, NumberShape) or (isinstance(self, StringShape) and not self.patterns)
 
+    @property
+    def children(self) -> list[Node]:
+        return []
+
+    def has_value(self, value: Constant) -> bool:
+        return False
+
+    def with_gaps(self, gaps: Iterable[SchemaGap]) -> Self:
+        gaps = self.gaps.union(gaps)
+        return self if gaps == self.gaps else replace(self, gaps=gaps)
+
 
 @dataclass(frozen=True, eq=False)
 class EnumShape(_Shape):
@@ -96,6 +107,9 @@ class EnumShape(_Shape):
     @cached_property
     def _sorted(self) -> list[str]:
         return sorted(self.strings)
+
+    def has_value(self, value: Constant) -> bool:
+        return value in self.strings if isinstance(value, str) else spell(value) in self.words
 
     def starting_with(self, text: str, last: str = "") -> list[str]:
         """With `last`, also those that start with it, or with anything between the two."""
@@ -141,6 +155,9 @@ class StringShape(_Shape):
     def holds(self, length: int) -> bool:
         return self.least <= length and (self.most is None or length <= self.most)
 
+    def has_value(self, value: Constant) -> bool:
+        return isinstance(value, str) and self.holds(len(value)) and all(p.matches(value) for p in self.patterns)
+
     def ends_at(self, state: int, length: int) -> bool:
         return self.holds(length) and ((self.is_free and not self.barred) or self.automaton.accepts(state))
 
@@ -175,6 +192,9 @@ class NumberShape(_Shape):
     step: Fraction | None = None
     decimal: bool = False  # every digit of it counts
 
+    def has_value(self, value: Constant) -> bool:
+        return isinstance(value, int | float) and not isinstance(value, bool) and self.holds(value)
+
     def holds(self, number: float) -> bool:
         if not (self.integer or self.low or self.high or self.step):
             return True
@@ -195,6 +215,10 @@ class ArrayShape(_Shape):
     most: int | None = None
     unique: SchemaGap | None = None
 
+    @property
+    def children(self) -> list[Node]:
+        return [*self.prefix, self.rest]
+
     def item(self, index: int) -> Node:
         return self.prefix[index] if index < len(self.prefix) else self.rest
 
@@ -213,6 +237,10 @@ class ObjectShape(_Shape):
     # Where `patternProperties` and `propertyNames` stand, in case they turn out not to be enforceable.
     origins: frozenset[SchemaGap] = field(default=frozenset(), compare=False)
     order: KeyOrder = "schema"
+
+    @property
+    def children(self) -> list[Node]:
+        return [*(node for _, node in self.listed + self.patterns), self.other]
 
     @cached_property
     def positions(self) -> dict[str, int]:
@@ -287,14 +315,6 @@ class Graph:
     @property
     def root(self) -> Node:
         return self.nodes[0]
-
-
-def children(shape: Shape) -> list[Node]:
-    if isinstance(shape, ArrayShape):
-        return [*shape.prefix, shape.rest]
-    if isinstance(shape, ObjectShape):
-        return [*(node for _, node in shape.listed + shape.patterns), shape.other]
-    return []
 
 
 def exactly(number: float) -> Fraction:

@@ -118,7 +118,7 @@ def _detours(shape: Shape) -> Iterator[bytes]:
     if isinstance(shape, EnumShape):
         yield from map(spell, shape.values)
     elif isinstance(shape, ArrayShape):
-        yield from (b"," + node.shortest for node in (*shape.prefix, shape.rest) if node.shortest)
+        yield from (b"," + node.shortest for node in shape.children if node.shortest)
     elif isinstance(shape, ObjectShape):
         required = set(shape.required)
         members = [(name, node) for name, node in shape.listed if name not in required]
