@@ -7,19 +7,7 @@ from fractions import Fraction
 from typing import Any, TypeVar
 
 from .patterns import FORMATS, format_pattern, read_pattern
-from .shapes import (
-    ArrayShape,
-    EnumShape,
-    Evaluated,
-    Node,
-    NumberShape,
-    ObjectShape,
-    SchemaGap,
-    Shape,
-    StringShape,
-    exactly,
-    spell,
-)
+from .shapes import ArrayShape, EnumShape, Node, NumberShape, ObjectShape, SchemaGap, Shape, StringShape, exactly, spell
 from .work import spend
 
 TYPES = ("null", "boolean", "number", "string", "array", "object")
@@ -27,17 +15,13 @@ TYPES = ("null", "boolean", "number", "string", "array", "object")
 # The node for a value that must fit all the given schemas.
 NodeOf = Callable[..., Node]
 
-MAX_ALTERNATIVES = 64
 _INTERSECTION_WORK = 3
 _PART_WORK = 5
 
 T = TypeVar("T")
-Shapes = tuple[Shape, ...]
 Sized = StringShape | ArrayShape | ObjectShape
 # The node for a value that must fit all the given nodes.
 Join = Callable[..., Node]
-
-EVERYTHING = Evaluated(everything=True)
 
 
 def own_shapes(schema: dict[str, Any], pointer: str, node_of: NodeOf) -> Iterator[Shape]:
@@ -191,10 +175,6 @@ def union(shapes: Iterable[Shape]) -> tuple[Shape, ...]:
     return (*choices, *distinct.values())
 
 
-def loosely(shapes: Iterable[Shape], origin: SchemaGap) -> Shapes:
-    return tuple(shape.with_gaps([origin]) for shape in shapes)
-
-
 def member(shape: ObjectShape, name: str, join: Join) -> Node:
     """The node for the value of a key."""
     if name in shape.positions:
@@ -246,31 +226,3 @@ def _is_empty(shape: Shape) -> bool:
         low, high = shape.low, shape.high
         return bool(low and high and (low[0] >= high[0] if low[1] or high[1] else low[0] > high[0]))
     return shape.most is not None and shape.least > shape.most
-
-
-def with_evaluated(shape: Shape, schema: dict[str, Any], node_of: NodeOf) -> Shape:
-    """One of a schema's own shapes, with a note of what its keywords evaluate."""
-    if isinstance(shape, ObjectShape):
-        evaluated = EVERYTHING if "additionalProperties" in schema else Evaluated(keys=frozenset(shape.positions))
-    elif isinstance(shape, ArrayShape):
-        has_rest = ("additionalItems" if isinstance(schema.get("items"), list) else "items") in schema
-        contained = (node_of(schema["contains"]),) if "contains" in schema else ()
-        evaluated = EVERYTHING if has_rest else Evaluated(prefix=len(shape.prefix), contained=contained)
-    else:
-        return shape
-    return dataclasses.replace(shape, evaluated=evaluated)
-
-
-def with_unevaluated(shape: Shape, schema: dict[str, Any], node_of: NodeOf, join: Join, either: Join) -> Shape:
-    """Applies the schema's rule, if it has one, to whatever the shape has not evaluated."""
-    done = shape.evaluated
-    if isinstance(shape, ObjectShape) and "unevaluatedProperties" in schema and not done.everything:
-        rule = node_of(schema["unevaluatedProperties"])
-        left = {key for key in shape.positions.keys() - done.keys if not any(p.matches(key) for p, _ in shape.patterns)}
-        listed = tuple((key, join(node, rule) if key in left else node) for key, node in shape.listed)
-        return dataclasses.replace(shape, listed=listed, other=join(shape.other, rule), evaluated=EVERYTHING)
-    if isinstance(shape, ArrayShape) and "unevaluatedItems" in schema and not done.everything:
-        rule = either(node_of(schema["unevaluatedItems"]), *done.contained)
-        prefix = shape.prefix[: done.prefix] + tuple(join(node, rule) for node in shape.prefix[done.prefix :])
-        return dataclasses.replace(shape, prefix=prefix, rest=join(shape.rest, rule), evaluated=EVERYTHING)
-    return shape

@@ -12,41 +12,18 @@ from typing import Any
 
 from safedecode._base import SchemaError
 from .automaton import START
-from .keywords import (
-    EVERYTHING,
-    MAX_ALTERNATIVES,
-    TYPES,
-    Shapes,
-    constant_shapes,
-    gap,
-    intersect,
-    loosely,
-    member,
-    own_shapes,
-    types_of,
-    union,
-    with_evaluated,
-    with_unevaluated,
-)
+from .keywords import TYPES, constant_shapes, gap, intersect, member, own_shapes, types_of, union
 from .patterns import format_name
-from .shapes import (
-    ArrayShape,
-    Constant,
-    EnumShape,
-    Evaluated,
-    Node,
-    NumberShape,
-    ObjectShape,
-    SchemaGap,
-    Shape,
-    StringShape,
-)
+from .shapes import ArrayShape, EnumShape, Evaluated, Node, NumberShape, ObjectShape, SchemaGap, Shape, StringShape
 from .work import spend
 from .written import WrittenSchema, is_nullable
 
+MAX_ALTERNATIVES = 64
 MAX_COMBINATIONS = 200_000
 _COMBINATION_WORK = 5
+_EVERYTHING = Evaluated(everything=True)
 
+Shapes = tuple[Shape, ...]
 # Whether the final check finds that a value fits a subschema.
 Accepts = Callable[[Any, object], bool]
 
@@ -186,7 +163,7 @@ class Rewriter:
         met = (intersect(a, b, self.join) for a in ours for b in theirs)
         shapes = union(shape for shape in met if shape and not self._lacks_a_key(shape))
         if len(shapes) > max(MAX_ALTERNATIVES, len(ours), len(theirs)):
-            return loosely(ours, origin)
+            return _loosely(ours, origin)
         return shapes
 
     def _lacks_a_key(self, shape: Shape) -> bool:
@@ -200,20 +177,20 @@ class Rewriter:
             schema = {"additionalProperties": False, **schema}
         shapes = union(own_shapes(schema, pointer, self.node_of))
         if annotated := annotated or "unevaluatedProperties" in schema or "unevaluatedItems" in schema:
-            shapes = tuple(with_evaluated(shape, schema, self.node_of) for shape in shapes)
+            shapes = tuple(self._with_evaluated(shape, schema) for shape in shapes)
         for keyword, demanded in self._demands(written, schema, annotated):
             shapes = self.narrow(shapes, union(demanded), gap(pointer, keyword))
         if "oneOf" in schema:
             origin = gap(pointer, "oneOf")
             branches = [self.narrow(shapes, self.shapes(part, None, annotated), origin) for part in schema["oneOf"]]
             shapes = tuple(OneOf(self, origin).exclusive(branches))
-        return tuple(with_unevaluated(shape, schema, self.node_of, self.join, self._either) for shape in shapes)
+        return tuple(self._with_unevaluated(shape, schema) for shape in shapes)
 
     def _demands(self, written: Any, schema: dict[str, Any], annotated: bool) -> Iterator[tuple[str, Iterable[Shape]]]:
         pointer, passing = self.schema.pointer(written), functools.partial(self.shapes, annotated=annotated)
         for keyword in filter(schema.__contains__, self.schema.references):
             shapes = passing(self.schema.target(written, keyword))
-            yield keyword, shapes if keyword == "$ref" else loosely(shapes, gap(pointer, keyword))
+            yield keyword, shapes if keyword == "$ref" else _loosely(shapes, gap(pointer, keyword))
         if "const" in schema:
             yield "const", constant_shapes([schema["const"]], self.node_of)
         if "enum" in schema:
@@ -244,12 +221,43 @@ class Rewriter:
             evaluating = tuple(shape for shape in branch if any(shape.evaluated) or _has_patterns(shape))
             combined = union([*combined, *evaluating, *self.narrow(combined, evaluating, origin)])
             if len(combined) > MAX_ALTERNATIVES:
-                return [*shapes, *(dataclasses.replace(s, evaluated=EVERYTHING) for s in loosely(shapes, origin))]
+                return [*shapes, *(dataclasses.replace(s, evaluated=_EVERYTHING) for s in _loosely(shapes, origin))]
         return [*shapes, *combined]
+
+    def _with_evaluated(self, shape: Shape, schema: dict[str, Any]) -> Shape:
+        """One of a schema's own shapes, with a note of what its keywords evaluate."""
+        if isinstance(shape, ObjectShape):
+            evaluated = _EVERYTHING if "additionalProperties" in schema else Evaluated(keys=frozenset(shape.positions))
+        elif isinstance(shape, ArrayShape):
+            has_rest = ("additionalItems" if isinstance(schema.get("items"), list) else "items") in schema
+            contained = (self.node_of(schema["contains"]),) if "contains" in schema else ()
+            evaluated = _EVERYTHING if has_rest else Evaluated(prefix=len(shape.prefix), contained=contained)
+        else:
+            return shape
+        return dataclasses.replace(shape, evaluated=evaluated)
+
+    def _with_unevaluated(self, shape: Shape, schema: dict[str, Any]) -> Shape:
+        """Applies the schema's rule, if it has one, to whatever the shape has not evaluated."""
+        done = shape.evaluated
+        if isinstance(shape, ObjectShape) and "unevaluatedProperties" in schema and not done.everything:
+            rule = self.node_of(schema["unevaluatedProperties"])
+            undone = shape.positions.keys() - done.keys
+            left = {key for key in undone if not any(pattern.matches(key) for pattern, _ in shape.patterns)}
+            listed = tuple((key, self.join(node, rule) if key in left else node) for key, node in shape.listed)
+            return dataclasses.replace(shape, listed=listed, other=self.join(shape.other, rule), evaluated=_EVERYTHING)
+        if isinstance(shape, ArrayShape) and "unevaluatedItems" in schema and not done.everything:
+            rule = self._either(self.node_of(schema["unevaluatedItems"]), *done.contained)
+            prefix = shape.prefix[: done.prefix] + tuple(self.join(node, rule) for node in shape.prefix[done.prefix :])
+            return dataclasses.replace(shape, prefix=prefix, rest=self.join(shape.rest, rule), evaluated=_EVERYTHING)
+        return shape
 
     def _either(self, *nodes: Node) -> Node:
         schemas = [{"allOf": [True, *(term.schema for term in self._members[node])]} for node in nodes]
         return self.node_of({"anyOf": schemas}) if len(nodes) > 1 else nodes[0]
+
+
+def _loosely(shapes: Iterable[Shape], origin: SchemaGap) -> Shapes:
+    return tuple(shape.with_gaps([origin]) for shape in shapes)
 
 
 def _has_patterns(shape: Shape) -> bool:
@@ -269,7 +277,7 @@ def _failing(rewriter: Rewriter, written: dict[str, Any], origin: SchemaGap) -> 
         elif keyword in ("const", "enum"):
             hit = {_TYPE_NAMES.get(type(v), "null") for v in (value if keyword == "enum" else [value])}
             yield from rewriter.other_types(hit)
-            yield from loosely(rewriter.shapes({"type": sorted(hit)}), origin)
+            yield from _loosely(rewriter.shapes({"type": sorted(hit)}), origin)
         elif keyword == "required":
             yield from map(rewriter.without_key, value)
         elif keyword == "properties":
@@ -286,7 +294,7 @@ def _failing(rewriter: Rewriter, written: dict[str, Any], origin: SchemaGap) -> 
             kind, opposite, offset = _OPPOSITES[keyword]
             yield from rewriter.shapes(not isinstance(value, bool) and {"type": kind, opposite: value + offset})
         elif keyword not in _DEPENDENT:
-            yield from loosely(rewriter.every, origin)
+            yield from _loosely(rewriter.every, origin)
 
 
 class CycleError(SchemaError):
@@ -316,13 +324,13 @@ class OneOf:
             for rival in (*constants, *rivals):
                 parts = union(kept for part in parts for kept in self._apart(part, rival))
                 if len(parts) > MAX_ALTERNATIVES:
-                    parts = loosely([shape], self._origin)
+                    parts = _loosely([shape], self._origin)
                     break
             yield from parts
 
-    def _tags(self, shape: Shape) -> dict[str, Constant]:
+    def _tags(self, shape: Shape) -> dict[str, object]:
         """The required keys that have a constant value."""
-        tags: dict[str, Constant] = {}
+        tags: dict[str, object] = {}
         if not isinstance(shape, ObjectShape):
             return tags
         for name in shape.required:
@@ -369,5 +377,5 @@ def _without_format(shape: Shape) -> Shape:
     return dataclasses.replace(shape, patterns=tuple(p for p in shape.patterns if not format_name(p)))
 
 
-def _differ(ours: dict[str, Constant], theirs: dict[str, Constant]) -> bool:
+def _differ(ours: dict[str, object], theirs: dict[str, object]) -> bool:
     return any(theirs.get(name, value) != value for name, value in ours.items())
