@@ -13,9 +13,9 @@ from safedecode._base import SchemaError, SchemaWarning
 from .check import Checker, load_json, with_plain_integers, with_quoted_decimals
 from .compile.automaton import START
 from .compile.grammar import json_grammar, text_grammar
-from .compile.graph import build_graph, graph_of
+from .compile.graph import Graph, build_graph, graph_of
 from .compile.patterns import Pattern, Series, read_pattern, to_python
-from .compile.shapes import ArrayShape, EnumShape, Graph, KeyOrder, ObjectShape, SchemaGap, Shape, StringShape
+from .compile.shapes import ArrayShape, EnumShape, KeyOrder, ObjectShape, SchemaGap, Shape, StringShape
 from .compile.written import WrittenSchema
 from .specs import SchemaSpec, read_spec
 
@@ -34,7 +34,8 @@ class CompiledSchema:
 
     @functools.cached_property
     def grammar(self) -> str:
-        return text_grammar(self.graph) if self.bare else json_grammar(self.graph)
+        graph = self.graph
+        return text_grammar(graph.root) if self.bare else json_grammar(graph.nodes, graph.has_zero_fractions)
 
 
 class Members(NamedTuple):

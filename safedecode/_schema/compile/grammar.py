@@ -13,19 +13,7 @@ import llguidance
 
 from safedecode._base import SchemaError
 from .patterns import Pattern, Ranges, complement, rust_class, to_rust
-from .shapes import (
-    KEY_BITS,
-    ArrayShape,
-    EnumShape,
-    Graph,
-    Node,
-    NumberShape,
-    ObjectShape,
-    Shape,
-    StringShape,
-    escape,
-    spell,
-)
+from .shapes import KEY_BITS, ArrayShape, EnumShape, Node, NumberShape, ObjectShape, Shape, StringShape, escape, spell
 from .shortest import grammar_can_hold, grammar_step
 
 # Without `no_forcing`, fixed text could be written only in the tokens that llguidance itself would choose.
@@ -63,13 +51,13 @@ _CHARACTER = rf'(?:[^"\\\x00-\x1F\x7F]|\\(?:["\\bfnrt]|u(?:{_CODE_POINT})))'
 _UNLIMITED = 2**31 - 1
 
 
-def json_grammar(graph: Graph) -> str:
-    return _OPTIONS + _PRELUDE + "\n".join(_LarkWriter(graph).lines)
+def json_grammar(nodes: list[Node], has_zero_fractions: bool) -> str:
+    return _OPTIONS + _PRELUDE + "\n".join(_LarkWriter(nodes, has_zero_fractions).lines)
 
 
-def text_grammar(graph: Graph) -> str:
+def text_grammar(root: Node) -> str:
     """For the root's strings as they are, with no quotes or escapes."""
-    return f"{_OPTIONS}start: TEXT\nTEXT: {' | '.join(map(_bare_lexeme, graph.root.shapes))}"
+    return f"{_OPTIONS}start: TEXT\nTEXT: {' | '.join(map(_bare_lexeme, root.shapes))}"
 
 
 def can_tell_apart(patterns: list[Pattern]) -> bool:
@@ -128,10 +116,10 @@ def _all_set(first: int, end: int) -> str:
 
 
 class _LarkWriter:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, nodes: list[Node], has_zero_fractions: bool) -> None:
         self.lines: list[str] = []
-        self._fraction = f"(?:{ZERO_FRACTION})?" if graph.has_zero_fractions else ""
-        self._nodes = {node: f"n{number}" for number, node in enumerate(graph.nodes)}
+        self._fraction = f"(?:{ZERO_FRACTION})?" if has_zero_fractions else ""
+        self._nodes = {node: f"n{number}" for number, node in enumerate(nodes)}
         self._names: dict[str, str] = {}
         self._shapes: dict[Shape, str] = {}
         for node, name in self._nodes.items():

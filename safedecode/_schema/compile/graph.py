@@ -9,18 +9,7 @@ from .grammar import can_tell_apart
 from .keywords import member
 from .patterns import Pattern, read_pattern
 from .rewrite import Accepts, Rewriter
-from .shapes import (
-    MAX_SHORTEST,
-    ArrayShape,
-    EnumShape,
-    Graph,
-    KeyOrder,
-    Node,
-    ObjectShape,
-    SchemaGap,
-    Shape,
-    StringShape,
-)
+from .shapes import MAX_SHORTEST, ArrayShape, EnumShape, KeyOrder, Node, ObjectShape, SchemaGap, Shape, StringShape
 from .shortest import shortest_of
 from .work import spend
 from .written import WrittenSchema
@@ -28,6 +17,19 @@ from .written import WrittenSchema
 MAX_CHAIN = 300
 MAX_KEYS = 2000
 _PROOF_WORK = 200  # that two patterns share no key
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Graph:
+    """`nodes` begins with the root, and holds only nodes that some value fits."""
+
+    nodes: list[Node]
+    gaps: list[SchemaGap]
+    has_zero_fractions: bool  # 1.0 is an integer, except in draft 4
+
+    @property
+    def root(self) -> Node:
+        return self.nodes[0]
 
 
 def build_graph(schema: WrittenSchema, accepts: Accepts, *, closed: bool, order: KeyOrder) -> Graph:

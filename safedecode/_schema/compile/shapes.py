@@ -304,19 +304,6 @@ class ObjectShape(_Shape):
 Shape = EnumShape | StringShape | NumberShape | ArrayShape | ObjectShape
 
 
-@dataclass(frozen=True, eq=False)
-class Graph:
-    """`nodes` begins with the root, and holds only nodes that some value fits."""
-
-    nodes: list[Node]
-    gaps: list[SchemaGap]
-    has_zero_fractions: bool  # 1.0 is an integer, except in draft 4
-
-    @property
-    def root(self) -> Node:
-        return self.nodes[0]
-
-
 def exactly(number: float) -> Fraction:
     """The number as it is written, rather than as it is stored: 0.1 is a tenth."""
     return Fraction(repr(number))

@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from safedecode._base import Ids, Mask
+from safedecode._schema.compile.graph import Graph
 from safedecode._schema.compile.shapes import (
     KEY_BITS,
     ArrayShape,
     EnumShape,
-    Graph,
     NumberShape,
     ObjectShape,
     Shape,
