@@ -9,8 +9,8 @@ from typing import NamedTuple
 from safedecode._base import Forkable, Mask
 from safedecode._reading import Reader
 from safedecode._reading.json_cursor import JsonCursor
-from safedecode._schema.schema import Schema
 from safedecode._vocabulary import Vocabulary
+from ..schema import Schema
 from .cursor import start_cursor
 from .tokens import BLANKS, TokenTables
 

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from safedecode._base import Ids, Mask
-from safedecode._schema.compile.graph import Graph
-from safedecode._schema.compile.shapes import ArrayShape, EnumShape, NumberShape, ObjectShape, Shape, StringShape, spell
-from safedecode._schema.compile.shortest import shortest_of
-from safedecode._schema.compile.work import spend
 from safedecode._vocabulary import Vocabulary
+from ..compile.graph import Graph
+from ..compile.shapes import ArrayShape, EnumShape, NumberShape, ObjectShape, Shape, StringShape, spell
+from ..compile.shortest import shortest_of
+from ..compile.work import spend
 from .cursor import InKey, InQuotes, InString, InWord, SchemaCursor
 from .tokens import Speller, TokenTables
 

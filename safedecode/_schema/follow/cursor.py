@@ -14,18 +14,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from safedecode._schema.compile.automaton import START, Automaton
-from safedecode._schema.compile.shapes import (
-    ArrayShape,
-    EnumShape,
-    Node,
-    NumberShape,
-    ObjectShape,
-    Shape,
-    StringShape,
-    escape,
-)
-from safedecode._schema.compile.shortest import Frame, Slot, after_scalar, fill, finish_word, read_word, shortest, then
+from ..compile.automaton import START, Automaton
+from ..compile.shapes import ArrayShape, EnumShape, Node, NumberShape, ObjectShape, Shape, StringShape, escape
+from ..compile.shortest import Frame, Slot, after_scalar, fill, finish_word, read_word, shortest, then
 from .tokens import BLANKS, completions, reach, read_plain, read_string
 
 Move = tuple["SchemaCursor | None", bytes]

@@ -12,19 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from safedecode._base import Ids, Mask
-from safedecode._schema.compile.graph import Graph
-from safedecode._schema.compile.shapes import (
-    KEY_BITS,
-    ArrayShape,
-    EnumShape,
-    NumberShape,
-    ObjectShape,
-    Shape,
-    StringShape,
-    escape,
-)
-from safedecode._schema.compile.shortest import Frame, is_beyond_grammar, is_extreme
-from safedecode._schema.compile.work import spend
+from ..compile.graph import Graph
+from ..compile.shapes import KEY_BITS, ArrayShape, EnumShape, NumberShape, ObjectShape, Shape, StringShape, escape
+from ..compile.shortest import Frame, is_beyond_grammar, is_extreme
+from ..compile.work import spend
 from .closing import TOKEN_WORK, cache_key, group_tokens, recent
 from .cursor import InContainer, InKey, InQuotes, InString, InWord, SchemaCursor, missing_from
 from .tokens import PLAIN, TokenTables, rest_of

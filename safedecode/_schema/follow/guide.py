@@ -7,8 +7,8 @@ from typing import Literal
 
 from safedecode._base import REASONING, Adjustment, Change, Forkable, Mask, Override, SchemaError
 from safedecode._reading import Reader
-from safedecode._schema.schema import Schema
 from safedecode._vocabulary import Vocabulary
+from ..schema import Schema
 from .blocks import RECENT_BYTES, Fences, LaterBlocks, MissingCloser, begun_block
 from .closing import NEVER
 from .tokens import BLANKS, TokenTables

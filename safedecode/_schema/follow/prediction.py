@@ -5,7 +5,7 @@ Keys and punctuation follow from the schema. A short value that has begun as som
 
 import re
 
-from safedecode._schema.compile.shapes import ArrayShape, NumberShape, ObjectShape, StringShape, escape
+from ..compile.shapes import ArrayShape, NumberShape, ObjectShape, StringShape, escape
 from .cursor import BareString, BeforeValue, InKey, InString, InWord, SchemaCursor
 from .tokens import BLANKS
 

@@ -20,10 +20,10 @@ import numpy as np
 from safedecode._base import Ids, Mask
 from safedecode._chat import ChatFormat
 from safedecode._reading.json_grammar import WHITESPACE
-from safedecode._schema.compile.automaton import Automaton
-from safedecode._schema.compile.shapes import escape
-from safedecode._schema.compile.work import spend
 from safedecode._vocabulary import Vocabulary
+from ..compile.automaton import Automaton
+from ..compile.shapes import escape
+from ..compile.work import spend
 
 BLANKS = WHITESPACE.encode()
 

@@ -12,18 +12,11 @@ from typing import Any, Self
 import numpy as np
 
 from safedecode._base import Change, Forkable, Mask, Override, pointers_of
-from safedecode._schema.changes import (
-    ForcedBytes,
-    MaskedToken,
-    OverruledValue,
-    Written,
-    forced_values,
-    overruled_values,
-)
-from safedecode._schema.compile.grammar import start_matcher
-from safedecode._schema.compile.work import spend
-from safedecode._schema.schema import CompiledSchema, Schema
 from safedecode._vocabulary import Vocabulary
+from ..changes import ForcedBytes, MaskedToken, OverruledValue, Written, forced_values, overruled_values
+from ..compile.grammar import start_matcher
+from ..compile.work import spend
+from ..schema import CompiledSchema, Schema
 from .closing import NEVER, Endings, most_growth
 from .cursor import InQuotes, InString, SchemaCursor, start_cursor
 from .dead_ends import DeadEnds
