@@ -143,12 +143,16 @@ class EntryValue:
     key: str = ""  # where the value's closing tag repeats it
 
 
+@dataclass(frozen=True, slots=True)
+class CallsLeft:
+    """Another call of a list, or the closer."""
+
+
 class Milestone(enum.Enum):
     START = enum.auto()  # of the run's own text
     COMMIT = enum.auto()  # what has been read can no longer be free text
     ARGUMENTS_END = enum.auto()
     CALL_END = enum.auto()
-    MORE = enum.auto()  # another call of a list, or the closer
 
 
 class End(enum.Enum):
@@ -159,10 +163,10 @@ class End(enum.Enum):
     REASONING = enum.auto()  # the model has begun to reason instead, and still owes the parts after this one
 
 
+Branch = Alternatives | EntriesLeft | EntryValue | CallsLeft
 # Bytes stand for themselves, and a tool for the fact that its name has been read.
-Part = bytes | Blanks | Alternatives | Value | Emit | EntriesLeft | EntryValue | Milestone | End | Tool
+Part = bytes | Blanks | Value | Emit | Branch | Milestone | End | Tool
 Parts = tuple[Part, ...]
-Branch = Alternatives | EntriesLeft | EntryValue | Milestone
 
 
 class Cache(dict[Hashable, Any]):
@@ -203,12 +207,12 @@ class Grammar:
         self._header: Parts = (Alternatives(((), self.parts(_CHANNEL))),) if self.is_harmony else ()
         self.is_repeatable = toolset.parallel and syntax.between is not None
         self._arguments = {tool: self._arguments_of(tool) for tool in toolset.callable}
-        calls = self._calls((), (Milestone.MORE,))
+        calls = self._calls((), (CallsLeft(),))
         self._more = self._endings(calls)
         opener = self.parts(syntax.opener)
         if syntax.opener.startswith('{"'):
             opener = (b"{", Blanks(), *self.parts(_TYPE_MEMBER + syntax.opener[1:]))
-        self.opened = self.mentioned = _run(*opener, self._calls((Milestone.COMMIT,), (Milestone.MORE,)))
+        self.opened = self.mentioned = _run(*opener, self._calls((Milestone.COMMIT,), (CallsLeft(),)))
         self.unmarked: Parts = ()
         rest, trailer = syntax.opener.removeprefix(syntax.marker), syntax.trailer
         if self.is_harmony:  # the recipient may be a built-in tool, so its first word commits to nothing
@@ -256,7 +260,7 @@ class Grammar:
         """What may stand in the part's place."""
         if isinstance(part, Alternatives):
             return list(part.ways)
-        if isinstance(part, Milestone):
+        if isinstance(part, CallsLeft):
             return self._more
         if isinstance(part, EntryValue):
             return self._cache.get_or_build(part, lambda: list(self._spellings(part)))
@@ -272,7 +276,7 @@ class Grammar:
             return [self._close(part) if key is None else self._member(part, key)]
         if isinstance(part, EntryValue):
             return [way for way in self.ways(part) if not any(isinstance(each, EntriesLeft) for each in way)]
-        return self._more[:1] if part is Milestone.MORE else self.ways(part)
+        return self._more[:1] if isinstance(part, CallsLeft) else self.ways(part)
 
     def after_key(self, entries: EntriesLeft, key: str, schema: Schema) -> Parts:
         """A member's value and the members after it. `entries` are those from before its key."""

@@ -17,21 +17,7 @@ from numpy.typing import NDArray
 from safedecode._base import Ids, Mask
 from safedecode._schema.follow.tokens import Speller, TokenTables
 from safedecode._vocabulary import Vocabulary
-from .grammar import (
-    BLANKS,
-    CONTROL,
-    Alternatives,
-    Blanks,
-    Cache,
-    End,
-    EntriesLeft,
-    EntryValue,
-    Grammar,
-    Milestone,
-    Parts,
-    Quoting,
-    Value,
-)
+from .grammar import BLANKS, CONTROL, Blanks, Branch, Cache, End, Grammar, Milestone, Parts, Quoting, Value
 from .parser import ParseState, Scanner, expand, read
 from .toolset import Toolset
 
@@ -307,7 +293,7 @@ class Masker:
     def _shortest(self, parts: Parts) -> bytes:
         text = b""
         for index, part in enumerate(parts):
-            if isinstance(part, Alternatives | EntriesLeft | EntryValue) or part is Milestone.MORE:
+            if isinstance(part, Branch):
                 endings = (self._ending(way + parts[index + 1 :]) for way in self.grammar.shortest_ways(part))
                 return text + min(endings, key=self._count)
             if isinstance(part, bytes | Blanks):

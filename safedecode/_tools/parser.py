@@ -113,7 +113,7 @@ def expand(grammar: Grammar, state: ParseState, at: int = 0) -> Iterator[ParseSt
     elif isinstance(part, Blanks):
         yield state
         yield from expand(grammar, state._replace(parts=rest), at)
-    elif isinstance(part, Emit | Tool | Milestone) and part is not Milestone.MORE:
+    elif isinstance(part, Emit | Tool | Milestone):
         yield from expand(grammar, _noted(state._replace(parts=rest), part, at), at)
     else:
         for way in grammar.ways(part):
