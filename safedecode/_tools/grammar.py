@@ -9,7 +9,6 @@ from __future__ import annotations
 import enum
 import functools
 import json
-import math
 import re
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
@@ -172,12 +171,9 @@ Parts = tuple[Part, ...]
 class Cache(dict[Hashable, Any]):
     """It is emptied when full."""
 
-    def __init__(self, size: float = _CACHE_SIZE) -> None:
-        self._size = size
-
     def get_or_build(self, key: Hashable, build: Callable[[], T]) -> T:
         if (value := self.get(key)) is None:
-            if len(self) >= self._size:
+            if len(self) >= _CACHE_SIZE:
                 self.clear()
             value = self[key] = build()
         return value
@@ -193,7 +189,11 @@ class Grammar:
     def __init__(self, toolset: Toolset, vocabulary: Vocabulary, eos_ids: frozenset[int]) -> None:
         self.toolset, self.vocabulary, self.eos_ids = toolset, vocabulary, eos_ids
         self.syntax = syntax = toolset.syntax(vocabulary)
-        self._cache, self._compiled = Cache(), Cache(math.inf)
+        self._cache = Cache()
+        # What is compiled is never dropped.
+        self._binding = functools.cache(functools.partial(Binding, vocabulary=vocabulary, eos_ids=eos_ids))
+        self._strings_and_others = functools.cache(lambda schema: (schema.unquoted(), schema.without_strings()))
+        self._contents_of = functools.cache(Schema.containers)
         chat = ChatFormat.of(vocabulary)
         # The control tokens that a value may mention.
         self.markers = {CONTROL + vocabulary.pieces[t] + CONTROL: t for t in vocabulary.special - chat.silent - eos_ids}
@@ -365,9 +365,7 @@ class Grammar:
     def _spellings(self, entry: EntryValue) -> Iterator[Parts]:
         """A text that reads both as a string and as another value, such as `null`, is the other value."""
         notation = entry.container.notation
-        strings, others = self._compiled.get_or_build(
-            entry.schema, lambda: (entry.schema.unquoted(), entry.schema.without_strings())
-        )
+        strings, others = self._strings_and_others(entry.schema)
         is_python, is_unmarked = notation.strings[0].is_quotes, notation.strings[0] in notation.others
         if is_python and strings and re.search(rb"[\\'\"]", strings.shortest[1:-1]):
             strings, others = None, entry.schema  # raw text would need escapes, and JSON's are exact
@@ -391,7 +389,7 @@ class Grammar:
 
     def _containers(self, schema: Schema, after: str) -> Iterator[Container]:
         is_used = self.syntax.objects or self.syntax.arrays
-        for contents in self._compiled.get_or_build((Container, schema), schema.containers) if is_used else ():
+        for contents in self._contents_of(schema) if is_used else ():
             for notation in self.syntax.arrays if isinstance(contents, Items) else self.syntax.objects:
                 yield Container(contents, notation, notation.closer or after)
 
@@ -443,9 +441,6 @@ class Grammar:
         """The text as it is matched, with its control tokens set off."""
         marked = self._controls.sub(lambda found: f"\udcff{found[0]}\udcff", text)
         return marked.encode(errors="surrogateescape")
-
-    def _binding(self, schema: Schema) -> Binding:
-        return self._compiled.get_or_build((Binding, schema), lambda: Binding(schema, self.vocabulary, self.eos_ids))
 
 
 def admits(binding: Binding, text: bytes) -> bool:
