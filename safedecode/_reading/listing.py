@@ -1,7 +1,7 @@
 """The inside of a fence, a tool call or a block of unfenced code: code with its comments, or JSON documents."""
 
 import re
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from safedecode._base import Forkable
 from .json_cursor import Document
@@ -17,13 +17,21 @@ _EDIT_LINE_LENGTH = 20
 _JSON_LANGUAGES = frozenset(["json", "jsonl", "jsonc", "ndjson", "geojson", "jsonld", "json-ld"])
 
 
-class _Dialect(NamedTuple):
+@dataclass
+class _Dialect:
     """Each pattern is matched at the end of the last few characters, where "a" stands for any word."""
 
     line_comment: str = "(?!)"
     block_comments: tuple[tuple[str, str], ...] = ()
     quotes: str = "\"'"
     docstrings: bool = False
+
+    def __post_init__(self) -> None:
+        self.opens_comment = re.compile(rf"(?:{self.line_comment})\Z").search
+        # The signs that may open or close a comment, a string, an escape or an example.
+        in_comments = frozenset("#/*-%;").intersection(self.line_comment + str(self.block_comments))
+        self.signs = frozenset("\\>\n" + self.quotes) | in_comments
+        self.triggers = signs_of("".join(self.signs))
 
 
 _HASH = r"(?<=\s)#"
@@ -50,15 +58,6 @@ _DIALECTS = {
 }
 # With no language named, only what is a comment nearly everywhere: `a // b` and `#fff` are not.
 _UNKNOWN = _Dialect(r"(?<=\s)# |(?:\n|\s\s|[;{}] )// ", docstrings=True)
-_COMMENT_OPENERS = {
-    dialect: re.compile(rf"(?:{dialect.line_comment})\Z").search for dialect in (*_DIALECTS.values(), _UNKNOWN)
-}
-# The signs that may open or close a comment, a string, an escape or an example.
-_SIGNS = {
-    dialect: frozenset("\\>\n" + dialect.quotes) | (frozenset("#/*-%;") & frozenset(str(dialect[:2])))
-    for dialect in _COMMENT_OPENERS
-}
-_TRIGGERS = {dialect: signs_of("".join(signs)) for dialect, signs in _SIGNS.items()}
 _TAIL_LENGTH = 5  # the longest that any pattern looks back
 _TRIPLE_QUOTES = ('"""', "'''")
 
@@ -67,15 +66,13 @@ class Code(Forkable):
     """Tells comments and docstrings, which are content, from the code around them."""
 
     __slots__ = (
-        "_dialect", "_escaped", "_is_comment", "_is_example", "_last_sign", "_line_is_blank", "_opens_comment",
-        "_signs", "_tail", "closer", "triggers",
+        "_dialect", "_escaped", "_is_comment", "_is_example", "_last_sign", "_line_is_blank", "_tail",
+        "closer", "triggers",
     )  # fmt: skip
 
     def __init__(self, language: str | None) -> None:
         self._dialect = _DIALECTS.get((language or "").lower(), _UNKNOWN)
-        self._opens_comment = _COMMENT_OPENERS[self._dialect]
-        self._signs = _SIGNS[self._dialect]
-        self.triggers = _TRIGGERS[self._dialect]
+        self.triggers = self._dialect.triggers
         self.closer = ""  # what ends the open comment or string
         self._is_comment = False
         self._is_example = False  # a `>>>` line in a docstring
@@ -91,7 +88,7 @@ class Code(Forkable):
     @property
     def is_quiet(self) -> bool:
         """A space may complete an opener, as in `-- `."""
-        return not self._escaped and (bool(self.closer) or self._tail[-1:] not in self._signs)
+        return not self._escaped and (bool(self.closer) or self._tail[-1:] not in self._dialect.signs)
 
     def pass_over(self, token_text: TokenText, at: int) -> None:
         ending = token_text.ending
@@ -118,7 +115,7 @@ class Code(Forkable):
             self._open(tail[-3:], comment=is_statement)
         elif char in dialect.quotes:
             self.closer = char
-        elif (char in self._signs or tail[-2:-1] in self._signs) and self._opens_comment(tail):
+        elif (char in dialect.signs or tail[-2:-1] in dialect.signs) and dialect.opens_comment(tail):
             self._open("\n", comment=True)
         elif not char.isspace():
             self._last_sign, self._line_is_blank = char, False
