@@ -55,12 +55,10 @@ class WrittenSchema:
         self.has_dynamic_references = any(name in text for name in self.references[1:])
         self.has_nullable = '"nullable"' in text
         self._rules = referencing.jsonschema.specification_with(self.draft.ID_OF(self.draft.META_SCHEMA))
-        resolver = REGISTRY.resolver_with_root(self._rules.create_resource(self.root))
-        self._root_resolver = resolver
+        self._root_resolver = REGISTRY.resolver_with_root(self._rules.create_resource(self.root))
         self._resolvers: dict[int, Any] = {}
-        self._pending: list[tuple[Any, Any]] = [(self.root, resolver)]
         self._targets: dict[tuple[int, str], Any] = {}
-        self._visit()
+        self._visit(self.root, self._root_resolver)
 
     def pointer(self, schema: Any) -> str:
         return self._pointers.get(id(schema), "")
@@ -78,8 +76,7 @@ class WrittenSchema:
                 is_metaschema = isinstance(found.contents, dict) and id(found.contents) not in self._pointers
                 if not is_metaschema and (fault := _fault(self.draft, found.contents, self.pointer(found.contents))):
                     raise fault
-                self._pending.append((found.contents, found.resolver))
-                self._visit()
+                self._visit(found.contents, found.resolver)
             self._targets[id(schema), keyword] = found.contents
         return self._targets[id(schema), keyword]
 
@@ -102,9 +99,10 @@ class WrittenSchema:
     def error(self, schema: Any, keyword: str, problem: str) -> SchemaError:
         return SchemaError(f"bad schema at {self.pointer(schema) + to_pointer([keyword])!r}: {problem}")
 
-    def _visit(self) -> None:
-        while self._pending:
-            schema, resolver = self._pending.pop()
+    def _visit(self, schema: Any, resolver: Any) -> None:
+        pending = [(schema, resolver)]
+        while pending:
+            schema, resolver = pending.pop()
             if not isinstance(schema, dict) or id(schema) in self._resolvers:
                 continue
             self._resolvers[id(schema)] = resolver
@@ -114,7 +112,7 @@ class WrittenSchema:
             if isinstance(schema.get("dependencies"), dict):
                 children += schema["dependencies"].values()
             for child in (child for child in children if isinstance(child, dict)):
-                self._pending.append((child, resolver.in_subresource(self._rules.create_resource(child))))
+                pending.append((child, resolver.in_subresource(self._rules.create_resource(child))))
 
     def _respell(self, schema: dict[str, Any]) -> None:
         schema.pop("$schema", None)  # at which jsonschema would switch to a stock validator
