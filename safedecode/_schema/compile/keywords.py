@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from fractions import Fraction
 from typing import Any, TypeVar
 
-from .patterns import FORMATS, format_pattern, read_pattern
+from .patterns import FORMATS, read_pattern
 from .shapes import ArrayShape, EnumShape, Node, NumberShape, ObjectShape, SchemaGap, Shape, StringShape, exactly, spell
 from .work import spend
 
@@ -93,7 +93,7 @@ def _number(schema: dict[str, Any], pointer: str, integer: bool) -> NumberShape:
 def _text(schema: dict[str, Any], pointer: str) -> StringShape:
     patterns = [read_pattern(schema["pattern"])] if "pattern" in schema else []
     if schema.get("format") in FORMATS:
-        patterns.append(format_pattern(schema["format"]))
+        patterns.append(read_pattern(FORMATS[schema["format"]]))
     gaps = _gaps(pointer, pattern=not all(pattern.exact for pattern in patterns))
     return StringShape(_size(schema, "minLength") or 0, _size(schema, "maxLength"), tuple(patterns), gaps=gaps)
 

@@ -294,8 +294,7 @@ _PATH = rf"/({_uri_char(':@')}+{_SEGMENTS})?|{_uri_char('@')}+{_SEGMENTS}"
 _REFERENCE = rf"{_URI}|({_AUTHORITY}|{_PATH})?{_SUFFIX}"
 _POINTER = r"(/([^/~]|~[01])*)*"
 
-# The `format`s that are enforced, each as a pattern for the whole string. Any other is an annotation.
-FORMATS = {
+_UNANCHORED = {
     "date": _DATE,
     # RFC 3339 demands a zone, which a model would have to make up for a text that gives none.
     "time": f"{_TIME}{_ZONE}?",
@@ -318,15 +317,9 @@ FORMATS = {
     "ipvanyaddress": f"{_IPV4}|{_IPV6}",
     **{f"uuid{version}": _uuid(str(version), "[89abAB]") for version in range(1, 9)},
 }
-
-
-def format_pattern(name: str) -> Pattern:
-    return read_pattern(_source(name))
+# The `format`s that are enforced, each as a pattern for the whole string. Any other is an annotation.
+FORMATS = {name: f"^({source})$" for name, source in _UNANCHORED.items()}
 
 
 def format_name(pattern: Pattern) -> str | None:
-    return next((name for name in FORMATS if _source(name) == pattern.source), None)
-
-
-def _source(name: str) -> str:
-    return f"^({FORMATS[name]})$"
+    return next((name for name, source in FORMATS.items() if source == pattern.source), None)
