@@ -1,7 +1,6 @@
 """The markers and headers that divide a reply into reasoning, content and calls, and when one is only mentioned."""
 
 import re
-from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
 from .words import TokenText, signs_of
@@ -87,11 +86,8 @@ class Marker(NamedTuple):
 class ReplyFormat:
     """The markers that count in one model's replies. `controls` names the control tokens among them."""
 
-    def __init__(
-        self, own: Iterable[Markers] = (), foreign: Iterable[Markers] = KNOWN, controls: Mapping[int, str] | None = None
-    ) -> None:
-        own = list(own)
-        self.controls = dict(controls or {})
+    def __init__(self, own: list[Markers], foreign: list[Markers], controls: dict[int, str]) -> None:
+        self.controls = controls
         names = sorted(self.controls.values(), key=len, reverse=True)
         self._split_at_controls = re.compile(f"({'|'.join(map(re.escape, names)) or '(?!)'})").split
         thinking = next((family for family in own if family.reasoning_closer), Markers())

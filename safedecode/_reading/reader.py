@@ -12,11 +12,11 @@ from .json_grammar import STRING
 from .layout import TAIL_LENGTH, Layout, QuietScanner
 from .listing import Listing
 from .markdown import Markdown
-from .markers import ReplyFormat, ReplyPart, trimmed
+from .markers import KNOWN, ReplyFormat, ReplyPart, trimmed
 from .spans import History, Mode, Span, Zone
 from .words import ALL_BUT_SPACES, EVERYTHING, Atom, TokenText, Words
 
-ANY_FORMAT = ReplyFormat()
+ANY_FORMAT = ReplyFormat(own=[], foreign=KNOWN, controls={})
 
 _OPEN_END_LENGTH = 4000
 _FENCE_LINE = re.compile(r"^[ \t]*(`{3,}(?=[^`\n]*$)|~{3,})(.*)\n", re.M)
