@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from harness.replay import choose
 from safedecode._api.result import Result, read_result
 from safedecode._base.changes import Override
-from safedecode._chat import ChatFormat, Prompt, normalize_messages, read_message
+from safedecode._chat import ChatFormat, Prompt, normalize_messages
+from safedecode._chat.messages import read_message
 from safedecode._chat.probes import TOOLS
 from safedecode._core.reply import Reply
 from safedecode._core.request import request_of

@@ -6,17 +6,7 @@
 """
 
 from .chat_format import ChatFormat
-from .messages import is_message, normalize_messages, read_message
-from .prompt import MAX_PROMPT_LENGTH, Exchange, Prompt, Turn, unpadded
+from .messages import is_message, normalize_messages
+from .prompt import MAX_PROMPT_LENGTH, Exchange, Prompt, unpadded
 
-__all__ = [
-    "MAX_PROMPT_LENGTH",
-    "ChatFormat",
-    "Exchange",
-    "Prompt",
-    "Turn",
-    "is_message",
-    "normalize_messages",
-    "read_message",
-    "unpadded",
-]
+__all__ = ["MAX_PROMPT_LENGTH", "ChatFormat", "Exchange", "Prompt", "is_message", "normalize_messages", "unpadded"]
