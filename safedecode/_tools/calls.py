@@ -225,7 +225,9 @@ class _JsonArguments:
     def _locate(self, at: int) -> tuple[int, Fragment | None]:
         """The offset in the JSON, and the fragment that it is in, or else the next."""
         for fragment, offset, text in self._fragments:
-            if at < fragment.end or (at == fragment.end and (fragment.is_value or text[-1:] in b"]}")):
+            # A value may go on at its end, and so may the arguments. Any other bracket is past once it has been read.
+            may_go_on = fragment.is_value or fragment is self._call.fragments[-1]
+            if at < fragment.end or (at == fragment.end and may_go_on):
                 head = self._between(fragment.start, max(at, fragment.start)).replace(CONTROL, b"")
                 is_quoted = text[:1] == b'"' and (fragment.is_string or head[:1] != b'"')
                 size = len(json.dumps(head.decode(errors="ignore"))) - 1 if is_quoted and head else len(head)

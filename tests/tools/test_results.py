@@ -213,6 +213,22 @@ def test_a_value_that_the_mask_overruled_is_reported(kind, schema, wanted, taken
     )
 
 
+@pytest.mark.parametrize("kind", ["hermes", "cdata", "python", "braces"])
+@pytest.mark.parametrize(
+    ("schema", "wanted", "taken", "pointer"),
+    [
+        ({"maxItems": 1}, [{"x": 1}, {"x": 2}], [{"x": 1}], ""),
+        ({"minItems": 2}, [{"x": 1}], [{"x": 1}, {"x": 2}], ""),
+        ({"maxItems": 1}, [["a"], ["b"]], [["a"]], ""),
+        ({"items": {"type": "string"}}, [None], ["a"], "/0"),
+    ],
+)
+def test_a_change_just_after_a_bracket_is_reported(kind, schema, wanted, taken, pointer):
+    replies = (rendered(kind, [("f", {"a": each})]) for each in (wanted, taken))
+    [call] = result(kind, *replies, tools=tool(a={"type": "array", **schema})).tool_calls
+    assert (call.arguments, call.forced) == ({"a": taken}, ["/a" + pointer])
+
+
 @every_notation
 @pytest.mark.parametrize("wanted", ["launch", "get_wind", "get_weather_now"])
 def test_a_name_that_the_mask_changed_is_reported(kind, wanted):
