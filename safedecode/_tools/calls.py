@@ -38,7 +38,8 @@ _PENALTY = 8.0  # logits, and as many again for each time that the call was made
 _LONGEST_OPENER = 64  # bytes
 _NUMBER = re.compile(r"\d{1,18}")
 _NAME = re.compile(rb"[\w.-]*")
-_CLOSERS = (b")", b"<", b"]<", CONTROL)  # those that JSON lacks
+_TAGS = (b"<", b"]<", CONTROL)
+_CLOSERS = (b")", *_TAGS)  # those that JSON lacks
 _OPENING_QUOTE = re.compile(rb"""["']|\xff[^\xff]+\xff""")
 _BEGINS_VALUE = re.compile(rb"\s*[\w\"'\[{-]|\xff<\|\"")
 
@@ -194,7 +195,8 @@ class _JsonArguments:
         if at <= self._call.name_end or fragment is None:
             return None
         if fragment.is_value and at >= fragment.start:
-            is_kept = at < fragment.end or not wanted.lstrip().startswith(_CLOSERS)
+            closers = _TAGS if fragment.is_string else _CLOSERS
+            is_kept = at < fragment.end or not wanted.lstrip().startswith(closers)
         elif wanted[:1].isdigit() and self._between(at - 2, at)[1:] == b"," and self.text[:offset][-1:].isdigit():
             is_kept = True  # the comma of 1,200 was taken for the one between arguments
         elif fragment.text == b"]" or (fragment.begins_value and wanted[:1] == b"/"):

@@ -194,6 +194,7 @@ def test_a_tool_may_require_one_key_or_another(kind):
     [
         ({"enum": ["USD", "EUR"]}, "JPY", "USD", "/a", "J"),
         ({"type": "string", "maxLength": 3}, "the end", "the", "/a", "the "),
+        ({"type": "string", "maxLength": 4}, "a (b)", "a (b", "/a", "a (b)"),
         ({"type": "integer"}, 0.46, 0.0, "/a", "0.4"),
         ({"type": "array", "items": {"type": "integer", "maximum": 5}}, [1, 9], [1, 5], "/a/1", "9"),
         ({"type": "array", "items": {"type": "integer"}, "maxItems": 1}, [1, 2], [1], "/a", ""),
