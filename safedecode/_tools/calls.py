@@ -191,6 +191,8 @@ class _JsonArguments:
     def masked_in_json(self, masked: MaskedToken) -> MaskedToken | None:
         """None for keys, and for punctuation that bears on no value."""
         at, wanted, _ = masked
+        if overrun := self._in_overrun_string(masked):
+            return overrun
         offset, fragment = self._locate(at)
         if at <= self._call.name_end or fragment is None:
             return None
@@ -223,6 +225,16 @@ class _JsonArguments:
                 steps = paths[offset + len(text) - len(text.lstrip())]
                 path = to_pointer(steps).encode(errors="surrogateescape").decode()
                 yield Written(pointer + path, own, bare=fragment.is_string or fragment.part is None)
+
+    def _in_overrun_string(self, masked: MaskedToken) -> MaskedToken | None:
+        """A raw string that may not end yet takes its closer for text, and only what follows that is masked."""
+        for fragment, offset, text in self._fragments:
+            if fragment.part and (quoting := fragment.part.quoting):
+                closer = quoting.advance(b"", self._between(fragment.start, fragment.end)) or b""
+                if len(closer) > 1 and fragment.end <= masked.offset < fragment.end + len(closer):
+                    wanted = self._between(fragment.end, masked.offset) + masked.piece
+                    return masked._replace(offset=offset + len(text) - 1, piece=wanted.replace(CONTROL, b""))
+        return None
 
     def _locate(self, at: int) -> tuple[int, Fragment | None]:
         """The offset in the JSON, and the fragment that it is in, or else the next."""

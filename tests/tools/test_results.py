@@ -230,6 +230,14 @@ def test_a_change_just_after_a_bracket_is_reported(kind, schema, wanted, taken, 
     assert (call.arguments, call.forced) == ({"a": taken}, ["/a" + pointer])
 
 
+@pytest.mark.parametrize(("kind", "controls"), [("pairs", False), ("cdata", True), ("nested", True)])
+def test_a_string_that_had_to_take_in_its_closer_is_reported(kind, controls):
+    replies = (rendered(kind, [("f", {"a": each})]) for each in ("ab", "abc"))
+    tools = tool(a={"type": "string", "minLength": 3})
+    [call] = result(kind, *replies, tools=tools, controls=controls, parallel_tool_calls=False).tool_calls
+    assert (call.arguments["a"][-1], call.forced) == (">", ["/a"])
+
+
 @every_notation
 @pytest.mark.parametrize("wanted", ["launch", "get_wind", "get_weather_now"])
 def test_a_name_that_the_mask_changed_is_reported(kind, wanted):
