@@ -10,18 +10,8 @@ import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Annotated, Any, Literal, NoReturn, TypeVar, get_type_hints
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    GetPydanticSchema,
-    InstanceOf,
-    PlainValidator,
-    TypeAdapter,
-    ValidationError,
-    WithJsonSchema,
-)
+import pydantic
+from pydantic import BeforeValidator, Field, GetPydanticSchema
 from pydantic_core import ErrorDetails, PydanticCustomError, core_schema
 
 from safedecode._base import PolicyError
@@ -71,7 +61,7 @@ def check(annotation: Any, path: str, value: Any) -> Any:
     """The value in its checked form. `path` is what an error calls it."""
     try:
         return _adapter(annotation).validate_python(value)
-    except ValidationError as error:
+    except pydantic.ValidationError as error:
         raise _explained(path, error.errors(include_url=False)[0]) from None
 
 
@@ -96,9 +86,9 @@ def annotations_of(annotated: type) -> dict[str, Any]:
 
 
 @functools.cache
-def _adapter(annotation: Any) -> TypeAdapter[Any]:
+def _adapter(annotation: Any) -> pydantic.TypeAdapter[Any]:
     is_class = isinstance(annotation, type) and hasattr(annotation, "__pydantic_config__")
-    return TypeAdapter(annotation, config=None if is_class else ConfigDict(strict=True))
+    return pydantic.TypeAdapter(annotation, config=None if is_class else pydantic.ConfigDict(strict=True))
 
 
 def wanted(words: str, checked_as: Any = None) -> GetPydanticSchema:
@@ -203,7 +193,7 @@ def _name(kind: str, known: tuple[str, ...]) -> Any:
         require_known(kind, [name], known)
         return name
 
-    return Annotated[str, PlainValidator(validate), WithJsonSchema({"enum": list(known)})]
+    return Annotated[str, pydantic.PlainValidator(validate), pydantic.WithJsonSchema({"enum": list(known)})]
 
 
 def _of_text(pattern: re.Pattern[Any]) -> re.Pattern[str]:
@@ -225,7 +215,7 @@ Bias = Annotated[
 PromptCounting = Annotated[bool | Literal["assistant"], wanted("False, True or 'assistant'")]
 
 _Entry = Annotated[
-    Word | TokenId | Annotated[InstanceOf[re.Pattern[str]], AfterValidator(_of_text)],
+    Word | TokenId | Annotated[pydantic.InstanceOf[re.Pattern[str]], pydantic.AfterValidator(_of_text)],
     wanted(f"a token id from 0 up, a compiled pattern, or {_TEXT}"),
 ]
 _Pointer = Annotated[str, Field(pattern="^(/|$)"), wanted("a JSON pointer such as '/*/city'")]

@@ -14,21 +14,8 @@ from typing_extensions import TypedDict
 from safedecode._base import PolicyError, SafeDecodeError
 from safedecode._base.text_files import read_text, write_text
 from safedecode._reading import MODES
-from .checks import (
-    LARGEST,
-    MAX_ENTRIES,
-    Entry,
-    Share,
-    Signed,
-    TokenId,
-    Word,
-    check,
-    path_to,
-    quote,
-    refuse,
-    require_known,
-    wanted,
-)
+from . import checks
+from .checks import Entry, Word
 from .file_formats import MAX_FILE_LENGTH, TOKEN_ID, faults_in, format_of, whole
 
 VERSION = 1
@@ -41,9 +28,9 @@ _LETTERS = "".join(_PATTERN_FLAGS)
 _CONTROL = re.compile("[\x00-\x1f\x7f]")
 
 SpeltBias = Annotated[
-    Signed | Literal["-inf"],
+    checks.Signed | Literal["-inf"],
     BeforeValidator(lambda bias: BAN if bias == -math.inf else bias),
-    wanted(f"a number from {-LARGEST:g} to {LARGEST:g}, or -inf to ban"),
+    checks.wanted(f"a number from {-checks.LARGEST:g} to {checks.LARGEST:g}, or -inf to ban"),
 ]
 _closed = with_config(ConfigDict(strict=True, extra="forbid"))
 
@@ -73,17 +60,17 @@ def write(path: Path, data: Mapping[str, Any]) -> None:
 def read_options(data: Any, known: Collection[str], folder: Path | None) -> tuple[str | None, dict[str, Any]]:
     """The preset that a parsed file names, and its other options as `Policy` takes them."""
     if not isinstance(data, Mapping):
-        refuse("a policy", "a table of options", data)
+        checks.refuse("a policy", "a table of options", data)
     # First, since a later version may have keys that this one does not know.
     version = data.get("version", VERSION)
     if isinstance(version, bool) or version not in (VERSION, str(VERSION)):
-        refuse("version", f"{VERSION}, the only format that this release reads", version)
+        checks.refuse("version", f"{VERSION}, the only format that this release reads", version)
     if mode := next((mode for mode in MODES if mode in data), None):
         raise PolicyError(f"unknown key {mode!r}; a section for one mode is called 'modes.{mode}'")
-    require_known("key", data, [*_HEADER, *known])
+    checks.require_known("key", data, [*_HEADER, *known])
     options = _read_section({key: value for key, value in data.items() if key not in _HEADER}, "", folder)
     if isinstance(modes := options.get("modes"), Mapping):
-        require_known("mode", modes, MODES, "modes")
+        checks.require_known("mode", modes, MODES, "modes")
         options["modes"] = {mode: _read_section(modes[mode], f"modes.{mode}.", folder) for mode in modes}
     return data.get("preset"), options
 
@@ -115,14 +102,14 @@ class WordEntry(TypedDict, total=False):
 
 @_closed
 class TokenEntry(WordEntry, total=False):
-    id: Annotated[TokenId, BeforeValidator(whole), Field(description="A token id.")]
+    id: Annotated[checks.TokenId, BeforeValidator(whole), Field(description="A token id.")]
     pattern: Annotated[Word, Field(description="A Python regular expression, searched for in each token's text.")]
-    flags: Annotated[str, Field(pattern=f"^[{_LETTERS}]*$"), wanted(f"letters from {_LETTERS!r}")]
+    flags: Annotated[str, Field(pattern=f"^[{_LETTERS}]*$"), checks.wanted(f"letters from {_LETTERS!r}")]
 
 
 @_closed
 class ExemptEntry(TokenEntry, total=False):
-    share: Annotated[Share | None, Field(description="How much of the penalty is waived.")]
+    share: Annotated[checks.Share | None, Field(description="How much of the penalty is waived.")]
 
 
 @_closed
@@ -144,10 +131,10 @@ def _read_entries(option: str, path: str, value: Any, folder: Path | None) -> li
         weight = -math.inf if weight == BAN else weight
         for entry in _entries_of(place, table, folder):
             if weights.setdefault(entry, weight) != weight:
-                raise PolicyError(f"{path} gives {quote(entry)} two values of {WEIGHT_KEYS[option]}")
+                raise PolicyError(f"{path} gives {checks.quote(entry)} two values of {WEIGHT_KEYS[option]}")
             listed.append(entry)
-            if len(listed) > MAX_ENTRIES:
-                raise PolicyError(f"{path} may hold at most {MAX_ENTRIES:,} entries")
+            if len(listed) > checks.MAX_ENTRIES:
+                raise PolicyError(f"{path} may hold at most {checks.MAX_ENTRIES:,} entries")
     if option == "logit_bias" or value == {} or any(weight is not None for weight in weights.values()):
         return {entry: 1.0 if weight is None else weight for entry, weight in weights.items()}
     return listed
@@ -158,16 +145,16 @@ def _items(option: str, path: str, value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, list | tuple):
         yield from ((f"{path}[{index}]", item) for index, item in enumerate(value))
     elif not isinstance(value, Mapping):
-        refuse(path, 'a list, or {file = "words.txt"}', value)
+        checks.refuse(path, 'a list, or {file = "words.txt"}', value)
     elif any(isinstance(value.get(tag), str) and value[tag] != BAN for tag in ("text", "pattern", "file")):
         yield path, value
     elif option not in WEIGHT_KEYS or "id" in value:
-        refuse(path, 'a list, such as ["word", {id = 13}]', value)
+        checks.refuse(path, 'a list, such as ["word", {id = 13}]', value)
     else:
         for word, weight in value.items():
             if not isinstance(word, str) or TOKEN_ID.fullmatch(word):
-                raise _ambiguous(option, path, word if isinstance(word, str) else quote(word))
-            yield path_to(path, word), {"text": word, WEIGHT_KEYS[option]: weight}
+                raise _ambiguous(option, path, word if isinstance(word, str) else checks.quote(word))
+            yield checks.path_to(path, word), {"text": word, WEIGHT_KEYS[option]: weight}
 
 
 def _ambiguous(option: str, path: str, number: str) -> PolicyError:
@@ -178,15 +165,15 @@ def _ambiguous(option: str, path: str, number: str) -> PolicyError:
 
 def _checked_table(option: str, path: str, item: Any) -> Any:
     if type(item) is int:
-        raise _ambiguous(option, path, quote(item))
-    table = dict(item) if isinstance(item, Mapping) else {"text": check(Word, path, item)}
+        raise _ambiguous(option, path, checks.quote(item))
+    table = dict(item) if isinstance(item, Mapping) else {"text": checks.check(Word, path, item)}
     keys = ENTRY_OPTIONS[option].__annotations__
-    require_known("key", table, keys, path)
+    checks.require_known("key", table, keys, path)
     if len(table.keys() & TAG_KEYS) != 1 or ("flags" in table and "pattern" not in table):
-        refuse(path, f"a word, or a table with one of {', '.join(tag for tag in TAG_KEYS if tag in keys)}", item)
+        checks.refuse(path, f"a word, or a table with one of {', '.join(tag for tag in TAG_KEYS if tag in keys)}", item)
     if option == "logit_bias" and "bias" not in table:
-        refuse(path, 'given a bias, as in {text = "word", bias = -2}', item)
-    return check(ENTRY_OPTIONS[option], path, table)
+        checks.refuse(path, 'given a bias, as in {text = "word", bias = -2}', item)
+    return checks.check(ENTRY_OPTIONS[option], path, table)
 
 
 def _entries_of(path: str, table: Mapping[str, Any], folder: Path | None) -> list[Entry]:
@@ -207,7 +194,7 @@ def _compile(path: str, pattern: str, letters: str) -> re.Pattern[str]:
         with warnings.catch_warnings(action="ignore", category=FutureWarning):
             return re.compile(pattern, sum(_PATTERN_FLAGS[letter] for letter in set(letters)))
     except (re.error, OverflowError, RecursionError, ValueError) as error:
-        raise PolicyError(f"{path}: {quote(pattern)} is not a regular expression: {error}") from None
+        raise PolicyError(f"{path}: {checks.quote(pattern)} is not a regular expression: {error}") from None
 
 
 def read_words(path: Path) -> Iterator[str]:
@@ -215,14 +202,14 @@ def read_words(path: Path) -> Iterator[str]:
     # Models write composed characters, whichever form the list's editor saved.
     text = unicodedata.normalize("NFC", read_text(path, limit=MAX_FILE_LENGTH))
     lines = text.replace("\u200b", "").replace("\ufeff", "").split("\n")
-    if len(lines) - lines.count("") > 2 * MAX_ENTRIES:  # allows for a comment on each
-        raise PolicyError(f"{path} may hold at most {MAX_ENTRIES:,} entries")
+    if len(lines) - lines.count("") > 2 * checks.MAX_ENTRIES:  # allows for a comment on each
+        raise PolicyError(f"{path} may hold at most {checks.MAX_ENTRIES:,} entries")
     for number, line in enumerate(lines, 1):
         words = line.split()
         if control := _CONTROL.search(entry := " ".join(words)):
             raise PolicyError(f"{path}, line {number}: a word cannot hold the control character {control[0]!r}")
         if words and words[0] != "#":
-            yield check(Word, f"{path}, line {number}: an entry", entry)
+            yield checks.check(Word, f"{path}, line {number}: an entry", entry)
 
 
 def _write_entries(option: str, value: Any) -> Any:

@@ -13,19 +13,7 @@ from safedecode._base import PolicyError
 from safedecode._languages import LANGUAGES
 from safedecode._reading import MODES, Mode
 from . import checks, files
-from .checks import (
-    LARGEST,
-    ROLES,
-    FrozenMap,
-    Positive,
-    Signed,
-    annotations_of,
-    check,
-    number,
-    refuse,
-    require_known,
-    whole_number,
-)
+from .checks import LARGEST, FrozenMap, Positive, Signed, number, whole_number
 from .file_formats import faults_in
 
 DEFAULT_MAX_NEW_TOKENS = 256  # for `generate` and the command line; transformers' own is 20
@@ -109,7 +97,7 @@ class Policy:
         "JSON pointers, with * for any index or key, whose values should differ; or the values already used at each.",
         per_mode=False,
     )
-    protect: checks.Roles | None = _option(ROLES, "The roles that are never penalised.")
+    protect: checks.Roles | None = _option(checks.ROLES, "The roles that are never penalised.")
     languages: checks.Languages | None = _option(
         LANGUAGES, "The languages whose function words are protected.", per_mode=False
     )
@@ -132,7 +120,7 @@ class Policy:
     )
 
     def __new__(cls, **options: Any) -> Self:
-        require_known("option", options, OPTIONS)
+        checks.require_known("option", options, OPTIONS)
         return super().__new__(cls)
 
     def __post_init__(self) -> None:
@@ -149,7 +137,7 @@ class Policy:
     @classmethod
     def preset(cls, name: str) -> Policy:
         """One of `chat`, `creative`, `technical`, `summary`, `code`, `json`, `agent` and `faithful`."""
-        require_known("preset", [name], PRESETS)
+        checks.require_known("preset", [name], PRESETS)
         return cls(**PRESETS[name])
 
     @classmethod
@@ -177,25 +165,25 @@ Policy.__doc__ = f"{Policy.__doc__}\n{''.join(map(_explained, OPTIONS))}"
 
 
 def _checked(options: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    types = annotations_of(Policy)
+    types = checks.annotations_of(Policy)
     return {
-        name: _checked_modes(value) if name == "modes" else check(types[name], prefix + name, value)
+        name: _checked_modes(value) if name == "modes" else checks.check(types[name], prefix + name, value)
         for name, value in options.items()
     }
 
 
 def _checked_modes(modes: Any) -> FrozenMap[str, Policy]:
     if not isinstance(modes, Mapping):
-        refuse("modes", "a mapping from 'prose', 'code' or 'json' to options", modes)
-    require_known("mode", modes, MODES, "modes")
+        checks.refuse("modes", "a mapping from 'prose', 'code' or 'json' to options", modes)
+    checks.require_known("mode", modes, MODES, "modes")
     return FrozenMap({mode: _checked_section(f"modes.{mode}", modes[mode]) for mode in MODES if mode in modes})
 
 
 def _checked_section(path: str, section: Any) -> Policy:
     options = section.options if isinstance(section, Policy) else section
     if not isinstance(options, Mapping):
-        refuse(path, "a mapping of options or a Policy", section)
-    require_known("option", options, OPTIONS, path)
+        checks.refuse(path, "a mapping of options or a Policy", section)
+    checks.require_known("option", options, OPTIONS, path)
     for name in options:
         if not OPTIONS[name]["per_mode"]:
             raise PolicyError(f"{path}.{name} holds for a whole reply and cannot differ by mode")
@@ -218,7 +206,7 @@ def merge(*layers: Policy | str | Path | None) -> Policy:
         if isinstance(layer, Path):
             layer = Policy.load(layer)
         if not isinstance(layer, Policy | str):
-            refuse("policy", "a Policy or the name of a preset, or the Path of a policy file", layer)
+            checks.refuse("policy", "a Policy or the name of a preset, or the Path of a policy file", layer)
         later = (Policy.preset(layer) if isinstance(layer, str) else layer).options
         if "modes" in later and "modes" in options:
             sections = {mode: (options["modes"].get(mode), later["modes"].get(mode)) for mode in MODES}
@@ -253,7 +241,7 @@ def from_data(data: Mapping[str, Any], *, folder: Path | None) -> Policy:
 def _layers(data: Any, folder: Path | None) -> tuple[str | None, Policy]:
     preset, options = files.read_options(data, OPTIONS, folder)
     if preset is not None:
-        require_known("preset", [preset], PRESETS)
+        checks.require_known("preset", [preset], PRESETS)
     return preset, Policy(**options)
 
 

@@ -10,15 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from transformers import (
-    EosTokenCriteria,
-    GenerationConfig,
-    LogitsProcessorList,
-    MaxLengthCriteria,
-    MaxTimeCriteria,
-    StoppingCriteriaList,
-    StopStringCriteria,
-)
+import transformers
 
 from safedecode._base import SafeDecodeError
 from safedecode._chat import Prompt, unpadded
@@ -35,7 +27,7 @@ from .settings import GenerationSettings
 _TAKEN_OVER = {"repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
 # Some checkpoints also name penalties that only other engines read.
 _NEUTRAL = _TAKEN_OVER | NEUTRAL_PENALTIES
-_LIMITS = (MaxLengthCriteria, MaxTimeCriteria, EosTokenCriteria)
+_LIMITS = (transformers.MaxLengthCriteria, transformers.MaxTimeCriteria, transformers.EosTokenCriteria)
 _CACHE = "past_key_values"
 BYPASSED = "continuous batching ignores logits processors, so safedecode would be bypassed: use generate() unpaged"
 
@@ -113,14 +105,14 @@ class Call:
             recorder = LogprobRecorder(self.options.top_logprobs, has_guidance=has_guidance)
             processors.insert(0, recorder.read_scores)
         processors += [self._sampling.begin] if self._sampling else []
-        keywords["logits_processor"] = LogitsProcessorList(processors)
+        keywords["logits_processor"] = transformers.LogitsProcessorList(processors)
         criteria = self._watched_criteria(caller_stops)
         if self.stream and settings.branches:
             keywords["streamer"] = self._verified = VerifiedLength()
         if stops or recorder or self._sampling or self.options.stop or self.stream or self.after_token:
             criteria.insert(0, AfterToken(functools.partial(self._after_token, step, recorder, stops)))
         if criteria:
-            keywords["stopping_criteria"] = StoppingCriteriaList(criteria)
+            keywords["stopping_criteria"] = transformers.StoppingCriteriaList(criteria)
         with recorder.attached(self.model) if recorder else contextlib.nullcontext():
             output, cached = self._generate_cached(keywords)
         if not step.groups[0].prompts:
@@ -132,9 +124,9 @@ class Call:
 
     @property
     def seconds_left(self) -> float | None:
-        criteria = [each for each in self.settings["stopping_criteria"] or () if isinstance(each, MaxTimeCriteria)]
-        if criteria:
-            return float(criteria[0].initial_timestamp + criteria[0].max_time - time.time())
+        for criterion in self.settings["stopping_criteria"] or ():
+            if isinstance(criterion, transformers.MaxTimeCriteria):
+                return float(criterion.initial_timestamp + criterion.max_time - time.time())
         most = self.settings["max_time"]
         return None if most is None else float(self._began + most - time.monotonic())
 
@@ -144,7 +136,7 @@ class Call:
         except ValueError as error:
             # Only the model knows what it takes, so a keyword is unknown once the model has refused it too.
             if unused := re.search(r"`model_kwargs` are not used by the model: \['([^']*)'", str(error)):
-                known = [*KEYWORDS, *RUN_OPTIONS, *vars(GenerationConfig())]
+                known = [*KEYWORDS, *RUN_OPTIONS, *vars(transformers.GenerationConfig())]
                 raise unknown_name("option", unused[1], known) from None
             raise
         finally:
@@ -167,7 +159,7 @@ class Call:
         """transformers knows its limits and EOS by their types, so those stay as they are."""
         given, texts = [*(self.settings["stopping_criteria"] or ())], self.settings["stop_strings"]
         if texts and (tokenizer := self.settings.keywords.get("tokenizer")):
-            given.append(StopStringCriteria(tokenizer, texts))  # a twin of the one that it makes itself
+            given.append(transformers.StopStringCriteria(tokenizer, texts))  # a twin of the one that it makes itself
         return [each if isinstance(each, _LIMITS) else stops.watching(each) for each in given]
 
     def _after_token(
