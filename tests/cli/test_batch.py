@@ -13,7 +13,7 @@ import torch
 import safedecode
 from safedecode._api.answering import Batch
 from safedecode._cli import main
-from safedecode._cli.batch_output import Output
+from safedecode._cli.batch import Output
 from safedecode._cli.model import Model
 
 INPUT, OUTPUT = Path("in.jsonl"), Path("out.jsonl")
