@@ -19,8 +19,7 @@ import safedecode
 from benchmarks.speed import real_text
 from harness.replay import STRONG, chat_text
 from safedecode._chat import Prompt
-from safedecode._core.sequence import Sequence
-from safedecode._core.task import Rules, Task
+from safedecode._core.sequence import Rules, Sequence, Task
 from safedecode._vocabulary import Vocabulary
 
 PHRASES = {"no_repeat_ngram_size": 3, "dry_multiplier": 0.8}

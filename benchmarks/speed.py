@@ -21,8 +21,7 @@ import safedecode
 from harness.replay import STRONG, chat_text, read_rows
 from safedecode._api.events import EventStream
 from safedecode._chat import Prompt
-from safedecode._core.sequence import Sequence
-from safedecode._core.task import Rules, Task
+from safedecode._core.sequence import Rules, Sequence, Task
 from safedecode._vocabulary import Vocabulary
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -15,8 +15,7 @@ from safedecode._chat.messages import read_message
 from safedecode._chat.probes import TOOLS
 from safedecode._core.reply import Reply
 from safedecode._core.request import request_of
-from safedecode._core.sequence import Sequence
-from safedecode._core.task import Rules, Task
+from safedecode._core.sequence import Rules, Sequence, Task
 from safedecode._hosts.scores import adjust_row
 from safedecode._reading import Reader
 from safedecode._schema import GuideOptions, Schema, start_guide

@@ -7,7 +7,7 @@ from harness.replay import chat_text
 from safedecode import Policy
 from safedecode._base.adjustment import Adjustment
 from safedecode._chat import Prompt
-from safedecode._core.task import Rules
+from safedecode._core.sequence import Rules
 from safedecode._loops import Guard
 from safedecode._vocabulary import Vocabulary
 

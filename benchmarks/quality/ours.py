@@ -5,8 +5,7 @@ from transformers import PreTrainedTokenizerBase
 
 from safedecode import Policy
 from safedecode._chat import Prompt
-from safedecode._core.sequence import Sequence
-from safedecode._core.task import Rules, Task
+from safedecode._core.sequence import Rules, Sequence, Task
 from safedecode._hosts.tensors import adjust
 from safedecode._vocabulary import Vocabulary
 

@@ -5,8 +5,7 @@ from .keywords import GenerateKeywords, GuideKeywords, PolicySource, TokenCount,
 from .reply import Ending, Logprob, Outcome, Reply, ReplyDecoder, warn_of_document, warn_of_loop
 from .request import KEYWORDS, Request, RunOptions, request_of, token_ids
 from .rows import Rows
-from .sequence import Sequence, build_tables
-from .task import Rules, Task
+from .sequence import Rules, Sequence, Task, build_tables
 
 __all__ = [
     "KEYWORDS", "Ending", "GenerateKeywords", "GuideKeywords", "Host", "Job", "Keywords", "Logprob", "Observer",

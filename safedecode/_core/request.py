@@ -11,7 +11,7 @@ from safedecode._schema import Schema
 from safedecode._schema.specs import asks_for_text
 from safedecode._tools import Toolset
 from .keywords import GuideKeywords, Seed, StopList, WrapKeywords
-from .task import Task
+from .sequence import Task
 
 KEYWORDS = ("policy", *WrapKeywords.__annotations__)
 _PARSING = ("strict_schema", "key_order")  # options that are part of a parsed schema

@@ -2,8 +2,7 @@
 
 from safedecode import Policy
 from safedecode._chat import Prompt
-from safedecode._core.sequence import Sequence
-from safedecode._core.task import Rules, Task
+from safedecode._core.sequence import Rules, Sequence, Task
 
 SENTENCE = " The boats rocked on the grey water."
 CLICK = "#. Click the button.\n"

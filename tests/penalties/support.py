@@ -3,8 +3,7 @@
 from harness.replay import chat_text
 from safedecode import Policy
 from safedecode._chat import Prompt
-from safedecode._core.sequence import Sequence
-from safedecode._core.task import Rules, Task
+from safedecode._core.sequence import Rules, Sequence, Task
 from safedecode._vocabulary import Vocabulary
 from tests.support import encode
 

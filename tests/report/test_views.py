@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import safedecode
-from safedecode._core.task import Rules
+from safedecode._core.sequence import Rules
 from safedecode._report.audit import Audit, audit_page
 from safedecode._report.audit_replay import LogEntry, replay
 from safedecode._vocabulary import Vocabulary
