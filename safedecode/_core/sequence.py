@@ -33,7 +33,6 @@ class Rules:
         prose = settle(policy, "prose")
         self.rewinds: bool = self.guard.guards and prose["loop_rewind"]
         self.max_repeated_calls: int = prose["max_repeated_calls"]
-        self.ends_loops: bool = prose["loop_exit"] == "close"
 
     @staticmethod
     def of(policy: Policy, vocabulary: Vocabulary) -> "Rules":
@@ -183,7 +182,7 @@ class Sequence(Forkable):
     def would_only_end(self) -> bool:
         """Whether the way out of a loop is to end the reply, with nothing to close first."""
         is_plain = self.reader.mode == "prose" and self.reader.part == "content" and self.guide is None
-        return is_plain and self.rules.ends_loops and bool(self.task.eos_ids)
+        return is_plain and self.rules.guard.modes["prose"].closes_loops and bool(self.task.eos_ids)
 
     @property
     def settled_length(self) -> int:
