@@ -5,11 +5,15 @@ from typing import Any
 
 from harness.replay import chat_text
 from safedecode import Policy
-from safedecode._base.adjustment import Adjustment
+from safedecode._base.adjustment import Adjustment, LoopPenalty
 from safedecode._chat import Prompt
 from safedecode._core.sequence import Rules
 from safedecode._loops import Guard
 from safedecode._vocabulary import Vocabulary
+
+
+def loss_to(penalty: LoopPenalty, token: int) -> float:
+    return float(next(iter(penalty.amounts[penalty.tokens == token]), penalty.rest))
 
 
 class Guarded:
@@ -42,7 +46,7 @@ class Guarded:
         adjustment = self.adjustment()
         if adjustment.guard_mask is not None and not adjustment.guard_mask[token]:
             return float("inf")
-        return 0.0 if adjustment.loop_penalty is None else adjustment.loop_penalty.on(token)
+        return 0.0 if adjustment.loop_penalty is None else loss_to(adjustment.loop_penalty, token)
 
     def lowered(self, tokens: list[int]) -> Iterator[int]:
         """Accepts the tokens, pushing in place, and yields the index of each that is lowered."""

@@ -29,9 +29,6 @@ class LoopPenalty(NamedTuple):
     amounts: Amounts
     rest: float = 0.0
 
-    def on(self, token: int) -> float:
-        return float(next(iter(self.amounts[self.tokens == token]), self.rest))
-
 
 class Adjustment:
     """Applied in the order of the attributes. A score that none of them names comes back bit for bit.

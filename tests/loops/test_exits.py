@@ -8,7 +8,7 @@ import random
 import numpy as np
 import pytest
 
-from harness.guarding import Guarded
+from harness.guarding import Guarded, loss_to
 from harness.loop_cases import STORY, answers_to, call, lists_of, numbered, shuffled
 from safedecode._base.adjustment import Adjustment
 from safedecode._loops import find_loops
@@ -351,7 +351,7 @@ def test_the_only_way_on_is_never_pushed(tokenizer, text, only):
     adjustment.schema_mask = np.zeros(len(guarded.vocabulary), bool)
     adjustment.schema_mask[[guarded.vocabulary.ids[char.encode()] for char in only + " "]] = True
     guarded.guard.push(adjustment, guarded.reader, guarded.eos_ids)
-    assert adjustment.loop_penalty.on(comma) == 0
+    assert loss_to(adjustment.loop_penalty, comma) == 0
 
 
 def test_a_fork_goes_its_own_way_and_does_not_grow_with_the_reply(tokenizer):
