@@ -9,13 +9,11 @@ from typing import Any, NamedTuple
 
 from safedecode._base import PolicyError, SafeDecodeError, pointers_of
 from safedecode._core import KEYWORDS, Host, Job, Keywords, Outcome, Reply, Request
+from safedecode._core.host import is_irrevocable
 from safedecode._schema.changes import OverruledValue, hint, is_respelling, loses_a_copy
 from safedecode._vocabulary import Vocabulary
 from .prompts import encode, schema_note
 from .result import Result, read_result
-
-# With these of transformers' keywords, the first attempt has left our hands.
-_SENT_ON = ("streamer", "cache", "past_key_values", "cache_params")
 
 
 class Answer(NamedTuple):
@@ -83,7 +81,7 @@ class Batch:
 
     def _spelling_note(self, answer: Answer) -> str:
         """It names only the values at fault: a hint for every field makes small models worse at the others."""
-        is_sent = answer.job.stream or any(self.keywords.get(name) is not None for name in _SENT_ON)
+        is_sent = answer.job.stream or is_irrevocable(self.keywords)
         if is_sent or answer.job.script or not answer.job.request.options.get("retry_overruled", True):
             return ""
         hints = (hint(value.path, value.spelling) for value in answer.outcome.guide.overruled if value.spelling)

@@ -66,6 +66,11 @@ def check_prompt_length(length: int, context_length: int | None) -> None:
         raise SafeDecodeError(f"the prompt has {length:,} tokens, but the model's context holds {context_length:,}")
 
 
+def is_irrevocable(keywords: Keywords) -> bool:
+    """Under these of transformers' keywords, tokens leave our hands, or the caller holds state of the first run."""
+    return any(keywords.get(name) is not None for name in ("streamer", "cache", "past_key_values", "cache_params"))
+
+
 def rewind_point(sequence: Sequence, stream: Stream | None) -> int | None:
     """For a host that can rewind, after each token: how many to keep. A reply is rewound only once."""
     if sequence.is_over or sequence.discarded or not sequence.rules.rewinds:

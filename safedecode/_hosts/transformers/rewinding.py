@@ -15,12 +15,11 @@ from transformers.integrations.deepspeed import is_deepspeed_zero3_enabled
 from transformers.integrations.fsdp import is_fsdp_managed_module
 
 from safedecode._core import Job, Reply, Rows, rewind_point
+from safedecode._core.host import is_irrevocable
 from .call import Call, Pass
 from .processor import ForceTokens, Step
 from .settings import GenerationSettings
 
-# With any of these, tokens have left our hands, or the caller holds state that describes the first run.
-_IRREVOCABLE = ("streamer", "cache", "past_key_values", "cache_params")
 _STATEFUL = ("UnbatchedClassifierFreeGuidanceLogitsProcessor", "SynthIDTextWatermarkLogitsProcessor")
 # These count from the end of the prompt, so the kept tokens must not become part of it.
 _NEUTRAL_UNLESS_FORCED = {
@@ -100,7 +99,7 @@ def _can_rewind(call: Call) -> bool:
         return False
     # Ranks that hold shards of the weights must all make the same number of calls.
     is_sharded = settings["synced_gpus"] or is_deepspeed_zero3_enabled() or is_fsdp_managed_module(call.model)
-    return not is_sharded and all(settings.keywords.get(name) is None for name in _IRREVOCABLE)
+    return not is_sharded and not is_irrevocable(settings.keywords)
 
 
 def _hooks(settings: GenerationSettings) -> list[Any]:
