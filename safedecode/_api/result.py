@@ -3,7 +3,6 @@
 import bisect
 import itertools
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal
 
@@ -118,7 +117,7 @@ def _confidence(
     return confidence
 
 
-def _places(outcome: Outcome, text: str, parts: ReplyParts) -> Iterator[tuple[str, int, int]]:
+def _places(outcome: Outcome, text: str, parts: ReplyParts) -> list[tuple[str, int, int]]:
     """Where in the text each value stands: those of the guide, or else of the last JSON in the reply."""
     documents, prefill = list(outcome.guide.documents), outcome.sequence.begun_document
     if outcome.guide.valid is None:
@@ -135,4 +134,4 @@ def _places(outcome: Outcome, text: str, parts: ReplyParts) -> Iterator[tuple[st
         found[:0] = [
             (pointer, shift + start, min(shift + stop, len(text))) for pointer, start, stop in document.values()
         ]
-    return iter(found)
+    return found

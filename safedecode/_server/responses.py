@@ -47,7 +47,8 @@ class Deltas(EventStream):
         result = answer.result
         if self._is_chat:
             self._send("reasoning_content", result.reasoning)
-            self._send_calls(tuple(result.tool_calls), content=_content(answer))
+            self._send("content", _content(answer))
+            self._send_calls(tuple(result.tool_calls))
         else:
             self._send("content", result.text)
 
@@ -58,8 +59,7 @@ class Deltas(EventStream):
             self._texts[key], new = text, text[len(sent) :]
             self.pieces.append({"delta": {key: new}} if self._is_chat else {"text": new})
 
-    def _send_calls(self, calls: tuple[ToolCall, ...], content: str = "") -> None:
-        self._send("content", content)
+    def _send_calls(self, calls: tuple[ToolCall, ...]) -> None:
         for call in filter(_is_whole, calls[self._calls_seen :]):
             self.pieces.append({"delta": {"tool_calls": [{"index": self._calls_passed, **_call(call)}]}})
             self._calls_passed += 1

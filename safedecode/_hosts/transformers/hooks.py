@@ -3,7 +3,7 @@
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -68,12 +68,10 @@ class LogprobRecorder:
         self._logits: torch.Tensor | None = None
         self._steps: list[tuple[torch.Tensor, ...]] = []
 
-    @contextlib.contextmanager
-    def attached(self, model: torch.nn.Module) -> Iterator[None]:
+    def attached(self, model: torch.nn.Module) -> contextlib.AbstractContextManager[Any]:
         # An adapter or a compiled model leaves `generate` to the model inside it.
         inner = next((module for module in model.modules() if isinstance(module, GenerationMixin)), model)
-        with inner.register_forward_hook(self._keep):
-            yield
+        return inner.register_forward_hook(self._keep)
 
     def _keep(self, module: torch.nn.Module, inputs: Any, output: Any) -> None:
         if torch.compiler.is_compiling():  # a graph cannot hold this; `read_scores` stands in
