@@ -5,7 +5,7 @@ import copy
 import functools
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,7 @@ import transformers
 
 from safedecode._base import SafeDecodeError
 from safedecode._chat import Prompt, unpadded
-from safedecode._core import Observer, Reply, Rows, Rules, Sequence, Stream, Task
+from safedecode._core import Keywords, Observer, Reply, Rows, Rules, Sequence, Stream, Task
 from safedecode._core.request import KEYWORDS, RUN_OPTIONS, Request, RunOptions
 from safedecode._policy import NEUTRAL_PENALTIES, Policy, merge
 from safedecode._policy.checks import unknown_name
@@ -30,6 +30,7 @@ _NEUTRAL = _TAKEN_OVER | NEUTRAL_PENALTIES
 _LIMITS = (transformers.MaxLengthCriteria, transformers.MaxTimeCriteria, transformers.EosTokenCriteria)
 _CACHE = "past_key_values"
 BYPASSED = "continuous batching ignores logits processors, so safedecode would be bypassed: use generate() unpaged"
+StopRows = Callable[[torch.Tensor], list[bool]]  # given the ids so far, whether each row is to stop
 
 
 @dataclass
@@ -59,7 +60,7 @@ class Call:
         model: Any,
         generate: Callable[..., Any],
         vocabulary: Vocabulary,
-        keywords: Mapping[str, Any],
+        keywords: Keywords,
         requests: list[Request],
         options: RunOptions,
     ) -> None:
@@ -89,11 +90,7 @@ class Call:
         return Step(groups, self.observer)
 
     def run(
-        self,
-        step: Step,
-        changes: Mapping[str, Any] | None = None,
-        processors: Iterable[Any] = (),
-        stops: Callable[[torch.Tensor], list[bool]] | None = None,
+        self, step: Step, changes: Keywords | None = None, processors: Iterable[Any] = (), stops: StopRows | None = None
     ) -> Pass:
         """Generate, with `changes` to the caller's keywords, more processors, and a say in which rows stop."""
         keywords = self._with_settings({**self._switches(), **(changes or {})})
@@ -163,11 +160,7 @@ class Call:
         return [each if isinstance(each, _LIMITS) else stops.watching(each) for each in given]
 
     def _after_token(
-        self,
-        step: Step,
-        recorder: LogprobRecorder | None,
-        stops: Callable[[torch.Tensor], list[bool]] | None,
-        input_ids: torch.Tensor,
+        self, step: Step, recorder: LogprobRecorder | None, stops: StopRows | None, input_ids: torch.Tensor
     ) -> list[bool] | None:
         if self._sampling:
             self._sampling.end()
@@ -211,7 +204,7 @@ class Call:
     def _switches(self) -> dict[str, Any]:
         return {name: off for name, off in _TAKEN_OVER.items() if self.settings[name] not in (None, off)}
 
-    def _with_settings(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+    def _with_settings(self, changes: Keywords) -> dict[str, Any]:
         """transformers wants its settings in a passed config or in keywords, but not in both."""
         keywords = dict(self.settings.keywords)
         config = keywords.get("generation_config")
