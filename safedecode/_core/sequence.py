@@ -106,6 +106,8 @@ class Sequence(Forkable):
         # A bound call lists its own forced values, so the guard's pointers into one are set aside.
         self._forced_outside_calls: tuple[str, ...] = ()
         self._forced_in_calls: frozenset[str] = frozenset()
+        if self.guard and self.guard.pushing:  # the prefill loops
+            self._note_lone_value(self.guard)
 
     def accept(self, token: int, override: Override | None = None) -> None:
         """`override` is what the host read off the scores that this token was chosen from."""
@@ -128,6 +130,8 @@ class Sequence(Forkable):
             guard.accept(piece, reader)
             if in_call:
                 self._forced_in_calls = frozenset(guard.forced).difference(self._forced_outside_calls)
+            elif guard.pushing:
+                self._note_lone_value(guard)
         if self._repeats:
             self._repeats.accept(token, piece, reader)
         self.penalties.accept(token, reader, guide is not None and guide.fixed)
@@ -230,9 +234,17 @@ class Sequence(Forkable):
             self._forced_outside_calls = self.guard_forced
         return guide.in_call
 
+    def _note_lone_value(self, guard: Guard) -> None:
+        """Where the guard acts. It takes a schema's lone string, or a pattern's text, for prose, and notes nothing."""
+        task, reader = self.task, self.reader
+        is_bound = task.schema is not None and task.schema_scope == "reply" and reader.part == "content"
+        if is_bound and self.guide and not self.guide.finished and not reader.open_document:
+            guard.note_forced("")
+
     def _resume(self) -> None:
         if self.guard:
             self.guard.resume(self.discarded, self.reader)
+            self._note_lone_value(self.guard)
 
 
 def build_tables(rules: Rules) -> None:

@@ -180,6 +180,9 @@ class Guard(Forkable):
         self._force(self._episode, reader)
         self._plan(reader)
 
+    def note_forced(self, pointer: str) -> None:
+        self.forced += () if pointer in self.forced else (pointer,)
+
     def _read(self, reader: Reader) -> None:
         pieces, self._unread = self._unread, ()
         self._tokens += len(pieces)
@@ -233,8 +236,7 @@ class Guard(Forkable):
     def _force(self, episode: Episode, reader: Reader) -> None:
         if document := reader.open_document:
             depth, self._document_start = episode.loop.depth, document.start
-            pointer = to_pointer(document.path[: depth - 1] if depth else document.path)
-            self.forced += () if pointer in self.forced else (pointer,)
+            self.note_forced(to_pointer(document.path[: depth - 1] if depth else document.path))
 
     def _tokens_before(self, loop: Loop, reader: Reader, floor: int) -> int | None:
         """The tokens before a loop, or None if that is all of them. A cut never falls inside a character.

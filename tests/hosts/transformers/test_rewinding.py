@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 import warnings
 
 import outlines
@@ -179,6 +180,17 @@ def test_a_value_that_the_guard_cut_is_not_the_models_own(model, tokenizer, sche
     assert json.loads(result.text) == {"note": OPENING + TURN}
     assert (result.forced, result.finish_reason) == (["/note"], "closed")
     assert result.valid is (True if schema else None)
+
+
+@pytest.mark.parametrize("loop_rewind", [True, False])
+@pytest.mark.parametrize(("schema", "quote"), [({"type": "string"}, '"'), (re.compile("[A-Za-z. ]+"), "")])
+def test_a_lone_value_that_the_guard_cut_is_not_the_models_own(model, tokenizer, schema, quote, loop_rewind):
+    looper = Looper(tokenizer, opening=quote + OPENING, exit=EXIT + quote)
+    way = {"logits_processor": [looper], "schema": schema, "loop_rewind": loop_rewind, **WAY}
+    result, calm = safedecode.generate(model, tokenizer, ["Go on.", "Be calm."], **way)
+    assert (result.valid, result.finish_reason) == (True, "closed")
+    assert [(change.pointer, change.cause) for change in result.changes] == [("", "loop")]
+    assert (calm.changes, calm.finish_reason) == ((), "stop")
 
 
 def test_a_seed_gives_the_same_reply_and_logprobs_fit_the_kept_tokens(model, tokenizer):
