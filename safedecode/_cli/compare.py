@@ -117,7 +117,8 @@ def _tabulate(methods: list[_Method], table: list[list[RowAnswer]], as_json: boo
         for score, result in zip(scores, results, strict=True):
             score.add(plain_text(answers[0].job.prompt), result, results[0])
         texts = {score.name: result.text for score, result in zip(scores, results, strict=True)}
-        rows.append(answers[0].origin | {"replies": texts})
+        changes = {score.name: [*map(asdict, result.changes)] for score, result in zip(scores, results, strict=True)}
+        rows.append(answers[0].origin | {"replies": texts, "changes": changes})
     if as_json:
         print(json_line({"methods": [*map(asdict, scores)], "prompts": rows, "errors": errors}))
     elif rows:

@@ -88,6 +88,13 @@ def test_a_row_keeps_its_schema_under_every_method_and_a_bad_row_is_left_out(run
     assert [text.lower() == "z" * 8 for text in found["prompts"][1]["replies"].values()] == [False, False, True]
 
 
+def test_the_replies_to_a_file_come_with_the_values_that_a_schema_changed(run, tiny):
+    Path("in.json").write_text(json.dumps([{"prompt": "Hi", "schema": {"const": "x"}}, {"prompt": "Hi"}]))
+    found = json.loads(run("compare", "--prompts", "in.json", "-m", tiny, "--max-new-tokens", 9, "--json").out)
+    bound, free = ([{each["pointer"] for each in own} for own in row["changes"].values()] for row in found["prompts"])
+    assert (bound, free) == ([{""}] * 3, [set()] * 3)
+
+
 def test_a_score_counts_loops_repeats_json_and_changes():
     score, whole = MethodTotals("ours", {}), result_of('{"a": 1}')
     score.add("", result_of("a b c d a b c d"), result_of("a b c d a b c d"))
