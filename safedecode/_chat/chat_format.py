@@ -170,7 +170,7 @@ def _reply_start(probes: Probes, cutter: Cutter) -> str:
         start = start[: tags[0].end()]
     # Some templates open a reasoning block in every reply, if only an empty one.
     if start != probes.user_to_answer and start.strip() == (probes.user_to_thought or "").strip():
-        shorter = start.removesuffix(cutter.telling_end(start, [probes.answer_to_user, probes.thought_to_answer]))
+        shorter = start.removesuffix(cutter.distinct_end(start, [probes.answer_to_user, probes.thought_to_answer]))
         start = shorter if shorter.strip() not in (probes.answer_to_user or "") else start
     return start[: min((start.index(text) for text in _KNOWN_THINKING if text in start), default=None)]
 
@@ -190,7 +190,7 @@ def _learn_markers(probes: Probes, cutter: Cutter, start: str) -> Markers:
         else:
             content_opener = ""
     content_opener = content_opener if content_opener.strip() else ""
-    turn_end = cutter.telling_start(probes.after_answer or "", [closer])
+    turn_end = cutter.distinct_start(probes.after_answer or "", [closer])
     family = Markers(opener, closer, content_opener, turn_end=turn_end)
     before_name = _after_reasoning(in_reply(probes.user_to_call), closer).removeprefix(content_opener)
     return _with_calls(family, probes, cutter, before_name)
@@ -198,13 +198,13 @@ def _learn_markers(probes: Probes, cutter: Cutter, start: str) -> Markers:
 
 def _last_end(probes: Probes, cutter: Cutter) -> Markers:
     """A reply's end may have several parts, the last of which a user's turn has too."""
-    end = cutter.telling_start(probes.after_user or "", [probes.thought_to_answer])
+    end = cutter.distinct_start(probes.after_user or "", [probes.thought_to_answer])
     return Markers(turn_end=end if cutter.has_control(end) else "")
 
 
 def _reasoning(probes: Probes, cutter: Cutter, before_thought: str, prompts: list[str]) -> tuple[str, str]:
     opener = before_thought if before_thought.strip() else next((text for text in prompts if text.strip()), "")
-    closer = probes.thought_to_answer or cutter.telling_start(probes.thought_to_call or "", [])
+    closer = probes.thought_to_answer or cutter.distinct_start(probes.thought_to_call or "", [])
     if opener and closer.strip():
         return opener, closer
     # The template drops old reasoning, but its generation prompt opens a block, or writes an empty one.
@@ -232,9 +232,9 @@ def _with_calls(family: Markers, probes: Probes, cutter: Cutter, before_name: st
     plain = [probes.user_to_answer, probes.after_answer, probes.thought_to_answer, probes.user_to_thought]
     # An empty content may be closed before the calls begin.
     before_name = before_name.removeprefix(cutter.common_start(before_name, probes.after_answer or ""))
-    if not TAG.search(cutter.telling_start(before_name, plain)):
+    if not TAG.search(cutter.distinct_start(before_name, plain)):
         cutter = Cutter(())  # a control token in no tag's shape is only a namespace, which every tag of a call has
-    opener = cutter.telling_start(before_name, plain).lstrip()
+    opener = cutter.distinct_start(before_name, plain).lstrip()
     if not opener:
         # With no tag it must still be unlike prose: `<function=`, `functools[`, or a part of a header.
         opener = before_name.partition("{")[0]
@@ -245,8 +245,8 @@ def _with_calls(family: Markers, probes: Probes, cutter: Cutter, before_name: st
     # The closer is the tag of the opener's name, or else the last marker that only calls have.
     name = re.findall(r"\w+", opener.split()[0])
     mirrors = (tag for tag in cutter.tag.findall(tail) if re.findall(r"\w+", tag) == name)
-    closer = next(mirrors, "") or cutter.telling_start(cutter.telling_end(cutter.through_last_tag(tail), plain), plain)
-    return family._replace(call_opener=opener, call_closer=closer)
+    last = cutter.distinct_start(cutter.distinct_end(cutter.through_last_tag(tail), plain), plain)
+    return family._replace(call_opener=opener, call_closer=next(mirrors, last))
 
 
 def _declared_markers(response_template: Mapping[str, Any]) -> Iterator[Markers]:

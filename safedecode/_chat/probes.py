@@ -158,15 +158,15 @@ class Cutter:
     def common_end(self, one: str, other: str) -> str:
         return "".join(reversed(commonprefix([self._units(one)[::-1], self._units(other)[::-1]])))
 
-    def telling_start(self, text: str, others: Iterable[str | None]) -> str:
+    def distinct_start(self, text: str, others: Iterable[str | None]) -> str:
         """The shortest beginning that ends in a tag and is in none of `others`; "" if there is none."""
         return _first_new((text[: tag.end()] for tag in self.tag.finditer(text)), others)
 
-    def telling_end(self, text: str, others: Iterable[str | None]) -> str:
+    def distinct_end(self, text: str, others: Iterable[str | None]) -> str:
         """The shortest ending that begins with a tag and is in none of `others`; "" if there is none."""
         return _first_new([text[tag.start() :] for tag in self.tag.finditer(text)][::-1], others)
 
-    def telling_words(self, text: str, others: Iterable[str | None]) -> str:
+    def distinct_words(self, text: str, others: Iterable[str | None]) -> str:
         """The shortest beginning that ends in a tag or a word and is in none of `others`; "" if there is none."""
         units = self._units(text)
         ends = (at + 1 for at, unit in enumerate(units) if len(unit) > 1)

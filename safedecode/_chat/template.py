@@ -56,8 +56,8 @@ def render_prompt(
 ) -> str:
     """For a model to read, so with today's date and with errors. The template cannot change what it is given."""
     if continue_final_message:
-        said = messages[-1]["content"]
-        marked = said + _END if isinstance(said, str) else [*said[:-1], {**said[-1], "text": said[-1]["text"] + _END}]
+        last = messages[-1]["content"]
+        marked = last + _END if isinstance(last, str) else [*last[:-1], {**last[-1], "text": last[-1]["text"] + _END}]
         messages = [*messages[:-1], {**messages[-1], "content": marked}]
     given = {"tools": None, "documents": None, "strftime_now": datetime.datetime.now().strftime, **variables}
     text = _compile(source, ImmutableSandboxedEnvironment).render(given, messages=messages)

@@ -127,8 +127,8 @@ class TurnLearner:
     def _learn_system(self, gap: str, user: str, others: list[str]) -> str:
         """The template's own instructions may follow the header, and hold tags that are no headers."""
         like_users = self._header_like(user, gap)
-        header = like_users or self._cutter.telling_end(gap, others) or gap * (gap.count("\n") == 0)
-        if core := self._cutter.telling_words(header, others):
+        header = like_users or self._cutter.distinct_end(gap, others) or gap * (gap.count("\n") == 0)
+        if core := self._cutter.distinct_words(header, others):
             header = core + re.split(r"(?<=\n)(?!\n)", header.removeprefix(core))[0]
             is_anywhere = like_users or self._cutter.has_control(core) or self._ends["user"]
             self._headers.append(TurnHeader("system", self._pattern(header, others), None if is_anywhere else (None,)))
@@ -141,7 +141,7 @@ class TurnLearner:
         )
         new_tags = (tag for tag in self._cutter.tag.finditer(gap) if not any(tag[0] in other for other in others))
         header = rest or next((gap[tag.start() :] for tag in new_tags), "")
-        if self._cutter.tag.search(header) and self._cutter.telling_words(header, others):
+        if self._cutter.tag.search(header) and self._cutter.distinct_words(header, others):
             # First, since it may begin as the system's does.
             self._headers.insert(0, TurnHeader("tool", self._pattern(header, others), ("assistant", "tool")))
             before = gap.removesuffix(header)
@@ -159,7 +159,7 @@ class TurnLearner:
             return
         for marker in filter(None, (family.reasoning_opener.strip(), family.reasoning_closer.strip())):
             after = after.partition(marker)[0]
-        if self._cutter.telling_end(after, others):  # the end of the results is all the header that the reply has
+        if self._cutter.distinct_end(after, others):  # the end of the results is all the header that the reply has
             self._divide(after, "tool", "assistant", others, after=("tool",))
 
     def _divide(
@@ -170,7 +170,7 @@ class TurnLearner:
         others: list[str],
         after: tuple[ChatRole | None, ...] | None = None,
     ) -> str:
-        header = self._cutter.telling_end(gap, others) or gap
+        header = self._cutter.distinct_end(gap, others) or gap
         self._headers.append(TurnHeader(role, self._pattern(header, others), after))
         self._add_end(before, gap.removesuffix(header))
         return header
@@ -184,7 +184,7 @@ class TurnLearner:
     def _pattern(self, header: str, others: list[str]) -> str:
         """Once it has told the role, the rest of a header is taken if it is there."""
         cutter, body = self._cutter, header.rstrip()
-        core = (cutter.tag.search(body) and cutter.telling_words(body, others)) or body
+        core = (cutter.tag.search(body) and cutter.distinct_words(body, others)) or body
         lead = core[: len(core) - len(core.lstrip())]
         start = re.escape(lead) + cutter.pattern(core.lstrip()) + (r"\b" if core[-1].isalnum() else "")
         rest = (cutter.pattern(body.removeprefix(core)), re.escape(header.removeprefix(body)))

@@ -13,7 +13,7 @@ from safedecode._chat import MAX_PROMPT_LENGTH
 from safedecode._policy.checks import quote, refuse
 from safedecode._policy.file_formats import JSON, faults_in
 
-MAX_DEPTH = 200  # past any real schema, and short of what Python can recurse into
+MAX_ROW_DEPTH = 200  # past any real schema, and short of what Python can recurse into
 _SAMPLE_LINES = 100  # that show a file's format
 _OPENS_OBJECT = re.compile(r'\{\s*["}]')
 _INSTEAD_OF_CONTENT = {"tool_calls", "function_call", "refusal", "reasoning_content"}
@@ -79,12 +79,12 @@ def read_row(line: Line) -> dict[str, Any]:
 
 def check_depth(name: str, value: Any) -> None:
     level = [value]
-    for _ in range(MAX_DEPTH):
+    for _ in range(MAX_ROW_DEPTH):
         containers = (each for each in level if isinstance(each, dict | list))
         children = (each.values() if isinstance(each, dict) else each for each in containers)
         if not (level := list(itertools.chain.from_iterable(children))):
             return
-    raise SafeDecodeError(f"{name} is nested too deeply: the limit is {MAX_DEPTH} levels")
+    raise SafeDecodeError(f"{name} is nested too deeply: the limit is {MAX_ROW_DEPTH} levels")
 
 
 def read_conversation(row: Mapping[str, Any]) -> Any:

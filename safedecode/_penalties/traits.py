@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from safedecode._languages import LANGUAGES, load_language
-from safedecode._reading.unfenced import KEYWORDS
+from safedecode._reading.unfenced import CODE_KEYWORDS
 from safedecode._reading.words import is_unspaced, is_word
 from safedecode._vocabulary import Vocabulary
 
@@ -149,7 +149,8 @@ class Lexicon(dict[int, Traits]):
             return Traits(NUMBER)
         if not letters or not all(is_word(char) or char == " " for char in letters):
             return Traits(SIGN | _endings(text))
-        bits = (NEW_WORD if word != text or is_unspaced(letters) else BARE_WORD) | (KEYWORD if text in KEYWORDS else 0)
+        bits = NEW_WORD if word != text or is_unspaced(letters) else BARE_WORD
+        bits |= KEYWORD if text in CODE_KEYWORDS else 0
         lists = self._lists.begun_by(token, self._vocabulary) | (0 if partial else self._lists.holding(word.lower()))
         stem = word[0].encode() if is_unspaced(word) else word.lower().partition(" ")[0].encode() + partial
         return Traits(bits, lists, stem)

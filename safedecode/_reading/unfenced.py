@@ -7,7 +7,7 @@ import re
 
 HEAD_LENGTH = 200
 # First words that may open a listing: at the start of a line they are not known to be prose.
-KEYWORDS = frozenset(
+CODE_KEYWORDS = frozenset(
     """def async class import from print function const let var export func package fn use public private using
     int void struct interface diff SELECT INSERT UPDATE DELETE CREATE ALTER DROP WITH
     select insert update delete create alter drop FROM ARG RUN COPY WORKDIR ENV CMD""".split()
@@ -77,12 +77,12 @@ _PROSE = re.compile(
     re.VERBOSE,
 )
 _KEYWORD_HEAD = re.compile(
-    rf"(?:{'|'.join(sorted(KEYWORDS))})(?: \w* ?)?|FROM \S* ?|-{{5,}} \w*|\*\*\* (?:\w+ ?){{0,2}}"
+    rf"(?:{'|'.join(sorted(CODE_KEYWORDS))})(?: \w* ?)?|FROM \S* ?|-{{5,}} \w*|\*\*\* (?:\w+ ?){{0,2}}"
     r"|select (?:distinct )?(?:[\w.]*+(?: as \w*+)?, ?)*+[\w.]*+(?: as ?\w*+)?(?: from ?[\w.]*+)?(?: \w*)?"
     r"|(?:insert into|delete from|update \w+ set|(?:create|alter|drop) (?:table|view|index))"
     r"(?: if(?: not)?(?: exists)?)?(?: [\w.]*+)?(?: \w*)?"
 )
-_OPENING_WORDS = "|".join(sorted(KEYWORDS.union(re.findall("[a-z]{2,}", _OPENING.pattern))))
+_OPENING_WORDS = "|".join(sorted(CODE_KEYWORDS.union(re.findall("[a-z]{2,}", _OPENING.pattern))))
 _SENTENCE = re.compile(
     rf"""[\d"(`|\\]|[^\x00-\x7f]|\*\*[^*]|(?!Index:)[A-Z][a-z]*[ ,:'!?-]|(?!(?:{_OPENING_WORDS}) )[a-z]+ \w"""
 )

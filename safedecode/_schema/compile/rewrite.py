@@ -45,7 +45,7 @@ _DEPENDENT = ("format", "then", "else", "minContains", "maxContains")
 _TYPE_NAMES = {str: "string", int: "number", float: "number", list: "array", dict: "object", bool: "boolean"}
 
 _TAGS_FOR_ONE_INTERSECTION = 10
-_TELLING_DEPTH = 3  # how far into two containers to look for a difference
+_COMPARED_DEPTH = 3  # how far into two containers to look for a difference
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -342,7 +342,7 @@ class OneOf:
 
     def _apart(self, shape: Shape, rival: Shape) -> Iterable[Shape]:
         """`shape` without `rival`. One object is told from another by lacking a key that the other needs."""
-        if self._disjoint(shape, rival, _TELLING_DEPTH):
+        if self._disjoint(shape, rival, _COMPARED_DEPTH):
             return [shape]
         if isinstance(shape, ObjectShape) and isinstance(rival, ObjectShape):
             rivals_own = [name for name in rival.required if name not in shape.required]

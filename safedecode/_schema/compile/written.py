@@ -15,7 +15,7 @@ from safedecode._reading import to_pointer
 from .patterns import read_pattern, to_python
 from .work import spend
 
-MAX_DEPTH = 100
+MAX_SCHEMA_DEPTH = 100
 MAX_PATTERN = 10_000
 _CONTAINER_WORK = 400  # the metaschema's, for one object or array of a schema
 
@@ -144,8 +144,8 @@ def _locate(root: Any) -> Iterator[tuple[int, str]]:
     pending = [(root, "", 1)] if isinstance(root, dict | list) else []
     while pending:
         value, pointer, depth = pending.pop()
-        if depth > MAX_DEPTH:
-            raise SchemaError(f"the schema is nested more than {MAX_DEPTH} levels deep at {brief(pointer)!r}")
+        if depth > MAX_SCHEMA_DEPTH:
+            raise SchemaError(f"the schema is nested more than {MAX_SCHEMA_DEPTH} levels deep at {brief(pointer)!r}")
         yield id(value), pointer
         for step, child in value.items() if isinstance(value, dict) else enumerate(value):
             if isinstance(child, dict | list):
