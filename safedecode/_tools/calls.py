@@ -211,6 +211,8 @@ class _JsonArguments:
 
     def forced_in_json(self, place: ForcedBytes) -> ForcedBytes:
         (start, fragment), (end, _) = self._locate(place.start), self._locate(place.end)
+        if fragment is None and not self._call.fragments[-1].is_value:  # with no brace, the call's closer ends them
+            start -= 1
         is_in_value = fragment is not None and fragment.is_value and place.start >= fragment.start
         wanted = place.wanted.replace(CONTROL, b"") if place.wanted and is_in_value else None
         is_at_end = fragment is not None and is_in_value and place.start == fragment.end and not fragment.is_string

@@ -239,6 +239,15 @@ def test_a_string_that_had_to_take_in_its_closer_is_reported(kind, controls):
 
 
 @every_notation
+def test_an_optional_argument_that_the_budget_left_out_is_reported(kind):
+    tools = [{"name": "f", "parameters": {"properties": {"a": {"type": "null"}, "dry_run": {"type": "boolean"}}}}]
+    whole, short = (rendered(kind, [("f", each)]) for each in ({"a": None, "dry_run": True}, {"a": None}))
+    budget = len(vocabulary(kind, False).encode(short)) + 2
+    [call] = result(kind, whole, short, tools=tools, controls=False, max_new_tokens=budget).tool_calls
+    assert ("dry_run" in call.arguments, "" in call.forced) == (False, True)
+
+
+@every_notation
 @pytest.mark.parametrize("wanted", ["launch", "get_wind", "get_weather_now"])
 def test_a_name_that_the_mask_changed_is_reported(kind, wanted):
     outcome = result(kind, rendered(kind, [(wanted, OSLO[0][1])]), rendered(kind, OSLO), tool_choice="required")
