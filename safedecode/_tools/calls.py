@@ -38,8 +38,8 @@ _PENALTY = 8.0  # logits, and as many again for each time that the call was made
 _LONGEST_OPENER = 64  # bytes
 _NUMBER = re.compile(r"\d{1,18}")
 _NAME = re.compile(rb"[\w.-]*")
-_TAGS = (b"<", b"]<", CONTROL)
-_CLOSERS = (b")", *_TAGS)  # those that JSON lacks
+_CLOSERS = (b")", b"<", b"]<", CONTROL)  # those that JSON lacks
+_END_OF_CLOSER = re.compile(rb"""["']|[^[]>""")  # of a raw string; MiniMax's tags begin with ]<]minimax[>[
 _OPENING_QUOTE = re.compile(rb"""["']|\xff[^\xff]+\xff""")
 _BEGINS_VALUE = re.compile(rb"\s*[\w\"'\[{-]|\xff<\|\"")
 
@@ -191,14 +191,15 @@ class _JsonArguments:
     def masked_in_json(self, masked: MaskedToken) -> MaskedToken | None:
         """None for keys, and for punctuation that bears on no value."""
         at, wanted, _ = masked
-        if overrun := self._in_overrun_string(masked):
-            return overrun
         offset, fragment = self._locate(at)
         if at <= self._call.name_end or fragment is None:
             return None
-        if fragment.is_value and at >= fragment.start:
-            closers = _TAGS if fragment.is_string else _CLOSERS
-            is_kept = at < fragment.end or not wanted.lstrip().startswith(closers)
+        if fragment.is_string and at >= fragment.end:
+            wanted = self._between(fragment.end, at) + wanted.replace(b'"', rb"\"")
+            closer = self._between(fragment.end, self._call.text_end).lstrip()
+            is_kept = not (wanted.strip() and closer.startswith(wanted.lstrip()))
+        elif fragment.is_value and at >= fragment.start:
+            is_kept = at < fragment.end or not wanted.lstrip().startswith(_CLOSERS)
         elif wanted[:1].isdigit() and self._between(at - 2, at)[1:] == b"," and self.text[:offset][-1:].isdigit():
             is_kept = True  # the comma of 1,200 was taken for the one between arguments
         elif fragment.text == b"]" or (fragment.begins_value and wanted[:1] == b"/"):
@@ -228,22 +229,14 @@ class _JsonArguments:
                 path = to_pointer(steps).encode(errors="surrogateescape").decode()
                 yield Written(pointer + path, own, bare=fragment.is_string or fragment.part is None)
 
-    def _in_overrun_string(self, masked: MaskedToken) -> MaskedToken | None:
-        """A raw string that may not end yet takes its closer for text, and only what follows that is masked."""
-        for fragment, offset, text in self._fragments:
-            if fragment.part and (quoting := fragment.part.quoting):
-                closer = quoting.advance(b"", self._between(fragment.start, fragment.end)) or b""
-                if len(closer) > 1 and fragment.end <= masked.offset < fragment.end + len(closer):
-                    wanted = self._between(fragment.end, masked.offset) + masked.piece
-                    return masked._replace(offset=offset + len(text) - 1, piece=wanted.replace(CONTROL, b""))
-        return None
-
     def _locate(self, at: int) -> tuple[int, Fragment | None]:
         """The offset in the JSON, and the fragment that it is in, or else the next."""
         for fragment, offset, text in self._fragments:
             # A value may go on at its end, and so may the arguments. Any other bracket is past once it has been read.
             may_go_on = fragment.is_value or fragment is self._call.fragments[-1]
-            if at < fragment.end or (at == fragment.end and may_go_on):
+            # Until a raw string's closer is whole, it may be more of the string.
+            is_open = fragment.is_string and not _END_OF_CLOSER.search(self._between(fragment.end, at))
+            if at < fragment.end or (at == fragment.end and may_go_on) or is_open:
                 head = self._between(fragment.start, max(at, fragment.start)).replace(CONTROL, b"")
                 is_quoted = text[:1] == b'"' and (fragment.is_string or head[:1] != b'"')
                 size = len(json.dumps(head.decode(errors="ignore"))) - 1 if is_quoted and head else len(head)

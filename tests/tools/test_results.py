@@ -248,6 +248,22 @@ def test_an_optional_argument_that_the_budget_left_out_is_reported(kind):
 
 
 @every_notation
+@pytest.mark.parametrize("more", ["<b>", "</b>", '"', "\nb"])
+def test_a_string_that_would_have_gone_on_as_its_closer_begins_is_reported(kind, more):
+    replies = (rendered(kind, [("f", {"a": each})]) for each in ("ab" + more, "ab"))
+    [call] = result(kind, *replies, tools=tool(a={"enum": ["ab"]}), controls=False).tool_calls
+    assert (call.arguments, call.forced) == ({"a": "ab"}, ["/a"])
+
+
+def test_a_string_that_the_budget_cut_at_the_end_of_a_line_is_reported():
+    whole, short = (rendered("xml", [("f", {"a": each, "b": 1})]) for each in ("x\n" * 40, "x"))
+    tools, least = tool(a={"type": "string"}, b={"type": "integer"}), len(vocabulary("xml").encode(short))
+    for budget in range(least + 8, least + 12):
+        [call] = result("xml", whole, tools=tools, max_new_tokens=budget).tool_calls
+        assert "/a" in call.forced
+
+
+@every_notation
 @pytest.mark.parametrize("wanted", ["launch", "get_wind", "get_weather_now"])
 def test_a_name_that_the_mask_changed_is_reported(kind, wanted):
     outcome = result(kind, rendered(kind, [(wanted, OSLO[0][1])]), rendered(kind, OSLO), tool_choice="required")
