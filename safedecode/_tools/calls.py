@@ -40,8 +40,7 @@ _NUMBER = re.compile(r"\d{1,18}")
 _NAME = re.compile(rb"[\w.-]*")
 _CLOSERS = (b")", b"<", b"]<", CONTROL)  # those that JSON lacks
 _END_OF_CLOSER = re.compile(rb"""["']|[^[]>""")  # of a raw string; MiniMax's tags begin with ]<]minimax[>[
-_OPENING_QUOTE = re.compile(rb"""["']|\xff[^\xff]+\xff""")
-_BEGINS_VALUE = re.compile(rb"\s*[\w\"'\[{-]|\xff<\|\"")
+_BEFORE_VALUE = re.compile(rb'(?:[>=:,[\xff]|=")\s*\Z')  # an attribute may give its type, as in string="true"
 
 
 @dataclass(frozen=True)
@@ -205,9 +204,8 @@ class _JsonArguments:
         elif fragment.text == b"]" or (fragment.begins_value and wanted[:1] == b"/"):
             wanted, is_kept = b"," if fragment.text == b"]" else b"]", True  # it wanted more items, or fewer
         else:
-            lead = self._between(at, fragment.start)
-            is_at_value = fragment.begins_value and (_OPENING_QUOTE.fullmatch(lead) or lead in (b"", b"[", b"{"))
-            is_kept = bool(is_at_value and _BEGINS_VALUE.match(wanted)) or wanted.lstrip()[:1] in (b",", b"]")
+            is_at_value = fragment.begins_value and _BEFORE_VALUE.search(self._between(self._call.name_end, at))
+            is_kept = bool(is_at_value) or wanted.lstrip()[:1] in (b",", b"]")
         return masked._replace(offset=offset, piece=wanted.replace(CONTROL, b"")) if is_kept else None
 
     def forced_in_json(self, place: ForcedBytes) -> ForcedBytes:
@@ -232,11 +230,13 @@ class _JsonArguments:
     def _locate(self, at: int) -> tuple[int, Fragment | None]:
         """The offset in the JSON, and the fragment that it is in, or else the next."""
         for fragment, offset, text in self._fragments:
-            # A value may go on at its end, and so may the arguments. Any other bracket is past once it has been read.
-            may_go_on = fragment.is_value or fragment is self._call.fragments[-1]
+            # A value may go on at its end, and so may the arguments. Any other bracket is past once it has been read,
+            # but one that the notation does not write is yet to be chosen.
+            is_unwritten = offset and fragment.begins_value and self._between(at - 1, at) != text
+            may_go_on = fragment.is_value or is_unwritten or fragment is self._call.fragments[-1]
             # Until a raw string's closer is whole, it may be more of the string.
             is_open = fragment.is_string and not _END_OF_CLOSER.search(self._between(fragment.end, at))
-            if at < fragment.end or (at == fragment.end and may_go_on) or is_open:
+            if self._between(at, fragment.end).strip() or (at <= fragment.end and may_go_on) or is_open:
                 head = self._between(fragment.start, max(at, fragment.start)).replace(CONTROL, b"")
                 is_quoted = text[:1] == b'"' and (fragment.is_string or head[:1] != b'"')
                 size = len(json.dumps(head.decode(errors="ignore"))) - 1 if is_quoted and head else len(head)

@@ -263,6 +263,23 @@ def test_a_string_that_the_budget_cut_at_the_end_of_a_line_is_reported():
         assert "/a" in call.forced
 
 
+@pytest.mark.parametrize("kind", ["xml", "typed", "python", "braces", "nested"])
+@pytest.mark.parametrize(
+    ("schema", "wanted", "taken"),
+    [({"type": "string", "pattern": "^x"}, 7, "x"), ({"type": "array"}, "seven", [7]), ({"type": "integer"}, "no", 7)],
+)
+def test_a_value_of_another_type_is_reported(kind, schema, wanted, taken):
+    replies = (rendered(kind, [("f", {"a": each})]) for each in (wanted, taken))
+    [call] = result(kind, *replies, tools=tool(a=schema), controls=False).tool_calls
+    assert (call.arguments, call.forced) == ({"a": taken}, ["/a"])
+
+
+def test_a_value_that_a_blank_put_off_is_reported():
+    replies = (f"<|call|>[f(a=[{item}])]<|done|>" for item in ("7", " None"))
+    [call] = result("python", *replies, tools=tool(a={"type": "array", "items": {"type": "null"}})).tool_calls
+    assert (call.arguments, call.forced) == ({"a": [None]}, ["/a/0"])
+
+
 @every_notation
 @pytest.mark.parametrize("wanted", ["launch", "get_wind", "get_weather_now"])
 def test_a_name_that_the_mask_changed_is_reported(kind, wanted):
