@@ -198,6 +198,8 @@ class _JsonArguments:
             closer = self._between(fragment.end, self._call.text_end).lstrip()
             is_kept = not (wanted.strip() and closer.startswith(wanted.lstrip()))
         elif fragment.is_value and at >= fragment.start:
+            # A blank that would have begun a raw string, or ended an empty one, belongs inside the quotes.
+            offset += fragment.is_string and at == fragment.start and wanted.isspace()
             is_kept = at < fragment.end or not wanted.lstrip().startswith(_CLOSERS)
         elif wanted[:1].isdigit() and self._between(at - 2, at)[1:] == b"," and self.text[:offset][-1:].isdigit():
             is_kept = True  # the comma of 1,200 was taken for the one between arguments

@@ -280,6 +280,12 @@ def test_a_value_that_a_blank_put_off_is_reported():
     assert (call.arguments, call.forced) == ({"a": [None]}, ["/a/0"])
 
 
+def test_a_string_that_would_have_been_empty_is_reported():
+    replies = (rendered("xml", [("f", {"a": each})]) for each in ("", "2024-01-05"))
+    [call] = result("xml", *replies, tools=tool(a={"type": "string", "format": "date"})).tool_calls
+    assert (call.arguments, call.forced) == ({"a": "2024-01-05"}, ["/a"])
+
+
 @every_notation
 @pytest.mark.parametrize("wanted", ["launch", "get_wind", "get_weather_now"])
 def test_a_name_that_the_mask_changed_is_reported(kind, wanted):
