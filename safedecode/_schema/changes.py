@@ -48,6 +48,7 @@ _FORMATS = {
 }
 _NUMBER = "a plain number, with no quotes, thousands separators, currency sign or unit"
 _IS_NO_SCALAR = re.compile(r'null|None|true|false|[\[\]{},]|"["\s,}\]]|$')
+_IS_OTHER_DOCUMENT = re.compile(r"[\[{](?![A-Za-z])|null$")  # and no marker, such as [THINK]
 _IS_PLAIN_NUMBER = re.compile(r"[-+\d.eE]+")
 _IS_DECIMAL = re.compile(r"\d+(\.\d+)?")
 _GROUPED_NUMBER = r"\d+(?:([,.])\d{2,3}(?:\1\d{2,3})*)?(?:[.,]\d+)?(?!\d)"
@@ -179,8 +180,8 @@ def _value_at(text: str, at: int, wanted: str, spans: list[ValueSpan], source: s
     may_go_on = last and before and text[last.end - 1].isalnum()
     if last and may_go_on and _goes_on(text[last.start : last.end], before[-1], wanted, source):
         return last
-    if span is None or span.start == at:  # what comes before the document is only its wrapping
-        return span if span and span.path else None
+    if span is None or span.start == at:  # what comes before the document is only its wrapping, unless it is JSON
+        return span if span and (span.path or _IS_OTHER_DOCUMENT.match(wanted)) else None
     has_other_length = wanted[:1] in (",", "]") or before.endswith("[")
     return span if text[span.start] == "[" and has_other_length else None
 

@@ -112,6 +112,11 @@ def test_whitespace_and_quotes_are_no_values():
     assert overruled_values(b'{"a": "12"}', masked, None, "") == []
 
 
+@pytest.mark.parametrize(("piece", "paths"), [(b"[{", [()]), (b"null", [()]), (b"Sure", []), (b"[THINK]", [])])
+def test_other_json_in_place_of_the_document_is_no_wrapping(piece, paths):
+    assert [value.path for value in overruled_values(b'{"a": 1}', [MaskedToken(0, piece, 0)], None, "")] == paths
+
+
 def test_a_model_that_is_merely_unsure_is_not_overruled(tokenizer):
     sure = speaker(tokenizer, '{"value": 7}')
     ids = Vocabulary.of(tokenizer).ids
