@@ -114,7 +114,7 @@ class CallLog(Forkable):
         in_json = [*filter(None, map(document.masked_in_json, masked))]
         overruled = overruled_values(document.text, in_json, tool.schema, self._prompt.given)
         changes = [*document.name_change(masked), *(each.change for each in overruled)]
-        forced = [(place, cause) for place, cause in self._forced if parsed.run_start < place.end <= parsed.text_end]
+        forced = [(at, cause) for at, cause in self._forced if at.end > parsed.run_start and at.start < parsed.end]
         for cause in dict.fromkeys(cause for _, cause in forced):
             places = [document.forced_in_json(place) for place, each in forced if each == cause]
             changes += forced_values(document.text, places, tool.schema, cause)
@@ -126,8 +126,8 @@ class CallLog(Forkable):
         arguments = value if tool.is_function and isinstance(value, dict) else json.loads(document.text)
         call = ToolCall(tool.name, arguments, pointers_of(changes), entry["id"], tuple(changes), self._repeats(entry))
         self.calls, self._entries, self.made = (*self.calls, call), (*self._entries, entry), self.made + 1
-        self._forced = tuple(each for each in self._forced if each not in forced)
-        self._masked = tuple(each for each in self._masked if each.offset >= parsed.text_end)
+        # The token that shows a call to be over may be the first of the next one's name.
+        self._forced = tuple(each for each in self._forced if each not in forced or each[0].end > parsed.end)
 
     def outcome(self, error: str | None, answer: GuideOutcome) -> GuideOutcome:
         """`error` is the reply's as a whole. Pointers lead into the list of calls."""
@@ -182,8 +182,9 @@ class _JsonArguments:
         end = self._call.name_end
         start = end - len(self._call.tool.name.encode())
         for at, wanted, _ in masked:
-            more = _NAME.findall(wanted)[0]
-            if start < at < end or (more and at in (start, end)):
+            is_at_start = at <= start and not self._between(at, start).strip()
+            more = _NAME.findall(wanted.lstrip() if is_at_start else wanted)[0]
+            if start < at < end or (more and (is_at_start or at == end)):
                 return [Change("", "schema", (self._between(start, at) + more).decode(errors="replace"))]
         return []
 
@@ -195,7 +196,7 @@ class _JsonArguments:
             return None
         if fragment.is_string and at >= fragment.end:
             wanted = self._between(fragment.end, at) + wanted.replace(b'"', rb"\"")
-            closer = self._between(fragment.end, self._call.text_end).lstrip()
+            closer = self._between(fragment.end, self._call.end).lstrip()
             is_kept = not (wanted.strip() and closer.startswith(wanted.lstrip()))
         elif fragment.is_value and at >= fragment.start:
             # A blank that would have begun a raw string, or ended an empty one, belongs inside the quotes.

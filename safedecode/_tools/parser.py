@@ -66,12 +66,9 @@ class ParsedCall(NamedTuple):
     name_end: int = 0
     fragments: tuple[Fragment, ...] = ()
     is_whole: bool = False  # only the closer, or what leads to the next call, is missing
+    end: int = 0  # of its closer, or of what leads to the next call
     text: bytes = b""  # once it has ended: a stretch of the reply that holds it
     text_start: int = 0
-
-    @property
-    def text_end(self) -> int:
-        return self.text_start + len(self.text)
 
 
 class ParseState(NamedTuple):
@@ -176,7 +173,7 @@ def _noted(state: ParseState, part: Emit | Milestone | Tool, at: int) -> ParseSt
     if part is Milestone.ARGUMENTS_END:
         return state._replace(call=call._replace(is_whole=True))
     if part is Milestone.CALL_END:
-        return state._replace(call=ParsedCall(), ended=(*state.ended, call))
+        return state._replace(call=ParsedCall(), ended=(*state.ended, call._replace(end=at)))
     return state._replace(is_committed=True)
 
 

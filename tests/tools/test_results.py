@@ -286,6 +286,12 @@ def test_a_string_that_would_have_been_empty_is_reported():
     assert (call.arguments, call.forced) == ({"a": "2024-01-05"}, ["/a"])
 
 
+@pytest.mark.parametrize("gap", ["", " "])
+def test_a_later_calls_name_that_the_mask_changed_is_reported(gap):
+    replies = (f"<|call|>[get(),{name}()]<|done|>" for name in (" launch", gap + "get"))
+    assert [call.forced for call in result("python", *replies).tool_calls] == [[], [""]]
+
+
 @every_notation
 @pytest.mark.parametrize("wanted", ["launch", "get_wind", "get_weather_now"])
 def test_a_name_that_the_mask_changed_is_reported(kind, wanted):
