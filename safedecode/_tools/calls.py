@@ -235,7 +235,8 @@ class _JsonArguments:
         for fragment, offset, text in self._fragments:
             # A value may go on at its end, and so may the arguments. Any other bracket is past once it has been read,
             # but one that the notation does not write is yet to be chosen.
-            is_unwritten = offset and fragment.begins_value and self._between(at - 1, at) != text
+            is_choice = offset or at == self._call.name_end  # of a value, or of the tool
+            is_unwritten = is_choice and fragment.begins_value and self._between(at - 1, at) != text
             may_go_on = fragment.is_value or is_unwritten or fragment is self._call.fragments[-1]
             # Until a raw string's closer is whole, it may be more of the string.
             is_open = fragment.is_string and not _END_OF_CLOSER.search(self._between(fragment.end, at))

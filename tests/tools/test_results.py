@@ -292,6 +292,13 @@ def test_a_later_calls_name_that_the_mask_changed_is_reported(gap):
     assert [call.forced for call in result("python", *replies).tool_calls] == [[], [""]]
 
 
+def test_a_name_that_the_budget_cut_to_another_tools_is_reported():
+    tools = [*tool(a={"type": "null"}), {**tool(a={"type": "string", "minLength": 60})[0], "name": "fq"}]
+    replies = (rendered("pairs", [call]) for call in (("fq", {"a": "x" * 60}), ("f", {"a": None})))
+    [call] = result("pairs", *replies, tools=tools, max_new_tokens=16).tool_calls
+    assert (call.name, call.forced[:1]) == ("f", [""])
+
+
 @every_notation
 @pytest.mark.parametrize("wanted", ["launch", "get_wind", "get_weather_now"])
 def test_a_name_that_the_mask_changed_is_reported(kind, wanted):
