@@ -12,7 +12,7 @@ from .json_grammar import STRING
 from .layout import TAIL_LENGTH, Layout, QuietScanner
 from .listing import Listing
 from .markdown import Markdown
-from .markers import KNOWN, ReplyFormat, ReplyPart, trimmed
+from .markers import CONTROL, KNOWN, ReplyFormat, ReplyPart, trimmed
 from .spans import History, Mode, Span, Zone
 from .words import ALL_BUT_SPACES, EVERYTHING, Atom, TokenText, Words
 
@@ -249,19 +249,26 @@ class ReplySplitter:
 
     def settled(self) -> tuple[str, str]:
         """The reasoning and the rest so far, less an end that may yet turn out to belong to a marker."""
-        text = self._text[: len(self._text) - self._layout.format.begun_marker(self._text)]
+        text = self._text[: max(len(self._text) - len(self._begun_marker().replace(CONTROL, "")), 0)]
         reasoning, rest = self._joined(text, "reasoning"), self._joined(text, "content", "call")
         return reasoning.strip(), rest.rstrip() if rest == text else rest.strip()
 
     def finish(self) -> ReplyParts:
         self._layout.close()
-        whole, origin = self._text, self._origin
+        whole, origin, begun = self._text, self._origin, self._begun_marker()
+        # Ordinary text may end as a marker begins, but a control token is never text.
+        kept = whole.removesuffix(begun.replace(CONTROL, "")) if CONTROL in begun else whole
         calls = [text for part, text in self._history.parts(whole, origin) if part == "call"]
         # The whitespace beside a marker is the template's, which would write it again.
-        content, rest = (self._joined(whole, "content", *more) for more in ((), ("call",)))
+        content, rest = (self._joined(kept, "content", *more) for more in ((), ("call",)))
         content, rest = (text if text == whole else text.strip() for text in (content, rest))
-        reasoning = self._joined(whole, "reasoning").strip()
+        reasoning = self._joined(kept, "reasoning").strip()
         return ReplyParts(self._history.spans(whole, origin), reasoning, content, calls, rest)
+
+    def _begun_marker(self) -> str:
+        """Only the layout's tail has the prefill, and shows which tokens were controls."""
+        tail = self._layout.tail
+        return tail[len(tail) - self._layout.format.begun_marker(tail) :]
 
     def _joined(self, text: str, *kinds: str) -> str:
         return "".join(each for part, each in self._history.parts(text, self._origin) if part in kinds)
