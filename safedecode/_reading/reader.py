@@ -250,8 +250,7 @@ class ReplySplitter:
     def settled(self) -> tuple[str, str]:
         """The reasoning and the rest so far, less an end that may yet turn out to belong to a marker."""
         text = self._text[: max(len(self._text) - len(self._begun_marker().replace(CONTROL, "")), 0)]
-        reasoning, rest = self._joined(text, "reasoning"), self._joined(text, "content", "call")
-        return reasoning.strip(), rest.rstrip() if rest == text else rest.strip()
+        return self._joined(text, "reasoning").strip(), self._joined(text, "content", "call").rstrip()
 
     def finish(self) -> ReplyParts:
         self._layout.close()
@@ -259,9 +258,7 @@ class ReplySplitter:
         # Ordinary text may end as a marker begins, but a control token is never text.
         kept = whole.removesuffix(begun.replace(CONTROL, "")) if CONTROL in begun else whole
         calls = [text for part, text in self._history.parts(whole, origin) if part == "call"]
-        # The whitespace beside a marker is the template's, which would write it again.
         content, rest = (self._joined(kept, "content", *more) for more in ((), ("call",)))
-        content, rest = (text if text == whole else text.strip() for text in (content, rest))
         reasoning = self._joined(kept, "reasoning").strip()
         return ReplyParts(self._history.spans(whole, origin), reasoning, content, calls, rest)
 
@@ -271,7 +268,11 @@ class ReplySplitter:
         return tail[len(tail) - self._layout.format.begun_marker(tail) :]
 
     def _joined(self, text: str, *kinds: str) -> str:
-        return "".join(each for part, each in self._history.parts(text, self._origin) if part in kinds)
+        parts = self._history.parts(text, self._origin)
+        joined = "".join(each for part, each in parts if part in kinds)
+        # The whitespace beside a marker is the template's, which would write it again.
+        is_first = parts and parts[0][0] in kinds and parts[0][1].strip()
+        return joined if joined == self._text else joined.rstrip() if is_first else joined.strip()
 
 
 def split_reply(start: Reader, tokens: Iterable[tuple[int | None, str]]) -> ReplyParts:

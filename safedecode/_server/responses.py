@@ -54,7 +54,6 @@ class Deltas(EventStream):
 
     def _send(self, key: str, text: str) -> None:
         sent = self._texts[key]
-        sent, text = (sent.lstrip(), text.lstrip()) if sent.strip() else (sent, text)
         if len(text) > len(sent) and text.startswith(sent):
             self._texts[key], new = text, text[len(sent) :]
             self.pieces.append({"delta": {key: new}} if self._is_chat else {"text": new})
@@ -107,7 +106,7 @@ def _call(call: ToolCall) -> Json:
 
 def _content(answer: Answer) -> str:
     parts = reply_parts(answer.reply, answer.outcome)
-    return parts.content.strip() if answer.result.tool_calls else parts.answer
+    return parts.content.rstrip() if answer.result.tool_calls else parts.answer
 
 
 def _logprobs(answer: Answer, is_chat: bool) -> Json | None:

@@ -5,7 +5,7 @@ import torch
 
 from safedecode._hosts.transformers.host import TransformersHost
 from tests.chat.families import tokenizer_of
-from tests.server.test_protocol import HI, both_ways
+from tests.server.test_protocol import CALL, HI, TOOLS, both_ways
 from tests.support import encode, scripted_model
 
 HARMONY = "<|channel|>analysis<|message|>So.<|end|><|start|>assistant<|channel|>final<|message|>Yes."
@@ -47,3 +47,9 @@ def test_no_part_of_a_marker_of_several_tokens_is_sent(serve, family, reply):
 def test_a_marker_may_begin_in_the_prefill(serve):
     messages = [*HI["messages"], {"role": "assistant", "content": "<think>\nSo. </th"}]
     assert texts(serve(writing("qwen", "ink>Yes.", controls=False)), messages=messages) == ("", "Yes.")
+
+
+@pytest.mark.parametrize("tools", [TOOLS, None])
+def test_what_follows_does_not_change_the_start_of_the_content(serve, tools):
+    client = serve(writing("qwen", f" see.\n{CALL % 'Oslo'}\n<think>\nSo.\n</think>"))
+    assert texts(client, tools=tools)[1].startswith(" see.")
