@@ -105,8 +105,8 @@ def _call(call: ToolCall) -> Json:
 
 
 def _content(answer: Answer) -> str:
-    parts = reply_parts(answer.reply, answer.outcome)
-    return parts.content.rstrip() if answer.result.tool_calls else parts.answer
+    parts, guide = reply_parts(answer.reply, answer.outcome), answer.outcome.sequence.guide
+    return parts.content.rstrip() if isinstance(guide, CallGuide) and (guide.calls or guide.in_call) else parts.answer
 
 
 def _logprobs(answer: Answer, is_chat: bool) -> Json | None:

@@ -53,3 +53,8 @@ def test_a_marker_may_begin_in_the_prefill(serve):
 def test_what_follows_does_not_change_the_start_of_the_content(serve, tools):
     client = serve(writing("qwen", f" see.\n{CALL % 'Oslo'}\n<think>\nSo.\n</think>"))
     assert texts(client, tools=tools)[1].startswith(" see.")
+
+
+def test_an_unfinished_call_is_not_content(serve):
+    client = serve(writing("qwen", f"Let me see.\n{CALL % 'Oslo'}"))
+    assert texts(client, tools=TOOLS, stop="slo") == ("", "Let me see.")
