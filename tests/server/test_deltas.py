@@ -58,3 +58,13 @@ def test_what_follows_does_not_change_the_start_of_the_content(serve, tools):
 def test_an_unfinished_call_is_not_content(serve):
     client = serve(writing("qwen", f"Let me see.\n{CALL % 'Oslo'}"))
     assert texts(client, tools=TOOLS, stop="slo") == ("", "Let me see.")
+
+
+def test_half_a_character_is_not_sent(serve):
+    assert texts(serve(writing("qwen", "日本")), max_tokens=5) == ("", "日")
+
+
+def test_half_a_character_does_not_hide_the_end_of_the_reasoning(serve):
+    client = serve(writing("qwen", "<think>\n" + "日本語" * 3))
+    limits = ({"safedecode": {"max_reasoning_tokens": count}, "json_schema": {"const": 1}} for count in (5, 6, 7))
+    assert {texts(client, extra_body=limit, max_tokens=40)[1].strip() for limit in limits} == {"1"}
