@@ -1,5 +1,6 @@
 """`Event`: a reply as it is written, in whole characters, with its document so far."""
 
+import json
 from collections import deque
 from dataclasses import dataclass, field
 from typing import Any, Generic
@@ -74,10 +75,12 @@ class EventStream:
         """What is still held goes out with the result."""
         for token, override in list(self._held)[: len(result.token_ids) - self.shown]:
             self._read(token, override)
-        if self._json and result.finish_reason != "length":
-            self._json.finish()
+        partial, guide = self._json and self._json.value, self.sequence.guide
+        # The reader takes `[]` or a lone number for prose. The guide knows which text is the schema's document.
+        if guide and result.valid and not result.tool_calls and (documents := guide.outcome().documents):
+            partial = partial if documents[0].bare else json.loads(documents[0].text)
         text, calls = result.text[self._sent :], result.tool_calls[self._calls_sent :]
-        return Event(text, self._mode, self._json and self._json.value, calls, result)
+        return Event(text, self._mode, partial, calls, result)
 
     def _read(self, token: int, override: Override | None) -> str:
         before, was_bound = self._current_mode(), self._is_bound

@@ -65,6 +65,13 @@ def test_a_stream_is_what_generate_gives(name, options):
         assert events[-1].partial == (result.data.model_dump() if options["schema"] is Order else result.data)
 
 
+@pytest.mark.parametrize(("schema", "data"), [(int, 12), (list[int], [])])
+def test_the_last_partial_is_the_data_however_short(model, tokenizer, writes, schema, data):
+    way = {"schema": schema, "schema_scope": "block", "logits_processor": writes(f"So:\n```json\n{data}\n```")}
+    *_, last = safedecode.stream(model, tokenizer, "Hi", **way)
+    assert last.partial == last.result.data == data
+
+
 def test_the_document_includes_its_prefill(model, tokenizer, writes):
     messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": '{"item": "t'}]
     for schema in (None, Order):
