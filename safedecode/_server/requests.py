@@ -63,14 +63,16 @@ class _Fields(TypedDict, total=False):
 _UNSUPPORTED = """audio functions function_call web_search_options grammar lora samplers suffix echo ignore_eos mirostat
     xtc_probability dynatemp_range n_probs n_indent use_beam_search stop_token_ids guided_json guided_regex
     guided_choice guided_grammar structured_outputs bad_words chat_template documents continue_final_message
-    allowed_token_ids prompt_logprobs""".split()
+    allowed_token_ids prompt_logprobs include_stop_str_in_output truncate_prompt_tokens max_new_tokens schema""".split()
+_EMPTY: tuple[Any, ...] = (0, "", [], {})
 # Fields that would change the reply, unless they have these values. Any that is not known cannot, and is passed over.
 _NOT_HONOURED: dict[str, Any] = {
-    **dict.fromkeys(_UNSUPPORTED),
-    **dict.fromkeys("top_n_sigma adaptive_target t_max_predict_ms reasoning_budget_tokens".split(), -1),
-    **dict.fromkeys("best_of tfs_z length_penalty".split(), 1),
-    "modalities": ["text"],
-    "verbosity": "medium",
+    **dict.fromkeys(_UNSUPPORTED, _EMPTY),
+    **dict.fromkeys("top_n_sigma adaptive_target t_max_predict_ms".split(), (-1, 0)),
+    **dict.fromkeys("best_of tfs_z length_penalty num_beams add_generation_prompt".split(), (1,)),
+    "reasoning_budget_tokens": (-1,),
+    "modalities": ([], ["text"]),
+    "verbosity": ("medium",),
 }
 _PASSED_OVER = "model user store metadata prediction dry_sequence_breakers mirostat_tau mirostat_eta".split()
 _OWN_OPTIONS = (*OPTIONS, *GuideKeywords.__annotations__, "policy", "preset")
@@ -119,11 +121,11 @@ def read_order(body: Any, defaults: Mapping[str, Any], vocabulary: Vocabulary, *
 
 def _refuse_what_cannot_be_honoured(body: dict[str, Any], is_chat: bool) -> None:
     known = [*_Fields.__annotations__, *_NOT_HONOURED, *_PASSED_OVER, "messages", "prompt"]
-    for_chat = () if is_chat else ("tools", "chat_template_kwargs", "messages")
+    other_route = ("prompt",) if is_chat else ("tools", "chat_template_kwargs", "messages")
     for name, value in body.items():
-        if value and (name in for_chat or value != _NOT_HONOURED.get(name, value)):
+        if (value and name in other_route) or value not in (None, *_NOT_HONOURED.get(name, [value])):
             raise PolicyError(f"{name} would change the reply, and this server cannot honour it")
-        if name in OPTIONS and name not in known:
+        if name in _OWN_OPTIONS and name not in known:
             raise PolicyError(f'{name} is an option of safedecode: give it as "safedecode": {{"{name}": ...}}')
         if name not in known and difflib.get_close_matches(name[:40], _Fields.__annotations__, cutoff=0.9):
             raise checks.unknown_name("field", name, _Fields.__annotations__)
@@ -137,7 +139,7 @@ def _messages(messages: Any) -> list[Any]:
         if not isinstance(content, str | list | None):
             checks.refuse("each content in messages", "a text or a list of parts", content)
         for at, part in enumerate(parts := content if isinstance(content, list) else []):
-            kind = part.get("type") if isinstance(part, dict) else "text"
+            kind = part.get("type") if isinstance(part, dict) else "text" if isinstance(part, str) else None
             if kind == "image_url":
                 url = image.get("url") if isinstance(image := part.get(kind), dict) else image
                 if not (isinstance(url, str) and url.startswith("data:image/")):
@@ -173,7 +175,7 @@ def _decoding(fields: dict[str, Any]) -> dict[str, Any]:
     if len(stops) > _MOST_STOPS or any(len(text) > limits.ENTRY_CHARACTERS for text in stops):
         checks.refuse("stop", f"at most {_MOST_STOPS} texts of {limits.ENTRY_CHARACTERS} characters", stop)
     options |= {"stop": [text for text in stops if text]} if stops else {}
-    if (logprobs := fields.get("logprobs", False)) is not False:
+    if (logprobs := fields.get("logprobs", bool(fields.get("top_logprobs")))) is not False:
         top = fields.get("top_logprobs", 0) if logprobs is True else logprobs
         options |= {"logprobs": True, "top_logprobs": checks.check(_TopCount, "logprobs", top)}
     return options
@@ -182,8 +184,8 @@ def _decoding(fields: dict[str, Any]) -> dict[str, Any]:
 def _penalties(fields: dict[str, Any]) -> dict[str, Any]:
     """Clients send the neutral values unasked, so those do not switch the server's own policy off."""
     given = {name: fields[name] for name in ("frequency_penalty", "presence_penalty") if fields.get(name)}
-    if (repetition := fields.get("repeat_penalty", fields.get("repetition_penalty", 1))) != 1:
-        given["repetition_penalty"] = repetition
+    for name in ("repetition_penalty", "repeat_penalty"):
+        given |= {"repetition_penalty": fields[name]} if fields.get(name, 1) != 1 else {}
     window = fields.get("repeat_last_n", -1)
     given = given if window else {}
     if fields.get("dry_multiplier") and (dry_window := fields.get("dry_penalty_last_n", -1)):
@@ -193,7 +195,7 @@ def _penalties(fields: dict[str, Any]) -> dict[str, Any]:
     if biases := fields.get("logit_bias"):
         pairs = biases.items() if isinstance(biases, dict) else [(*pair, None, None)[:2] for pair in biases]
         given["logit_bias"] = [
-            {"id" if str(key).isdecimal() else "text": int(str(key)) if str(key).isdecimal() else key}
+            ({"id": int(str(key))} if str(key).isdecimal() and len(str(key)) < 20 else {"text": key})
             | {"bias": float("-inf") if bias is False or bias == -100 else bias}
             for key, bias in pairs
         ]
@@ -201,7 +203,7 @@ def _penalties(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _guide(fields: dict[str, Any], messages: list[Any]) -> dict[str, Any]:
-    options, kind = {}, fields.get("response_format", {}).get("type", "text")
+    options, kind = {}, (fields.get("response_format") or {"type": "text"}).get("type")
     checks.check(Literal["text", "json_object", "json_schema"], "response_format.type", kind)
     schemas = [fields[name] for name in ("json_schema", "response_format")[: 1 + (kind != "text")] if name in fields]
     if kind == "json_schema" and not any(isinstance(schemas[-1].get(key), dict) for key in ("json_schema", "schema")):

@@ -67,6 +67,11 @@ def test_chat_with_seeds_choices_logprobs_and_usage(client):
     assert (last.choices, last.usage.prompt_tokens) == ([], one.usage.prompt_tokens)
 
 
+def test_top_logprobs_asks_for_logprobs(serve):
+    choice = serve(saying("Hello.")).chat.completions.create(**HI, top_logprobs=2).choices[0]
+    assert len(choice.logprobs.content[0].top_logprobs) == 2
+
+
 def test_completions_continue_the_text_as_it_stands(client):
     request = {"model": "any", "prompt": ["a", "a a a"], "max_tokens": 4, "logprobs": 1, "logit_bias": {"72": 100}}
     whole = client.completions.create(**request)
@@ -162,6 +167,7 @@ def test_llama_servers_names(tokenizer):
     assert policy(repeat_penalty=1.1, repeat_last_n=64) == {"repetition_penalty": 1.1, "window": 64}
     assert policy(**dry, dry_penalty_last_n=512, dry_sequence_breakers=["\n"]) == dry | {"window": 512}
     assert policy(repeat_penalty=1.1, repeat_last_n=0, mirostat=0, frequency_penalty=0) == {}
+    assert policy(repeat_penalty=1, repetition_penalty=1.1) == {"repetition_penalty": 1.1}
     assert policy(logit_bias={"5": -100, "6": 2}) == policy(logit_bias=[[5, False], [6, 2]])
     assert dict(policy(logit_bias={"5": -100})["logit_bias"]) == {5: float("-inf")}
 
