@@ -14,7 +14,8 @@ HARMONY = "<|channel|>analysis<|message|>So.<|end|><|start|>assistant<|channel|>
 def writing(family, reply, *, controls=True):
     """A host whose model writes the reply's tokens, whatever it is asked."""
     tokenizer = tokenizer_of(family, controls)
-    script, lengths = [*encode(tokenizer, reply), tokenizer.eos_token_id], []
+    tokens = encode(tokenizer, reply) if isinstance(reply, str) else reply
+    script, lengths = [*tokens, tokenizer.eos_token_id], []
 
     def scores_after(ids, scores):
         lengths.append(ids.shape[1])
@@ -65,6 +66,5 @@ def test_half_a_character_is_not_sent(serve):
 
 
 def test_half_a_character_does_not_hide_the_end_of_the_reasoning(serve):
-    client = serve(writing("qwen", "<think>\n" + "日本語" * 3))
-    limits = ({"safedecode": {"max_reasoning_tokens": count}, "json_schema": {"const": 1}} for count in (5, 6, 7))
-    assert {texts(client, extra_body=limit, max_tokens=40)[1].strip() for limit in limits} == {"1"}
+    thought, answer = (encode(tokenizer_of("qwen"), text) for text in ("<think>\n日本", "</think>Yes."))
+    assert texts(serve(writing("qwen", thought[:-1] + answer)), stop="s") == ("日", "Ye")
