@@ -17,6 +17,7 @@ from typing import Any, Literal, TypeVar, cast
 from safedecode._chat import ChatFormat
 from safedecode._chat.call_syntax import ID, INDEX, KEY, LEXEME, NAME, Notation, Wrapper, as_pattern
 from safedecode._schema import BoundValue, Schema
+from safedecode._schema.follow.tokens import BLANKS
 from safedecode._schema.follow.value import Binding
 from safedecode._schema.schema import Items, Members
 from safedecode._vocabulary import Vocabulary
@@ -24,7 +25,7 @@ from .toolset import Tool, Toolset, members_of
 
 T = TypeVar("T")
 
-CONTROL, BLANKS = b"\xff", b" \t\r\n"
+CONTROL = b"\xff"
 STRING_START = b"\xfd"  # stands before a raw string's first byte
 
 _LONGEST_KEY = 64  # of those that a schema does not list

@@ -9,10 +9,11 @@ from safedecode._base import REASONING, Adjustment, Forkable, Ids, Mask, Overrid
 from safedecode._chat import ChatFormat, Prompt
 from safedecode._reading import Reader
 from safedecode._schema import Guide, GuideOptions, GuideOutcome
+from safedecode._schema.follow.closing import NEVER
 from safedecode._vocabulary import Vocabulary
 from .calls import CallLog, ToolCall
 from .grammar import Parts
-from .masks import NEVER, Masker
+from .masks import Masker
 from .parser import Drafts, ParseState, Scanner, expand
 from .toolset import Toolset
 

@@ -7,6 +7,8 @@ shortest ending fits in the tokens left, and its first token is always allowed.
 
 import bisect
 import functools
+import itertools
+import re
 import threading
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple, cast
@@ -15,13 +17,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from safedecode._base import Ids, Mask
-from safedecode._schema.follow.tokens import Speller, TokenTables
+from safedecode._schema.follow.closing import NEVER
+from safedecode._schema.follow.tokens import BLANKS, Speller, TokenTables
 from safedecode._vocabulary import Vocabulary
-from .grammar import BLANKS, CONTROL, Blanks, Branch, Cache, End, Grammar, Milestone, Parts, Quoting, Value
+from .grammar import CONTROL, Blanks, Branch, Cache, End, Grammar, Milestone, Parts, Quoting, Value
 from .parser import ParseState, Scanner, expand, read
 from .toolset import Toolset
 
-NEVER = 1 << 30
 _BREAK = b"\xfe"  # in an ending: a value's border, which no token of the ending crosses
 _LAST_BYTES = {"arguments": b"}", "json": b'}]"el0123456789'}
 
@@ -101,7 +103,9 @@ class _WalkNode:
         self._afters: dict[bytes, _WalkNode | None] = {}
         self.cost: int | None = None
         self.is_committed = any(state.is_committed for state in states)
-        firsts = [state.parts[0] for state in states]
+        # An unlisted key may be any word, and those are too many to walk.
+        self.keys = {part: state for state in states if isinstance(part := state.parts[0], Value) and part.entries}
+        firsts = [state.parts[0] for state in states if state.parts[0] not in self.keys]
         initials = b"".join(first[:1] if isinstance(first, bytes) else BLANKS for first in firsts)
         self.initials = set(initials) if all(isinstance(first, bytes | Blanks) for first in firsts) else None
 
@@ -213,9 +217,19 @@ class Masker:
                     for token in self.index.equal(prefix + byte):
                         after.cost = self.cost(after.states) if after.cost is None else after.cost
                         pairs.append((token, after.cost))
+                    for key, state in after.keys.items():
+                        if state.value and not state.value.text:
+                            pairs += zip(self._keys_after(prefix + byte, key), itertools.repeat(self._cost(state)))
                     if after.is_committed and not before.is_committed:
                         commits.append(self.index.starting(prefix + byte))
         return self._with_costs(pairs)._replace(commits=np.concatenate(commits))
+
+    def _keys_after(self, prefix: bytes, key: Value) -> list[int]:
+        """The tokens that go on from the prefix with the beginning of an unlisted key."""
+        pattern, pieces = re.compile(key.binding.schema.json_schema), self.index.pieces
+        rests = ((token, pieces[token][len(prefix) :]) for token in self.index.starting(prefix).tolist())
+        texts = ((token, rest.decode(errors="replace")) for token, rest in rests)
+        return [token for token, text in texts if pattern.fullmatch(text) and "\ufffd" not in text]
 
     def _with_costs(self, pairs: Iterable[tuple[int, int]]) -> Choices:
         usable = [(token, cost) for token, cost in pairs if cost < NEVER and token not in self.grammar.eos_ids]

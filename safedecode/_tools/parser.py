@@ -11,8 +11,9 @@ from safedecode._chat import ChatFormat
 from safedecode._chat.call_syntax import LEXEME
 from safedecode._reading import Reader
 from safedecode._schema import BoundValue
+from safedecode._schema.follow.tokens import BLANKS
 from safedecode._schema.schema import Members
-from .grammar import BLANKS, CONTROL, STRING_START, Blanks, Emit, End, Grammar, Milestone, Parts, Value, admits
+from .grammar import CONTROL, STRING_START, Blanks, Emit, End, Grammar, Milestone, Parts, Value, admits
 from .toolset import Tool
 
 # No part begins in the middle of a word, so a value can be given a word at a time.

@@ -11,6 +11,7 @@ from pydantic import BaseModel, field_validator
 from harness.calling import Conversation, at_random, scripted
 from safedecode import SchemaError
 from safedecode._chat import ChatFormat
+from safedecode._schema import WorkLimit
 from safedecode._tools import ToolCall
 from tests.tools.templates import BOUND, vocabulary
 
@@ -92,6 +93,20 @@ def test_random_calls_are_valid_within_a_tight_budget(kind, controls):
         assert conversation.guide.outcome().valid, conversation.text
         for call in conversation.guide.calls:
             jsonschema.validate(call.arguments, WEATHER["parameters"])
+
+
+@pytest.mark.parametrize("kind", ["python", "braces"])
+def test_an_unlisted_key_may_be_any_word_and_the_words_are_not_tried_one_by_one(kind):
+    tools, calls = (
+        [{"name": "f", "parameters": {"additionalProperties": {"type": "integer"}}}],
+        [("f", {"p": 1, "quota": 2})],
+    )
+    reply, words = rendered(kind, calls).replace(",q", ", q"), vocabulary(kind, True, "smollm2")
+    with WorkLimit(200_000):
+        conversation = write(kind, reply, tools, tokenizer="smollm2")
+    assert (conversation.tokens[:-1], made(conversation)) == (words.encode(reply), calls)
+    for budget in range(shortest(words, tools), len(conversation.tokens)):
+        assert write(kind, reply, tools, tokenizer="smollm2", budget=budget, choice="required").guide.outcome().valid
 
 
 @pytest.mark.parametrize("kind", ["hermes", "bare", "array", "xml", "pairs"])
