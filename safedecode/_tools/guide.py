@@ -324,5 +324,5 @@ class CallGuide(Forkable):
         wanted = None if refused is None else self._masker.index.piece(refused)
         if scanner.in_call and not all(state.call.is_whole for state in scanner.states):
             log.note_forced(scanner.offset, piece, "budget", wanted, is_refusal=is_refused)
-        elif is_refused and not (wanted and scanner.leads_to_end(wanted)):
+        elif is_refused and (not wanted or scanner.loses_a_call(wanted, piece)):
             log.note_lost_call()

@@ -250,9 +250,11 @@ class Scanner(Forkable):
             states = [state for state in states if not (state.value and state.value.done)]
         return text.replace(CONTROL, b"")
 
-    def leads_to_end(self, piece: bytes) -> bool:
-        """Whether the piece would belong to the closer, rather than to another call."""
-        return any(isinstance(state.parts[-1], End) for state in read(self.grammar, self.states, piece))
+    def loses_a_call(self, wanted: bytes, taken: bytes) -> bool:
+        """Whether `wanted` is no part of the closer, or may lead to another call where `taken` cannot."""
+        afters = (read(self.grammar, self.states, piece) for piece in (wanted, taken))
+        meant, left = ({isinstance(state.parts[-1], End) for state in states} for states in afters)
+        return True not in meant or False in meant - left
 
     def opened_by(self, piece: bytes) -> list[ParseState]:
         """The states that would begin in the piece."""

@@ -97,10 +97,8 @@ def test_random_calls_are_valid_within_a_tight_budget(kind, controls):
 
 @pytest.mark.parametrize("kind", ["python", "braces"])
 def test_an_unlisted_key_may_be_any_word_and_the_words_are_not_tried_one_by_one(kind):
-    tools, calls = (
-        [{"name": "f", "parameters": {"additionalProperties": {"type": "integer"}}}],
-        [("f", {"p": 1, "quota": 2})],
-    )
+    tools = [{"name": "f", "parameters": {"additionalProperties": {"type": "integer"}}}]
+    calls = [("f", {"p": 1, "quota": 2})]
     reply, words = rendered(kind, calls).replace(",q", ", q"), vocabulary(kind, True, "smollm2")
     with WorkLimit(200_000):
         conversation = write(kind, reply, tools, tokenizer="smollm2")
@@ -123,7 +121,8 @@ def test_at_any_budget_a_call_is_the_models_own_or_says_that_it_is_not(kind):
         elif guide.calls[0].arguments != wanted:
             assert guide.calls[0].forced
             assert outcome.closed
-            assert outcome.forced == [f"/0/arguments{pointer}" for pointer in guide.calls[0].forced]
+            in_call = [f"/0/arguments{pointer}" for pointer in guide.calls[0].forced]
+            assert outcome.forced in (in_call, [*in_call, ""])  # in a list, a further call may have been cut too
         seen.add(tuple(guide.calls[0].forced) if guide.calls else None)
     assert () in seen
     assert any(pointers and "/city" in pointers for pointers in seen)

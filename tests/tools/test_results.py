@@ -299,6 +299,12 @@ def test_a_name_that_the_budget_cut_to_another_tools_is_reported():
     assert (call.name, call.forced[:1]) == ("f", [""])
 
 
+def test_a_call_that_the_budget_kept_out_of_a_list_is_reported():
+    one, two = rendered("section", OSLO), rendered("section", OSLO * 2)
+    outcome = result("section", two, one, max_new_tokens=len(vocabulary("section").encode(one)) + 1)
+    assert (made(outcome), outcome.forced, outcome.finish_reason) == (OSLO, [""], "closed")
+
+
 @every_notation
 @pytest.mark.parametrize("wanted", ["launch", "get_wind", "get_weather_now"])
 def test_a_name_that_the_mask_changed_is_reported(kind, wanted):
