@@ -85,10 +85,10 @@ class Reply(NamedTuple):
         return self
 
     def texts(self) -> list[str]:
-        """What each token adds to the reply's text. Half a character, at the end or before a marker, is dropped."""
+        """What each token adds to the reply's text."""
         decoder = ReplyDecoder(self.start)
         texts = [decoder.decode(token) for token in self.tokens[:-1]]
-        return texts + [decoder.decode(token, self.last_size) for token in self.tokens[-1:]]
+        return texts + [decoder.decode(token, self.last_size) + decoder.finish() for token in self.tokens[-1:]]
 
     def outcome(self) -> Outcome:
         loops: dict[int, Span] = {}  # each from its first push to its last
@@ -114,18 +114,18 @@ class ReplyDecoder:
     def __init__(self, start: Sequence) -> None:
         self._vocabulary = start.rules.vocabulary
         self._silent = start.task.eos_ids | ChatFormat.of(self._vocabulary).silent
-        self._controls = start.reader.layout.format.controls
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         # SentencePiece puts a space before the first word of a text, which is no part of it.
         self._drops_space = not start.prompt.open_end and self._vocabulary.prefixes_space
 
     def decode(self, token: int, size: int | None = None) -> str:
-        if token in self._controls:
-            self._decoder.reset()
         text = "" if token in self._silent else self._decoder.decode(self._vocabulary.piece(token)[:size])
         if text and self._drops_space:
             text, self._drops_space = text.removeprefix(" "), False
         return text
+
+    def finish(self) -> str:
+        return self._decoder.decode(b"", final=True)
 
 
 def changes_of(sequence: Sequence) -> tuple[GuideOutcome, tuple[Change, ...]]:

@@ -139,8 +139,8 @@ class ReplyFormat:
         if token is None:
             parts = enumerate(self._split_at_controls(text))
             return [each for at, part in parts for each in ([(part, True)] if at % 2 else self.stretches(part, -1))]
-        if text and token in self.controls:
-            return [(text, True)]
+        if token in self.controls and (name := text.lstrip("\ufffd")):  # half a character may come before it
+            return [*self.stretches(text.removesuffix(name), -1), (name, True)]
         return [(stretch, False) for stretch in self._split_after_markers(text)]
 
     def opened_reasoning(self, text: str) -> int:

@@ -120,7 +120,7 @@ class Reader(Forkable):
         self.words.forget_ended()
         reply_format = self._format
         if self.partial or not token_text:
-            data = data if token in reply_format.controls else self.partial + data  # half a character would hide it
+            data = self.partial + data
             text, used = codecs.utf_8_decode(data, "replace", False)
             self.partial = data[used:]
             token_text = reply_format.token_texts.get(data[:used]) or reply_format.analyse(data[:used])

@@ -61,10 +61,10 @@ def test_an_unfinished_call_is_not_content(serve):
     assert texts(client, tools=TOOLS, stop="slo") == ("", "Let me see.")
 
 
-def test_half_a_character_is_not_sent(serve):
-    assert texts(serve(writing("qwen", "日本")), max_tokens=5) == ("", "日")
+def test_half_a_character_at_the_budget_is_the_replacement_character(serve):
+    assert texts(serve(writing("qwen", "日本")), max_tokens=5) == ("", "日\ufffd")
 
 
 def test_half_a_character_does_not_hide_the_end_of_the_reasoning(serve):
     thought, answer = (encode(tokenizer_of("qwen"), text) for text in ("<think>\n日本", "</think>Yes."))
-    assert texts(serve(writing("qwen", thought[:-1] + answer)), stop="s") == ("日", "Ye")
+    assert texts(serve(writing("qwen", thought[:-1] + answer)), stop="s") == ("日\ufffd", "Ye")
