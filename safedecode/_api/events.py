@@ -10,6 +10,7 @@ from safedecode._core import ReplyDecoder, Sequence
 from safedecode._reading import Mode
 from safedecode._reading.json_cursor import PartialJson
 from safedecode._tools import ToolCall
+from .answering import Answer
 from .result import Data, Result
 
 
@@ -71,14 +72,15 @@ class EventStream:
         if text or calls:
             self.events.append(Event(text, self._mode, self._json and self._json.value, calls))
 
-    def last(self, result: Result) -> Event:
+    def last(self, answer: Answer) -> Event:
         """What is still held goes out with the result."""
+        result, documents = answer.result, answer.outcome.guide.documents
         for token, override in list(self._held)[: len(result.token_ids) - self.shown]:
             self._read(token, override)
-        partial, guide = self._json and self._json.value, self.sequence.guide
+        partial = self._json and self._json.value
         # The reader takes `[]` or a lone number for prose. The guide knows which text is the schema's document.
-        if guide and result.valid and not result.tool_calls and (documents := guide.outcome().documents):
-            partial = partial if documents[0].bare else json.loads(documents[0].text)
+        if result.valid and not result.tool_calls and not documents[0].bare:
+            partial = json.loads(documents[0].text)
         text, calls = result.text[self._sent :], result.tool_calls[self._calls_sent :]
         return Event(text, self._mode, partial, calls, result)
 

@@ -191,7 +191,7 @@ class _Generation:
             batch.jobs = [replace(job, stream=self._stream) for job in batch.jobs]
             (answer,) = batch.answer(self._after_token)
             self._after_token()
-            self._deliver(self._stream.last(answer.result))
+            self._deliver(self._stream.last(answer))
         except _Abandoned:
             pass
         except BaseException as error:
