@@ -30,6 +30,7 @@ class _Fields(TypedDict, total=False):
     max_tokens: _Count
     max_completion_tokens: _Count
     n_predict: _Count
+    max_new_tokens: _Count
     min_tokens: Annotated[int, whole_number(0, 2**31 - 1)]
     temperature: Annotated[float, number(0, 100)]
     top_p: checks.Share
@@ -63,7 +64,7 @@ class _Fields(TypedDict, total=False):
 _UNSUPPORTED = """audio functions function_call web_search_options grammar lora samplers suffix echo ignore_eos mirostat
     xtc_probability dynatemp_range n_probs n_indent use_beam_search stop_token_ids guided_json guided_regex
     guided_choice guided_grammar structured_outputs bad_words chat_template documents continue_final_message
-    allowed_token_ids prompt_logprobs include_stop_str_in_output truncate_prompt_tokens max_new_tokens schema""".split()
+    allowed_token_ids prompt_logprobs include_stop_str_in_output truncate_prompt_tokens stop_sequences schema""".split()
 _EMPTY: tuple[Any, ...] = (0, "", [], {})
 # Fields that would change the reply, unless they have these values. Any that is not known cannot, and is passed over.
 _NOT_HONOURED: dict[str, Any] = {
@@ -165,7 +166,7 @@ def _decoding(fields: dict[str, Any]) -> dict[str, Any]:
     if 0 < options.get("temperature", 1) < 1e-5:  # as good as greedy, and scores would overflow
         options["temperature"] = 0
     options |= {"do_sample": True} if options else {}
-    for name in ("n_predict", "max_tokens", "max_completion_tokens"):
+    for name in ("n_predict", "max_new_tokens", "max_tokens", "max_completion_tokens"):
         if fields.get(name) == 0:
             checks.refuse(name, "at least 1", 0)
         options |= {"max_new_tokens": fields[name]} if fields.get(name, -1) > 0 else {}

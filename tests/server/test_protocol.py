@@ -72,6 +72,11 @@ def test_top_logprobs_asks_for_logprobs(serve):
     assert len(choice.logprobs.content[0].top_logprobs) == 2
 
 
+def test_max_new_tokens_is_a_budget(serve):
+    reply = serve(saying("One, two, three.")).chat.completions.create(**HI, extra_body={"max_new_tokens": 2})
+    assert (reply.usage.completion_tokens, reply.choices[0].finish_reason) == (2, "length")
+
+
 def test_completions_continue_the_text_as_it_stands(client):
     request = {"model": "any", "prompt": ["a", "a a a"], "max_tokens": 4, "logprobs": 1, "logit_bias": {"72": 100}}
     whole = client.completions.create(**request)
