@@ -36,6 +36,8 @@ def encode(tokenizer: Any, prompt: Any, template_options: Keywords | None = None
     if isinstance(prompt, RawText) or (isinstance(prompt, str) and not has_template):
         if any(value is not None for value in options.values()):
             raise SafeDecodeError("chat_template_kwargs would have no effect: this prompt goes through no template")
+        if isinstance(prompt, RawText) and prompt.tokens and not note:
+            return Encoded([*prompt.tokens], {})
         # The text is continued as it stands, so nothing may follow it.
         return _tokenised(tokenizer, f"{note}\n\n{prompt}" if note else prompt, add_special_tokens=True)
     given = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
@@ -52,6 +54,8 @@ def encode(tokenizer: Any, prompt: Any, template_options: Keywords | None = None
 
 class RawText(str):
     """A prompt to continue as it stands, though the model has a chat template."""
+
+    tokens: Sequence[int] = ()  # if it was given as these, which encoding its text need not give back
 
 
 def schema_note(schema: Schema) -> str:

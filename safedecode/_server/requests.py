@@ -156,8 +156,11 @@ def _texts(prompt: Any, vocabulary: Vocabulary) -> list[RawText]:
     texts = []
     for each in [prompt] if is_one else prompt[: MOST_CHOICES + 1]:
         if isinstance(each, list) and all(type(token) is int and 0 <= token < len(vocabulary) for token in each):
-            each = vocabulary.join(each).decode(errors="replace")
-        texts.append(RawText(checks.check(_PromptText, "prompt", each)))
+            text = RawText(vocabulary.join(each).decode(errors="replace"))
+            text.tokens = each
+        else:
+            text = RawText(checks.check(_PromptText, "prompt", each))
+        texts.append(text)
     return texts
 
 

@@ -77,6 +77,12 @@ def test_max_new_tokens_is_a_budget(serve):
     assert (reply.usage.completion_tokens, reply.choices[0].finish_reason) == (2, "length")
 
 
+def test_a_prompt_of_token_ids_reaches_the_model_as_it_is(serve, tokenizer):
+    letters = [tokenizer.encode(letter)[0] for letter in "hello"]
+    reply = serve(saying("Yes.")).completions.create(model="any", prompt=letters, max_tokens=1)
+    assert reply.usage.prompt_tokens == len(letters) > len(tokenizer.encode("hello"))
+
+
 def test_completions_continue_the_text_as_it_stands(client):
     request = {"model": "any", "prompt": ["a", "a a a"], "max_tokens": 4, "logprobs": 1, "logit_bias": {"72": 100}}
     whole = client.completions.create(**request)
