@@ -37,7 +37,7 @@ class Deltas(EventStream):
         self._splitter.read(token, text)
         guide, is_in_call = self.sequence.guide, self.sequence.reader.part == "call"
         # Any text after a call waits for the end, when it is known what belongs to no call.
-        if not (isinstance(guide, CallGuide) and (guide.in_call or guide.calls or is_in_call)):
+        if not (isinstance(guide, CallGuide) and (guide.may_hold_calls or is_in_call)):
             reasoning, content = self._splitter.settled()
             self._send("reasoning_content", reasoning)
             self._send("content", content)

@@ -67,6 +67,11 @@ class CallGuide(Forkable):
         return bool(self._scanner.states)
 
     @property
+    def may_hold_calls(self) -> bool:
+        """Whether any of the text so far is a call or may become one, as a draft may."""
+        return bool(self.in_call or self.calls or self._drafts.scanner.states or self._drafts.calls)
+
+    @property
     def fixed(self) -> bool:
         return self.in_call or self._drafts.scanner.in_call or bool(self._answering and self._answering.fixed)
 

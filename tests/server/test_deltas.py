@@ -68,3 +68,9 @@ def test_half_a_character_at_the_budget_is_the_replacement_character(serve):
 def test_half_a_character_does_not_hide_the_end_of_the_reasoning(serve):
     thought, answer = (encode(tokenizer_of("qwen"), text) for text in ("<think>\n日本", "</think>Yes."))
     assert texts(serve(writing("qwen", thought[:-1] + answer)), stop="s") == ("日\ufffd", "Ye")
+
+
+@pytest.mark.parametrize(("rest", "is_made"), [("", True), ("\nOr not.\n</think>", False)])
+def test_a_draft_is_not_sent_as_reasoning_while_it_may_become_a_call(serve, rest, is_made):
+    reasoning, _ = texts(serve(writing("qwen", f"<think>\nSo.\n{CALL % 'Oslo'}{rest}")), tools=TOOLS)
+    assert (reasoning == "So.", "Oslo" in reasoning) == (is_made, not is_made)
