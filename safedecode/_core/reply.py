@@ -48,9 +48,16 @@ class Reply(NamedTuple):
     def replay(self) -> Iterator[Sequence]:
         """One sequence, before the first token and then after each."""
         yield (sequence := self.start.fork())
-        for token in self.tokens:
-            sequence.accept(token, self.overrides.get(sequence.length))
+        for at, token in enumerate(self.tokens):
+            is_cut = self.last_size and at == len(self.tokens) - 1
+            for part in self._head_of(token) if is_cut else [token]:
+                sequence.accept(part, self.overrides.get(sequence.length))
             yield sequence
+
+    def _head_of(self, last: int) -> list[int]:
+        """Tokens for the part of it that comes before the stop text."""
+        vocabulary = self.start.rules.vocabulary
+        return vocabulary.spell(vocabulary.piece(last)[: self.last_size].decode(errors="ignore")) or []
 
     def replayed(self, length: int) -> Sequence:
         return next(sequence for sequence in self.replay() if sequence.length == length)
@@ -92,8 +99,8 @@ class Reply(NamedTuple):
 
     def outcome(self) -> Outcome:
         loops: dict[int, Span] = {}  # each from its first push to its last
-        for sequence in self.replay():
-            at, is_last = sequence.length, sequence.length == len(self.tokens)
+        for at, sequence in enumerate(self.replay()):
+            is_last = at == len(self.tokens)
             is_pushed = sequence.is_pushed and (not is_last or self.ending == "eos")
             if is_pushed or sequence.is_at_rewind or (is_last and sequence.discarded and not loops):
                 first = loops.get(sequence.loop_number, Span(sequence.reader.mode, at, at))

@@ -266,6 +266,13 @@ def test_a_document_that_a_stop_text_cuts_does_not_say_stop(model, tokenizer, wr
     assert safedecode.generate(model, tokenizer, PROMPT, **way).finish_reason == "length"
 
 
+@pytest.mark.parametrize(("stop", "text", "ending"), [("]", '["a"', "length"), ("\n", '["a"]', "stop")])
+def test_a_document_is_judged_without_a_stop_text_inside_its_last_token(model, tokenizer, writes, stop, text, ending):
+    way = {"schema": {"type": "array"}, "stop": stop, "logits_processor": writes('["a"]\n')}
+    result = safedecode.generate(model, tokenizer, PROMPT, **way)
+    assert (result.text, result.valid, result.finish_reason) == (text, ending == "stop", ending)
+
+
 def test_an_ending_that_transformers_forces_at_the_budget_does_not_say_stop(model, tokenizer, writes):
     way = {"forced_eos_token_id": tokenizer.eos_token_id, "max_new_tokens": 4}
     endings = [
