@@ -130,7 +130,7 @@ class Judge:
         prompt = self.prompt(text or self.render(messages, add_generation_prompt=True))
         self.checked.add("turns")
         for message in messages:
-            holders = [turn for turn in prompt.messages if message["content"] in turn.text]
+            holders = [turn for turn in prompt.turns if message["content"] in turn.text]
             if [turn.role for turn in holders] != [message["role"]]:
                 yield f"{message['content'][:20]!r} is in {[turn.role for turn in holders]}"
             elif message["role"] == "user" and not _is_only(holders[0].text.strip(), message["content"]):
@@ -183,7 +183,7 @@ class Judge:
         self.checked.add("calls")
         prompt = self.prompt(text)
         for result in (message["content"] for message in results):
-            if (roles := [turn.role for turn in prompt.messages if result in turn.text]) != ["tool"]:
+            if (roles := [turn.role for turn in prompt.turns if result in turn.text]) != ["tool"]:
                 yield f"a result is in {roles}"
         if prompt.request.strip() != QUESTION and not prompt.request.strip().endswith(QUESTION):
             yield f"the request is {prompt.request[-60:]!r}"
@@ -197,7 +197,7 @@ class Judge:
         if reader.part != "call" and not (reader.mode == "json" and "<" not in found):
             yield f"an argument is read as {reader.part}, {reader.mode}"
         later = self.prompt(self.render([*history, assistant(ANSWER), user(FOLLOW_UP)], tools=TOOLS))
-        roles = [turn.role for turn in later.messages if ANSWER in turn.text]
+        roles = [turn.role for turn in later.turns if ANSWER in turn.text]
         if roles not in (["assistant"], []):
             yield f"the answer after the results is in {roles}"
 

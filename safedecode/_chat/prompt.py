@@ -46,13 +46,13 @@ class Prompt:
         self._vocabulary = vocabulary
         self._tokens = [*tokens, *(decoder_tokens or ())]
         self._text = self._decode(tokens)
-        self._turns = self.format.split(self._text)
+        self._spans = self.format.split(self._text)
         if decoder_tokens is not None:
             begun = self._decode(list(itertools.dropwhile(vocabulary.special.__contains__, decoder_tokens)))
             self._text += self._decode(decoder_tokens)
-            self._turns.append(TurnSpan("assistant", len(self._text) - len(begun), len(self._text)))
-        self.open_end = self._text_of(self._turns[-1])
-        self.is_prefilled = self._turns[-1].role == "assistant"
+            self._spans.append(TurnSpan("assistant", len(self._text) - len(begun), len(self._text)))
+        self.open_end = self._text_of(self._spans[-1])
+        self.is_prefilled = self._spans[-1].role == "assistant"
 
     def _decode(self, tokens: Sequence[int]) -> str:
         # With this error handler, text and bytes can be cut at the same places.
@@ -71,30 +71,29 @@ class Prompt:
         return reader
 
     @cached_property
-    def messages(self) -> list[Turn]:
+    def turns(self) -> list[Turn]:
         """Each turn less its header and its end. The last is the open end, and only that may be blank."""
-        return [Turn(turn.role, self._text_of(turn)) for turn in self._turns]
+        return [Turn(turn.role, self._text_of(turn)) for turn in self._spans]
 
-    @cached_property
-    def turns(self) -> list[tuple[bool, str]]:
-        """For each of `messages`: whether it is the model's own, and its text."""
-        return [(role == "assistant", text) for role, text in self.messages]
+    @property
+    def earlier_replies(self) -> list[str]:
+        return [text for role, text in self.turns[:-1] if role == "assistant"]
 
     @cached_property
     def request(self) -> str:
         """The last thing that the user said, or else that the model was told."""
-        told = [turn for turn in reversed(self.messages) if turn.role != "assistant" and turn.text.strip()]
+        told = [turn for turn in reversed(self.turns) if turn.role != "assistant" and turn.text.strip()]
         return min(told, key=lambda turn: turn.role != "user").text if told else ""
 
     @cached_property
     def given(self) -> str:
         """Everything that the model did not write itself."""
-        return "\n".join(text for role, text in self.messages if role != "assistant")
+        return "\n".join(text for role, text in self.turns if role != "assistant")
 
     def callers_text(self) -> tuple[str, str]:
         """`given` and `request`, less the template's own text and the definitions of tools."""
         strip = self._vocabulary.table(_Boilerplate).strip
-        given = "\n".join(strip(turn) for turn in self.messages if turn.role != "assistant")
+        given = "\n".join(strip(turn) for turn in self.turns if turn.role != "assistant")
         return given, strip(Turn("user", self.request))
 
     @cached_property
@@ -110,7 +109,7 @@ class Prompt:
     def earlier_calls(self) -> list[tuple[str, list[str]]]:
         """For each turn since the user last spoke: the text of its tool calls, and their results."""
         calls, results = [], list[str]()
-        for role, text in itertools.takewhile(lambda turn: turn.role != "user", reversed(self.messages[:-1])):
+        for role, text in itertools.takewhile(lambda turn: turn.role != "user", reversed(self.turns[:-1])):
             if role == "assistant" and results:
                 start = Reader(None, self.format.reply)
                 start.feed_open_end("", begins_turn=True)
@@ -124,7 +123,7 @@ class Prompt:
         """For each turn: whether it is the model's own, the tokens of its header, and those of its text."""
         ends = list(itertools.accumulate(map(len, self.format.marked_pieces(self._tokens))))
         characters = size = done = 0
-        for turn in self._turns:
+        for turn in self._spans:
             borders = []
             for border in (turn.start, turn.end):
                 size += len(self._text[characters:border].encode(errors="surrogateescape"))
@@ -143,7 +142,7 @@ class _Boilerplate:
     def __init__(self, vocabulary: Vocabulary) -> None:
         def rendered(messages: list[Message], tools: Sequence[Message] | None) -> str:
             prompt = Prompt(vocabulary, vocabulary.encode(ChatFormat.of(vocabulary).render(messages, tools) or ""))
-            return _TURN_BREAK.join(text for _, text in prompt.messages)
+            return _TURN_BREAK.join(text for _, text in prompt.turns)
 
         # These share nothing with the probe's tool, not even an order of keys, so what both renderings share is fixed.
         function = {"parameters": {"properties": {}, "type": "object"}, "description": "Other", "name": "other"}

@@ -92,9 +92,8 @@ class PromptIndex:
     @classmethod
     def of(cls, prompt: Prompt, vocabulary: Vocabulary) -> "PromptIndex":
         """The model's own code and JSON may be copied; of its own prose only the names, or a catchphrase could be."""
-        copyable, own_prose = [prompt.given], []
-        for text in (text for own, text in prompt.turns[:-1] if own):
-            own_prose.append(text)
+        copyable, own_prose = [prompt.given], prompt.earlier_replies
+        for text in own_prose:
             if any(sign in text for sign in "`{[=~"):
                 copyable += [text[span.start : span.end] for span in classify(text) if span.mode != "prose"]
         return cls(vocabulary, "\n".join(copyable), "\n".join(own_prose), prompt.request)

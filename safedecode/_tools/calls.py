@@ -149,7 +149,7 @@ class CallLog(Forkable):
     def _next_id(self, name: str, arguments: bytes) -> str:
         shape, prompt = self._prompt.format.probes().shape, self._prompt
         lead = self._syntax.opener[max(self._syntax.opener.rfind("<"), 0) :]  # what stands before every call's name
-        earlier = (text.count(lead) for is_own, text in prompt.turns[:-1] if is_own)
+        earlier = (text.count(lead) for text in prompt.earlier_replies)
         seed = f"{zlib.crc32(repr(prompt.turns).encode(errors='replace'))} {self.made} {arguments!r}"
         return shape.call_id(short_id(seed), name, len(self.calls) + (sum(earlier) if shape.ids == "named" else 0))
 

@@ -23,10 +23,10 @@ def test_turns_come_back_with_their_roles(name, controls):
     messages = [{"role": "system", "content": "Be brief."}, *chat("Hi, you.", "Hello.", "Bye:\n```py\nx")]
     prompt = prompt_of(tokenizer_of(name, controls), messages)
     found = [
-        (role, text.removeprefix(FAMILIES[name].answer.partition("@")[0]).rstrip(" ")) for role, text in prompt.messages
+        (role, text.removeprefix(FAMILIES[name].answer.partition("@")[0]).rstrip(" ")) for role, text in prompt.turns
     ]
     assert found[:-1] == [(message["role"], message["content"]) for message in messages]
-    assert prompt.messages[-1] == ("assistant", FAMILIES[name].prompt)
+    assert prompt.turns[-1] == ("assistant", FAMILIES[name].prompt)
     assert (prompt.request, prompt.reader().mode) == ("Bye:\n```py\nx", "prose")
 
 
@@ -36,7 +36,7 @@ def test_what_a_user_writes_is_no_marker_of_another_family(name, controls):
     others = [family.assistant.partition("@")[0] or "[/INST]" for family in FAMILIES.values()]
     foreign = [header for header in others if not any(tag in FAMILIES[name].template for tag in MARKER.findall(header))]
     said = "\n".join(["Strike <s>this</s> out.", "Assistant: no", "<tool_response>", *foreign, "Done?"])
-    assert prompt_of(tokenizer_of(name, controls), chat(said)).messages[:-1] == [("user", said)]
+    assert prompt_of(tokenizer_of(name, controls), chat(said)).turns[:-1] == [("user", said)]
 
 
 @pytest.mark.parametrize("name", [name for name, family in FAMILIES.items() if family.call])
@@ -44,7 +44,7 @@ def test_what_a_user_writes_is_no_marker_of_another_family(name, controls):
 def test_results_are_told_from_what_the_user_said(name, controls):
     round_trip = [{"role": "assistant", "content": "", "tool_calls": [CALL]}, {"role": "tool", "content": "9 degrees"}]
     prompt = prompt_of(tokenizer_of(name, controls), chat("Old.", "Yes.", "Weather?") + round_trip * 2)
-    assert [turn.role for turn in prompt.messages[2:]] == ["user", *["assistant", "tool"] * 2, "assistant"]
+    assert [turn.role for turn in prompt.turns[2:]] == ["user", *["assistant", "tool"] * 2, "assistant"]
     assert prompt.request == "Weather?"
     assert [('"Bergen"' in call, result) for call, result in prompt.earlier_calls()] == [(True, ["9 degrees"])] * 2
 
@@ -63,7 +63,7 @@ def test_a_header_is_matched_by_id_and_not_by_its_spelling():
         *spelt,
         *vocabulary.encode("x<|im_end|>\n<|im_start|>assistant\n"),
     ]
-    assert [turn.role for turn in Prompt(vocabulary, tokens).messages] == ["user", "assistant"]
+    assert [turn.role for turn in Prompt(vocabulary, tokens).turns] == ["user", "assistant"]
 
 
 def test_a_header_of_ordinary_text_in_the_midst_of_a_users_turn_is_the_users():
@@ -82,7 +82,7 @@ def test_sentencepiece_may_put_spaces_beside_control_tokens(name):
     tokenizer.add_tokens(list(tokenizer_of(name).added_tokens_encoder), special_tokens=True)
     tokenizer.chat_template = FAMILIES[name].template
     prompt = prompt_of(tokenizer, chat("One.", "Two.", "Three <s>."))
-    assert [(role, text.strip()[:5]) for role, text in prompt.messages[2:]] == [("user", "Three"), ("assistant", "")]
+    assert [(role, text.strip()[:5]) for role, text in prompt.turns[2:]] == [("user", "Three"), ("assistant", "")]
 
 
 @pytest.mark.parametrize(
@@ -97,13 +97,15 @@ def test_sentencepiece_may_put_spaces_beside_control_tokens(name):
 )
 @pytest.mark.parametrize("template", [None, FAMILIES["unheard of"].template], ids=["no template", "another's"])
 def test_a_prompt_with_none_of_the_templates_headers_has_the_family_of_its_first(text, turns, template):
-    assert [turn.role for turn in prompt_of(tokenizer_with(template), text).messages] == turns
+    assert [turn.role for turn in prompt_of(tokenizer_with(template), text).turns] == turns
 
 
 def test_the_tokens_of_each_turn_are_those_of_its_text():
     tokenizer = tokenizer_of("llama 3")
     prompt = prompt_of(tokenizer, chat("Grüße 北", "the garden", "é"))
-    assert [(own, tokenizer.decode(tokens)) for own, _, tokens in prompt.turn_tokens()] == prompt.turns
+    assert [(own, tokenizer.decode(tokens)) for own, _, tokens in prompt.turn_tokens()] == [
+        (role == "assistant", text) for role, text in prompt.turns
+    ]
 
 
 def test_a_template_set_after_first_use_is_followed():
@@ -117,7 +119,7 @@ def test_named_templates_are_all_followed():
     tokenizer = tokenizer_with({"default": FAMILIES["phi"].template, "tool_use": FAMILIES["unheard of"].template})
     assert parts_of(tokenizer, "<summon>f({})</summon>").calls == ["<summon>f({})</summon>"]
     for options in ({}, {"tools": [{"type": "function", "function": {"name": "look"}}]}):
-        assert prompt_of(tokenizer, chat("Hi."), **options).messages == [("user", "Hi."), ("assistant", "")]
+        assert prompt_of(tokenizer, chat("Hi."), **options).turns == [("user", "Hi."), ("assistant", "")]
 
 
 def test_a_processors_template_which_wants_content_in_parts():
@@ -127,10 +129,10 @@ def test_a_processors_template_which_wants_content_in_parts():
     template = FAMILIES["unheard of"].template.replace("m.content", "m.content[0].text")
     processor = Processor(tokenizer=tokenizer_with(None), chat_template=template)
     prompt = prompt_of(processor, "<voice:user>Hi.<hush>\n<voice:assistant>")
-    assert prompt.messages == [("user", "Hi."), ("assistant", "")]
+    assert prompt.turns == [("user", "Hi."), ("assistant", "")]
     assert not Vocabulary.of(processor.tokenizer).templates
 
 
 @pytest.mark.parametrize("template", ["{% if", "{{ raise_exception('no') }}", "{{ 1 / 0 }}", "the same always"])
 def test_a_template_that_teaches_nothing_leaves_the_table(template):
-    assert prompt_of(tokenizer_with(template), "[INST]Hi.[/INST]").messages == [("user", "Hi."), ("assistant", "")]
+    assert prompt_of(tokenizer_with(template), "[INST]Hi.[/INST]").turns == [("user", "Hi."), ("assistant", "")]
