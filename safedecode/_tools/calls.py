@@ -113,7 +113,7 @@ class CallLog(Forkable):
         masked = [*map(document.where_parted, self._masked)]
         in_json = [*filter(None, map(document.masked_in_json, masked))]
         overruled = overruled_values(document.text, in_json, tool.schema, self._prompt.given)
-        changes = [*document.name_change(masked), *(each.change for each in overruled)]
+        changes = [*document.call_change(masked, self._syntax.marker), *(each.change for each in overruled)]
         forced = [(at, cause) for at, cause in self._forced if at.end > parsed.run_start and at.start < parsed.end]
         for cause in dict.fromkeys(cause for _, cause in forced):
             places = [document.forced_in_json(place) for place, each in forced if each == cause]
@@ -177,11 +177,14 @@ class _JsonArguments:
         shared = max(size for size in range(len(wanted) or 1) if written.startswith(wanted[:size]))
         return masked._replace(offset=at + shared, piece=wanted[shared:])
 
-    def name_change(self, masked: Sequence[MaskedToken]) -> list[Change]:
+    def call_change(self, masked: Sequence[MaskedToken], marker: str) -> list[Change]:
+        """The model may have meant another tool, or no call: `<think>` begins as `<tool_call>` does."""
         assert self._call.tool
-        end = self._call.name_end
+        opened, end = self._call.run_start, self._call.name_end
         start = end - len(self._call.tool.name.encode())
         for at, wanted, _ in masked:
+            if opened < at < min(opened + len(marker.strip()), start):
+                return [Change("", "schema", (self._between(opened, at) + wanted).decode(errors="replace"))]
             is_at_start = at <= start and not self._between(at, start).strip()
             more = _NAME.findall(wanted.lstrip() if is_at_start else wanted)[0]
             if start < at < end or (more and (is_at_start or at == end)):

@@ -305,6 +305,11 @@ def test_a_call_that_the_budget_kept_out_of_a_list_is_reported():
     assert (made(outcome), outcome.forced, outcome.finish_reason) == (OSLO, [""], "closed")
 
 
+def test_a_call_that_began_as_another_tag_is_reported():
+    [call] = result("hermes", "<b>Sunny.</b>", rendered("hermes", OSLO), controls=False, schema=ANSWER).tool_calls
+    assert call.changes == (Change("", "schema", "<b"),)
+
+
 @every_notation
 @pytest.mark.parametrize("wanted", ["launch", "get_wind", "get_weather_now"])
 def test_a_name_that_the_mask_changed_is_reported(kind, wanted):
