@@ -97,7 +97,7 @@ class GgufModel:
             if self._is_stepping:
                 self._idle.wait()
                 return
-            self._running = running = [decoding for decoding in self._running if not decoding.is_over]
+            self._running = running = [each for each in self._running if not (each.is_over or each.error)]
             running, self._is_stepping = [*running], True
         try:
             self._step(running)
@@ -121,7 +121,7 @@ class GgufModel:
                     with WorkLimit(decoding.job.step_work):
                         decoding.step(logits[decoding.slot])
                 except Exception as error:
-                    decoding.error, decoding.is_over = error, True
+                    decoding.error = error  # it is not over, or its caller might return without looking
 
     def _schedule(self, running: list[Decoding]) -> dict[int, Query]:
         """The earliest replies, as many as have a slot and cache. The others wait, and may lose what was cached."""

@@ -7,6 +7,7 @@ import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Literal
 
 import pytest
@@ -153,6 +154,15 @@ def test_threads_share_a_model_with_few_slots_and_little_context(write_gguf):
         )
     assert list(texts) == [("Hi." + " ok." * 9)[:n] for n in range(20, 32)]
     assert (begun + "".join(event.text for event in paused)).startswith("Hi. ok.")
+
+
+def test_a_fault_in_another_callers_step_reaches_its_own_caller(write_gguf):
+    gguf = load(write_gguf(follows=LOOPING))
+    batch, others = Batch(gguf[0], ["Hi"], LONG), []
+    batch.jobs = [replace(batch.jobs[0], observer=lambda sequence, *_: 1 / (3 - sequence.length))]
+    with pytest.raises(ZeroDivisionError):
+        batch.answer(lambda: others.append(safedecode.generate(*gguf, "Go on.", max_new_tokens=7).text))
+    assert others == ["Hi. ok."]
 
 
 def test_a_full_context(write_gguf):
