@@ -79,13 +79,14 @@ class Context:
             batch.n_tokens, evaluated[slot] = batch.n_tokens + end - start, tokens[start:end]
             if end == len(tokens):
                 places[slot] = range(batch.n_tokens - outputs, batch.n_tokens)
+        for slot, tokens in evaluated.items():  # before the pass, since Ctrl-C during it is raised as it returns
+            self.held[slot] += tokens
         if status := llama.llama_decode(self._context, batch):
             llama.llama_memory_clear(self._memory, False)
             self.held = {slot: [] for slot in self.held}
             self._checkpoints.clear()
             raise SafeDecodeError("the context is full" if status == 1 else f"llama.cpp failed with status {status}")
         for slot, tokens in evaluated.items():
-            self.held[slot] += tokens
             if self.is_recurrent and tokens and len(queries[slot].tokens) - len(self.held[slot]) == _HEADER:
                 self._save_checkpoint(slot)
         return {slot: [self._row(at) for at in place] for slot, place in places.items()}

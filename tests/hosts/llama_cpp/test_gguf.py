@@ -165,6 +165,22 @@ def test_a_fault_in_another_callers_step_reaches_its_own_caller(write_gguf):
     assert others == ["Hi. ok."]
 
 
+def test_the_cache_is_sound_after_ctrl_c(path, monkeypatch):
+    gguf, llama = load(path, slots=1), pytest.importorskip("llama_cpp")
+    decode = llama.llama_decode
+
+    def interrupted(context, batch):
+        decode(context, batch)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(llama, "llama_decode", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        safedecode.generate(*gguf, "Hi")
+    monkeypatch.undo()
+    after, fresh = (safedecode.generate(*each, "Hi", max_new_tokens=1, logprobs=True) for each in (gguf, load(path)))
+    assert after.logprobs == pytest.approx(fresh.logprobs, abs=0.05)
+
+
 def test_a_full_context(write_gguf):
     gguf = load(write_gguf(), context=64)
     result = safedecode.generate(*gguf, "Hi", min_new_tokens=500, max_new_tokens=500, loop_guard=False)
