@@ -75,7 +75,8 @@ class Decoding:
     ) -> None:
         (task,) = job.request.tasks(ending)
         start = job.start or Sequence(Rules.of(job.request.policy, vocabulary), Prompt(vocabulary, job.tokens), task)
-        self.reply = Reply(start, [], "limit", {}, None, [] if options.logprobs else None, len(job.tokens))
+        logprobs: list[Logprob] | None = [] if options.logprobs else None
+        self.reply = Reply(start, [], "limit", {}, None, logprobs, len(job.tokens), cached_tokens=len(job.tokens))
         self.slot: int | None = None
         self.error: Exception | None = None
         self.is_over = job.script == []

@@ -138,8 +138,8 @@ class GgufModel:
                 decoding.slot, cached = self._context.claim(
                     query.tokens[: 1 - query.outputs or None], {each.slot for each in chosen}
                 )
-                if not decoding.reply.tokens:
-                    decoding.reply = decoding.reply._replace(cached_tokens=cached)
+                # A reply that had to give up its slot may find its own work there.
+                decoding.reply = decoding.reply._replace(cached_tokens=min(cached, decoding.reply.cached_tokens))
         return {decoding.slot: query for decoding, query in chosen.items() if decoding.slot is not None}
 
 

@@ -181,6 +181,12 @@ def test_the_cache_is_sound_after_ctrl_c(path, monkeypatch):
     assert after.logprobs == pytest.approx(fresh.logprobs, abs=0.05)
 
 
+def test_a_prompt_that_waited_half_evaluated_has_no_cached_tokens(write_gguf):
+    model, _ = load(write_gguf(follows=LOOPING), context=1600)
+    answers = Batch(model, ["a" * 20, "b" * 1540], {"max_new_tokens": 9}).answer()
+    assert [answer.reply.cached_tokens for answer in answers] == [0, 0]
+
+
 def test_a_full_context(write_gguf):
     gguf = load(write_gguf(), context=64)
     result = safedecode.generate(*gguf, "Hi", min_new_tokens=500, max_new_tokens=500, loop_guard=False)
