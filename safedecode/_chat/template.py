@@ -1,5 +1,6 @@
 """A chat template, rendered as transformers would and with no need of it, and the shape of message that it takes."""
 
+import copy
 import datetime
 import functools
 import hashlib
@@ -9,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import jinja2
-from jinja2.sandbox import ImmutableSandboxedEnvironment, SandboxedEnvironment
+from jinja2.sandbox import SandboxedEnvironment
 
 Message = Mapping[str, Any]
 
@@ -54,21 +55,21 @@ class Template:
 def render_prompt(
     source: str, messages: Sequence[Message], continue_final_message: bool = False, **variables: Any
 ) -> str:
-    """For a model to read, so with today's date and with errors. The template cannot change what it is given."""
+    """For a model to read, so with today's date and with errors. The template may change lists, so it gets copies."""
     if continue_final_message:
         last = messages[-1]["content"]
         marked = last + _END if isinstance(last, str) else [*last[:-1], {**last[-1], "text": last[-1]["text"] + _END}]
         messages = [*messages[:-1], {**messages[-1], "content": marked}]
     given = {"tools": None, "documents": None, "strftime_now": datetime.datetime.now().strftime, **variables}
-    text = _compile(source, ImmutableSandboxedEnvironment).render(given, messages=messages)
+    text = _compile(source).render(copy.deepcopy({**given, "messages": messages}))
     if continue_final_message and _END not in text:
         raise jinja2.TemplateError("it leaves the last message out, so that cannot be continued")
     return text.rpartition(_END)[0] if continue_final_message else text
 
 
 @functools.lru_cache(maxsize=16)
-def _compile(source: str, sandbox: type[SandboxedEnvironment] = SandboxedEnvironment) -> jinja2.Template:
-    environment = sandbox(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
+def _compile(source: str) -> jinja2.Template:
+    environment = SandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
     environment.filters["tojson"] = _to_json
     # A fixed day, so that two probes never differ by the clock.
     environment.globals.update(raise_exception=_refuse, strftime_now=datetime.datetime(2000, 1, 1).strftime)

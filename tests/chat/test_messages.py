@@ -7,6 +7,7 @@ from openai.types.chat import ChatCompletionMessage
 
 from safedecode import SafeDecodeError
 from safedecode._chat import is_message, normalize_messages
+from safedecode._chat.template import render_prompt
 from safedecode._vocabulary import Vocabulary
 from tests.chat.families import FAMILIES, tokenizer_with
 from tests.tools.templates import BOUND, TEMPLATES
@@ -135,3 +136,10 @@ def test_a_history_that_the_template_shortens_is_warned_of():
 def test_a_bad_message_is_named(message, complaint):
     with pytest.raises(SafeDecodeError, match=complaint):
         normalize_messages([ASK, message, ASK], None)
+
+
+def test_a_template_may_change_lists_but_not_the_callers():
+    source = "{% set seen = [] %}{% set _ = seen.append(messages.pop().content) %}{{ seen[0] }} {{ tools.pop() }}"
+    messages, tools = [ASK], ["look"]
+    assert render_prompt(source, messages, tools=tools) == "Weather? look"
+    assert (messages, tools) == ([ASK], ["look"])
