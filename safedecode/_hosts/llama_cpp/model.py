@@ -122,6 +122,9 @@ class GgufModel:
                         decoding.step(logits[decoding.slot])
                 except Exception as error:
                     decoding.error = error  # it is not over, or its caller might return without looking
+                except BaseException:  # Ctrl-C is for this thread, but leaves the reply halfway through a token
+                    decoding.error = SafeDecodeError("another caller was interrupted while it decoded this reply")
+                    raise
 
     def _schedule(self, running: list[Decoding]) -> dict[int, Query]:
         """The earliest replies, as many as have a slot and cache. The others wait, and may lose what was cached."""

@@ -1,6 +1,7 @@
 """GGUF models, tiny and random. Logits differ a little between builds, so no test pins a random model's text."""
 
 import asyncio
+import contextlib
 import functools
 import json
 import pickle
@@ -185,6 +186,23 @@ def test_a_prompt_that_waited_half_evaluated_has_no_cached_tokens(write_gguf):
     model, _ = load(write_gguf(follows=LOOPING), context=1600)
     answers = Batch(model, ["a" * 20, "b" * 1540], {"max_new_tokens": 9}).answer()
     assert [answer.reply.cached_tokens for answer in answers] == [0, 0]
+
+
+def test_a_reply_fails_if_another_caller_is_interrupted_in_its_step(write_gguf):
+    gguf, interrupts = load(write_gguf(follows=LOOPING)), [KeyboardInterrupt]
+
+    def observer(sequence, *_):
+        if sequence.length and interrupts:
+            raise interrupts.pop()
+
+    def another_caller():
+        with contextlib.suppress(KeyboardInterrupt):
+            safedecode.generate(*gguf, "Go on.", max_new_tokens=1)
+
+    batch = Batch(gguf[0], ["Hi"], LONG)
+    batch.jobs = [replace(batch.jobs[0], observer=observer)]
+    with pytest.raises(SafeDecodeError, match="interrupted"):
+        batch.answer(another_caller)
 
 
 def test_a_full_context(write_gguf):
