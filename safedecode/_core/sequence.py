@@ -118,7 +118,7 @@ class Sequence(Forkable):
         if token in self._pads_and_ends:
             self.has_ended |= token in self.task.eos_ids
             if token == self._pad_id:
-                self._accept_pad(token)
+                self._accept_pad(token, override)
                 return
         closer = reader.to_content.encode() if self.stop else b""
         reader.feed(piece, token)
@@ -214,10 +214,10 @@ class Sequence(Forkable):
     def _schema_fixes(self) -> bool:
         return self.guide is not None and self.guide.fixed
 
-    def _accept_pad(self, token: int) -> None:
+    def _accept_pad(self, token: int, override: Override | None) -> None:
         """A pad is no text, but it uses up the budget, and counts among the tokens that a rewind keeps."""
         if self.guide:
-            self.guide.accept(token, self.reader)
+            self.guide.accept(token, self.reader, override)  # many models pad with end-of-sequence
         if self.guard and not self.has_ended:
             self.guard.accept(b"", self.reader)
         if self.is_at_rewind:

@@ -85,6 +85,13 @@ def test_the_processor_closes_a_document_when_told_the_budget(model, tokenizer):
     assert list(documents(tokenizer, inputs, output)[0]) == ["name", "age"]
 
 
+@pytest.mark.parametrize(("reply", "budget", "causes"), [("1234", 9, ["schema"]), ("50", 3, [])])
+def test_the_last_step_counts_where_a_model_pads_with_its_end_of_sequence(model, tokenizer, reply, budget, causes):
+    options = {"schema": {"type": "integer", "maximum": 500}, "pad_token_id": tokenizer.eos_token_id}
+    result = says(model, tokenizer, reply, max_new_tokens=budget, **options)
+    assert (result.text, [change.cause for change in result.changes]) == (reply[:3], causes)
+
+
 def test_each_row_may_have_its_own_schema(model, tokenizer):
     results = safedecode.generate(model, tokenizer, ["a", "b c", "d"], schemas=[Person, bool, None], max_new_tokens=20)
     assert [type(result.data) for result in results] == [Person, bool, type(None)]
