@@ -52,6 +52,7 @@ _IS_OTHER_DOCUMENT = re.compile(r"[\[{](?![A-Za-z])|null$")  # and no marker, su
 _IS_PLAIN_NUMBER = re.compile(r"[-+\d.eE]+")
 _IS_DECIMAL = re.compile(r"\d+(\.\d+)?")
 _GROUPED_NUMBER = r"\d+(?:([,.])\d{2,3}(?:\1\d{2,3})*)?(?:[.,]\d+)?(?!\d)"
+_BEGINS_WORD = re.compile(r"[^\W_]|\ufffd")  # a token may hold only part of a letter
 _RUNS = re.compile(r"\d+|[^\W\d_]+")
 
 
@@ -175,6 +176,8 @@ def _value_at(text: str, at: int, wanted: str, spans: list[ValueSpan], source: s
         unquoted = wanted.lower().removeprefix('"')
         only_quotes_differ = at == span.start and unquoted and text[at:].lower().removeprefix('"').startswith(unquoted)
         return None if only_quotes_differ else span
+    if bare:  # the text has ended, in whatever character
+        return spans[0] if _goes_on(text, "", wanted, source) else None
     before = text[:at].rstrip(_BLANKS)
     last = next((span for span in spans if span.end == len(before.removesuffix(","))), None)
     may_go_on = last and before and text[last.end - 1].isalnum()
@@ -190,8 +193,8 @@ def _goes_on(value: str, last: str, wanted: str, source: str) -> bool:
     """Whether the model had not finished a value with no closing quote. JSON takes the comma of 1,200 for its own."""
     if last == ",":
         return value[-1].isdigit() and wanted[:1].isdigit()
-    if not value[-1].isdigit():
-        return wanted[:1].isalnum()
+    if not value[-1:].isdigit():
+        return _BEGINS_WORD.match(_plain(wanted)) is not None
     if wanted == ",":
         return re.search(rf"(?<![\d.,]){re.escape(value)},\d", source) is not None
     return wanted[:1] not in ',]}"`'

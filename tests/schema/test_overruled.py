@@ -270,3 +270,13 @@ def test_confidence_is_the_probability_of_each_value(tokenizer, has_schema):
     assert safedecode.generate(model, tokenizer, "Hi", schema=schema).confidence is None
     confidence = safedecode.generate(model, tokenizer, "Hi", schema=schema, logprobs=True).confidence
     assert confidence == pytest.approx({"/city": 1, "/n/0": 0.75}, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("text", "wanted", "is_reported"),
+    [("caf", "é", True), ("café", "s", True), ("AB-", "7", True), ("", "7", True), ("是", "。", False)],
+)
+def test_a_patterns_text_is_stopped_short_whatever_it_ends_in(text, wanted, is_reported):
+    masked = [MaskedToken(len(text.encode()), wanted.encode(), 0)]
+    changes = [value.change for value in overruled_values(text.encode(), masked, None, "", bare=True)]
+    assert changes == [Change("", "schema", text + wanted)] * is_reported
