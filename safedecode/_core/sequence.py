@@ -73,9 +73,8 @@ class Sequence(Forkable):
     """`accept` each token of the reply; `adjustment` then says what to do to the scores of the next."""
 
     __slots__ = (
-        "_forced_in_calls", "_forced_outside_calls", "_pad_id", "_pads_and_ends", "_pieces", "_repeats", "_rewound_to",
-        "begun_document", "discarded", "guard", "guide", "has_ended", "length", "penalties", "prompt", "reader",
-        "rules", "stop", "task",
+        "_pad_id", "_pads_and_ends", "_pieces", "_repeats", "_rewound_to", "begun_document", "discarded", "guard",
+        "guard_forced", "guide", "has_ended", "length", "penalties", "prompt", "reader", "rules", "stop", "task",
     )  # fmt: skip
     _owned = ("reader", "penalties", "guard", "guide", "_repeats")
 
@@ -103,16 +102,15 @@ class Sequence(Forkable):
             self.guard = Guard(rules.guard, prompt, reader, task.min_items, deadline)
         self.penalties = PenaltyState(rules.penalties, prompt, reader, schema_fixes=self._schema_fixes)
         self._repeats = RepeatGuard.of(rules.max_repeated_calls, prompt, vocabulary, reader)
-        # A bound call lists its own forced values, so the guard's pointers into one are set aside.
-        self._forced_outside_calls: tuple[str, ...] = ()
-        self._forced_in_calls: frozenset[str] = frozenset()
+        self.guard_forced: tuple[str, ...] = ()  # the pointers of the values that the guard ended or altered
         if self.guard and self.guard.pushing:  # the prefill loops
-            self._note_lone_value(self.guard)
+            self._note_forced(self.guard)
 
     def accept(self, token: int, override: Override | None = None) -> None:
         """`override` is what the host read off the scores that this token was chosen from."""
         reader, guide, guard = self.reader, self.guide, self.guard
-        in_call = guide is not None and self._note_push_in_call()
+        if isinstance(guide, CallGuide) and ((guard and guard.pushing) or self.is_at_rewind):
+            guide.note_push()
         self.length += 1
         piece = self._pieces[token] if 0 <= token < len(self._pieces) else b""
         if token in self._pads_and_ends:
@@ -128,10 +126,8 @@ class Sequence(Forkable):
             guide.accept(token, reader, override)
         if guard:
             guard.accept(piece, reader)
-            if in_call:
-                self._forced_in_calls = frozenset(guard.forced).difference(self._forced_outside_calls)
-            elif guard.pushing:
-                self._note_lone_value(guard)
+            if guard.pushing:
+                self._note_forced(guard)
         if self._repeats:
             self._repeats.accept(token, piece, reader)
         self.penalties.accept(token, reader, guide is not None and guide.fixed)
@@ -167,11 +163,6 @@ class Sequence(Forkable):
     @property
     def loop_number(self) -> int:
         return self.guard.loops if self.guard else 0
-
-    @property
-    def guard_forced(self) -> tuple[str, ...]:
-        """The pointers of the values that the guard ended or altered, outside any bound call."""
-        return tuple(each for each in self.guard.forced if each not in self._forced_in_calls) if self.guard else ()
 
     @property
     def tool_calls(self) -> tuple[ToolCall, ...]:
@@ -223,28 +214,21 @@ class Sequence(Forkable):
         if self.is_at_rewind:
             self._resume()
 
-    def _note_push_in_call(self) -> bool:
-        """Before each token. Returns whether it is part of a bound call."""
-        guide = self.guide
-        if not isinstance(guide, CallGuide):
-            return False
-        if (self.guard and self.guard.pushing) or self.is_at_rewind:
-            guide.note_push()
-        if not guide.in_call:
-            self._forced_outside_calls = self.guard_forced
-        return guide.in_call
-
-    def _note_lone_value(self, guard: Guard) -> None:
-        """Where the guard acts. It takes a schema's lone string, or a pattern's text, for prose, and notes nothing."""
-        task, reader = self.task, self.reader
-        is_bound = task.schema is not None and task.schema_scope == "reply" and reader.part == "content"
-        if is_bound and self.guide and not self.guide.finished and not reader.open_document:
-            guard.note_forced("")
+    def _note_forced(self, guard: Guard) -> None:
+        """Where the guard acts. A bound call lists its own values, and a draft in reasoning is not the answer."""
+        schema, reader, guide = self.task.schema, self.reader, self.guide
+        if reader.part == "reasoning" or (isinstance(guide, CallGuide) and guide.in_call):
+            return
+        # The guard takes a schema's lone string for prose, and a pattern's text for whatever it looks like.
+        is_bound = schema is not None and self.task.schema_scope == "reply" and reader.part == "content"
+        if reader.open_document or (is_bound and guide and not guide.finished):
+            pointer = guard.pointer if reader.open_document and not (schema and schema.bare) else ""
+            self.guard_forced += () if pointer in self.guard_forced else (pointer,)
 
     def _resume(self) -> None:
         if self.guard:
             self.guard.resume(self.discarded, self.reader)
-            self._note_lone_value(self.guard)
+            self._note_forced(self.guard)
 
 
 def build_tables(rules: Rules) -> None:

@@ -109,7 +109,8 @@ class Episode(NamedTuple):
 class Guard(Forkable):
     __slots__ = (
         "_bytes_to_read", "_detector", "_document_start", "_echoes", "_episode", "_is_strict", "_last_call",
-        "_probation_end", "_relapses", "_rules", "_sizes", "_tokens", "_unread", "forced", "loops", "pushing",
+        "_probation_end", "_relapses", "_rules", "_sizes", "_tokens", "_unread", "forced", "loops", "pointer",
+        "pushing",
     )  # fmt: skip
     _owned = ("_detector",)
 
@@ -130,6 +131,7 @@ class Guard(Forkable):
         self.loops = 0  # how often it has begun to act
         self.pushing: Push | None = None
         self.forced: tuple[str, ...] = ()  # the JSON pointers of the values that it has ended or altered
+        self.pointer = ""  # of the last that it acted on
         if prompt.is_prefilled and prompt.open_end:
             self._follow(prompt.open_end.encode()[-TEXT_MEMORY:], reader)
 
@@ -179,9 +181,6 @@ class Guard(Forkable):
         self._episode, self._is_strict, self.loops = Episode.after_rewind(discarded, reader), True, self.loops + 1
         self._force(self._episode, reader)
         self._plan(reader)
-
-    def note_forced(self, pointer: str) -> None:
-        self.forced += () if pointer in self.forced else (pointer,)
 
     def _read(self, reader: Reader) -> None:
         pieces, self._unread = self._unread, ()
@@ -236,7 +235,8 @@ class Guard(Forkable):
     def _force(self, episode: Episode, reader: Reader) -> None:
         if document := reader.open_document:
             depth, self._document_start = episode.loop.depth, document.start
-            self.note_forced(to_pointer(document.path[: depth - 1] if depth else document.path))
+            self.pointer = to_pointer(document.path[: depth - 1] if depth else document.path)
+            self.forced += () if self.pointer in self.forced else (self.pointer,)
 
     def _tokens_before(self, loop: Loop, reader: Reader, floor: int) -> int | None:
         """The tokens before a loop, or None if that is all of them. A cut never falls inside a character.

@@ -324,3 +324,19 @@ def test_a_stream_holds_a_repeat_back_and_rewinds(tokenizer):
     assert result.discarded.startswith(TURN)
     first = len(looper.opening + looper.turn)
     assert all(step <= at + 2 for at, (_, step) in enumerate(events[:first]))
+
+
+@pytest.mark.parametrize("rewinds", [True, False])
+@pytest.mark.parametrize(
+    ("opening", "exit", "options", "forced"),
+    [
+        ('<think>\nMaybe {"a": [1', ']}\n</think>\n{"a": [1]}', {}, []),
+        ('Take {"a": [1', "]}", {"schema": re.compile(".+")}, [""]),
+    ],
+    ids=["draft", "pattern"],
+)
+def test_json_that_is_not_the_answer_gives_no_pointer(model, tokenizer, opening, exit, options, forced, rewinds):
+    looper = Looper(tokenizer, opening, ", 1234567890123", exit)
+    options = {**options, "loop_rewind": rewinds, "loop_patience": 0.5, "max_new_tokens": 600}
+    result = safedecode.generate(model, tokenizer, "Go on.", logits_processor=[looper], **options)
+    assert (bool(result.loops), result.forced) == (True, forced)
