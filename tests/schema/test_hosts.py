@@ -2,6 +2,7 @@
 
 import json
 import re
+import warnings
 
 import jsonschema
 import outlines
@@ -90,6 +91,27 @@ def test_the_last_step_counts_where_a_model_pads_with_its_end_of_sequence(model,
     options = {"schema": {"type": "integer", "maximum": 500}, "pad_token_id": tokenizer.eos_token_id}
     result = says(model, tokenizer, reply, max_new_tokens=budget, **options)
     assert (result.text, [change.cause for change in result.changes]) == (reply[:3], causes)
+
+
+@pytest.mark.parametrize(
+    ("schema", "reply", "budget", "on_budget", "messages"),
+    [
+        (int, "12345", 4, "close", ["was closed"]),
+        (int, "12345", 6, "close", []),
+        (re.compile("red( apple)?"), "red apple pie", 9, "close", ["was overruled"]),
+        (str, '"Oslo is cold"', 1, "close", ["was closed"]),
+        (str, '"Oslo is cold"', 3, "cut", ["does not match"]),
+    ],
+)
+def test_the_processor_warns_of_what_only_the_last_token_decides(tokenizer, schema, reply, budget, on_budget, messages):
+    step = safedecode.SafeLogitsProcessor(tokenizer, schema=schema, max_new_tokens=budget, on_budget=on_budget)
+    script, ids = Script(tokenizer, reply), tokenizer("Go.", return_tensors="pt").input_ids
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        for _ in range(budget):
+            ids = torch.cat([ids, step(ids, script(ids, None)).argmax(1, keepdim=True)], 1)
+            if ids[0, -1] == tokenizer.eos_token_id:
+                break
+    assert [re.match(r"row 0 (was \w+|does not match)", str(each.message))[1] for each in caught] == messages
 
 
 def test_each_row_may_have_its_own_schema(model, tokenizer):

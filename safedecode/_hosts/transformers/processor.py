@@ -104,6 +104,7 @@ class ForceTokens(LogitsProcessor):
 
 
 _Minimum = Annotated[int, checks.whole_number(0)]
+_WITHIN_REACH = 5.0  # logits below the likeliest token, down to which one may well be sampled
 _WIDTH_PADDING = 512  # models that share a tokenizer may pad their scores differently, but by less than this
 
 
@@ -179,11 +180,13 @@ class SafeLogitsProcessor(Step):
             self.reset()
             raise SafeDecodeError(f"{changed}; {OTHER_TOKENIZER}")
         adjusted = super().__call__(input_ids, scores)
-        if self._is_guided:
-            # A token is kept for end-of-sequence, so a step does see a finished document.
-            for row, sequence in enumerate(self.sequences):
-                if (guide := sequence.guide) and guide.finished:
-                    self._warn_of_document(row, sequence, guide.broken)
+        for row, sequence in enumerate(self.sequences if self._is_guided else ()):
+            if (last := _likely_last(sequence, adjusted[row])) is not None:
+                ended = sequence.fork()
+                ended.accept(last, self._read_overrides().get(row) if self._read_overrides else None)
+                self._warn_of_document(row, ended)
+            elif self._has_news(row, sequence):
+                self._warn_of_document(row, sequence)
         return adjusted
 
     def note_push(self, row: int, sequence: Sequence) -> None:
@@ -191,12 +194,15 @@ class SafeLogitsProcessor(Step):
         if self._is_unreported(row, "loop", sequence.guard_forced):
             warn_of_loop(row, tuple(Change(pointer, "loop") for pointer in sequence.guard_forced))
 
-    def _warn_of_document(self, row: int, sequence: Sequence, is_broken: bool) -> None:
-        """An outcome is costly to read, and changes only with a further call or a later block."""
-        if self._is_unreported(row, "calls", len(sequence.tool_calls), is_broken):
-            outcome = changes_of(sequence)[0]
-            if self._is_unreported(row, "outcome", outcome.changes, outcome.error):
-                warn_of_document(row, outcome)
+    def _has_news(self, row: int, sequence: Sequence) -> bool:
+        """An outcome is costly to read, and once finished changes only with a further call or a later block."""
+        guide, calls = sequence.guide, len(sequence.tool_calls)
+        return guide is not None and guide.finished and self._is_unreported(row, "calls", calls, guide.broken)
+
+    def _warn_of_document(self, row: int, sequence: Sequence) -> None:
+        outcome = changes_of(sequence)[0]
+        if self._is_unreported(row, "outcome", outcome.changes, outcome.error):
+            warn_of_document(row, outcome)
 
     def _is_unreported(self, *event: object) -> bool:
         """True once in a generation."""
@@ -206,6 +212,16 @@ class SafeLogitsProcessor(Step):
         is_new = event not in self._reported
         self._reported.add(event)
         return is_new
+
+
+def _likely_last(sequence: Sequence, scores: torch.Tensor) -> int | None:
+    """The token with which a reply may well end here. No step would follow it, and it can still decide a value."""
+    task = sequence.task
+    if sequence.length + 1 == task.budget and not sequence.has_ended:
+        return int(scores.argmax())
+    if task.schema is None or sequence.has_ended or sequence.is_in_structure or not sequence.reader.is_answering:
+        return None
+    return next((eos for eos in task.eos_ids if eos < len(scores) and scores[eos] > scores.max() - _WITHIN_REACH), None)
 
 
 def _start(rules: Rules, task: Task, tokens: list[int]) -> Sequence:
