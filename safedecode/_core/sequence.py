@@ -14,6 +14,7 @@ from safedecode._penalties import PenaltyRules, PenaltyState
 from safedecode._policy import Policy, settle
 from safedecode._reading import Reader
 from safedecode._schema import Guide, GuideOptions, Schema, start_guide
+from safedecode._schema.follow.blocks import begun_scalar
 from safedecode._schema.follow.tokens import build_schema_tables
 from safedecode._tools import CallGuide, RepeatGuard, ToolCall, Toolset
 from safedecode._vocabulary import Vocabulary
@@ -52,6 +53,12 @@ class Task(GuideOptions):
         """The most items that a schema may demand, which the loop guard must let pass however alike they are."""
         schemas = [self.schema, *(tool.schema for tool in (self.tools.tools if self.tools else ()))]
         return _min_items([json.loads(schema.json_schema) for schema in schemas if schema and not schema.bare])
+
+    def begun_document(self, prompt: Prompt, reader: Reader) -> str:
+        if length := reader.document_length:
+            return prompt.open_end[-length:]
+        is_due = prompt.is_prefilled and reader.is_answering and (self.schema_scope == "reply" or reader.closer)
+        return begun_scalar(self.schema, prompt.open_end) if self.schema and self.masks and is_due else ""
 
     def start_guide(self, vocabulary: Vocabulary, prompt: Prompt, reader: Reader, prefill: str) -> ReplyGuide | None:
         """The guide of a reply whose document has begun with `prefill`; None if it needs none."""
@@ -94,7 +101,7 @@ class Sequence(Forkable):
         self._pads_and_ends = task.eos_ids | {self._pad_id}
 
         reader = self.reader = prompt.reader(rules.penalties.fixed_mode)
-        self.begun_document = prompt.open_end[-begun:] if (begun := reader.document_length) else ""
+        self.begun_document = task.begun_document(prompt, reader)
         self.guide = task.start_guide(vocabulary, prompt, reader, self.begun_document)
         self.guard = None
         if rules.guard.guards:

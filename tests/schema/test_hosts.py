@@ -163,10 +163,19 @@ def test_no_eos_id_can_end_the_document_early(model, tokenizer):
     assert (result.data, result.finish_reason) == (Person(name="Ann Lee", age=3), "stop")
 
 
-def test_a_prefilled_start_is_part_of_the_data(model, tokenizer):
-    messages = [{"role": "user", "content": "Who?"}, {"role": "assistant", "content": '{"name": "Zo'}]
-    result = says(model, tokenizer, 'ë", "age": 7}', messages, schema=Person)
-    assert result.data == Person(name="Zoë", age=7)
+@pytest.mark.parametrize(
+    ("schema", "start", "rest", "data"),
+    [
+        (Person, '{"name": "Zo', 'ë", "age": 7}', Person(name="Zoë", age=7)),
+        (str, '"Zo', 'ë"', "Zoë"),
+        (float, "1.", "5", 1.5),
+        (list[int], "1.", "[5]", [5]),
+    ],
+)
+def test_a_prefilled_start_is_part_of_the_data(model, tokenizer, schema, start, rest, data):
+    messages = [{"role": "user", "content": "Who?"}, {"role": "assistant", "content": start}]
+    result = says(model, tokenizer, rest, messages, schema=schema)
+    assert (result.data, result.changes) == (data, ())
 
 
 def test_reasoning_is_ended_in_time_for_a_block(model, tokenizer):

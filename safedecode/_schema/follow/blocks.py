@@ -33,6 +33,13 @@ def begun_block(reader: Reader, recent: bytes) -> bytes | None:
     return begun.encode() + reader.partial if len(begun) == length and (evident or reader.document.settled) else None
 
 
+def begun_scalar(schema: Schema, text: str) -> str:
+    """The text's last line, if that begins a lone value of the schema, which the reader would take for prose."""
+    line = text.rpartition("\n")[2].lstrip()
+    cursor = start_cursor(schema.compiled.graph.root, bare=False).feed(line.encode(errors="surrogateescape"))
+    return line if cursor and not (schema.bare or cursor.done or cursor.ending() is None) else ""
+
+
 class LaterBlocks(Forkable):
     """They are checked and not bound: an example that follows the answer must not be bent into another answer."""
 
