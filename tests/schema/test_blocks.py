@@ -52,6 +52,13 @@ def test_endless_prose_gives_way_to_a_block(any_tokenizer, start):
     assert not any_tokenizer.decode(result.tokens[:36]).endswith(" more")
 
 
+@pytest.mark.parametrize("answer_tokens", range(53, 58))
+def test_a_fence_that_the_model_has_begun_is_not_opened_again(tokenizer, answer_tokens):
+    reply = f"So:\n```json\n{JSON}\n```"
+    result = run(VERDICT, tokenizer, 60, scripted(tokenizer, reply), scope="block", answer_tokens=answer_tokens)
+    assert result.text.count("```") == 2
+
+
 def test_a_reply_cannot_end_without_its_block(tokenizer):
     result = run(VERDICT, tokenizer, 60, scripted(tokenizer, "Paris."), scope="block")
     assert result.text.startswith("Paris.")

@@ -119,12 +119,14 @@ class Fences:
             self._spellings[text] = tuple(self._vocabulary.spell(text) or ())
         return self._spellings[text]
 
-    def opener(self, reader: Reader, *, block: bool) -> tuple[int, ...]:
-        """Closes what is open, ends the reasoning and, for a `block`, opens a JSON fence."""
+    def opener(self, reader: Reader, *, block: bool, recent: bytes = b"") -> tuple[int, ...]:
+        """Closes what is open, ends the reasoning and, for a `block`, opens a JSON fence, unless `recent` began to."""
         if not (block or reader.to_content):
             return ()
         parts = [reader.closer, reader.to_content]
-        parts += [_OPEN.removeprefix("\n") if reader.to_content.endswith("\n") else _OPEN] * block
+        line = recent[recent.rfind(b"\n") :].decode(errors="ignore")
+        is_begun = not any(parts) and "`" in line and _OPEN.startswith(line)
+        parts += [_OPEN.removeprefix(line if is_begun else "\n" * reader.to_content.endswith("\n"))] * block
         return self.spell("".join(parts)) or sum(map(self.spell, parts), ())
 
     def beginnings(self, texts: tuple[str, ...]) -> Mask | None:

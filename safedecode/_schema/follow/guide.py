@@ -204,8 +204,8 @@ class Guide(Forkable):
             return
         is_reasoning, most = reader.part == "reasoning", settings.options.max_reasoning_tokens
         if self._left is not None and self._left <= self._reserve(reader):
-            self._forced = settings.fences.opener(reader, block=settings.block and binding is not None)
             self._opening = binding is not None
+            self._forced = settings.fences.opener(reader, block=settings.block and self._opening, recent=self._recent)
             if binding and not self._forced:  # the tokenizer cannot write a fence
                 self._bind(BoundValue(binding), reader)
         elif is_reasoning and most is not None and self._reasoned >= most:
