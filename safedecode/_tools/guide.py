@@ -314,7 +314,7 @@ class CallGuide(Forkable):
         """Records what the mask, the budget or the loop guard did to this token of a call."""
         scanner, log = self._scanner, self._log
         if self._is_pushed and (scanner.states or self._drafts.scanner.states):
-            log.note_forced(scanner.offset, piece, "loop")
+            log.note_forced(scanner.offset, piece.rstrip(b", \n") or piece, "loop")  # the next value is the model's own
         if override and override.masked is not None and scanner.in_call:
             masked = b"" if override.masked in self._grammar.eos_ids else self._masker.index.piece(override.masked)
             log.note_masked(scanner.offset, masked, override.share)

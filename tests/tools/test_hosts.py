@@ -10,9 +10,10 @@ import torch
 from transformers import AutoTokenizer
 
 import safedecode
+from harness.calling import result_of, scripted
 from safedecode import BudgetWarning, LoopWarning, SchemaError, SchemaWarning, ToolCall
 from tests.support import ROOT, SMOLLM2, STRONG, encode, load_tokenizer, tiny_llama
-from tests.tools.templates import TEMPLATES
+from tests.tools.templates import TEMPLATES, vocabulary
 from tests.tools.test_guide import OSLO, TOOLS, rendered
 from tests.tools.test_repeats import history
 
@@ -150,6 +151,14 @@ def test_a_loop_in_an_argument_is_rewound_and_listed():
     result = generate(reply, max_new_tokens=420)
     assert result.discarded
     assert (result.valid, result.finish_reason, result.tool_calls[0].forced) == (True, "closed", ["/city"])
+
+
+def test_the_argument_after_a_loop_is_the_models_own():
+    cities = ["Oslo is cold and wet." + " It is cold and wet." * count for count in range(40, 0, -1)]
+    replies = [rendered("hermes", [("get_weather", {"city": city, "days": 1})]) for city in cities]
+    words = vocabulary("hermes")
+    result = result_of(words, ASK, scripted(words, *replies, lead=5), tools=TOOLS, loop_exit="close")
+    assert result.tool_calls[0].forced == ["/city"]
 
 
 def test_a_loop_in_an_array_parameter_leaves_only_the_models_own_items():
