@@ -23,18 +23,24 @@ class Rows:
     """The first call gives the prompts, from which `start` makes sequences.
 
     Rows that do not begin with one of them start a new generation, and so do rows that jump ahead over tokens
-    of which `ends_turn` is true.
+    of which `ends_turn` is true. Rows that `are_beams` come likeliest first.
     """
 
-    def __init__(self, start: Callable[[list[int]], Sequence], ends_turn: Callable[[list[int]], bool] | None) -> None:
-        self._start = start
-        self._ends_turn = ends_turn
+    def __init__(
+        self,
+        start: Callable[[list[int]], Sequence],
+        ends_turn: Callable[[list[int]], bool] | None = None,
+        *,
+        are_beams: bool = False,
+    ) -> None:
+        self._start, self._ends_turn, self._are_beams = start, ends_turn, are_beams
         self.prompts: list[_Row] = []
         self._live: list[_Row] = []
         self._sequences: list[Sequence] = []  # theirs
         # Where the last rewind went. A draft's rewinds never go behind that, so none replays the whole reply.
         self._anchors: list[_Row] = []
         self._overrides: dict[int, dict[int, Override]] = {}  # by the size of a key, and its hash
+        self._masked_leaders: list[tuple[bytes, Override]] = []  # the likeliest beam, whenever a mask overruled it
 
     def follow(self, ids: Ids) -> list[Sequence]:
         # Should this call be interrupted, no half-advanced row is left behind.
@@ -59,6 +65,8 @@ class Rows:
 
     def record(self, overrides: list[Override | None]) -> None:
         """One for each row of the last step. It replaces any that a draft's scores gave for the same tokens."""
+        if self._are_beams and overrides[0] and overrides[0].masked is not None:
+            self._masked_leaders.append((self._live[0].key, overrides[0]))
         for row, override in zip(self._live, overrides, strict=False):
             if override:
                 self._overrides.setdefault(len(row.key), {})[hash(row.key)] = override
@@ -82,7 +90,15 @@ class Rows:
             for size in self._overrides
             if size <= len(key) and (override := self.override_after(key, size))
         }
-        if (end := next((at for at, token in enumerate(tokens) if token in start.task.eos_ids), None)) is not None:
+        end = next((at for at, token in enumerate(tokens) if token in start.task.eos_ids), None)
+        for leader, override in self._masked_leaders:
+            # A beam that won because a mask sank a likelier one was overruled where they part, unless it met the same.
+            at = (_shared_length(key, leader) - len(prompt.key)) // _ID_BYTES
+            rival = _tokens(leader[len(prompt.key) :])
+            is_spared = all(own.masked != override.masked for step, own in overrides.items() if step >= at)
+            if is_spared and at < len(rival) <= (len(tokens) if end is None else end):
+                overrides.setdefault(at, Override(rival[at], override.share))
+        if end is not None:
             return Reply(start, tokens[:end], "eos", overrides, tokens[end])
         while tokens and tokens[-1] == start.task.pad_id:
             tokens.pop()

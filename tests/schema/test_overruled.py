@@ -137,6 +137,29 @@ def test_in_a_batch_under_sampling_and_beams(tokenizer, way):
     assert [result.forced for result in results] == [["/value"], []]
 
 
+@pytest.mark.parametrize(
+    ("kind", "value", "changes"), [(int, 7, (Change("/value", "schema", "4"),)), (float, 4.5, ())], ids=["int", "float"]
+)
+def test_a_beam_that_wins_because_the_mask_sank_a_likelier_one(tokenizer, kind, value, changes):
+    vocabulary = Vocabulary.of(tokenizer)
+    chances = {'{"value": 4.5}': 0.9, '{"value": 7}': 0.1}
+    replies = {(*vocabulary.encode(text), tokenizer.eos_token_id): chance for text, chance in chances.items()}
+    widths = []
+
+    def scores_after(ids, scores):
+        widths.append(ids.shape[1])
+        mass = torch.full_like(scores, 1e-9)
+        for row, written in enumerate(ids[:, widths[0] :].tolist()):
+            for reply, chance in replies.items():
+                if reply[: len(written)] == tuple(written) and len(reply) > len(written):
+                    mass[row, reply[len(written)]] += chance
+        return mass.log()
+
+    options = {"schema": one_field(kind), "num_beams": 2, "max_new_tokens": 20}
+    result = safedecode.generate(scripted_model(tokenizer, scores_after), tokenizer, "Hi", **options)
+    assert (result.data.value, result.changes) == (value, changes)
+
+
 def test_a_stream_and_ids_alone_report_it_too(tokenizer):
     model, schema = speaker(tokenizer, '{"value": "JPY"}'), one_field(Literal["USD", "EUR"])
     changes = (Change("/value", "schema", "J"),)

@@ -86,8 +86,8 @@ class Call:
 
     def step(self) -> Step:
         """One group for each input row, since its prompt or schema may not show in the ids that a step sees."""
-        groups = [Rows(functools.partial(self._start, row), None) for row in range(len(self.requests))]
-        return Step(groups, self.observer)
+        starts = (functools.partial(self._start, row) for row in range(len(self.requests)))
+        return Step([Rows(start, are_beams=self.settings.has_beams) for start in starts], self.observer)
 
     def run(
         self, step: Step, changes: Keywords | None = None, processors: Iterable[Any] = (), stops: StopRows | None = None

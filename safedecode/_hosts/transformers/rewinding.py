@@ -73,7 +73,7 @@ def run_rewinding(call: Call) -> Pass:
 def run_scripts(call: Call, jobs: list[Job], *, normalises: bool) -> list[Reply]:
     """Has the model write each job's `script`. Beam search `normalises` the scores that it hands its processors."""
     scripts, call.observer = [job.script or [] for job in jobs], jobs[0].observer
-    step = Step([Rows(lambda _: start, None)], call.observer) if (start := jobs[0].start) else call.step()
+    step = Step([Rows(lambda _: start)], call.observer) if (start := jobs[0].start) else call.step()
     own = call.settings["logits_processor"] or ()
     changes = {"logits_processor": [lambda _, scores: scores.log_softmax(-1), *own]} if normalises and start else {}
 
@@ -163,7 +163,7 @@ def _generate_on(call: Call, ids: torch.Tensor, width: int, cut: dict[int, Reply
         changes["max_time"] = max(call.seconds_left or 0, 0)
     # Rows that cannot be left out stand in for one that looped, and are stopped after a token.
     begun = [cut.get(row, next(iter(cut.values()))) for row in rows]
-    step = Step([Rows(_starting_at(reply, prefilled), None) for reply in begun])
+    step = Step([Rows(_starting_at(reply, prefilled)) for reply in begun])
     forced = ForceTokens([reply.tokens[prefilled:] for reply in begun])
     again = call.run(step, changes, [forced], lambda _: [row not in cut for row in rows]).replies
     # Time may run out before a row has been given back all that it keeps.
