@@ -87,8 +87,10 @@ class Reply(NamedTuple):
         """Less its stop text."""
         for sequence in self.replay() if self.start.stop else ():
             if (stop := sequence.stop) and stop.found is not None:
-                count = sequence.length - len(stop.pending) + bool(stop.found)
-                return self.first(count, "caller")._replace(last_size=stop.found or None)
+                count = sequence.length - len(stop.pending)
+                # Part of a control token is no text.
+                size = 0 if stop.found and self.tokens[count] in self.start.rules.vocabulary.special else stop.found
+                return self.first(count + bool(size), "caller")._replace(last_size=size or None)
         return self
 
     def texts(self) -> list[str]:

@@ -8,9 +8,10 @@ import pytest
 import torch
 
 from harness.calling import result_of, scripted, two_turn_faults, with_template
-from safedecode import Change
+from safedecode import Change, Policy
 from safedecode._base.adjustment import Adjustment
 from safedecode._chat import ChatFormat, Prompt
+from safedecode._core import Reply, Rules, Sequence, Task
 from safedecode._hosts.tensors import adjust
 from safedecode._reading import Zone
 from tests.tools.templates import vocabulary
@@ -399,3 +400,11 @@ def test_a_call_keeps_its_probability_under_a_mask(chances, calling, likeliest, 
     adjustment.schema_mask, adjustment.call_openers = np.array([True, True, False, False]), np.array([0])
     [after] = adjust(torch.tensor([chances], dtype=dtype).log(), [adjustment])[0].softmax(1)
     assert (after[0].item(), after.argmax()) == (pytest.approx(calling, abs=0.01), likeliest)
+
+
+def test_a_stop_text_inside_a_control_token_leaves_no_part_of_it():
+    words = vocabulary("hermes", True)
+    task = Task(eos_ids=frozenset([words.eos_id]), stop=("/tool",))
+    start = Sequence(Rules.of(Policy(), words), Prompt(words, words.encode("Hi")), task)
+    reply = Reply(start, words.spell("<tool_call>\n{}\n</tool_call>"), "caller", {})
+    assert "".join(reply.before_stop().texts()) == "<tool_call>\n{}\n"
