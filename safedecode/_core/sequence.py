@@ -229,7 +229,7 @@ class Sequence(Forkable):
         # The guard takes a schema's lone string for prose, and a pattern's text for whatever it looks like.
         is_bound = schema is not None and self.task.schema_scope == "reply" and reader.part == "content"
         if reader.open_document or (is_bound and guide and not guide.finished):
-            pointer = guard.pointer if reader.open_document and not (schema and schema.bare) else ""
+            pointer = guard.forced[-1] if reader.open_document and not (schema and schema.bare) else ""
             self.guard_forced += () if pointer in self.guard_forced else (pointer,)
 
     def _resume(self) -> None:

@@ -109,8 +109,7 @@ class Episode(NamedTuple):
 class Guard(Forkable):
     __slots__ = (
         "_bytes_to_read", "_detector", "_document_start", "_echoes", "_episode", "_is_strict", "_last_call",
-        "_probation_end", "_relapses", "_rules", "_sizes", "_tokens", "_unread", "forced", "loops", "pointer",
-        "pushing",
+        "_probation_end", "_relapses", "_rules", "_sizes", "_tokens", "_unread", "forced", "loops", "pushing",
     )  # fmt: skip
     _owned = ("_detector",)
 
@@ -130,8 +129,7 @@ class Guard(Forkable):
         self._document_start = -1  # of the last JSON document that looped
         self.loops = 0  # how often it has begun to act
         self.pushing: Push | None = None
-        self.forced: tuple[str, ...] = ()  # the JSON pointers of the values that it has ended or altered
-        self.pointer = ""  # of the last that it acted on
+        self.forced: tuple[str, ...] = ()  # the JSON pointers of the values that it has ended or altered, latest last
         if prompt.is_prefilled and prompt.open_end:
             self._follow(prompt.open_end.encode()[-TEXT_MEMORY:], reader)
 
@@ -235,8 +233,8 @@ class Guard(Forkable):
     def _force(self, episode: Episode, reader: Reader) -> None:
         if document := reader.open_document:
             depth, self._document_start = episode.loop.depth, document.start
-            self.pointer = to_pointer(document.path[: depth - 1] if depth else document.path)
-            self.forced += () if self.pointer in self.forced else (self.pointer,)
+            pointer = to_pointer(document.path[: depth - 1] if depth else document.path)
+            self.forced = (*(each for each in self.forced if each != pointer), pointer)
 
     def _tokens_before(self, loop: Loop, reader: Reader, floor: int) -> int | None:
         """The tokens before a loop, or None if that is all of them. A cut never falls inside a character.
