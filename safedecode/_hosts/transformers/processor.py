@@ -180,19 +180,25 @@ class SafeLogitsProcessor(Step):
             self.reset()
             raise SafeDecodeError(f"{changed}; {OTHER_TOKENIZER}")
         adjusted = super().__call__(input_ids, scores)
-        for row, sequence in enumerate(self.sequences if self._is_guided else ()):
-            if (last := _likely_last(sequence, adjusted[row])) is not None:
-                ended = sequence.fork()
-                ended.accept(last, self._read_overrides().get(row) if self._read_overrides else None)
-                self._warn_of_document(row, ended)
-            elif self._has_news(row, sequence):
-                self._warn_of_document(row, sequence)
+        if self._is_guided:
+            self._warn_of_documents(adjusted)
         return adjusted
 
     def note_push(self, row: int, sequence: Sequence) -> None:
         """No later step is sure to come, so the first push on a value is the time to warn."""
         if self._is_unreported(row, "loop", sequence.guard_forced):
             warn_of_loop(row, tuple(Change(pointer, "loop") for pointer in sequence.guard_forced))
+
+    def _warn_of_documents(self, scores: torch.Tensor) -> None:
+        overrides = None  # reading them waits for the device
+        for row, sequence in enumerate(self.sequences):
+            if (last := _likely_last(sequence, scores[row])) is not None:
+                overrides = (self._read_overrides or dict)() if overrides is None else overrides
+                ended = sequence.fork()
+                ended.accept(last, overrides.get(row))
+                self._warn_of_document(row, ended)
+            elif self._has_news(row, sequence):
+                self._warn_of_document(row, sequence)
 
     def _has_news(self, row: int, sequence: Sequence) -> bool:
         """An outcome is costly to read, and once finished changes only with a further call or a later block."""
@@ -221,7 +227,8 @@ def _likely_last(sequence: Sequence, scores: torch.Tensor) -> int | None:
         return int(scores.argmax())
     if task.schema is None or sequence.has_ended or sequence.is_in_structure or not sequence.reader.is_answering:
         return None
-    return next((eos for eos in task.eos_ids if eos < len(scores) and scores[eos] > scores.max() - _WITHIN_REACH), None)
+    lowest = scores.max() - _WITHIN_REACH
+    return next((eos for eos in task.eos_ids if eos < len(scores) and scores[eos] > lowest), None)
 
 
 def _start(rules: Rules, task: Task, tokens: list[int]) -> Sequence:
