@@ -113,7 +113,7 @@ class Rows:
     def _rematch(self, keys: list[bytes], live: list[_Row]) -> list[_Row]:
         parents = [_longest_prefix(key, live) for key in keys]
         if any(self._is_new(key, parent, live) for key, parent in zip(keys, parents, strict=True)):
-            self.prompts, self._anchors, self._overrides = [], [], {}
+            self.prompts, self._anchors, self._overrides, self._masked_leaders = [], [], {}, []
             self.prompts = [_Row(key, self._start(_tokens(key))) for key in dict.fromkeys(keys)]
             parents = [None] * len(keys)
         anchors, self._anchors = self._anchors, []
