@@ -2,11 +2,20 @@
 
 from .adjustment import Adjustment, Amounts, Ids, LoopPenalty, Mask, Penalty
 from .changes import REASONING, Cause, Change, Override, pointers_of
-from .errors import BudgetWarning, LoopWarning, PolicyError, SafeDecodeError, SchemaError, SchemaWarning, first_line
+from .errors import (
+    BudgetWarning,
+    EngineError,
+    LoopWarning,
+    PolicyError,
+    SafeDecodeError,
+    SchemaError,
+    SchemaWarning,
+    first_line,
+)
 from .forking import Forkable
 
 __all__ = [
-    "REASONING", "Adjustment", "Amounts", "BudgetWarning", "Cause", "Change", "Forkable", "Ids", "LoopPenalty",
-    "LoopWarning", "Mask", "Override", "Penalty", "PolicyError", "SafeDecodeError", "SchemaError", "SchemaWarning",
-    "first_line", "pointers_of",
+    "REASONING", "Adjustment", "Amounts", "BudgetWarning", "Cause", "Change", "EngineError", "Forkable", "Ids",
+    "LoopPenalty", "LoopWarning", "Mask", "Override", "Penalty", "PolicyError", "SafeDecodeError", "SchemaError",
+    "SchemaWarning", "first_line", "pointers_of",
 ]  # fmt: skip

@@ -20,6 +20,10 @@ class SchemaError(SafeDecodeError, ValueError):
     """A schema is malformed or unsatisfiable, or its document does not fit the budget."""
 
 
+class EngineError(SafeDecodeError):
+    """The engine or the machine failed, not the request: the same one may be answered another time."""
+
+
 class _RowWarning(UserWarning):
     """`pointers` name the values of the `row` that are not the model's own, and `changes` say why."""
 

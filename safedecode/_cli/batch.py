@@ -19,7 +19,7 @@ from typing import Annotated, Any, NoReturn, Self
 import typer
 
 from safedecode._api.result import Result
-from safedecode._base import SafeDecodeError
+from safedecode._base import EngineError, SafeDecodeError
 from safedecode._base.text_files import describe
 from safedecode._chat.messages import MEDIA, parts_of, read_message
 from safedecode._policy import OPTIONS, PENALTIES, Policy, from_data, merge, to_data
@@ -29,7 +29,7 @@ from safedecode._schema import Schema
 from .flags import DEFAULT_BATCH_SIZE, BatchSizeFlag, check_writable, with_model_flags
 from .input_rows import Line, check_depth, read_conversation, read_lines, read_row
 from .messages import FAILED, INTERRUPTED, error_text, input_path, json_line, progress_of, result_data, say
-from .model import DeviceError, Model, OutOfMemory
+from .model import Model, OutOfMemory
 from .settings import DECODING_OPTIONS, GUIDE_OPTIONS, Settings, decoding_keywords, read_decoding
 
 EXAMPLE_ROW = '{"prompt": "..."}'
@@ -142,7 +142,7 @@ class Runner:
             results = self.model.answer(prompts, jobs[0].decoding | {"seed": seed}, own_options)
         except Exception as error:
             # A row that the machine failed must not be written off, or resuming would pass over it.
-            if isinstance(error, DeviceError) and (len(jobs) == 1 or not isinstance(error, OutOfMemory)):
+            if isinstance(error, EngineError) and (len(jobs) == 1 or not isinstance(error, OutOfMemory)):
                 raise
             if len(jobs) == 1:
                 answers[0].error = error_text(error)

@@ -8,10 +8,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from safedecode._api.answering import Batch, host_of
-from safedecode._api.load import checked_options, find_gguf, load
+from safedecode._api.gguf_files import find_gguf
+from safedecode._api.load import checked_options, load
 from safedecode._api.prompts import encode
 from safedecode._api.result import Result
-from safedecode._base import SafeDecodeError, first_line
+from safedecode._base import EngineError, SafeDecodeError, first_line
 from safedecode._chat import Prompt
 from safedecode._core import Rules, Sequence, Task, request_of, token_ids
 from safedecode._core.host import check_prompt_length
@@ -22,11 +23,7 @@ from .settings import Settings
 _TOKEN_LENGTH = 8  # characters; about twice the usual
 
 
-class DeviceError(SafeDecodeError):
-    """No fault of the prompt's: the same one may be answered another time."""
-
-
-class OutOfMemory(DeviceError):
+class OutOfMemory(EngineError):
     """A smaller batch may fit."""
 
 
@@ -82,7 +79,7 @@ class Model:
             if is_memory or "out of memory" in text or "allocate memory" in text:
                 raise OutOfMemory("out of memory: try a shorter prompt, a smaller batch, or --dtype bfloat16") from None
             if hasattr(self.network, "device") and f"{self.network.device.type} error" in text:
-                raise DeviceError(f"the device failed: {first_line(error)}") from None
+                raise EngineError(f"the device failed: {first_line(error)}") from None
             raise
         except IndexError as error:
             if "index out of range in self" not in str(error) or not (most := self.context_length):
