@@ -22,11 +22,15 @@ def get_time(city: str) -> str:
 model, tokenizer = AutoModelForCausalLM.from_pretrained(NAME, dtype="float32"), AutoTokenizer.from_pretrained(NAME)
 tools = {"get_weather": get_weather, "get_time": get_time}
 messages = [{"role": "user", "content": "What are the weather and the time in Oslo?"}]
-while (result := safedecode.generate(model, tokenizer, messages, tools=[*tools.values()], policy="agent")).tool_calls:
+# Changed calls are kept, so that the model can be told why they were not run.
+options = {"tools": [*tools.values()], "policy": "agent", "keep_changed_calls": True}
+while (result := safedecode.generate(model, tokenizer, messages, **options)).tool_calls:
     messages.append(result.message)
     for call in result.tool_calls:
-        if call.changes or call.repeats >= 3:
-            answer = f"not run: {call.changes or 'this call has already been tried'}"
+        if call.changes:
+            answer = f"Not run: these values did not fit the tool or the token limit: {call.changes}"
+        elif call.repeats >= 3:
+            answer = "Not run: this call has already been tried."
         else:
             answer = tools[call.name](**call.arguments)
         messages.append({"role": "tool", "tool_call_id": call.id, "content": answer})

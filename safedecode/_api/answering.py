@@ -1,13 +1,12 @@
 """Prompts and keywords in, answers out, on any host. A value overruled for its spelling is asked for again."""
 
-import functools
 import itertools
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from safedecode._base import PolicyError, SafeDecodeError, pointers_of
+from safedecode._base import EngineError, PolicyError, SafeDecodeError
 from safedecode._core import KEYWORDS, Host, Job, Keywords, Outcome, Reply, Request
 from safedecode._core.host import is_irrevocable
 from safedecode._schema.changes import OverruledValue, hint, is_respelling, loses_a_copy
@@ -62,6 +61,8 @@ class Batch:
             jobs = [replace(job, step_work=self.jobs[0].step_work) for job in jobs]
             for row, second in zip(notes, self._decode(jobs, keywords, after_token), strict=True):
                 answers[row] = _better(answers[row], second)
+        except EngineError:
+            raise
         except SafeDecodeError:  # the note did not fit: the first attempt stands, and reports its changes
             pass
         return answers
@@ -98,7 +99,7 @@ def _better(first: Answer, second: Answer) -> Answer:
     source, written = first.reply.start.prompt.given, _values(second)
     free = written.keys() - second.result.forced
     unforced = [value for value in first.outcome.guide.overruled if value.change.pointer in free]
-    calls = [[call.name for call in answer.result.tool_calls] for answer in (first, second)]
+    calls = [[call.name for call in answer.outcome.sequence.tool_calls] for answer in (first, second)]
     is_better = any(value.spelling for value in unforced) and len(second.result.changes) < len(first.result.changes)
     own = {pointer: value for pointer, value in _values(first).items() if pointer not in first.result.forced}
     # Our note can spoil other values: asked for plain numbers, a model may drop a decimal point.
@@ -109,23 +110,14 @@ def _better(first: Answer, second: Answer) -> Answer:
         whole = " ".join(each.text for each in second.outcome.guide.documents)
         return bool(value.spelling) and is_respelling(written[value.change.pointer], value.wanted, source, whole)
 
-    result = replace(second.result, attempts=2)
-    return second._replace(result=functools.reduce(_with_change, itertools.filterfalse(is_repaired, unforced), result))
+    inherited = list(itertools.filterfalse(is_repaired, unforced))
+    result = read_result(second.reply, second.outcome, inherited)
+    return second._replace(result=replace(result, attempts=2))
 
 
 def _values(answer: Answer) -> dict[str, str]:
     documents = answer.outcome.guide.documents
     return {pointer: each.text[start:end] for each in documents for pointer, start, end in each.values(leaves=False)}
-
-
-def _with_change(result: Result, value: OverruledValue) -> Result:
-    change, calls = value.change, list(result.tool_calls)
-    if calls and isinstance(at := value.path[0], int):  # the path leads through the call's number and "arguments"
-        own = value._replace(path=value.path[2:]).change
-        calls[at] = replace(calls[at], forced=[*calls[at].forced, own.pointer], changes=(*calls[at].changes, own))
-    confidence = result.confidence and result.confidence | {change.pointer: value.share}
-    changes = (*result.changes, change)
-    return replace(result, changes=changes, forced=pointers_of(changes), tool_calls=calls, confidence=confidence)
 
 
 def _refuse_idle_options(requests: list[Request], options: Keywords) -> None:

@@ -25,7 +25,7 @@ class Event(Generic[Data]):
     partial: Any = None
     """The latest JSON document so far, as plain data; None before there is one. Events share its finished parts."""
     tool_calls: list[ToolCall] = field(default_factory=list)
-    """The calls that this text completed."""
+    """The calls that this text completed, less those that are withheld."""
     result: Result[Data] | None = field(default=None, repr=False)
     """On the last event."""
 
@@ -40,7 +40,9 @@ class EventStream:
         self.events: deque[Event] = deque()
         self.shown = 0
         self._held: deque[tuple[int, Override | None]] = deque()
-        self._sent = self._calls_sent = 0
+        self.calls_sent = 0
+        self._calls_seen = 0
+        self._sent = 0
         self._mode: Mode = "prose"
         self._json: PartialJson | None = None
         self._json_start = -1
@@ -67,10 +69,18 @@ class EventStream:
         self.sequence = self.sequence.rewound(kept, discarded)
 
     def emit(self, token: int, text: str) -> None:
-        calls = list(self.sequence.tool_calls[self._calls_sent :])
-        self._sent, self._calls_sent = self._sent + len(text), self._calls_sent + len(calls)
+        calls = self.new_calls()
+        self._sent += len(text)
         if text or calls:
             self.events.append(Event(text, self._mode, self._json and self._json.value, calls))
+
+    def new_calls(self) -> list[ToolCall]:
+        """The calls to offer, of those that have been completed since it was last asked."""
+        completed = self.sequence.tool_calls[self._calls_seen :]
+        offered = [call for call in completed if not self.sequence.task.withholds(call)]
+        self._calls_seen += len(completed)
+        self.calls_sent += len(offered)
+        return offered
 
     def last(self, answer: Answer) -> Event:
         """What is still held goes out with the result."""
@@ -79,9 +89,9 @@ class EventStream:
             self._read(token, override)
         partial = self._json and self._json.value
         # The reader takes `[]` or a lone number for prose. The guide knows which text is the schema's document.
-        if result.valid and not result.tool_calls and not documents[0].bare:
+        if result.valid and not answer.outcome.sequence.tool_calls and not documents[0].bare:
             partial = json.loads(documents[0].text)
-        text, calls = result.text[self._sent :], result.tool_calls[self._calls_sent :]
+        text, calls = result.text[self._sent :], result.tool_calls[self.calls_sent :]
         return Event(text, self._mode, partial, calls, result)
 
     def _read(self, token: int, override: Override | None) -> str:

@@ -3,7 +3,8 @@
 import bisect
 import itertools
 import math
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Literal
 
 from typing_extensions import TypeVar
@@ -13,7 +14,7 @@ from safedecode._chat import ChatFormat
 from safedecode._core import Outcome, Reply, Sequence
 from safedecode._reading import Span
 from safedecode._reading.reader import ReplyParts, split_reply
-from safedecode._schema.changes import Written
+from safedecode._schema.changes import OverruledValue, Written
 from safedecode._tools import CallGuide, ToolCall
 
 Data = TypeVar("Data", default=Any, covariant=True)
@@ -48,25 +49,35 @@ class Result(Generic[Data]):
     reasoning: str = ""
     """The text of the reasoning, less its markers."""
     tool_calls: list[ToolCall] = field(default_factory=list)
-    """With `tools=`, the calls that are complete and valid."""
+    """With `tools=`, the calls that are complete, valid and wholly the model's own."""
     message: dict[str, Any] = field(default_factory=dict)
-    """The assistant's turn, ready to append to the messages."""
+    """The assistant's turn, ready to append to the messages. Its calls are those of `tool_calls`."""
     changes: tuple[Change, ...] = ()
     """Each value that the schema, the budget or the loop guard decided, with what the model wanted."""
     confidence: dict[str, float] | None = None
     """With `logprobs=True`, the model's own probability of each string, number and literal, by JSON pointer."""
     attempts: int = 1
     """2 if the model was asked again, with word of how some values are written."""
+    withheld_tool_calls: list[ToolCall] = field(default_factory=list)
+    """The calls that have a changed value. With `keep_changed_calls=True` they stay in `tool_calls` instead."""
 
 
-def read_result(reply: Reply, outcome: Outcome) -> Result:
-    texts, changes = reply.texts(), outcome.changes
+def read_result(reply: Reply, outcome: Outcome, inherited: Collection[OverruledValue] = ()) -> Result:
+    """The result of a reply. `inherited` are values that were overruled in an earlier attempt, and stay on record."""
+    texts = reply.texts()
+    changes = (*outcome.changes, *(value.change for value in inherited))
+    calls = [_with_inherited(call, at, inherited) for at, call in enumerate(outcome.sequence.tool_calls)]
+    withholds = outcome.sequence.task.withholds
     offsets = [0, *itertools.accumulate(map(len, texts))]
     split = split_reply(reply.start.reader, zip(reply.tokens, texts, strict=True))
     parts = reply_parts(reply, outcome) if isinstance(outcome.sequence.guide, CallGuide) else split
     logprobs = None if reply.logprobs is None else [each.value for each in reply.logprobs]
     text, is_guarded = "".join(texts), any(change.cause == "loop" for change in changes)
     is_closed = outcome.guide.closed or (is_guarded and not outcome.is_cut)
+    confidence = None
+    if logprobs is not None:
+        confidence = _confidence(outcome, text, split, offsets, logprobs)
+        confidence |= {value.change.pointer: value.share for value in inherited}
     return Result(
         text=text,
         spans=split.spans,
@@ -81,10 +92,11 @@ def read_result(reply: Reply, outcome: Outcome) -> Result:
         prompt_tokens=reply.prompt_tokens,
         logprobs=logprobs,
         reasoning=parts.reasoning,
-        tool_calls=list(outcome.sequence.tool_calls),
-        message=_message(outcome.sequence, parts),
+        tool_calls=[call for call in calls if not withholds(call)],
+        message=_message(outcome.sequence, parts, calls),
         changes=changes,
-        confidence=None if logprobs is None else _confidence(outcome, text, split, offsets, logprobs),
+        confidence=confidence,
+        withheld_tool_calls=[call for call in calls if withholds(call)],
     )
 
 
@@ -94,9 +106,20 @@ def reply_parts(reply: Reply, outcome: Outcome) -> ReplyParts:
     return split_reply(reply.start.reader, guide.without_calls(pairs) if isinstance(guide, CallGuide) else pairs)
 
 
-def _message(sequence: Sequence, parts: ReplyParts) -> dict[str, Any]:
+def _with_inherited(call: ToolCall, number: int, inherited: Collection[OverruledValue]) -> ToolCall:
+    """The call, with those of the values that are its own among its changes."""
+    place = (number, "arguments")
+    own = [value._replace(path=value.path[2:]).change for value in inherited if value.path[:2] == place]
+    changes = (*call.changes, *own)
+    return replace(call, changes=changes, forced=pointers_of(changes))
+
+
+def _message(sequence: Sequence, parts: ReplyParts, calls: list[ToolCall]) -> dict[str, Any]:
     if isinstance(sequence.guide, CallGuide):
-        message = sequence.guide.message(parts.content.strip() if sequence.tool_calls else parts.content)
+        message = sequence.guide.message(parts.content.strip() if calls else parts.content)
+        entries = zip(message.pop("tool_calls", ()), calls, strict=True)
+        if offered := [entry for entry, call in entries if not sequence.task.withholds(call)]:
+            message["tool_calls"] = offered
     else:  # with no tools to check a call against, it stays text
         message = {"role": "assistant", "content": "\n".join(filter(None, [parts.content, *parts.calls]))}
     reasoning = {"reasoning_content": parts.reasoning} if parts.reasoning else {}

@@ -109,6 +109,8 @@ def _guide_flags() -> Iterator[inspect.Parameter]:
     yield _flag("tools", str, "A JSON list of OpenAI-style tools: a file, or its text.", metavar="FILE|JSON")
     yield _flag("tool_choice", str, "'auto' (the default), 'required', 'none', or a tool's name.", metavar="WORD")
     yield _flag("parallel_tool_calls", bool, "Allow several calls in one reply (the default).")
+    yield _flag("keep_changed_calls", bool, "Leave calls with a changed value in tool_calls.")
+    yield _flag("allow_control_tokens", bool, "Let a user's or a tool's text spell control tokens, such as <|im_end|>.")
 
 
 def with_model_flags(command: Command, *, but: Collection[str] = ()) -> Command:

@@ -67,6 +67,8 @@ def _report(result: Result) -> int:
     if result.changes:
         closed = "closed early; " * (result.finish_reason == "closed")
         say(f"warning: {closed}these values are not the model's own: {', '.join(map(change_text, result.changes))}")
+    for call in result.withheld_tool_calls:
+        say(f"warning: a call of {call.name} is withheld: do not run it")
     if result.finish_reason == "length":
         say("the reply was cut off at --max-new-tokens")
     if result.valid is False:

@@ -66,6 +66,7 @@ def result_data(result: Result) -> dict[str, Any]:
         "attempts": result.attempts,
         "reasoning": result.reasoning,
         "tool_calls": [asdict(call) for call in result.tool_calls],
+        "withheld_tool_calls": [asdict(call) for call in result.withheld_tool_calls],
         "message": result.message,
         "spans": [asdict(span) for span in result.spans],
         "loops": [asdict(loop) for loop in result.loops],

@@ -17,7 +17,7 @@ StopList = Annotated[Sequence[Annotated[str, Field(min_length=1)]], wanted("a te
 
 
 class GuideKeywords(TypedDict, total=False):
-    """How a schema or tools guide a reply."""
+    """How the prompt is built, and how a schema or tools guide the reply."""
 
     schema_scope: Literal["reply", "block"] | None
     answer_tokens: TokenCount | None
@@ -28,6 +28,8 @@ class GuideKeywords(TypedDict, total=False):
     schema_in_prompt: bool | None
     retry_overruled: bool | None
     parallel_tool_calls: bool | None
+    keep_changed_calls: bool | None
+    allow_control_tokens: bool | None
 
 
 class RequestKeywords(PolicyKeywords, GuideKeywords, total=False):

@@ -16,7 +16,7 @@ from .sequence import Task
 KEYWORDS = ("policy", *WrapKeywords.__annotations__)
 _PARSING = ("strict_schema", "key_order")  # options that are part of a parsed schema
 _TOOL_OPTIONS = ("tool_choice", "parallel_tool_calls")
-_TASK_OPTIONS = ("schema_scope", "answer_tokens", "max_reasoning_tokens", "on_budget")
+_TASK_OPTIONS = ("schema_scope", "answer_tokens", "max_reasoning_tokens", "on_budget", "keep_changed_calls")
 RUN_OPTIONS = ("seed", "stop", "logprobs")
 
 
@@ -85,10 +85,13 @@ class Request:
         return [replace(self, schemas=(schema,), is_per_row=False) for schema in self.schemas]
 
     def refuse_prompt_options(self) -> None:
-        """For a host that is handed the prompt's tokens."""
+        """Refuses what a host cannot do if it is handed the prompt's tokens, and hands back only the reply's."""
         for name in ("schema_in_prompt", "retry_overruled"):
             if self.options.get(name):
                 raise PolicyError(f"{name} works where safedecode builds the prompt, as in safedecode.generate")
+        for name in ("allow_control_tokens", "keep_changed_calls"):
+            if self.options.get(name) is False:
+                raise PolicyError(f"{name}=False cannot be done with token ids alone: use safedecode.generate")
 
     def tasks(self, ending: Task) -> list[Task]:
         """One task for each of `schemas`, given what the host knows of how a reply ends."""

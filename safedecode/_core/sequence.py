@@ -46,6 +46,7 @@ class Task(GuideOptions):
     schema: Schema | None = None
     tools: Toolset | None = None
     stop: tuple[str, ...] = ()
+    keep_changed_calls: bool = False
     rewinds: bool = False  # the host will rewind a loop, even at the budget; if not, the guard acts before that
 
     @property
@@ -59,6 +60,10 @@ class Task(GuideOptions):
             return prompt.open_end[-length:]
         is_due = prompt.is_prefilled and reader.is_answering and (self.schema_scope == "reply" or reader.closer)
         return begun_scalar(self.schema, prompt.open_end) if self.schema and self.masks and is_due else ""
+
+    def withholds(self, call: ToolCall) -> bool:
+        """Whether a call is kept from the caller, who would run whatever is offered. Every way in asks here."""
+        return bool(call.changes) and not self.keep_changed_calls
 
     def start_guide(self, vocabulary: Vocabulary, prompt: Prompt, reader: Reader, prefill: str) -> ReplyGuide | None:
         """The guide of a reply whose document has begun with `prefill`; None if it needs none."""
@@ -173,6 +178,7 @@ class Sequence(Forkable):
 
     @property
     def tool_calls(self) -> tuple[ToolCall, ...]:
+        """The valid calls that are complete so far, withheld or not."""
         return self.guide.calls if isinstance(self.guide, CallGuide) else ()
 
     @property

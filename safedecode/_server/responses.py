@@ -7,13 +7,19 @@ from typing import Any
 
 from safedecode._api.answering import Answer
 from safedecode._api.events import EventStream
-from safedecode._api.result import reply_parts
+from safedecode._api.result import Result, reply_parts
+from safedecode._base import Cause
 from safedecode._core import Sequence
 from safedecode._reading.reader import ReplySplitter
 from safedecode._tools import CallGuide, ToolCall
 
 Json = dict[str, Any]
 _LEAST_LOGPROB = -9999.0  # JSON has no infinity
+_WHY_CHANGED: dict[Cause, str] = {
+    "schema": "the tool's schema did not allow what the model wanted",
+    "budget": "the token limit cut it short",
+    "loop": "it repeated itself, and was ended",
+}
 
 
 class Deltas(EventStream):
@@ -24,7 +30,7 @@ class Deltas(EventStream):
         self.pieces: list[Json] = []
         self._is_chat = is_chat
         self._texts = {"reasoning_content": "", "content": ""}  # as far as they have been sent
-        self._calls_seen = self._calls_passed = 0
+        self._next_index = 0  # of a call
 
     def begin(self, start: Sequence) -> None:
         super().begin(start)
@@ -41,14 +47,16 @@ class Deltas(EventStream):
             reasoning, content = self._splitter.settled()
             self._send("reasoning_content", reasoning)
             self._send("content", content)
-        self._send_calls(self.sequence.tool_calls)
+        self._send_calls(self.new_calls())
 
     def finish(self, answer: Answer) -> None:
         result = answer.result
         if self._is_chat:
             self._send("reasoning_content", result.reasoning)
             self._send("content", _content(answer))
-            self._send_calls(tuple(result.tool_calls))
+            self._send_calls(result.tool_calls[self.calls_sent :])
+            if result.withheld_tool_calls:
+                self.pieces.append({"delta": {"refusal": _refusal(result.withheld_tool_calls)}})
         else:
             self._send("content", result.text)
 
@@ -58,31 +66,36 @@ class Deltas(EventStream):
             self._texts[key], new = text, text[len(sent) :]
             self.pieces.append({"delta": {key: new}} if self._is_chat else {"text": new})
 
-    def _send_calls(self, calls: tuple[ToolCall, ...]) -> None:
-        for call in filter(_is_whole, calls[self._calls_seen :]):
-            self.pieces.append({"delta": {"tool_calls": [{"index": self._calls_passed, **_call(call)}]}})
-            self._calls_passed += 1
-        self._calls_seen = len(calls)
+    def _send_calls(self, calls: list[ToolCall]) -> None:
+        for call in calls:
+            self.pieces.append({"delta": {"tool_calls": [{"index": self._next_index, **_call(call)}]}})
+            self._next_index += 1
 
 
 def whole_choice(answer: Answer, *, is_chat: bool) -> Json:
+    result = answer.result
     if not is_chat:
-        return {"text": answer.result.text}
-    calls, content = list(map(_call, filter(_is_whole, answer.result.tool_calls))), _content(answer)
-    message: Json = {"role": "assistant", "content": content or (None if calls else "")}
-    message |= {"reasoning_content": answer.result.reasoning} if answer.result.reasoning else {}
-    return {"message": message | {"tool_calls": calls} if calls else message}
+        return {"text": result.text}
+    message: Json = {"role": "assistant", "content": _content(answer)}
+    if result.tool_calls or result.withheld_tool_calls:
+        message["content"] = message["content"] or None
+    if result.reasoning:
+        message["reasoning_content"] = result.reasoning
+    if result.tool_calls:
+        message["tool_calls"] = [_call(call) for call in result.tool_calls]
+    if result.withheld_tool_calls:
+        message["refusal"] = _refusal(result.withheld_tool_calls)
+    return {"message": message}
 
 
 def end_of_choice(answer: Answer, warnings: list[str], *, is_chat: bool) -> Json:
     """What a whole choice and the last piece of a streamed one both have."""
     result = answer.result
-    withheld = [_call(call) for call in result.tool_calls if not _is_whole(call)]
-    reason = "length" if result.finish_reason != "stop" or withheld else "tool_calls" if result.tool_calls else "stop"
+    withheld = [_call(call) for call in result.withheld_tool_calls]
     own: Json = {"changes": [asdict(change) for change in result.changes], "discarded": result.discarded}
     own |= {"valid": result.valid, "error": result.error, "attempts": result.attempts, "confidence": result.confidence}
     own |= {"loops": len(result.loops), "withheld_tool_calls": withheld, "warnings": warnings}
-    return {"finish_reason": reason, "logprobs": _logprobs(answer, is_chat), "safedecode": own}
+    return {"finish_reason": _finish_reason(result), "logprobs": _logprobs(answer, is_chat), "safedecode": own}
 
 
 def usage(answers: list[Answer], n: int) -> Json:
@@ -94,9 +107,19 @@ def usage(answers: list[Answer], n: int) -> Json:
     return {**counts, "prompt_tokens_details": {"cached_tokens": cached}}
 
 
-def _is_whole(call: ToolCall) -> bool:
-    """Clients run whatever is in `tool_calls`."""
-    return all(change.cause == "schema" for change in call.changes)
+def _finish_reason(result: Result) -> str:
+    if result.finish_reason != "stop":
+        return "length"
+    return "tool_calls" if result.tool_calls else "stop"
+
+
+def _refusal(withheld: list[ToolCall]) -> str:
+    """Says why each call was withheld, in the field that clients show to their user."""
+    lines = []
+    for call in withheld:
+        reasons = "; ".join(f"{each.pointer or 'the call'}: {_WHY_CHANGED[each.cause]}" for each in call.changes)
+        lines.append(f"A call of {call.name} was withheld, since it is not wholly the model's own ({reasons}).")
+    return "\n".join(lines)
 
 
 def _call(call: ToolCall) -> Json:

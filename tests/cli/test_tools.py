@@ -17,7 +17,7 @@ def flags(run, tiny):
     shutil.copytree(tiny, "model")
     Path("model/chat_template.jinja").write_text(BOUND["hermes"])
     Path("tools.json").write_text(json.dumps([tool("dim"), tool("heat")]))
-    choice = ("--tool-choice", "heat", "--no-parallel-tool-calls")
+    choice = ("--tool-choice", "heat", "--no-parallel-tool-calls", "--keep-changed-calls")
     return ("-m", "model", "--max-new-tokens", 90, "--tools", "tools.json", *choice)
 
 
@@ -39,8 +39,21 @@ def test_a_row_may_bring_its_own_tools_or_lift_the_flags(run, flags):
 
 def test_a_choice_among_no_tools_holds_for_those_of_the_rows(run, flags):
     Path("in.json").write_text(json.dumps({"prompt": "Hi", "tools": [tool("own")]}))
-    run("batch", "in.json", "-o", "out.jsonl", *flags[:4], "--tool-choice", "required")
+    run("batch", "in.json", "-o", "out.jsonl", *flags[:4], "--tool-choice", "required", "--keep-changed-calls")
     assert json.loads(Path("out.jsonl").read_bytes())["tool_calls"][0]["name"] == "own"
+
+
+def test_the_commands_withhold_a_changed_call(run, flags):
+    flags = (*flags, "--no-keep-changed-calls")
+    generated = run("generate", "Hi", *flags, "--json")
+    assert "a call of heat is withheld" in generated.err
+    Path("in.json").write_text(json.dumps([{"prompt": "Hi"}, {"prompt": "Hi", "keep_changed_calls": True}]))
+    assert "1 of them have a changed call" in run("batch", "in.json", "-o", "out.jsonl", *flags).err
+    withheld, kept = map(json.loads, Path("out.jsonl").read_bytes().splitlines())
+    for row in (json.loads(generated.out), withheld):
+        assert row["withheld_tool_calls"] == kept["tool_calls"] != []
+        assert row["tool_calls"] == []
+        assert "tool_calls" not in row["message"]
 
 
 @pytest.mark.usefixtures("no_weights")

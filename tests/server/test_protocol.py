@@ -157,6 +157,21 @@ def test_a_call_that_was_cut_is_withheld(serve, city, budget):
         assert [call.function.arguments for call in choice.message.tool_calls] == ['{"city": "Oslo"}']
         assert (choice.finish_reason, choice.message.content or "") == ("length", "")
         assert len(choice.safedecode["withheld_tool_calls"]) == 1
+        assert "was withheld" in choice.message.refusal
+
+
+def test_a_call_that_the_schema_changed_is_withheld_with_the_reason(serve):
+    client = serve(saying(CALL % "Oslo"))
+    parameters = {"type": "object", "properties": {"city": {"enum": ["Rome"]}}, "required": ["city"]}
+    tools = [{"type": "function", "function": TOOLS[0]["function"] | {"parameters": parameters}}]
+    for choice in both_ways(client, tools=tools):
+        assert not choice.message.tool_calls
+        assert choice.finish_reason == "stop"
+        assert "/city: the tool's schema did not allow" in choice.message.refusal
+        assert len(choice.safedecode["withheld_tool_calls"]) == 1
+    for choice in both_ways(client, tools=tools, extra_body={"safedecode": {"keep_changed_calls": True}}):
+        assert [call.function.arguments for call in choice.message.tool_calls] == ['{"city": "Rome"}']
+        assert (choice.finish_reason, choice.message.refusal) == ("tool_calls", None)
 
 
 @pytest.mark.parametrize("stream", [False, True])

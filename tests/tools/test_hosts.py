@@ -95,7 +95,8 @@ def test_a_call_that_the_budget_closed_says_so():
     result = generate(reply, max_new_tokens=budget)
     assert (result.valid, result.finish_reason) == (True, "closed")
     assert result.forced == ["/0/arguments/city", "/0/arguments"]  # it might also have had the optional ones
-    assert result.tool_calls[0].forced == ["/city", ""]
+    assert result.withheld_tool_calls[0].forced == ["/city", ""]
+    assert (result.tool_calls, result.message) == ([], {"role": "assistant", "content": ""})
     with pytest.raises(SchemaError, match="did not fit"):
         generate(reply, max_new_tokens=budget, on_budget="raise")
     cut = generate(reply, max_new_tokens=budget, on_budget="cut")
@@ -132,6 +133,7 @@ def test_a_random_model_makes_valid_calls_however_it_decodes(decoding):
     prompts = [ASK, [{"role": "user", "content": "And in the mountains, next week?"}]]
     prompts = prompts[: 1 if "prompt_lookup_num_tokens" in decoding else 2]
     options = {"tools": TOOLS, "tool_choice": "get_weather", "max_new_tokens": 40, **decoding}
+    options["keep_changed_calls"] = True
     for result in safedecode.generate(model(), tokenizer(), prompts, **options):
         assert result.valid, result
         assert 1 <= result.tool_calls[0].arguments["days"] <= 10
@@ -146,11 +148,33 @@ def test_a_stream_has_each_call_as_it_completes():
     assert seen[1] == CALL
 
 
+@pytest.mark.parametrize(
+    ("options", "offered", "withheld"), [({}, [1], [5]), ({"keep_changed_calls": True}, [1, 5], [])]
+)
+def test_a_call_that_the_schema_changed_is_offered_only_on_request(options, offered, withheld):
+    reply = rendered("hermes", [("get_weather", {"city": "Oslo", "days": days}) for days in (1, 50)])
+    way = {"tools": TOOLS, "logits_processor": script(reply), "max_new_tokens": 120, **options}
+    events = list(safedecode.stream(model(), tokenizer(), ASK, **way))
+    streamed = [call for event in events for call in event.tool_calls]
+    for result in (events[-1].result, safedecode.generate(model(), tokenizer(), ASK, **way)):
+        assert result.tool_calls == streamed
+        assert [call.arguments["days"] for call in result.tool_calls] == offered
+        assert [call.arguments["days"] for call in result.withheld_tool_calls] == withheld
+        assert [entry["function"]["arguments"]["days"] for entry in result.message["tool_calls"]] == offered
+        assert result.forced == ["/1/arguments/days"]
+
+
+@pytest.mark.parametrize("option", ["keep_changed_calls", "allow_control_tokens"])
+def test_what_token_ids_alone_cannot_give_is_refused(option):
+    with pytest.raises(safedecode.PolicyError, match=f"{option}=False"):
+        safedecode.SafeLogitsProcessor(tokenizer(), tools=TOOLS, **{option: False})
+
+
 def test_a_loop_in_an_argument_is_rewound_and_listed():
     reply = rendered("hermes", [("get_weather", {"days": 1, "city": "Oslo is cold and wet. " * 60})])
     result = generate(reply, max_new_tokens=420)
     assert result.discarded
-    assert (result.valid, result.finish_reason, result.tool_calls[0].forced) == (True, "closed", ["/city"])
+    assert (result.valid, result.finish_reason, result.withheld_tool_calls[0].forced) == (True, "closed", ["/city"])
 
 
 def test_the_argument_after_a_loop_is_the_models_own():
@@ -158,7 +182,7 @@ def test_the_argument_after_a_loop_is_the_models_own():
     replies = [rendered("hermes", [("get_weather", {"city": city, "days": 1})]) for city in cities]
     words = vocabulary("hermes")
     result = result_of(words, ASK, scripted(words, *replies, lead=5), tools=TOOLS, loop_exit="close")
-    assert result.tool_calls[0].forced == ["/city"]
+    assert result.withheld_tool_calls[0].forced == ["/city"]
 
 
 def test_a_loop_in_an_array_parameter_leaves_only_the_models_own_items():
@@ -168,7 +192,7 @@ def test_a_loop_in_an_array_parameter_leaves_only_the_models_own_items():
     xml = copy.deepcopy(tokenizer())
     xml.chat_template = TEMPLATES["xml"]
     result = safedecode.generate(model(), xml, ASK, tools=TOOLS, logits_processor=script(reply), max_new_tokens=600)
-    [call] = result.tool_calls
+    [call] = result.withheld_tool_calls
     assert result.discarded
     assert (set(call.arguments["tags"]), call.forced[-1]) == ({"sea", "sun", "cold wind"}, "/tags")
 
@@ -222,6 +246,7 @@ def test_a_second_attempt_repairs_a_calls_spelling_and_hides_nothing_else(first,
 
     way = {"tools": tools, "logits_processor": [prefer], "max_new_tokens": 60}
     result = safedecode.generate(model(), tokenizer(), "Book 3 May 2025.", **way)
-    [call] = result.tool_calls
+    [call] = result.withheld_tool_calls if forced else result.tool_calls
+    assert ("tool_calls" in result.message) == (not forced)
     assert (call.arguments, call.forced, result.attempts) == ({"day": "2025-05-03"}, forced, 2)
     assert result.forced == [f"/0/arguments{pointer}" for pointer in forced]

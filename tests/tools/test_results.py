@@ -28,7 +28,9 @@ def tool(**properties):
 
 
 def result(kind, *replies, controls=True, tools=TOOLS, messages=ASK, **options):
+    """Changed calls are kept, since these tests are about what is said of them."""
     words = vocabulary(kind, controls)
+    options.setdefault("keep_changed_calls", True)
     return result_of(words, messages, scripted(words, *replies), tools=tools, **options)
 
 

@@ -23,6 +23,8 @@ _TOKEN_LISTS = ("exempt", "penalize", "logit_bias")
 _IN_THE_REQUEST = "give it in the request itself, where vLLM's own grammar and parser see to it"
 _WHY_NOT = {
     **dict.fromkeys(("tools", "tool_choice", "parallel_tool_calls"), _IN_THE_REQUEST),
+    "keep_changed_calls": "its own parser makes the calls",
+    "allow_control_tokens": "the prompt is tokenised before a plug-in sees the request",
     "key_order": "its own grammar decides the order of keys",
     **dict.fromkeys(("schema_in_prompt", "retry_overruled"), "the prompt is built before a plug-in sees the request"),
 }
