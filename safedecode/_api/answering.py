@@ -73,7 +73,8 @@ class Batch:
             note = f"{schema_note(schema)}\n\n{note}".rstrip()
         if request.toolset:
             template_options = {**template_options, "tools": request.toolset.for_template(Vocabulary.of(tokenizer))}
-        tokens, media = encode(tokenizer, self._prompts[row], template_options, note)
+        is_allowed = request.options.get("allow_control_tokens", False)
+        tokens, media = encode(tokenizer, self._prompts[row], template_options, note, allow_control_tokens=is_allowed)
         return Job(tokens, request, media)
 
     def _decode(self, jobs: list[Job], keywords: Keywords, after_token: Callable[[], None] | None) -> list[Answer]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from safedecode._base import SafeDecodeError
 from safedecode._chat import MAX_PROMPT_LENGTH, is_message, normalize_messages
 from safedecode._chat.messages import MEDIA, parts_of
+from safedecode._chat.plain_text import PlainText
 from safedecode._core import Keywords
 from safedecode._schema import Schema
 from safedecode._schema.changes import all_hints
@@ -30,26 +31,38 @@ class Encoded(NamedTuple):
     media: Mapping[str, Any]  # the model's other inputs, such as `pixel_values`
 
 
-def encode(tokenizer: Any, prompt: Any, template_options: Keywords | None = None, note: str = "") -> Encoded:
+def encode(
+    tokenizer: Any,
+    prompt: Any,
+    template_options: Keywords | None = None,
+    note: str = "",
+    *,
+    allow_control_tokens: bool = False,
+) -> Encoded:
     """One prompt, as the model takes it. A `note` of ours follows the last thing that the user said."""
-    options, has_template = template_options or {}, bool(getattr(tokenizer, "chat_template", None))
+    options = template_options or {}
+    has_template = bool(getattr(tokenizer, "chat_template", None))
     if isinstance(prompt, RawText) or (isinstance(prompt, str) and not has_template):
         if any(value is not None for value in options.values()):
             raise SafeDecodeError("chat_template_kwargs would have no effect: this prompt goes through no template")
-        if isinstance(prompt, RawText) and prompt.tokens and not note:
-            return Encoded([*prompt.tokens], {})
-        # The text is continued as it stands, so nothing may follow it.
-        return _tokenised(tokenizer, f"{note}\n\n{prompt}" if note else prompt, add_special_tokens=True)
-    given = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-    messages: Messages = normalize_messages(given, None if options.get("chat_template") else Vocabulary.of(tokenizer))
+        return _encoded_raw(tokenizer, prompt, note)
+
+    vocabulary = Vocabulary.of(tokenizer)
+    plain_text = PlainText(vocabulary, _typed_placeholders(tokenizer, options))
+    messages: Messages = normalize_messages(
+        [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt,
+        None if options.get("chat_template") else vocabulary,
+        list if allow_control_tokens else plain_text.marked,
+    )
     if not has_template:
         raise SafeDecodeError("this tokenizer has no chat template, so the prompt must be a string")
-    messages = _with_note(messages, note) if note else messages
-    if not _has_media(tokenizer, messages, options):
-        return _tokenised(tokenizer, _rendered(tokenizer, messages, {**options, "tokenize": False}))
-    inputs = _rendered(tokenizer, messages, {**options, "tokenize": True, "return_dict": True, "return_tensors": "pt"})
-    media = {name: value for name, value in inputs.items() if name not in ("input_ids", "attention_mask")}
-    return Encoded(inputs["input_ids"][0].tolist(), media)
+    if note:
+        messages = _with_note(messages, note)
+    if not plain_text.has_marks:
+        return _encoded_messages(tokenizer, messages, options)
+    if not plain_text.is_needed(_rendered(tokenizer, messages, {**options, "tokenize": False})):
+        return _encoded_messages(tokenizer, plain_text.unmarked(messages), options)
+    return _without_marks(_encoded_messages(tokenizer, messages, options), plain_text)
 
 
 class RawText(str):
@@ -62,6 +75,56 @@ def schema_note(schema: Schema) -> str:
     """What `schema_in_prompt` tells the model."""
     wanted = "text that matches this regular expression" if schema.bare else "JSON that fits this JSON Schema"
     return "\n".join([f"Answer with {wanted}:", schema.json_schema, *all_hints(schema)])
+
+
+def _encoded_raw(tokenizer: Any, prompt: str, note: str) -> Encoded:
+    """A text that is continued as it stands, so the note comes before it. It gets no second BOS."""
+    if isinstance(prompt, RawText) and prompt.tokens and not note:
+        return Encoded([*prompt.tokens], {})
+    bos = Vocabulary.of(tokenizer).template_variables.get("bos_token", "")
+    own_bos = bos if prompt.startswith(bos) else ""
+    text = prompt
+    if note:
+        text = f"{own_bos}{note}\n\n{prompt.removeprefix(own_bos)}"
+    tokens = _tokenised(tokenizer, text, add_special_tokens=True).tokens
+    if own_bos:
+        bos_id = Vocabulary.of(tokenizer).encode(bos)[-1]
+        adds_bos = Vocabulary.of(tokenizer).encode("", add_special_tokens=True)[:1] == [bos_id]
+        if adds_bos:
+            del tokens[0]
+    return Encoded(tokens, {})
+
+
+def _encoded_messages(tokenizer: Any, messages: Messages, options: Keywords) -> Encoded:
+    if not _has_media(tokenizer, messages, options):
+        return _tokenised(tokenizer, _rendered(tokenizer, messages, {**options, "tokenize": False}))
+    inputs = _rendered(tokenizer, messages, {**options, "tokenize": True, "return_dict": True, "return_tensors": "pt"})
+    media = {name: value for name, value in inputs.items() if name not in ("input_ids", "attention_mask")}
+    return Encoded(inputs["input_ids"][0].tolist(), media)
+
+
+def _typed_placeholders(tokenizer: Any, options: Keywords) -> list[str]:
+    """Those of a processor's placeholders that its template does not write, so that the caller has to."""
+    source = options.get("chat_template") or str(getattr(tokenizer, "chat_template", ""))
+    placeholders = []
+    for kind, readers in _PROCESSORS.items():
+        name = getattr(tokenizer, f"{kind}_token", None)
+        is_read = any(getattr(tokenizer, reader, None) for reader in readers)
+        if name and is_read and kind not in source.lower():
+            placeholders.append(str(name))
+    return placeholders
+
+
+def _without_marks(encoded: Encoded, plain_text: PlainText) -> Encoded:
+    """Takes the marks out of the tokens, and out of any input that has an entry for each token."""
+    kept = plain_text.unmarked_tokens(encoded.tokens)
+    positions = [position for position, _ in kept]
+    media = dict(encoded.media)
+    for name, value in encoded.media.items():
+        has_entries = getattr(value, "shape", ())[:2] == (1, len(encoded.tokens))
+        if has_entries and not value.is_floating_point():
+            media[name] = value[:, positions]
+    return Encoded([token for _, token in kept], media)
 
 
 def _tokenised(tokenizer: Any, text: str, *, add_special_tokens: bool = False) -> Encoded:

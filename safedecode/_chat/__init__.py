@@ -2,7 +2,8 @@
 
 - `probes` renders known conversations with the `template`.
 - From those, `turns` learns whose turn a text is, `call_syntax` how a call is written, and `chat_format` the rest.
-- `messages` fits a caller's messages to the template, and `prompt` takes a rendered prompt apart.
+- `messages` fits each of a caller's messages to the template, and `history` their order.
+- `plain_text` keeps their text from becoming control tokens, and `prompt` takes a rendered prompt apart.
 """
 
 from .chat_format import ChatFormat

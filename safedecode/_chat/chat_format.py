@@ -1,5 +1,6 @@
 """A tokenizer's chat format, learnt from its own template."""
 
+import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -61,6 +62,8 @@ class ChatFormat:
         shown = self._shown_markers()
         # The control tokens that a reply's text leaves out.
         self.silent = frozenset(t for t, name in names.items() if name not in shown and not REPLY_MARKER.search(name))
+        # Those of them that the template writes, or that begin or end a text.
+        self.turn_controls = self.silent.intersection(controls)
 
     @staticmethod
     def of(vocabulary: Vocabulary) -> "ChatFormat":
@@ -110,6 +113,14 @@ class ChatFormat:
         marked, piece = self._pieces.get, self._vocabulary.piece
         return [marked(token) or piece(token) for token in tokens]
 
+    def marked_bytes(self, tokens: Iterable[int]) -> bytes:
+        """The same, joined. Where ordinary tokens spell `CONTROL`, it is replaced by a character of its size."""
+        runs = []
+        for is_control, run in itertools.groupby(tokens, self._pieces.__contains__):
+            data = b"".join(self.marked_pieces(run))
+            runs.append(data if is_control else data.replace(CONTROL.encode(), "\ufffd".encode()))
+        return b"".join(runs)
+
     def split(self, marked: str) -> list[TurnSpan]:
         """The turns of a prompt. The last is its open end, which the reply continues."""
         beginning = self._beginning.match(marked)
@@ -118,7 +129,7 @@ class ChatFormat:
         return turns.split(marked, start, "system") if turns else self._documents.split(marked, start, "user")
 
     def has_header(self, tokens: Iterable[int]) -> bool:
-        marked = b"".join(self.marked_pieces(tokens)).decode(errors="replace")
+        marked = self.marked_bytes(tokens).decode(errors="replace")
         formats = [self._turns] if self._vocabulary.templates else KNOWN_TURNS
         return any(turns.first_header(marked) for turns in formats)
 

@@ -1,19 +1,22 @@
 """Messages as OpenAI-style clients hold them, turned into those that a chat template takes."""
 
+import contextlib
 import itertools
 import json
 import os
-import warnings
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from safedecode._base import SafeDecodeError
 from safedecode._vocabulary import Vocabulary
 from .chat_format import ChatFormat
-from .probes import KEY, REASONING_KEYS, TOOLS, Probes, tool_call
+from .history import Conversation, all_shown
+from .probes import REASONING_KEYS, tool_call
 from .template import Message, MessageShape
 
-_INSTRUCTING = ("system", "developer")
+_UNREAD_ARGUMENTS = "invalid_json"
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _TEXT_TYPES = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}  # and their keys
 MEDIA = ("image", "audio", "video")
 
@@ -23,13 +26,18 @@ def is_message(value: object) -> bool:
     return isinstance(value, Mapping) or (hasattr(value, "model_dump") and hasattr(value, "role"))
 
 
-def normalize_messages(messages: object, vocabulary: Vocabulary | None) -> list[dict[str, Any]]:
-    """The messages as the vocabulary's template takes them; with no vocabulary, in transformers' usual shape."""
+def normalize_messages(
+    messages: object, vocabulary: Vocabulary | None, edit: Callable[[Conversation], Conversation] = list
+) -> Conversation:
+    """The messages as the vocabulary's template takes them; with no vocabulary, in transformers' usual shape.
+
+    `edit` is applied while they are in the usual shape, and each still has the role that it was given.
+    """
     if not isinstance(messages, list | tuple) or not messages:
         raise SafeDecodeError(f"a prompt must be a string or a list of messages, got {messages!r:.80}")
     chat = ChatFormat.of(vocabulary) if vocabulary and vocabulary.templates else None
     shape = chat.probes().shape if chat else MessageShape()
-    usual = _with_ids([read_message(message, shape.part_separator) for message in messages], shape)
+    usual = edit(_with_ids([read_message(message, shape.part_separator) for message in messages], shape))
     last = usual[-1]
     if last["role"] == "assistant" and ("tool_calls" in last or "content" not in _fields(messages[-1])):
         raise SafeDecodeError(
@@ -39,7 +47,7 @@ def normalize_messages(messages: object, vocabulary: Vocabulary | None) -> list[
     if chat is None:
         return usual
     probes = chat.probes(with_tools=any("tool_calls" in message for message in usual))
-    return [probes.shape.adapt(chat.with_calls_as_text(message)) for message in _all_shown(usual, probes)]
+    return [probes.shape.adapt(chat.with_calls_as_text(message)) for message in all_shown(usual, probes)]
 
 
 def read_message(message: object, part_separator: str = "\n") -> dict[str, Any]:
@@ -64,7 +72,39 @@ def read_message(message: object, part_separator: str = "\n") -> dict[str, Any]:
         raise SafeDecodeError(f"'tool_calls' must be a list, got {calls!r:.80}")
     fields |= {"role": "tool" if fields["role"] == "function" else fields["role"], "content": content}
     fields |= {"reasoning_content": "\n".join(thoughts)} if any(thoughts) else {}
-    return fields | {"tool_calls": [_read_call(call) for call in calls]} if calls else fields
+    if calls:
+        fields["tool_calls"] = [_read_call(call) for call in calls]
+    return with_texts(fields, lambda text, _: _without_surrogates(text))
+
+
+def with_texts(message: Message, edit: Callable[[str, object], str]) -> dict[str, Any]:
+    """A copy of a message in the usual shape, with `edit(text, key)` for each string but the sources of its media."""
+
+    def edited(value: Any, key: object) -> Any:
+        if isinstance(value, str):
+            return edit(value, key)
+        if isinstance(value, Mapping):
+            return {edited(name, None): edited(item, name) for name, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [edited(item, None) for item in value]
+        return value
+
+    content = message["content"]
+    if not isinstance(content, list):
+        return dict(edited(message, None))
+    parts = [part if _is_media(part) else edited(part, None) for part in content]
+    return dict(edited({**message, "content": None}, None), content=parts)
+
+
+def _is_media(part: object) -> bool:
+    return isinstance(part, dict) and part.get("type") in MEDIA
+
+
+def _without_surrogates(text: str) -> str:
+    """Puts U+FFFD for half a surrogate pair, which JavaScript leaves where it cuts a text in an emoji."""
+    if not _SURROGATE.search(text):
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _fields(value: Any) -> dict[str, Any]:
@@ -108,18 +148,24 @@ def _text_of(part: Any) -> str | None:
 def _read_call(call: object) -> dict[str, Any]:
     fields = _fields(call)
     function = _fields(fields.get("function", fields))
-    name, arguments = function.get("name"), function.get("arguments") or {}
+    name = function.get("name")
     if not isinstance(name, str):
         raise SafeDecodeError(f"a tool call needs a 'function' with a 'name', got {call!r:.80}")
-    try:
-        arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
-    except (ValueError, RecursionError) as error:
-        raise SafeDecodeError(
-            f"the arguments of a call of {name!r} are not JSON ({error}): {arguments!r:.80}"
-        ) from None
-    if not isinstance(arguments, Mapping):
-        raise SafeDecodeError(f"the arguments of a call of {name!r} must be a JSON object, got {arguments!r:.80}")
-    return tool_call(str(fields.get("id", "")), name, dict(arguments))
+    return tool_call(str(fields.get("id", "")), name, _read_arguments(function.get("arguments")))
+
+
+def _read_arguments(given: object) -> dict[str, Any]:
+    """A call's arguments as a dict, which templates need. Any that are no JSON object become the value of one key.
+
+    A broken call stays in the history, so to refuse it would be to refuse every later turn.
+    """
+    arguments = given
+    if isinstance(given, str):
+        with contextlib.suppress(ValueError, RecursionError):
+            arguments = json.loads(given.strip() or "{}")
+    if arguments is None:
+        return {}
+    return dict(arguments) if isinstance(arguments, Mapping) else {_UNREAD_ARGUMENTS: given}
 
 
 def _with_ids(messages: list[dict[str, Any]], shape: MessageShape) -> list[dict[str, Any]]:
@@ -138,65 +184,3 @@ def _with_ids(messages: list[dict[str, Any]], shape: MessageShape) -> list[dict[
                 message["tool_call_id"] = answered[1]["id"]
                 message.setdefault("name", answered[1]["function"]["name"])
     return messages
-
-
-def _all_shown(messages: list[dict[str, Any]], probes: Probes) -> list[dict[str, Any]]:
-    """Templates pass over what they do not know, so look for each message in the rendering."""
-    if not probes.knows_developer:
-        messages = [{**each, "role": "system"} if each["role"] == "developer" else each for each in messages]
-    dropped = _dropped(messages, probes)
-    for has_system in (True, False):
-        if dropped is None or any(messages[at]["role"] in _INSTRUCTING for at in dropped):
-            moved = _with_one_system_turn(messages, has_system=has_system)
-            if (still_dropped := _dropped(moved, probes)) is not None:
-                messages, dropped = moved, still_dropped
-    shown_roles = {message["role"] for at, message in enumerate(messages) if at not in (dropped or ())}
-    for at in dropped or ():
-        role, has_calls = messages[at]["role"], "tool_calls" in messages[at]
-        what = "a tool call" if has_calls else f"a message with the role {role!r}"
-        complaint = f"the model's chat template leaves out {what}: {messages[at]!r:.120}"
-        if has_calls or role not in shown_roles or at == len(messages) - 1:
-            raise SafeDecodeError(complaint)
-        warnings.warn(complaint, stacklevel=2)  # some templates shorten the history on purpose
-    return messages
-
-
-def _dropped(messages: Sequence[Message], probes: Probes) -> list[int] | None:
-    """The messages whose text, or one of whose calls, the template leaves out. None if it refuses them."""
-    stand_ins, words = [], []
-    for at, message in enumerate(messages):
-        calls = message.get("tool_calls", ()) if probes.renders_calls else ()
-        own = [f"Probe{at}Call{index}Value" for index in range(len(calls))] or [f"Probe{at}Text"]
-        probed = [
-            tool_call(call["id"], call["function"]["name"], {KEY: word}) for call, word in zip(calls, own, strict=False)
-        ]
-        is_text = isinstance(message["content"], str | list) and bool(message["content"])
-        stand_ins.append({**message, **({"tool_calls": probed} if calls else {"content": own[0]} if is_text else {})})
-        words.append(own if calls or is_text else [])
-    has_tools = any("tool_calls" in message for message in messages)
-    text = probes.render(stand_ins, **({"tools": TOOLS} if has_tools else {}))
-    return [at for at, own in enumerate(words) if not all(word in text for word in own)] if text else None
-
-
-def _with_one_system_turn(messages: list[dict[str, Any]], *, has_system: bool) -> list[dict[str, Any]]:
-    """Instructions that come first are joined. Any others are given in the user's turn, as Gemma's template does."""
-    joined: list[dict[str, Any]] = []
-    was_instruction = False
-    for message in messages:
-        is_instruction = message["role"] in _INSTRUCTING
-        if is_instruction:
-            is_first = has_system and all(each["role"] == "system" for each in joined)
-            message = {**message, "role": "system" if is_first else "user"}
-        if joined and joined[-1]["role"] == message["role"] and (is_instruction or was_instruction):
-            joined[-1] = {**joined[-1], "content": _joined(joined[-1]["content"], message["content"])}
-        else:
-            joined.append(message)
-        was_instruction = is_instruction
-    return joined
-
-
-def _joined(first: Any, second: Any) -> Any:
-    if isinstance(first, str) and isinstance(second, str):
-        return f"{first}\n\n{second}"
-    lists = ([{"type": "text", "text": each}] if isinstance(each, str) else each for each in (first, second))
-    return [*itertools.chain(*lists)]

@@ -56,7 +56,7 @@ class Prompt:
 
     def _decode(self, tokens: Sequence[int]) -> str:
         # With this error handler, text and bytes can be cut at the same places.
-        return b"".join(self.format.marked_pieces(tokens)).decode(errors="surrogateescape")
+        return self.format.marked_bytes(tokens).decode(errors="surrogateescape")
 
     def _text_of(self, turn: TurnSpan) -> str:
         text = self._text[turn.start : turn.end].replace(CONTROL, "")

@@ -12,7 +12,7 @@ ChatRole = Literal["system", "user", "assistant", "tool"]
 
 _END_LENGTH = 400  # more than any template writes after a turn's text
 _find_text = re.compile(r"\S").search
-_TOOL_RESULT = re.compile(rf"\s*{CONTROL}?<(?:tool_response|tool_result|function_results)>")
+_RESULT_OPENERS = ("<tool_response>", "<tool_result>", "<function_results>")
 
 
 class TurnHeader(NamedTuple):
@@ -31,7 +31,7 @@ class TurnFormat:
     """`ends` has a pattern for what follows the text of each role's turn, which is sure to be there if `is_learnt`.
 
     With `joins_replies`, the assistant's header also stands between the parts of one reply. `begins` is a lookahead
-    that every header passes, for a quicker search.
+    that every header passes, for a quicker search. A user's turn is a tool's result if it begins with `result_opener`.
     """
 
     def __init__(
@@ -42,11 +42,13 @@ class TurnFormat:
         joins_replies: bool = False,
         is_learnt: bool = False,
         begins: str = "",
+        result_opener: str = f"{CONTROL}?(?:{'|'.join(_RESULT_OPENERS)})",
     ) -> None:
         self._headers = list(headers)
         alternatives = "|".join(f"({header.pattern})" for header in headers) or "(?!)"
         self._any_header = re.compile(f"{begins}(?:{alternatives})")
         self._ends = {role: re.compile(rf"(?:{pattern})\s*+\Z") for role, pattern in ends.items() if pattern}
+        self._result_opener = re.compile(rf"\s*(?:{result_opener})")
         self.joins_replies = joins_replies
         self._user_has_end = is_learnt and "user" in self._ends
 
@@ -71,7 +73,7 @@ class TurnFormat:
             if self.joins_replies and role == header.role == "assistant":
                 continue
             if not is_blank:
-                is_result = role == "user" and _TOOL_RESULT.match(text, start)
+                is_result = role == "user" and self._result_opener.match(text, start)
                 turns.append(TurnSpan("tool" if is_result else role, start, end))
             role, start, is_headed = header.role, match.end(), True
         return [*turns, TurnSpan(role, start, len(text))]
@@ -122,7 +124,8 @@ class TurnLearner:
         headers = list(dict.fromkeys(self._headers))
         ends = {role: "|".join(sorted(patterns)) for role, patterns in self._ends.items()}
         joins_replies = any(re.search(header.pattern, reasoning_closer) for header in headers)
-        return TurnFormat(headers, ends, joins_replies=joins_replies, is_learnt=True)
+        opener = "|".join(map(self._cutter.pattern, _RESULT_OPENERS))
+        return TurnFormat(headers, ends, joins_replies=joins_replies, is_learnt=True, result_opener=opener)
 
     def _learn_system(self, gap: str, user: str, others: list[str]) -> str:
         """The template's own instructions may follow the header, and hold tags that are no headers."""

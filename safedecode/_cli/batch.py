@@ -120,7 +120,7 @@ class Runner:
             row = read_row(line)
             answer.origin |= {"id": row["id"]} if "id" in row else {}
             job = self.read_job(row)
-            self.model.check_prompt(job.prompt)
+            self.model.check_prompt(job.prompt, job.options)
             answer.job = job
         except Exception as error:  # a chat template is a program, and may raise anything at a row
             answer.error = error_text(error)

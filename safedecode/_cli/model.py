@@ -51,7 +51,7 @@ class Model:
         self._check(settings, prompt)
         self.network = loading.load_model(name, config, device, options.get("dtype"))
 
-    def check_prompt(self, prompt: Any) -> None:
+    def check_prompt(self, prompt: Any, options: Mapping[str, Any]) -> None:
         most, text = self.context_length, plain_text(prompt)
         # A huge prompt takes seconds and gigabytes to tokenise, and its start is enough to show that it is too long.
         is_huge = most and len(text) > most * _TOKEN_LENGTH
@@ -59,7 +59,8 @@ class Model:
             raise SafeDecodeError(
                 f"the prompt has {len(text):,} characters, but the model's context holds {most:,} tokens"
             )
-        check_prompt_length(len(encode(self.tokenizer, prompt).tokens), most)
+        encoded = encode(self.tokenizer, prompt, allow_control_tokens=bool(options.get("allow_control_tokens")))
+        check_prompt_length(len(encoded.tokens), most)
 
     def answer(
         self, prompts: list[Any], options: Mapping[str, Any], row_options: list[dict[str, Any]] | None = None
@@ -95,7 +96,7 @@ class Model:
         for task in request_of(options).tasks(ending):
             Sequence(Rules.of(settings.policy, vocabulary), Prompt(vocabulary, []), task)
         if prompt is not None:
-            self.check_prompt(prompt)
+            self.check_prompt(prompt, options)
 
 
 def _transformers() -> Any:

@@ -158,7 +158,9 @@ def _parsed(body: bytes) -> Any:
 
     try:
         value = json.loads(body, parse_constant=refuse)
-        json.dumps(value, ensure_ascii=False).encode()  # half a surrogate pair is no text
+        # Half a surrogate pair is no text. In messages it is mended, since a client cannot leave its history out.
+        settings = value | {"messages": None} if isinstance(value, dict) else value
+        json.dumps(settings, ensure_ascii=False).encode()
         return value
     except ValueError as error:
         raise Refusal(400, f"the body is not JSON: {error}") from None

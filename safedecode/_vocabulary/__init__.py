@@ -107,9 +107,10 @@ class Vocabulary:
             for start in range(3 if framed.startswith("\n") else 1):
                 if self.join(tokens[start:]) == wanted:
                     return tokens[start:]
-        return self._spell_greedily(wanted)
+        return self.spell_bytes(wanted)
 
-    def _spell_greedily(self, rest: bytes) -> list[int] | None:
+    def spell_bytes(self, rest: bytes) -> list[int] | None:
+        """Ordinary tokens with exactly these bytes, each as long as can be; None if there are none."""
         tokens = []
         while rest:
             size = next((n for n in range(min(len(rest), _LONGEST_PIECE), 0, -1) if rest[:n] in self.ids), 0)

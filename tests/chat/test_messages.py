@@ -1,6 +1,8 @@
 """Messages as OpenAI-style clients hold them."""
 
 import json
+import time
+import timeit
 
 import pytest
 from openai.types.chat import ChatCompletionMessage
@@ -127,8 +129,6 @@ def test_a_history_that_the_template_shortens_is_warned_of():
         ({"content": "Hi."}, "needs a 'role' and a 'content'"),
         ({"role": "user", "content": None}, "needs a 'role' and a 'content'"),
         ({"role": "user", "content": [{"type": "text"}]}, "needs a string under 'text'"),
-        (exchange(arguments='{"city": ')[0], "the arguments of a call of 'look' are not JSON"),
-        (exchange(arguments="[1]")[0], "must be a JSON object"),
         ({"role": "assistant", "tool_calls": [{"id": "a"}]}, "needs a 'function' with a 'name'"),
         ({"role": "assistant", "tool_calls": "look"}, "must be a list"),
     ],
@@ -143,3 +143,59 @@ def test_a_template_may_change_lists_but_not_the_callers():
     messages, tools = [ASK], ["look"]
     assert render_prompt(source, messages, tools=tools) == "Weather? look"
     assert (messages, tools) == ([ASK], ["look"])
+
+
+@pytest.mark.parametrize("arguments", ['{"city": "Os', "[1]", '"Oslo"', [1]])
+def test_arguments_that_are_no_json_object_are_shown_as_such(arguments):
+    shown = prompt(BOUND["hermes"], [ASK, *exchange(arguments=arguments)])
+    assert json.dumps({"invalid_json": arguments}) in shown
+
+
+def test_half_a_surrogate_pair_becomes_the_replacement_character():
+    call, result = exchange(arguments='{"city": "Oslo \\ud83d"}')
+    shown = prompt(BOUND["hermes"], [ASK, call, result | {"content": "Rain \ud83d\ude00 \ud83d"}])
+    assert "Oslo \ufffd" in shown
+    assert "Rain \U0001f600 \ufffd" in shown
+
+
+# As Mistral's do, it counts neither calls nor their results as turns.
+ALTERNATING = (
+    "{% for m in messages if m.role in ('user', 'assistant') and not m.tool_calls %}"
+    "{% if (m.role == 'user') != (loop.index0 % 2 == 0) or not m.content %}{{ raise_exception('alternate') }}"
+    "{% endif %}{% endfor %}" + FAMILIES["mistral"].template
+)
+
+
+def said(roles):
+    names = {"s": "system", "u": "user", "a": "assistant"}
+    return [{"role": names[role], "content": str(at)} for at, role in enumerate(roles)]
+
+
+@pytest.mark.parametrize(
+    ("messages", "expected"),
+    [
+        (said("suu"), "[SYSTEM_PROMPT]0[/SYSTEM_PROMPT][INST]1\n\n2[/INST]"),
+        (said("uaau"), "[INST]0[/INST]1\n\n2</s>[INST]3[/INST]"),
+        (said("au"), "[INST]...[/INST]0</s>[INST]1[/INST]"),
+        ([ASK, {"role": "assistant", "content": ""}, ASK], "[INST]Weather?\n\nWeather?[/INST]"),
+        ([ASK, *exchange(), ASK], "Rain.[/TOOL_RESULTS]...</s>[INST]Weather?[/INST]"),
+    ],
+)
+def test_turns_are_made_to_alternate_where_the_template_demands_it(messages, expected):
+    assert prompt(ALTERNATING, messages).endswith(expected)
+
+
+def test_turns_stay_apart_where_the_template_takes_them():
+    assert prompt(FAMILIES["mistral"].template, said("uu")) == "<s>[INST]0[/INST][INST]1[/INST]"
+
+
+def test_the_time_for_a_conversation_grows_with_its_length_and_no_faster():
+    vocabulary = Vocabulary.of(tokenizer_with(FAMILIES["qwen"].template))
+
+    def seconds(pairs):
+        messages = said("ua" * pairs + "u")
+        return min(
+            timeit.repeat(lambda: normalize_messages(messages, vocabulary), timer=time.process_time, number=1, repeat=2)
+        )
+
+    assert seconds(10_000) < 40 * seconds(500)
