@@ -19,7 +19,7 @@ LAYERS = [
     {"_core"},
     {"_tools"},
     {"_loops", "_penalties", "_schema"},
-    {"_chat", "_policy"},
+    {"_chat", "_policy", "_values"},
     {"_reading", "_vocabulary"},
     {"_base", "_languages"},
 ]
