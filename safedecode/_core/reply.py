@@ -1,6 +1,7 @@
 """A finished reply as a host hands it over, and the one replay from which everything about it is read."""
 
 import codecs
+import sys
 import warnings
 from collections.abc import Iterator
 from typing import Literal, NamedTuple, Self
@@ -112,7 +113,7 @@ class Reply(NamedTuple):
             for eos in [self.eos] if self.eos is not None else sorted(sequence.task.eos_ids)[:1]:
                 sequence.accept(eos, self.overrides.get(sequence.length))
         guide, changes = changes_of(sequence)
-        is_whole = guide.valid or any(change.cause == "loop" for change in changes)
+        is_whole = guide.valid or sequence.guard_forced or any(change.cause == "loop" for change in guide.changes)
         is_cut = self.ending != "eos" and (is_open or (self.ending == "limit" and not is_whole))
         return Outcome(sequence, guide, changes, list(loops.values()), is_cut)
 
@@ -146,15 +147,14 @@ def changes_of(sequence: Sequence) -> tuple[GuideOutcome, tuple[Change, ...]]:
             f"the document did not fit in {sequence.task.budget} tokens: {closed} would be cut short or "
             "filled in; raise max_new_tokens, or pass on_budget='close'"
         )
-    wanted = sequence.discarded.decode(errors="replace") or None
-    return outcome, (*(Change(pointer, "loop", wanted) for pointer in sequence.guard_forced), *outcome.changes)
+    return outcome, (*sequence.guard_changes, *outcome.changes)
 
 
 def warn_of_loop(row: int, changes: tuple[Change, ...] = (), discarded: str = "") -> None:
     """Where only ids are returned, warnings are the one way to say what a `Result` would."""
     message = f"row {row} looped, and the loop guard "
     message += f"rewound {len(discarded)} characters" if discarded else "acted on it"
-    warnings.warn(LoopWarning(message + _listed(changes), pointers_of(changes), row, discarded, changes), stacklevel=3)
+    _warn(LoopWarning(message + _listed(changes), pointers_of(changes), row, discarded, changes))
 
 
 def warn_of_document(row: int, outcome: GuideOutcome, *, has_looped: bool = False) -> None:
@@ -162,12 +162,23 @@ def warn_of_document(row: int, outcome: GuideOutcome, *, has_looped: bool = Fals
     changes, pointers, invalid = outcome.changes, outcome.forced, f"does not match its schema: {outcome.error}"
     if any(change.cause == "budget" for change in changes):
         message = f"row {row} " + ("was closed" if outcome.closed else "had its reasoning ended") + " to fit its budget"
-        warnings.warn(BudgetWarning(message + _listed(changes), pointers, row, changes), stacklevel=3)
+        _warn(BudgetWarning(message + _listed(changes), pointers, row, changes))
     elif changes and not has_looped and outcome.valid is not False:
         message = f"row {row} was overruled by its schema{_listed(changes)}"
-        warnings.warn(SchemaWarning(message, pointers, row, changes), stacklevel=3)
+        _warn(SchemaWarning(message, pointers, row, changes))
     if outcome.valid is False:
-        warnings.warn(SchemaWarning(f"row {row} {invalid}{_listed(changes)}", pointers, row, changes), stacklevel=3)
+        _warn(SchemaWarning(f"row {row} {invalid}{_listed(changes)}", pointers, row, changes))
+
+
+def _warn(warning: Warning) -> None:
+    """Warns at the line that called the host, however often the same has been said there.
+
+    `warnings.warn` drops a repeat, but here each one is about another reply. The caller's filters still apply.
+    """
+    frame = sys._getframe(2)
+    frame = frame.f_back or frame
+    module = frame.f_globals.get("__name__", "<string>")
+    warnings.warn_explicit(warning, type(warning), frame.f_code.co_filename, frame.f_lineno, module, registry=None)
 
 
 def _listed(changes: tuple[Change, ...]) -> str:

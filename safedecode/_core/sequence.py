@@ -7,9 +7,9 @@ import json
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from safedecode._base import Adjustment, Forkable, Override
+from safedecode._base import Adjustment, Change, Forkable, Override
 from safedecode._chat import Prompt
-from safedecode._loops import Guard, GuardRules, build_guard_tables
+from safedecode._loops import Guard, GuardRules, Spared, build_guard_tables
 from safedecode._penalties import PenaltyRules, PenaltyState
 from safedecode._policy import Policy, settle
 from safedecode._reading import Reader
@@ -47,6 +47,7 @@ class Task(GuideOptions):
     tools: Toolset | None = None
     stop: tuple[str, ...] = ()
     keep_changed_calls: bool = False
+    guard_spares: Spared = "nothing"
     rewinds: bool = False  # the host will rewind a loop, even at the budget; if not, the guard acts before that
 
     @property
@@ -86,7 +87,8 @@ class Sequence(Forkable):
 
     __slots__ = (
         "_pad_id", "_pads_and_ends", "_pieces", "_repeats", "_rewound_to", "begun_document", "discarded", "guard",
-        "guard_forced", "guide", "has_ended", "length", "penalties", "prompt", "reader", "rules", "stop", "task",
+        "guard_forced", "guide", "has_cut_data", "has_ended", "length", "penalties", "prompt", "reader", "rules",
+        "stop", "task",
     )  # fmt: skip
     _owned = ("reader", "penalties", "guard", "guide", "_repeats")
 
@@ -111,10 +113,11 @@ class Sequence(Forkable):
         self.guard = None
         if rules.guard.guards:
             deadline = None if task.rewinds else task.budget
-            self.guard = Guard(rules.guard, prompt, reader, task.min_items, deadline)
+            self.guard = Guard(rules.guard, prompt, reader, task.min_items, deadline, task.guard_spares)
         self.penalties = PenaltyState(rules.penalties, prompt, reader, schema_fixes=self._schema_fixes)
         self._repeats = RepeatGuard.of(rules.max_repeated_calls, prompt, vocabulary, reader)
         self.guard_forced: tuple[str, ...] = ()  # the pointers of the values that the guard ended or altered
+        self.has_cut_data = False  # whether it ended data or code that no pointer leads to, such as a table's rows
         if self.guard and self.guard.pushing:  # the prefill loops
             self._note_forced(self.guard)
 
@@ -177,6 +180,15 @@ class Sequence(Forkable):
         return self.guard.loops if self.guard else 0
 
     @property
+    def guard_changes(self) -> tuple[Change, ...]:
+        """What the loop guard has changed, outside the calls that list their own changes."""
+        pointers = self.guard_forced
+        if self.has_cut_data and "" not in pointers:
+            pointers += ("",)
+        wanted = self.discarded.decode(errors="replace") or None
+        return tuple(Change(pointer, "loop", wanted) for pointer in pointers)
+
+    @property
     def tool_calls(self) -> tuple[ToolCall, ...]:
         """The valid calls that are complete so far, withheld or not."""
         return self.guide.calls if isinstance(self.guide, CallGuide) else ()
@@ -237,6 +249,8 @@ class Sequence(Forkable):
         if reader.open_document or (is_bound and guide and not guide.finished):
             pointer = guard.forced[-1] if reader.open_document and not (schema and schema.bare) else ""
             self.guard_forced += () if pointer in self.guard_forced else (pointer,)
+        elif guard.is_ending_data(reader):
+            self.has_cut_data = True
 
     def _resume(self) -> None:
         if self.guard:

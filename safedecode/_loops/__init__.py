@@ -2,7 +2,7 @@
 
 from .detector import find_loops
 from .exits import build_guard_tables
-from .guard import Guard
+from .guard import Guard, Spared
 from .limits import GuardRules
 
-__all__ = ["Guard", "GuardRules", "build_guard_tables", "find_loops"]
+__all__ = ["Guard", "GuardRules", "Spared", "build_guard_tables", "find_loops"]

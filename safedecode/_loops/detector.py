@@ -121,8 +121,12 @@ class Detector(Forkable):
             redundant = max(min(redundant, meter.end - stretch.length // 2), earliest)
         return cuts.locate(meter, reader, redundant, min(max(2 * int(unit.size), SAMPLE), stretch.length))
 
+    def put_off(self, size: int) -> None:
+        """Judges again only after this many more bytes."""
+        self._due = self.meter.read + size
+
     def _let_pass(self, length: int) -> Loop | None:
-        self._due = self.meter.read + min(length // _RECHECK, SAMPLE)
+        self.put_off(min(length // _RECHECK, SAMPLE))
         return None
 
 

@@ -9,7 +9,7 @@ guard stays strict: its limits are lower, and in running text it pushes against 
 import itertools
 import math
 import re
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 from safedecode._base import Adjustment, Forkable
 from safedecode._chat import Prompt
@@ -19,7 +19,7 @@ from . import cuts
 from .cuts import SAMPLE, Border, Loop
 from .detector import Alert, Detector, ends_in_template
 from .exits import LONGEST_TOKEN, Exits, JsonMoves, Push, rest_of_closer
-from .limits import GuardRules, LazyPrompt
+from .limits import LONG_SAMPLE, GuardRules, LazyPrompt, is_data
 from .repetition import BLOCK, MEMORY, TEXT_MEMORY, Meter, final_cycle, has_words, normalise
 
 MOST_HELD = 2048  # bytes that a stream holds back: more than any cycle needs to pass its limit
@@ -33,6 +33,9 @@ _HEAD_START = 3 * _DOUBLING  # where a gentle push is known not to do: after a r
 _STUCK = 8 * _DOUBLING  # a model that is still in its loop this far on has no way out of its own
 _ITEM_END = re.compile(rb'[^\s\w"]{0,3}"?[\s\]}]*(?=,)')
 
+# What the guard must leave alone, for a host that could not tell its caller of a change. Reasoning is never spared.
+Spared = Literal["nothing", "data", "answer"]
+
 
 class Episode(NamedTuple):
     """A loop, from when the guard is sure of it until it has been left."""
@@ -45,13 +48,17 @@ class Episode(NamedTuple):
     waited: int = 0  # the bytes since the last push
     is_rewound: bool = False
     ends_reasoning: bool = False
+    repeats_data: bool = False  # or code
 
     @classmethod
     def in_place(cls, loop: Loop, meter: Meter, head_start: int, *, ends_reasoning: bool) -> Self:
         text = meter.text
         upcoming = text[-loop.period :] if loop.period else b"\n" * text[-LONGEST_TOKEN:].isspace()
         sample = text[-max(loop.period + LONGEST_TOKEN, SAMPLE) :][max(loop.start - meter.end, -len(text)) :]
-        return cls(loop, upcoming, cuts.openings(sample, loop.border), head_start, ends_reasoning=ends_reasoning)
+        openings = cuts.openings(sample, loop.border)
+        repeated = meter.between(max(loop.start, meter.end - LONG_SAMPLE), meter.end) or sample
+        repeats_data = is_data(repeated.decode(errors="ignore"))
+        return cls(loop, upcoming, openings, head_start, ends_reasoning=ends_reasoning, repeats_data=repeats_data)
 
     @classmethod
     def after_rewind(cls, discarded: bytes, reader: Reader) -> Self:
@@ -60,7 +67,9 @@ class Episode(NamedTuple):
             # A cut between items falls in the token before their comma.
             depth = next(iter(trace(document.state, sample[:LONGEST_TOKEN])[1]), 0)
         border = cuts.best_border(sample, 0)
-        return cls(Loop(0, border, depth, SAMPLE), sample, cuts.openings(sample, border), _HEAD_START, is_rewound=True)
+        loop = Loop(0, border, depth, SAMPLE)
+        repeats_data = is_data(discarded[:LONG_SAMPLE].decode(errors="ignore"))
+        return cls(loop, sample, cuts.openings(sample, border), _HEAD_START, is_rewound=True, repeats_data=repeats_data)
 
     def after(self, piece: bytes, meter: Meter, reader: Reader, *, was_pushed: bool) -> Self | None:
         """The episode a token later, or None if that has left the loop."""
@@ -109,13 +118,23 @@ class Episode(NamedTuple):
 class Guard(Forkable):
     __slots__ = (
         "_bytes_to_read", "_detector", "_document_start", "_echoes", "_episode", "_is_strict", "_last_call",
-        "_probation_end", "_relapses", "_rules", "_sizes", "_tokens", "_unread", "forced", "loops", "pushing",
+        "_probation_end", "_relapses", "_rules", "_sizes", "_spared", "_tokens", "_unread", "forced", "loops",
+        "pushing",
     )  # fmt: skip
     _owned = ("_detector",)
 
-    def __init__(self, rules: GuardRules, prompt: Prompt, reader: Reader, min_items: int, deadline: int | None) -> None:
+    def __init__(
+        self,
+        rules: GuardRules,
+        prompt: Prompt,
+        reader: Reader,
+        min_items: int,
+        deadline: int | None,
+        spared: Spared = "nothing",
+    ) -> None:
         """`deadline` is the token budget, unless the host will rewind a reply that reaches it."""
         self._rules = rules
+        self._spared = spared
         self._detector = Detector(LazyPrompt(prompt, min_items), reader)
         self._last_call = math.inf if deadline is None else deadline - min(_TOKENS_TO_FINISH, deadline // 4)
         self._unread: tuple[bytes, ...] = ()
@@ -146,6 +165,10 @@ class Guard(Forkable):
         document = reader.open_document if self.forced else None
         if document and document.start == self._document_start and not document.flawed:
             adjustment.guard_mask = self._rules.vocabulary.table(JsonMoves).at(document.state).legal
+
+    def is_ending_data(self, reader: Reader) -> bool:
+        """Whether it is leading the reply out of a loop of data or code."""
+        return self._episode is not None and _is_in_data(reader, self._episode)
 
     @property
     def held_tokens(self) -> int:
@@ -210,16 +233,31 @@ class Guard(Forkable):
         alert = Alert.STRICT if self._is_strict else Alert.NEAR_BUDGET if is_late else Alert.NORMAL
         if meter.end < self._probation_end and not reader.open_document:  # the next value is another matter
             alert = Alert.PROBATION
-        if loop := self._detector.judge(reader, self._rules.modes[reader.mode], alert):
-            # A model that only swaps one loop for another is stuck by its second swap.
-            self._relapses = self._relapses + 1 if alert is Alert.PROBATION else 0
-            head_start = max(self._relapses * (_STUCK - _HEAD_START), is_late * _HEAD_START)
-            self._episode = Episode.in_place(loop, meter, head_start, ends_reasoning=alert > Alert.NORMAL)
-            self._is_strict, self.loops = True, self.loops + 1
+        loop = self._detector.judge(reader, self._rules.modes[reader.mode], alert)
+        if loop is None:
+            return
+        # A model that only swaps one loop for another is stuck by its second swap.
+        relapses = self._relapses + 1 if alert is Alert.PROBATION else 0
+        head_start = max(relapses * (_STUCK - _HEAD_START), is_late * _HEAD_START)
+        episode = Episode.in_place(loop, meter, head_start, ends_reasoning=alert > Alert.NORMAL)
+        if self._spares(reader, episode):
+            self._detector.put_off(SAMPLE)
+            return
+        self._relapses = relapses
+        self._episode = episode
+        self._is_strict = True
+        self.loops += 1
+
+    def _spares(self, reader: Reader, episode: Episode | None) -> bool:
+        if self._spared == "nothing" or reader.part == "reasoning":
+            return False
+        return self._spared == "answer" or _is_in_data(reader, episode)
 
     def _plan(self, reader: Reader) -> None:
         rules, text, document = self._rules.modes[reader.mode], self._detector.meter.text, reader.open_document
         was_pushing, self.pushing, self._bytes_to_read = self.pushing, None, 0
+        if self._spares(reader, self._episode):
+            return
         may_reword = not document or (document.start == self._document_start and document.pointer in self.forced)
         if rules.guards and self._episode:
             self.pushing = self._episode.push(text, reader, closes=rules.closes_loops)
@@ -255,6 +293,10 @@ class Guard(Forkable):
                 if end <= loop.start:
                     break
         return best if loop.start < meter.end or not floor else None
+
+
+def _is_in_data(reader: Reader, episode: Episode | None) -> bool:
+    return reader.mode != "prose" or reader.part == "call" or (episode is not None and episode.repeats_data)
 
 
 # Left alone, a model that has been led out of a loop changes one word and goes round again. But any text has some

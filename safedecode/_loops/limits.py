@@ -70,6 +70,8 @@ _is_tag = re.compile(r"(?=.*[A-Z])[\0-`{-~]+", re.DOTALL).fullmatch
 _is_table = re.compile(r"\|.*\|.*\||\S\t|</\w+>").search
 _is_csv_or_yaml = re.compile(r"[^,;]*(?:[,;](?! )[^,;]*)+|[ -]*\w+:.{0,40}").fullmatch
 _is_step = re.compile(r"(?=.*\d).{1,64}").fullmatch
+_has_row_or_fence = re.compile(r"^[ \t]*(?:\||```|~~~)", re.MULTILINE).search
+_has_sentence_end = re.compile(r"""(?<!\d)[.!?।؟]["”'’)*]*\s|[。！？]""").search
 _ITEM_END = re.compile(r"[\n,;|，、；｜]+")
 _FIELD_END = re.compile(r"""(?<!\\)["']\s*(?::|,\s*["'])""")
 
@@ -110,6 +112,23 @@ def near_duplicate_limit(stretch: str, *, is_strict: bool, is_counted: bool) -> 
     if is_strict:
         return _STRICT_WORKING if is_working else _STRICT_LIST if are_records or is_counted else STRICT_NEAR_DUPLICATE
     return NEAR_DUPLICATE * (2 if is_working or is_counted else 1)
+
+
+def is_data(repeated: str) -> bool:
+    """Whether a loop's text is data or code, where the number of copies may matter, rather than prose.
+
+    Rows, records and blocks of code are, whatever they hold. So are lists of labels, but not lists of sentences.
+    """
+    text = repeated.strip()
+    if len(set(text)) <= 1:  # blank lines, or one sign over and over
+        return text.isdigit()
+    if _are_records(text) or _has_row_or_fence(text):
+        return True
+    if _has_sentence_end(text + " "):
+        return False
+    has_short_lines = text.count("\n") * _LABEL > len(text)
+    has_short_items = len(_ITEM_END.findall(text)) * 2 * _SHORT_ITEM > len(text)
+    return has_short_lines or has_short_items or bool(_is_tag(text))
 
 
 def _are_records(text: str) -> bool:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import functools
-import operator
 from typing import Annotated, Any, Unpack
 
 import numpy as np
 import torch
 from transformers import LogitsProcessor
 
-from safedecode._base import Change, PolicyError, SafeDecodeError, SchemaError
+from safedecode._base import PolicyError, SafeDecodeError, SchemaError
 from safedecode._chat import ChatFormat, Prompt, unpadded
 from safedecode._core import Observer, Request, Rows, Rules, Sequence, Stream, Task, request_of, token_ids
 from safedecode._core.keywords import PolicySource, RequestKeywords, TokenCount
@@ -156,7 +155,6 @@ class SafeLogitsProcessor(Step):
         super().__init__([Rows(functools.partial(_start, self._rules, task), ends_turn) for task in self._tasks])
         self._width = 0
         self._reported: set[object] = set()
-        self._reported_in = [group.prompts for group in self.groups]
 
     def __getstate__(self) -> tuple[Any, ...]:
         """State is a function of the tokens, so the prompts are all that a copy needs of a running generation."""
@@ -184,10 +182,17 @@ class SafeLogitsProcessor(Step):
             self._warn_of_documents(adjusted)
         return adjusted
 
+    def follow(self, input_ids: torch.Tensor) -> list[Sequence]:
+        sequences = super().follow(input_ids)
+        if sequences and not sequences[0].length:  # a generation begins, perhaps for the last one's prompt again
+            self._reported.clear()
+        return sequences
+
     def note_push(self, row: int, sequence: Sequence) -> None:
         """No later step is sure to come, so the first push on a value is the time to warn."""
-        if self._is_unreported(row, "loop", sequence.guard_forced):
-            warn_of_loop(row, tuple(Change(pointer, "loop") for pointer in sequence.guard_forced))
+        changes = sequence.guard_changes
+        if self._is_unreported(row, "loop", changes):
+            warn_of_loop(row, changes)
 
     def _warn_of_documents(self, scores: torch.Tensor) -> None:
         overrides = None  # reading them waits for the device
@@ -212,9 +217,6 @@ class SafeLogitsProcessor(Step):
 
     def _is_unreported(self, *event: object) -> bool:
         """True once in a generation."""
-        generation = [group.prompts for group in self.groups]
-        if any(map(operator.is_not, generation, self._reported_in)):
-            self._reported, self._reported_in = set(), generation
         is_new = event not in self._reported
         self._reported.add(event)
         return is_new

@@ -16,8 +16,9 @@ from safedecode._schema import TooMuchWorkError, WorkLimit
 from .schemas import closable_schema
 
 SWITCH = "safedecode"
+_ON_LOOP = "on_loop"
 _TAKEN_OVER = "safedecode_penalties"
-_ACCEPTED = (*OPTIONS, "policy", "on_budget", "answer_tokens", "max_reasoning_tokens", SWITCH)
+_ACCEPTED = (*OPTIONS, "policy", "on_budget", _ON_LOOP, "answer_tokens", "max_reasoning_tokens", SWITCH)
 _FLAGS = ("loop_guard", "loop_rewind", "count_prompt", SWITCH)
 _TOKEN_LISTS = ("exempt", "penalize", "logit_bias")
 _IN_THE_REQUEST = "give it in the request itself, where vLLM's own grammar and parser see to it"
@@ -35,6 +36,11 @@ def is_opted_out(params: Any) -> bool:
     if not isinstance(switch, bool):
         checks.refuse(SWITCH, "true or false (options stand beside it in vllm_xargs)", switch)
     return not switch
+
+
+def closes_loops_in_data(params: Any) -> bool:
+    """Whether the client lets the guard end a value, a call or code, though the response cannot say that it did."""
+    return bool((params.extra_args or {}).get(_ON_LOOP) == "close")
 
 
 def native_penalties(params: Any) -> dict[str, Any]:
@@ -72,6 +78,7 @@ def read_request(params: Any, penalties: Mapping[str, Any]) -> Request:
     given = {name: value for name, value in arguments.items() if _is_ours(name)}
     limits.check_size(given)
     given = {name: _decoded(name, value) for name, value in given.items() if name != SWITCH and value is not None}
+    checks.check(Literal["cut", "close"], _ON_LOOP, given.pop(_ON_LOOP, "cut"))
     preset = Policy.preset(given.pop("policy")) if "policy" in given else None
     own = limits.client_policy({name: given.pop(name) for name in OPTIONS if name in given})
     if own.loop_rewind:

@@ -42,6 +42,14 @@ def constraint_of(outputs: Any) -> Constraint:
     return Constraint(schema, outputs.regex, is_fixed=is_choice or outputs.regex is not None)
 
 
+def is_amid_free_text(outputs: Any) -> bool:
+    """Whether the grammar binds only parts of the answer. A tag that we cannot read is taken to bind all of it."""
+    try:
+        return constraint_of(outputs).is_embedded
+    except Exception:  # the tag is the client's, and may have any shape
+        return False
+
+
 def _of_tag(tag: dict[str, Any]) -> Constraint:
     if "structures" in tag:  # the older spelling: tags that may come anywhere in free text
         return _embedded([structure["schema"] for structure in tag["structures"]])

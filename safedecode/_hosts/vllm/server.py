@@ -12,14 +12,15 @@ from transformers import PreTrainedTokenizerBase
 from safedecode._base import PolicyError, SafeDecodeError
 from safedecode._chat import Prompt
 from safedecode._core import Request, Rules, Sequence, Task, build_tables, limits
+from safedecode._loops import Spared
 from safedecode._policy import NEUTRAL_PENALTIES, Policy, checks, merge
 from safedecode._policy.checks import Entry
 from safedecode._policy.policy import PRESETS
 from safedecode._vocabulary import Vocabulary
 from . import admission
-from .schemas import closable_schema, constraint_of, followed_schema
+from .schemas import closable_schema, constraint_of, followed_schema, is_amid_free_text
 
-SUPPORTED_RELEASE = "0.35"
+SUPPORTED_RELEASES = ("0.35", "0.36")
 POLICY_SETTING = "safedecode_policy"
 _MEDIA_TOKENS = [f"{kind}_token_{name}" for kind in ("image", "video", "audio") for name in ("id", "index")]
 
@@ -28,9 +29,10 @@ logger = logging.getLogger("vllm.safedecode")
 
 
 def check_version(version: str) -> None:
-    if not re.match(rf"{re.escape(SUPPORTED_RELEASE)}(?!\d)", version):
+    if not any(re.match(rf"{re.escape(release)}(?!\d)", version) for release in SUPPORTED_RELEASES):
+        needed = " or ".join(f"{release}.x" for release in SUPPORTED_RELEASES)
         raise SafeDecodeError(
-            f"safedecode's plug-in needs vLLM {SUPPORTED_RELEASE}.x, but {version} is installed, and the interface "
+            f"safedecode's plug-in needs vLLM {needed}, but {version} is installed, and the interface "
             "for logits processors changes between releases: install the vllm extra"
         )
 
@@ -83,6 +85,7 @@ class Server:
             budget=min(params.max_tokens or self._max_length, self._max_length - len(tokens)),
             min_tokens=params.min_tokens,
             masks=False,
+            guard_spares=_spared(params),
         )
         (task,) = request.tasks(ending)
         try:
@@ -114,6 +117,15 @@ class Server:
         if admission.native_penalties(params):  # it did not come through the front end, and vLLM applies these
             policy = merge(policy, Policy(**NEUTRAL_PENALTIES))
         return replace(request, policy=policy)
+
+
+def _spared(params: Any) -> Spared:
+    """What the guard leaves to run to `length`, since a client would take its `stop` for the model's own."""
+    if admission.closes_loops_in_data(params):
+        return "nothing"
+    outputs = params.structured_outputs
+    is_free_text = outputs is None or is_amid_free_text(outputs)
+    return "data" if is_free_text else "answer"
 
 
 def _with_schema(task: Task, outputs: Any) -> Task:

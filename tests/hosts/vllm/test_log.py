@@ -39,7 +39,7 @@ def test_a_loop_is_logged_once_even_across_a_preemption(tokenizer, prompt, score
 
 def test_the_models_keys_cannot_break_the_line(tokenizer, prompt, scores, log):
     engine, key = Engine(tokenizer, max_length=1024), "a\nERROR \x1b[31m %s \u2028" + "".join(map(str, range(150)))
-    engine.add(1, Params())
+    engine.add(1, Params(extra_args={"on_loop": "close"}))
     write(engine, prompt, tokenizer.encode(json.dumps({key: LOOP})[:-2]), scores)
     (message,) = log.messages
     assert r"in JSON at '/a\nERROR \x1b[31m %s \u2028" in message

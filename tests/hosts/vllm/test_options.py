@@ -113,6 +113,7 @@ def test_an_entry_that_matches_no_token_is_logged_and_the_rest_hold(served, expe
         ({"policy": Policy()}, "plain data"),
         ({"schema": "schemas/order.json"}, "schema is no option in vLLM"),
         ({"loop_rewind": 1}, "cannot rewind"),
+        ({"on_loop": "stop"}, "on_loop must be"),
         ({"key_order": "any"}, "key_order is no option in vLLM: its own grammar decides"),
         ({"tools": "[]"}, "tools is no option in vLLM: give it in the request itself"),
         ({"tool_choice": "auto"}, "give it in the request itself"),

@@ -75,7 +75,7 @@ def test_closing_ends_a_document_and_the_reply_within_max_tokens(tokenizer, prom
         (closing({"type": "string"}, max_tokens=5), '"one two three'),
         (Params(extra_args={"logit_bias": '{" ha": -Infinity}'}), "So"),
         (Params(extra_args={"no_repeat_ngram_size": 1}), "So ha so"),
-        (Params(), '{"a": [' + "1, 1, " * 90 + "1"),
+        (Params(extra_args={"on_loop": "close"}), '{"a": [' + "1, 1, " * 90 + "1"),
     ],
     ids=["closing", "bias", "n-gram", "guard"],
 )

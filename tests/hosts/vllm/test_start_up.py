@@ -35,10 +35,10 @@ def test_a_bad_server_policy_stops_the_start(tokenizer, settings, cause):
 
 
 def test_what_is_not_supported_stops_the_start(tokenizer, monkeypatch):
-    for version in ("0.35.0", "0.35.2rc1+cpu"):
+    for version in ("0.35.0", "0.35.2rc1+cpu", "0.36.0"):
         check_version(version)
-    for version in ("0.33.1", "0.36.0", "0.350.0", "1.0.35", "dev"):
-        with pytest.raises(SafeDecodeError, match=f"needs vLLM 0.35.x, but {version} is installed"):
+    for version in ("0.33.1", "0.37.0", "0.350.0", "1.0.35", "dev"):
+        with pytest.raises(SafeDecodeError, match=f"needs vLLM 0.35.x or 0.36.x, but {version} is installed"):
             check_version(version)
     with pytest.raises(SafeDecodeError, match="needs a transformers tokenizer"):
         Server(config(), None)

@@ -65,7 +65,7 @@ def test_recorded_steps_of_the_real_engine_give_the_transformers_hosts_scores(to
 def test_steps_that_skip_ahead_with_drafts_and_loose_bounds_equal_the_transformers_host(tokenizer, run, reply):
     prompt, reply = (tokenizer.encode(text, add_special_tokens=False) for text in ("Describe it.\n", reply))
     engine, scores = Engine(tokenizer), torch.randn(4, len(tokenizer) + 7)
-    engine.add(2, Params(**STRONG))
+    engine.add(2, Params(**STRONG, extra_args={"on_loop": "close"}))
     for length in (1, 2, 5, len(reply) // 2, len(reply) - 2):
         step = plain_step([(2, prompt, reply[:length])])
         step["requests"][0][3] += 9

@@ -96,6 +96,7 @@ def test_closing_ends_a_valid_document_in_time(tokenizer, back_end, budget):
 def test_the_guard_leaves_a_loop_only_where_the_grammar_can(tokenizer, back_end, schema):
     wrapped = {"type": "object", "properties": {"a": schema}, "required": ["a"], "additionalProperties": False}
     hostile = {"no_repeat_ngram_size": 2 if "pattern" in schema else 0, "loop_exit": "close", "loop_patience": 0.5}
+    hostile["on_loop"] = "close"
     *document, last = write(tokenizer, back_end, wrapped, 400, hostile, favourite=" ha")
     assert last == tokenizer.eos_token_id
     jsonschema.validate(json.loads(tokenizer.decode(document)), wrapped)

@@ -143,7 +143,9 @@ def test_a_loop_in_a_string_is_left_and_logged(client, folder):
     schema = {"type": "object", "properties": {"chant": {"type": "string"}}, "required": ["chant"]}
     schema["additionalProperties"] = False
     # This model writes "Bravo, Bravo, ..." without end. Less patience only makes the test shorter.
-    (reply,) = chat(client, "Write a football chant.", schema, {"loop_patience": 0.3}, max_tokens=160)
+    (reply,) = chat(
+        client, "Write a football chant.", schema, {"loop_patience": 0.3, "on_loop": "close"}, max_tokens=160
+    )
     logged = [line for line in (folder / "log").read_text().splitlines() if "the loop guard acts" in line]
     print(reply.message.content, *logged, sep="\n")
     assert reply.finish_reason == "stop"
