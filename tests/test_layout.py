@@ -64,7 +64,7 @@ def test_no_modules_import_each_other():
 
 
 def test_imports_inside_the_schema_package_point_one_way():
-    order = ["specs", "compile", "check", "schema", "changes", "follow", "__init__"]
+    order = ["specs", "compile", "check", "schema", "changes", "ahead", "follow", "__init__"]
     for module in (module for module in MODULES if module.parts[0] == "_schema"):
         imported = {names[2] for names in imports_of(module) if names[:2] == ["safedecode", "_schema"]}
         assert imported <= set(order[: order.index(module.parts[1].removesuffix(".py")) + 1]), module

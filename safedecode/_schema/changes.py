@@ -18,7 +18,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from decimal import Decimal
 from typing import NamedTuple
 
-from safedecode._base import Cause, Change
+from safedecode._base import Cause, Change, Override
 from safedecode._reading import JsonPath, to_pointer, value_spans
 from safedecode._reading.json_cursor import ValueSpan
 from .compile.graph import shapes_at
@@ -52,6 +52,7 @@ _IS_OTHER_DOCUMENT = re.compile(r"[\[{](?![A-Za-z])|null$")  # and no marker, su
 _IS_PLAIN_NUMBER = re.compile(r"[-+\d.eE]+")
 _IS_DECIMAL = re.compile(r"\d+(\.\d+)?")
 _GROUPED_NUMBER = r"\d+(?:([,.])\d{2,3}(?:\1\d{2,3})*)?(?:[.,]\d+)?(?!\d)"
+_FOLLOWS_VALUE = re.compile(r"[,\]}`]|//|/\*|<[/|]|$")  # punctuation, a comment, or the end of the block
 _BEGINS_WORD = re.compile(r"[^\W_]|\ufffd")  # a token may hold only part of a letter
 _RUNS = re.compile(r"\d+|[^\W\d_]+")
 
@@ -78,6 +79,19 @@ class MaskedToken(NamedTuple):
     offset: int
     piece: bytes
     share: float  # of the probability, that the schema allowed
+
+
+class RefusedValue(NamedTuple):
+    """A value that a look ahead let the model finish, and that was not converted."""
+
+    path: JsonPath
+    wanted: str
+    share: float
+
+
+def whole_wanted(override: Override) -> str | None:
+    """Returns the whole value that was refused at a step, if the host looked ahead."""
+    return getattr(override, "wanted", None)
 
 
 class OverruledValue(NamedTuple):
@@ -124,7 +138,7 @@ def forced_values(
     since = listed_to = 0  # the end of the last value or bracket, and of the last that was listed
     for end, start, steps in sorted([*openings, *((end, start, path) for path, start, end in spans)]):
         if b"\1" in is_forced[since:end] or (text[end - 1].isdigit() and end in extended):
-            path = _plain_path(steps)
+            path = plain_path(steps)
             is_covered = text[end - 1] == "}" and listed_to > start + 1
             if not is_covered or (schema and _lacks_a_key(schema, path, json.loads(document[start:end]).keys())):
                 at, _, _, wanted = forced[0]
@@ -136,23 +150,67 @@ def forced_values(
 
 
 def overruled_values(
-    document: bytes, masked: Sequence[MaskedToken], schema: Schema | None, source: str, *, bare: bool = False
+    document: bytes,
+    masked: Sequence[MaskedToken],
+    schema: Schema | None,
+    source: str,
+    *,
+    bare: bool = False,
+    refused: Sequence[RefusedValue] = (),
 ) -> list[OverruledValue]:
-    """The values for which the schema allowed next to nothing of what the model would have written.
+    """Returns the values that the schema made the model write in place of others, in the document's order.
 
     Keys, punctuation and whitespace are no values, and nor are a value's quotes and case. A `bare` document is one
-    string with no quotes. `source` is the prompt's text.
+    string with no quotes. `source` is the prompt's text. Of a `refused` value we know all that the model wanted,
+    and of any other only one token.
     """
-    text, found = _escaped(document), dict[JsonPath, OverruledValue]()
-    spans = [ValueSpan((), 0, len(text))] if bare else value_spans(text) if masked else []
+    if not (masked or refused):
+        return []
+    text = _escaped(document)
+    spans = [ValueSpan((), 0, len(text))] if bare else value_spans(text)
+    found = _shown_by_tokens(text, spans, masked, source, bare)
+    by_path = {plain_path(span.path): span for span in spans}
+    for path, wanted, share in reversed(refused):
+        # The mask may have ended an array before the item that the model wanted.
+        span = next(by_path[path[:size]] for size in range(len(path), -1, -1) if path[:size] in by_path)
+        if _is_same(_plain(text[span.start : span.end]), wanted, bare):
+            found.pop(span, None)
+        else:
+            found[span] = OverruledValue(plain_path(span.path), wanted, share)
+    values = [found[span] for span in sorted(found, key=lambda span: span.end)]
+    return [each._replace(spelling=_how_to_spell(schema, each.path, each.wanted)) for each in values]
+
+
+def _is_same(written: str, wanted: str, bare: bool) -> bool:
+    """Whether a value is the wanted one in all but case and quotes. The string "null" is no null."""
+    if written.startswith('"') and not bare:
+        return wanted != "null" and str(json.loads(written)).casefold() == wanted.casefold()
+    return written.strip().casefold() == wanted.strip().casefold()
+
+
+def _shown_by_tokens(
+    text: str, spans: list[ValueSpan], masked: Sequence[MaskedToken], source: str, bare: bool
+) -> dict[ValueSpan, OverruledValue]:
+    """Returns the values that single tokens show to be overruled.
+
+    A model that is unsure between two values loses nothing when the schema allows only one. That is no excuse
+    for a value that was bent after it had begun, nor for a null in place of one.
+    """
+    found: dict[ValueSpan, OverruledValue] = {}
+    inexcusable = set()
     for offset, piece, share in masked:
         at, rest = _parting(text, offset, _escaped(piece), [] if bare else spans)
-        if (rest or not piece) and (span := _value_at(text, at, rest, spans, source, bare)):
-            begun = OverruledValue(_plain_path(span.path), _wanted_text(text, span.start, at, rest), 1)
-            first = found.get(span.path, begun)
-            found[span.path] = first._replace(share=first.share * share)
-    values = [value for value in found.values() if value.share < _LEAST_SHARE]
-    return [each._replace(spelling=_how_to_spell(schema, each.path, each.wanted)) for each in values]
+        span = _value_at(text, at, rest, spans, source, bare) if rest or not piece else None
+        if span is None:
+            continue
+        begun = OverruledValue(plain_path(span.path), _wanted_text(text, span.start, at, rest), 1)
+        first = found.get(span, begun)
+        found[span] = first._replace(share=first.share * share)
+        is_container = not bare and text[span.start] in "[{"
+        has_begun = text[span.start : at] not in ("", '"')
+        if not is_container and (has_begun or text[span.start : span.end] == "null"):
+            inexcusable.add(span)
+    return {span: value for span, value in found.items() if span in inexcusable or value.share < _LEAST_SHARE}
 
 
 def _parting(text: str, at: int, wanted: str, spans: list[ValueSpan]) -> tuple[int, str]:
@@ -183,10 +241,20 @@ def _value_at(text: str, at: int, wanted: str, spans: list[ValueSpan], source: s
     may_go_on = last and before and text[last.end - 1].isalnum()
     if last and may_go_on and _goes_on(text[last.start : last.end], before[-1], wanted, source):
         return last
+    is_in_value = span is not None and span.start == at
+    if last and not is_in_value and text[last.start] == '"' and _had_bare_quote(text[last.end : at], wanted):
+        return last
     if span is None or span.start == at:  # what comes before the document is only its wrapping, unless it is JSON
         return span if span and (span.path or _IS_OTHER_DOCUMENT.match(wanted)) else None
     has_other_length = wanted[:1] in (",", "]") or before.endswith("[")
     return span if text[span.start] == "[" and has_other_length else None
+
+
+def _had_bare_quote(gap: str, wanted: str) -> bool:
+    """Whether a string's closing quote was meant as part of it. `gap` is the text since that quote."""
+    if wanted.startswith('"'):  # after a gap it begins the next key or item
+        return not gap
+    return not _FOLLOWS_VALUE.match(wanted)
 
 
 def _goes_on(value: str, last: str, wanted: str, source: str) -> bool:
@@ -222,7 +290,7 @@ def _plain(text: str) -> str:
     return text.encode(errors="surrogateescape").decode(errors="replace")
 
 
-def _plain_path(path: JsonPath) -> JsonPath:
+def plain_path(path: JsonPath) -> JsonPath:
     return tuple(_plain(step) if isinstance(step, str) else step for step in path)
 
 

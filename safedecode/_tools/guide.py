@@ -1,6 +1,7 @@
 """One reply with tools: the model writes as it likes, and each call that it opens is valid and closes in time."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,16 @@ import numpy as np
 from safedecode._base import REASONING, Adjustment, Forkable, Ids, Mask, Override, SchemaError
 from safedecode._chat import ChatFormat, Prompt
 from safedecode._reading import Reader
-from safedecode._schema import Guide, GuideOptions, GuideOutcome
+from safedecode._schema import Guide, GuideOptions, GuideOutcome, LookAhead
+from safedecode._schema.ahead.look_ahead import OpenValue
+from safedecode._schema.changes import RefusedValue, whole_wanted
 from safedecode._schema.follow.closing import NEVER
+from safedecode._values import Conventions
 from safedecode._vocabulary import Vocabulary
 from .calls import CallLog, ToolCall
-from .grammar import Parts
+from .grammar import CONTROL, Parts
 from .masks import Masker
+from .open_values import refused_in_call, revisable_in_call
 from .parser import Drafts, ParseState, Scanner, expand
 from .toolset import Toolset
 
@@ -25,8 +30,8 @@ class CallGuide(Forkable):
 
     __slots__ = (
         "_answer", "_drafts", "_grammar", "_has_chosen_answer", "_has_ended", "_has_schema", "_is_at_rest",
-        "_is_narrowed", "_is_pushed", "_is_reasoning", "_log", "_masker", "_masks", "_may_reason", "_scanner",
-        "_source", "_start", "_tokens_left", "_tokens_owed",
+        "_is_narrowed", "_is_pushed", "_is_reasoning", "_log", "_masker", "_masks", "_may_reason", "_overruled_at",
+        "_refused", "_scanner", "_source", "_start", "_tokens_left", "_tokens_owed",
     )  # fmt: skip
     _owned = ("_scanner", "_drafts", "_log", "_answer")
 
@@ -49,10 +54,12 @@ class CallGuide(Forkable):
         self._masks: tuple[Mask | None, Mask | None] | None = None  # with the budget aside, and within it
         self._is_narrowed = self._is_pushed = self._has_ended = self._is_at_rest = self._has_chosen_answer = False
         self._is_reasoning, self._may_reason = reader.part == "reasoning", not reader.answers
+        self._refused: tuple[RefusedValue, ...] = ()  # in the open call
+        self._overruled_at: tuple[int, ...] = ()  # the offsets in it of the tokens that the model did not choose
         if prompt.is_prefilled and not self._is_reasoning:
             self._read_prefill(prompt.open_end)
         self._start = self._drafts.scanner.offset = self._scanner.offset
-        self._look_ahead(reader, begins_answer=not self._is_reasoning)
+        self._watch_for_call(reader, begins_answer=not self._is_reasoning)
         if options.budget is not None and options.on_budget != "cut":
             self._fit(options.budget, reader)
 
@@ -142,12 +149,26 @@ class CallGuide(Forkable):
             self._read(piece)
         scanner.in_call |= is_call and bool(scanner.states)
         self._is_reasoning, self._may_reason = reader.part == "reasoning" and not scanner.in_call, False
-        self._look_ahead(reader, begins_answer=was_reasoning and not self._is_reasoning)
+        self._watch_for_call(reader, begins_answer=was_reasoning and not self._is_reasoning)
 
     def predicted(self) -> bytes:
         if self._scanner.in_call:
             return self._scanner.predicted(self._source)
         return self._answering.predicted() if self._answering and not self._scanner.states else b""
+
+    def look_ahead(self, wanted: bytes, conventions: Conventions) -> LookAhead | None:
+        """As a schema's guide does, for a value of a call or of the answer."""
+        if not self._scanner.in_call:
+            return self._answering.look_ahead(wanted, conventions) if self._answering else None
+        found = self._refused_value(wanted)
+        return LookAhead(found, conventions) if found else None
+
+    @property
+    def revisable(self) -> int:
+        """How many bytes at the end of the reply a conversion could still take back."""
+        if self._scanner.in_call:
+            return revisable_in_call(self._scanner)
+        return self._answering.revisable if self._answering else 0
 
     def outcome(self) -> GuideOutcome:
         error = None
@@ -195,6 +216,16 @@ class CallGuide(Forkable):
         """Whether the model may still either call or answer under a schema."""
         return self._has_schema and self._answering is not None and self._may_call and not self._is_reasoning
 
+    def _refused_value(self, wanted: bytes) -> OpenValue | None:
+        found = refused_in_call(self._scanner, wanted)
+        if found is None or any(refused.path == found.path for refused in self._refused):
+            return None
+        start = self._scanner.offset - len(found.written)
+        end = start + len(found.written.rstrip(b", \t\r\n"))
+        if any(start < at < end for at in self._overruled_at):
+            return None
+        return replace(found, given=max(self._start - start, 0))
+
     def _call_openers(self) -> Ids:
         """While choosing, the tokens that only a call can take."""
         scanner, answers = self._scanner, self._answering.allowed() if self._answering and self._is_choosing else None
@@ -228,19 +259,21 @@ class CallGuide(Forkable):
             )
         # One token is kept for end-of-sequence, at whose step a bare processor can still warn.
         self._tokens_left = budget - (bool(self._grammar.eos_ids) and budget > needed)
-        self._look_ahead(reader, begins_answer=False)
+        self._watch_for_call(reader, begins_answer=False)
 
     def _read(self, piece: bytes) -> None:
         scanner = self._scanner
         ended = scanner.read(piece)
         for call in ended:
-            self._log.add(call)
+            self._log.add(call._replace(refused=self._refused))
+            self._refused = ()
+            self._overruled_at = ()
         if scanner.in_call and not scanner.states:
             self._log.fail("a tool call took a token that was masked, and could not be completed")
             scanner.in_call = False
         self._is_at_rest = not scanner.in_call and (bool(ended) or (self._is_at_rest and piece.isspace()))
 
-    def _look_ahead(self, reader: Reader, *, begins_answer: bool) -> None:
+    def _watch_for_call(self, reader: Reader, *, begins_answer: bool) -> None:
         """Outside a call, sees whether one is due, or may take the place of a guided answer."""
         scanner, answer = self._scanner, self._answering
         if scanner.in_call:
@@ -317,7 +350,12 @@ class CallGuide(Forkable):
             log.note_forced(scanner.offset, piece.rstrip(b", \n") or piece, "loop")  # the next value is the model's own
         if override and override.masked is not None and scanner.in_call:
             masked = b"" if override.masked in self._grammar.eos_ids else self._masker.index.piece(override.masked)
+            whole = whole_wanted(override)
+            if whole is not None and (found := self._refused_value(masked.strip(CONTROL))):
+                self._refused += (RefusedValue(found.path, whole, override.share),)
             log.note_masked(scanner.offset, masked, override.share)
+        if override and scanner.in_call and (override.masked is not None or override.over_budget is not None):
+            self._overruled_at += (scanner.offset,)
         if not (override or (scanner.in_call and self._tokens_left != NEVER)):
             return
         self.allowed()

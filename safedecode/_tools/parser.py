@@ -11,6 +11,7 @@ from safedecode._chat import ChatFormat
 from safedecode._chat.call_syntax import LEXEME
 from safedecode._reading import Reader
 from safedecode._schema import BoundValue
+from safedecode._schema.changes import RefusedValue
 from safedecode._schema.follow.tokens import BLANKS
 from safedecode._schema.schema import Members
 from .grammar import CONTROL, STRING_START, Blanks, Emit, End, Grammar, Milestone, Parts, Value, admits
@@ -70,6 +71,7 @@ class ParsedCall(NamedTuple):
     end: int = 0  # of its closer, or of what leads to the next call
     text: bytes = b""  # once it has ended: a stretch of the reply that holds it
     text_start: int = 0
+    refused: tuple[RefusedValue, ...] = ()  # the values that a look ahead found no room for
 
 
 class ParseState(NamedTuple):

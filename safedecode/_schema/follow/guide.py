@@ -7,10 +7,14 @@ from typing import Literal
 
 from safedecode._base import REASONING, Adjustment, Change, Forkable, Mask, Override, SchemaError
 from safedecode._reading import Reader
+from safedecode._values import Conventions
 from safedecode._vocabulary import Vocabulary
+from ..ahead.look_ahead import LookAhead, OpenValue
+from ..changes import RefusedValue, whole_wanted
 from ..schema import Schema
 from .blocks import RECENT_BYTES, Fences, LaterBlocks, MissingCloser, begun_block
 from .closing import NEVER
+from .open_values import refused_in_document
 from .tokens import BLANKS, TokenTables
 from .value import Binding, BoundValue, GuideOutcome
 
@@ -70,8 +74,8 @@ class Guide(Forkable):
     """Its state is a function of the accepted tokens alone. `closing`: the budget narrowed the last mask."""
 
     __slots__ = (
-        "_closer", "_count", "_forced", "_has_cut_reasoning", "_header_endings", "_later", "_left", "_opening",
-        "_phase", "_reasoned", "_recent", "_settings", "_value", "closing",
+        "_closer", "_count", "_forced", "_given", "_has_cut_reasoning", "_header_endings", "_later", "_left",
+        "_opening", "_phase", "_reasoned", "_recent", "_settings", "_value", "_written_at", "closing",
     )  # fmt: skip
     _owned = ("_value", "_later")
 
@@ -89,6 +93,8 @@ class Guide(Forkable):
         self._header_endings: tuple[str, ...] = ()
         self._recent = b"\n" if reader.at_line_start else b""
         self._closer = MissingCloser()
+        self._given = len(value.text) if value else 0  # bytes of the document that the prompt wrote
+        self._written_at = 0  # the count of tokens when the document last grew
         if value:
             self._bind(value, reader)
         else:
@@ -119,11 +125,12 @@ class Guide(Forkable):
     def accept(self, token: int, reader: Reader, override: Override | None = None) -> None:
         """The reader has already read the token. Any token is taken, even one that was masked."""
         settings, phase = self._settings, self._phase
-        self._count, self.closing = self._count + 1, False
+        if override and self._value:
+            self._note_override(self._value, override)
+        self._count += 1
+        self.closing = False
         if self._left is not None:
             self._left -= 1
-        if override and self._value:
-            self._value.note_masked(override)
         if phase is _DOCUMENT and self._value:
             if settings.options.masks or not self._value.skips(token):
                 self._accept_in_document(self._value, token, reader, override)
@@ -165,6 +172,20 @@ class Guide(Forkable):
             return self._value.predicted(self._settings.source)
         return self._settings.vocabulary.join(self._forced)
 
+    def look_ahead(self, wanted: bytes, conventions: Conventions) -> LookAhead | None:
+        """Begins to find out what the model meant by a token that the mask has removed. End-of-sequence has no bytes.
+
+        None if the token is neither in a value nor just after one, or if that value is no longer the model's own.
+        """
+        found = self._refused_value(wanted)
+        return LookAhead(found, conventions) if found else None
+
+    @property
+    def revisable(self) -> int:
+        """How many bytes at the end of the reply a conversion could still take back. A stream holds them back."""
+        value = self._open_document
+        return min(value.revisable, len(value.text) - self._given) if value else 0
+
     def over_budget(self) -> Mask | None:
         """While `closing`: the tokens that only the budget forbids."""
         return self._value.over_budget() if self._value else None
@@ -180,6 +201,27 @@ class Guide(Forkable):
             outcome = replace(outcome, valid=False, data=None, error=error)
         cut = [Change(REASONING, "budget")] * self._has_cut_reasoning
         return replace(outcome, changes=(*cut, *outcome.changes))
+
+    @property
+    def _open_document(self) -> BoundValue | None:
+        """The document, if the reply ends where its text does."""
+        is_at_its_end = self._phase is not _Phase.ENDED and self._count == self._written_at
+        return self._value if is_at_its_end and self._settings.options.masks else None
+
+    def _refused_value(self, wanted: bytes) -> OpenValue | None:
+        value = self._open_document
+        found = refused_in_document(value, wanted, self._given) if value else None
+        return None if value and found and value.has_refused(found.path) else found
+
+    def _note_override(self, value: BoundValue, override: Override) -> None:
+        if override.masked is None:
+            return
+        settings = self._settings
+        piece = b"" if override.masked in settings.options.eos_ids else settings.vocabulary.piece(override.masked)
+        wanted = whole_wanted(override)
+        if wanted is not None and (found := self._refused_value(piece)):
+            value.note_refused(RefusedValue(found.path, wanted, override.share))
+        value.note_masked(piece, override.share)
 
     def _accept_in_prose(self, token: int, reader: Reader) -> None:
         self._recent = (self._recent + self._settings.vocabulary.piece(token))[-RECENT_BYTES:]
@@ -240,6 +282,7 @@ class Guide(Forkable):
     def _bind(self, value: BoundValue, reader: Reader) -> None:
         settings = self._settings
         self._phase, self._value, self._header_endings = _DOCUMENT, value, ()
+        self._written_at = self._count
         self._closer = MissingCloser(reader.closer.encode() if settings.block else b"")
         if settings.block and settings.options.masks and settings.binding:
             self._later = LaterBlocks(settings.binding.schema)
@@ -260,6 +303,7 @@ class Guide(Forkable):
             self._phase = _Phase.ENDED
         else:
             value.accept(token, override)
+            self._written_at = self._count
             if value.done:
                 piece = settings.vocabulary.piece(token)
                 self._go_on_closing(piece[len(piece.rstrip(BLANKS)) :])

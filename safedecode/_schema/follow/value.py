@@ -10,10 +10,12 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+import regex  # type: ignore[import-untyped]
 
 from safedecode._base import Change, Forkable, Mask, Override, pointers_of
+from safedecode._reading import JsonPath
 from safedecode._vocabulary import Vocabulary
-from ..changes import ForcedBytes, MaskedToken, OverruledValue, Written, forced_values, overruled_values
+from ..changes import ForcedBytes, MaskedToken, OverruledValue, RefusedValue, Written, forced_values, overruled_values
 from ..compile.grammar import start_matcher
 from ..compile.work import spend
 from ..schema import CompiledSchema, Schema
@@ -28,6 +30,9 @@ _BLANKS_AT_TOP = 16
 _BLANKS_PER_LEVEL = 4
 _CANDIDATE_WORK = 5
 _is_words = re.compile(rb"[ \w.,]+").fullmatch
+# These two are matched backwards from the end of a document. Of a closed string, only its last quote can change.
+_OPENING_QUOTE = regex.compile(rb'(?r)(?<!\\)"')
+_LAST_SCALAR = regex.compile(rb'(?r)(?:(?:"|[\w.+-]+)\s*,?\s*)?')
 
 
 class Binding:
@@ -94,18 +99,19 @@ class BoundValue(Forkable):
     """
 
     __slots__ = (
-        "_binding", "_blanks", "_depth", "_ended", "_fitting", "_forced", "_is_idle", "_masked", "_matcher",
-        "_measure_at", "_plan", "_skipped", "_valid", "closing", "cursor", "done", "fixed", "text", "tokens_left",
+        "_blanks", "_depth", "_ended", "_fitting", "_forced", "_is_idle", "_masked", "_matcher", "_measure_at", "_plan",
+        "_refused", "_skipped", "_valid", "binding", "closing", "cursor", "done", "fixed", "text", "tokens_left",
     )  # fmt: skip
 
     def __init__(self, binding: Binding) -> None:
-        self._binding = binding
+        self.binding = binding
         self._matcher: Any = binding.first_matcher.deep_copy() if binding.uses_grammar else None
         self.cursor: SchemaCursor | None = binding.start
         self.text = b""
         self.tokens_left: int | None = None  # None if the value is not to be closed
         self._forced: tuple[ForcedBytes, ...] = ()
         self._masked: tuple[MaskedToken, ...] = ()
+        self._refused: tuple[RefusedValue, ...] = ()
         self.closing = self.done = self._ended = False
         self.fixed = binding.start.fixed
         self._is_idle = False  # in free text, with no grammar to keep up
@@ -134,22 +140,22 @@ class BoundValue(Forkable):
     def takes(self, token: int) -> bool:
         if self._matcher:
             return bool(self._matcher.validate_tokens([token]))
-        return self.cursor is not None and self.cursor.feed(self._binding.vocabulary.piece(token)) is not None
+        return self.cursor is not None and self.cursor.feed(self.binding.vocabulary.piece(token)) is not None
 
     def mentions(self, token: int) -> bool:
         """Whether a control token would be part of a string here."""
-        binding = self._binding
+        binding = self.binding
         return isinstance(self.cursor, InQuotes) and token in binding.tables.markers and token not in binding.never_text
 
     def prefill(self, data: bytes) -> bool:
         """Reads bytes that are no token of their own, at any point. False if no valid ending is left."""
-        self._write(data, self._binding.tables.raw(data))
+        self._write(data, self.binding.tables.raw(data))
         if self.tokens_left is not None:
             self.limit(self.tokens_left)
         return self.cursor is not None and self.cursor.ending() is not None
 
     def shortest_ending(self) -> list[int] | None:
-        return self._binding.endings.shortest(self.cursor, self._matcher) if self.cursor else None
+        return self.binding.endings.shortest(self.cursor, self._matcher) if self.cursor else None
 
     def limit(self, tokens_left: int) -> None:
         self.tokens_left, self._measure_at, self._fitting = tokens_left, NEVER, None
@@ -157,7 +163,7 @@ class BoundValue(Forkable):
 
     def accept(self, token: int, override: Override | None = None) -> None:
         """Any token is taken, even one that was masked; the value is then past saving."""
-        piece, plan = self._binding.vocabulary.piece(token), self._plan
+        piece, plan = self.binding.vocabulary.piece(token), self._plan
         if plan is not None:
             self._note_closing(piece, override)
         self._write(piece, [token])
@@ -168,7 +174,7 @@ class BoundValue(Forkable):
 
     def skips(self, token: int) -> bool:
         """A short way to `accept` a token that changes nothing, if this is one."""
-        if not (self._is_idle and _is_words(piece := self._binding.vocabulary.piece(token))):
+        if not (self._is_idle and _is_words(piece := self.binding.vocabulary.piece(token))):
             return False
         self.text += piece
         self._skipped += len(piece)
@@ -202,19 +208,43 @@ class BoundValue(Forkable):
     def predicted(self, source: str) -> bytes:
         return predict(self.cursor, self.text, source)
 
-    def note_masked(self, override: Override | None) -> None:
-        """Before each token, and before the first that follows the value."""
-        if override and override.masked is not None:
-            binding = self._binding
-            piece = b"" if override.masked in binding.eos_ids else binding.vocabulary.piece(override.masked)
-            self._masked += (MaskedToken(len(self.text), piece, override.share),)
+    def note_masked(self, piece: bytes, share: float) -> None:
+        """Records the model's likeliest token, which the mask removed here."""
+        self._masked += (MaskedToken(len(self.text), piece, share),)
+
+    def note_refused(self, refused: RefusedValue) -> None:
+        self._refused += (refused,)
+
+    def has_refused(self, path: JsonPath) -> bool:
+        return any(refused.path == path for refused in self._refused)
+
+    def is_overruled_since(self, start: int) -> bool:
+        """Whether the mask or the budget has chosen any of the text from an offset on, its last comma aside."""
+        end = len(self.text.rstrip(BLANKS + b","))
+        return any(start < token.offset < end for token in self._masked) or any(f.end > start for f in self._forced)
+
+    @property
+    def revisable(self) -> int:
+        """How many bytes at the end of the text a conversion could still take back."""
+        cursor = self.cursor
+        if isinstance(cursor, InString) and not cursor.fixed:
+            return len(cursor.pending)
+        if self.binding.schema.bare:
+            return len(self.text)
+        if isinstance(cursor, InString):
+            return len(self.text) - int(_OPENING_QUOTE.search(self.text).start())
+        return 0 if isinstance(cursor, InQuotes) else len(_LAST_SCALAR.match(self.text)[0])
 
     def outcome(self, source: str = "") -> GuideOutcome:
         """`source` is the prompt's text."""
-        schema, is_complete = self._binding.schema, self.complete
+        schema, is_complete = self.binding.schema, self.complete
         if self.cursor is not None and not is_complete:
             return GuideOutcome(False, error="the reply ended before its document was complete")
-        overruled = overruled_values(self.text, self._masked, schema, source, bare=schema.bare) if is_complete else []
+        overruled = []
+        if is_complete:
+            overruled = overruled_values(
+                self.text, self._masked, schema, source, bare=schema.bare, refused=self._refused
+            )
         changes = [value.change for value in overruled]
         # A number or a pattern's match may be valid as it stands, and still have been stopped short.
         if (is_complete and not (self._ended or self.done)) or (schema.bare and self._forced):
@@ -234,7 +264,7 @@ class BoundValue(Forkable):
             self.allowed()
         is_closing, refused = (override.is_closing, override.over_budget) if override else (self.closing, None)
         if is_closing and (self._forced or not override or refused is not None):
-            wanted = None if self._forced or refused is None else self._binding.tables.pieces[refused]
+            wanted = None if self._forced or refused is None else self.binding.tables.pieces[refused]
             self._forced += (ForcedBytes.of(len(self.text), piece, wanted),)
 
     def _write(self, data: bytes, tokens: list[int]) -> None:
@@ -256,13 +286,13 @@ class BoundValue(Forkable):
             self.done = not self._depth and (cursor.done or bool(matcher and matcher.is_stopped()))
 
     def _plan_ending(self, tokens_left: int, on_plan: list[int] | None) -> None:
-        self._plan, growth = None, self._binding.most_growth
+        self._plan, growth = None, self.binding.most_growth
         if self.cursor is None or self.cursor.done:
             return
         text = self.cursor.ending() or b""
         cost = len(text)
         if cost + growth >= tokens_left:
-            cost = self._binding.endings.speller.count(text) or cost
+            cost = self.binding.endings.speller.count(text) or cost
         if cost + growth < tokens_left:
             self._measure_at = tokens_left - (tokens_left - cost) // (growth + 1)
         else:
@@ -270,7 +300,7 @@ class BoundValue(Forkable):
             self._plan = min(plans, key=len, default=[])
 
     def _valid_tokens(self) -> Mask:
-        binding, cursor = self._binding, self.cursor
+        binding, cursor = self.binding, self.cursor
         tables = binding.tables
         if cursor is None:
             return np.zeros(tables.size, np.bool_)
@@ -287,7 +317,7 @@ class BoundValue(Forkable):
     def _within_budget(self, valid: Mask, plan: list[int]) -> Mask:
         if self.cursor is None or self.tokens_left is None:
             return valid
-        costs = self._binding.endings.costs(self.cursor, self._matcher, valid, self.tokens_left)
+        costs = self.binding.endings.costs(self.cursor, self._matcher, valid, self.tokens_left)
         fitting = valid & (costs < self.tokens_left)
         if plan and len(plan) <= self.tokens_left:
             fitting[plan[0]] = True
