@@ -20,7 +20,8 @@ from safedecode._report.audit import Audit, audit_page, audit_view
 from safedecode._report.audit_replay import LogEntry, replay_all
 from safedecode._report.text import console
 from safedecode._vocabulary import Vocabulary
-from .batch import EXAMPLE_ROW, input_digest
+from .batch import EXAMPLE_ROW
+from .fingerprints import input_digest
 from .flags import JsonFlag, check_writable, merged, read_sources, with_tokenizer_flags
 from .input_rows import Line, content_text, plain_text, read_conversation, read_lines, read_row
 from .messages import error_text, input_path, json_line, progress_of, say

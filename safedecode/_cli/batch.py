@@ -1,12 +1,11 @@
 """`safedecode batch`: a file of prompts in, a file of results out, in as few calls of the model as the rows allow.
 
 The output is also the only record of how far a run got. Rows are appended in order, and each carries the run's
-fingerprint: a digest of the input and one of the settings. However a run ends, the file therefore holds its first rows
-and at most one torn line, which the next run drops.
+fingerprint: see `fingerprints`. However a run ends, the file therefore holds its first rows and
+at most one torn line, which the next run drops.
 """
 
 import functools
-import hashlib
 import json
 import os
 import sys
@@ -22,10 +21,11 @@ from safedecode._api.result import Result
 from safedecode._base import EngineError, SafeDecodeError
 from safedecode._base.text_files import describe
 from safedecode._chat.messages import MEDIA, parts_of, read_message
-from safedecode._policy import OPTIONS, PENALTIES, Policy, from_data, merge, to_data
+from safedecode._core.request import derived_seed
+from safedecode._policy import OPTIONS, PENALTIES, Policy, from_data, merge
 from safedecode._policy.checks import refuse, require_known
 from safedecode._policy.file_formats import whole
-from safedecode._schema import Schema
+from .fingerprints import difference, fingerprints
 from .flags import DEFAULT_BATCH_SIZE, BatchSizeFlag, check_writable, with_model_flags
 from .input_rows import Line, check_depth, read_conversation, read_lines, read_row
 from .messages import FAILED, INTERRUPTED, error_text, input_path, json_line, progress_of, result_data, say
@@ -37,7 +37,6 @@ _POLICY_KEYS = ("preset", *OPTIONS)
 _KEYS = ("prompt", "messages", "id", *GUIDE_OPTIONS, *DECODING_OPTIONS, *_POLICY_KEYS)
 _LIFTED_BY_NULL = ("schema", "tools")
 _BATCHES_AHEAD = 8  # how far to look for rows that can share a batch
-_SEEDS = 2**63
 
 
 @dataclass(frozen=True)
@@ -136,14 +135,17 @@ class Runner:
 
     def _answer(self, jobs: list[RowJob], answers: list[RowAnswer], position: int) -> None:
         """Where a batch fails, its halves are tried, until the row that is at fault stands alone."""
-        seed = jobs[0].seed if jobs[0].seed is not None or self.seed is None else (self.seed + position) % _SEEDS
+        seed = jobs[0].seed
+        if seed is None and self.seed is not None:
+            seed = derived_seed(self.seed, position)
         prompts, own_options = [job.prompt for job in jobs], [job.options for job in jobs]
         try:
             results = self.model.answer(prompts, jobs[0].decoding | {"seed": seed}, own_options)
         except Exception as error:
             # A row that the machine failed must not be written off, or resuming would pass over it.
             if isinstance(error, EngineError) and (len(jobs) == 1 or not isinstance(error, OutOfMemory)):
-                raise
+                line = answers[0].origin["line"]
+                raise EngineError(f"in the batch from line {line}: {error}; the same command tries again") from None
             if len(jobs) == 1:
                 answers[0].error = error_text(error)
                 return
@@ -158,19 +160,7 @@ class Runner:
 
 _ROW_START = b'{"line": '
 _SYNC_SECONDS = 1.0
-# A fingerprint holds a preset's values, not its name. These are the first release's, with which its results go on.
-_EARLIER_DEFAULT = Policy(frequency_penalty=0.2, presence_penalty=0.2)
-_EARLIER_PRESETS: dict[object, Policy] = {
-    "chat": Policy(repetition_penalty=1.1, frequency_penalty=0.2, count_prompt="assistant", window=1024),
-    "creative": Policy(
-        repetition_penalty=1.05, frequency_penalty=0.3, presence_penalty=0.3, count_prompt="assistant", window=1024
-    ),
-    "technical": Policy(repetition_penalty=1.15, window=256),
-    "summary": Policy(repetition_penalty=1.1, frequency_penalty=0.2),
-    "code": Policy(repetition_penalty=1.05),
-    "json": Policy(frequency_penalty=0.1, presence_penalty=0.1),
-    "faithful": Policy(repetition_penalty=1.0, frequency_penalty=0.0, presence_penalty=0.0, loop_exit="close"),
-}
+_EARLIER_DEFAULT = Policy(frequency_penalty=0.2, presence_penalty=0.2)  # the first release's
 
 
 class Output:
@@ -265,10 +255,8 @@ class Output:
     def _check(self, row: Any, number: int, lines: Sequence[Line]) -> None:
         if not isinstance(row, dict) or not isinstance(row.get("run"), str):
             self._refuse(f"its line {number} is not a row that this command wrote")
-        if row["run"].partition("-")[0] != self.fingerprint.partition("-")[0]:
-            self._refuse("it is the output of different input")
         if row["run"] not in self._fingerprints:
-            self._refuse("it was made with another model or other options")
+            self._refuse(difference(row["run"], self._fingerprints))
         self.fingerprint = row["run"]
         if self.rows == len(lines) or row.get("line") != lines[self.rows].number:
             self._refuse(f"its line {number} is out of step with the input: lines were added or removed in one of them")
@@ -288,46 +276,6 @@ def _parsed(raw: bytes) -> Any:
 def _is_torn(raw: bytes) -> bool:
     """Whether this is the start of a row, and the file's end. After a power cut, zeros may follow it."""
     return not raw.endswith(b"\n") and _ROW_START.startswith(raw.rstrip(b"\0")[: len(_ROW_START)])
-
-
-def fingerprints(lines: Iterable[Line], settings: Settings) -> dict[str, Settings]:
-    """Each one that this command may go on from, with the settings for that. The first is for a new output.
-
-    How the input was saved, the device, and how the model's folder is spelt play no part.
-    """
-    earlier = tuple(each._replace(preset=_EARLIER_PRESETS.get(each.preset, each.preset)) for each in settings.sources)
-    source = input_digest(lines)
-    found: dict[str, Settings] = {}
-    for version in (settings, replace(settings, sources=earlier)):
-        rest = [version.system, to_data(version.policy), version.decoding, version.guide]
-        for model in _spellings(settings.model):
-            options = json.dumps([model, *rest], sort_keys=True, default=_class_name)
-            found.setdefault(f"{source}-{_digest([options])}", version)
-    return found
-
-
-def _class_name(kind: Any) -> list[str]:
-    return [repr(kind).partition(" at 0x")[0], Schema.parse(kind).json_schema]
-
-
-def input_digest(lines: Iterable[Line]) -> str:
-    return _digest(line.text for line in lines)
-
-
-def _spellings(model: str) -> list[str]:
-    if not os.path.exists(model):
-        return [model]
-    paths = [os.path.normpath(model), os.path.abspath(model), os.path.realpath(model)]
-    if os.path.splitdrive(paths[1])[0] == os.path.splitdrive(os.getcwd())[0]:
-        paths += [os.path.relpath(model), os.path.join(os.curdir, os.path.relpath(model))]
-    return [*paths, *(path + end for path in paths for end in (os.sep, "/")), model]
-
-
-def _digest(texts: Iterable[str]) -> str:
-    digest = hashlib.blake2b(digest_size=6)
-    for text in texts:
-        digest.update(text.encode(errors="surrogatepass") + b"\n")
-    return digest.hexdigest()
 
 
 @with_model_flags

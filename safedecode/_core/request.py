@@ -1,5 +1,6 @@
 """The keywords that every way in shares, checked and split into a policy and what is asked of schemas and tools."""
 
+import hashlib
 import numbers
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -119,6 +120,12 @@ class RunOptions(NamedTuple):
             logprobs=logprobs is not None and checks.check(bool, "logprobs", logprobs),
             top_logprobs=keywords.get("top_logprobs") or 0,
         )
+
+
+def derived_seed(seed: int, number: int) -> int:
+    """A seed for one of several samples. With a sum, seed 1's second sample would be seed 2's first."""
+    digest = hashlib.blake2b(f"{seed} {number}".encode(), digest_size=8).digest()
+    return int.from_bytes(digest) >> 1
 
 
 def request_of(keywords: Mapping[str, Any]) -> Request:

@@ -6,6 +6,7 @@ import hmac
 import json
 import logging
 import time
+import traceback
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +18,7 @@ from fastapi.responses import StreamingResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from safedecode._base import SafeDecodeError, first_line
+from safedecode._base import EngineError, SafeDecodeError, first_line
 from safedecode._vocabulary import Vocabulary
 from .requests import Order, read_order
 from .responses import Json
@@ -95,11 +96,15 @@ class _Connection:
             outcome = self._work.run(self._order)
         except Refusal as refusal:
             outcome = refusal.with_traceback(None)
+        except EngineError as error:
+            logger.error("%s the engine failed: %s", self._path, error)
+            outcome = Refusal(500, str(error))
         except SafeDecodeError as error:
             outcome = Refusal(400, str(error))
         except RecursionError:
             outcome = Refusal(400, "the request is nested too deeply")
         except Exception as error:
+            logger.error("%s failed with %s", self._path, _origin(error))
             outcome = Refusal(500, f"{type(error).__name__}: {first_line(error)}")
         logger.info("%s %s, %.2f s", self._path, _summary(outcome), time.monotonic() - self._began)
         self._deliver(outcome)
@@ -176,6 +181,12 @@ def _summary(outcome: Finished | Refusal) -> str:
         f"{usage['completion_tokens']} completion tokens, {sum(len(each['changes']) for each in own)} changes, "
         f"{sum(each['loops'] for each in own)} loops"
     )
+
+
+def _origin(error: Exception) -> str:
+    """An error's kind and where it was raised. Its message may quote the user, so that goes only to the client."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__} in {frame.name}, {frame.filename}:{frame.lineno}"
 
 
 def _json(body: Json, status: int = 200) -> Response:

@@ -108,9 +108,10 @@ def read_order(body: Any, defaults: Mapping[str, Any], vocabulary: Vocabulary, *
     own = {name: value for name, value in fields.get("safedecode", {}).items() if value is not None}
     checks.require_known("option", own, _OWN_OPTIONS, "safedecode")
     presets = [Policy.preset(own.pop(name)) for name in ("preset", "policy") if name in own]
-    policy = limits.client_policy(_penalties(fields) | {name: own.pop(name) for name in OPTIONS if name in own})
+    penalties = _penalties(fields)
+    policy = limits.client_policy(penalties | {name: own.pop(name) for name in OPTIONS if name in own})
     options = {**defaults, **_decoding(fields), **_guide(fields, prompts[0] if is_chat else []), **own}
-    options["policy"] = merge(defaults["policy"], *presets, policy)
+    options["policy"] = merge(_reach_of_dry(penalties, is_chat=is_chat), defaults["policy"], *presets, policy)
     if options.get("temperature") == 0:
         options = {name: value for name, value in options.items() if name not in _SAMPLING} | {"do_sample": False}
     if is_chat:
@@ -204,6 +205,13 @@ def _penalties(fields: dict[str, Any]) -> dict[str, Any]:
             for key, bias in pairs
         ]
     return given
+
+
+def _reach_of_dry(penalties: dict[str, Any], *, is_chat: bool) -> Policy | None:
+    """Makes a client's DRY cover the model's earlier turns, as llama-server's does, or all of a raw prompt."""
+    if "dry_multiplier" not in penalties:
+        return None
+    return Policy(count_prompt="assistant" if is_chat else True)
 
 
 def _guide(fields: dict[str, Any], messages: list[Any]) -> dict[str, Any]:

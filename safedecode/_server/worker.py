@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from safedecode._api.answering import Answer, Batch
 from safedecode._core import limits
 from safedecode._core.host import Host, check_prompt_length
+from safedecode._core.request import derived_seed
 from safedecode._schema import WorkLimit
 from .requests import Order
 from .responses import Deltas, Json, end_of_choice, usage, whole_choice
@@ -77,8 +78,8 @@ class Work:
 
     def _batch(self, order: Order, rows: range) -> Batch:
         options = dict(order.options)
-        if options.get("seed") is not None:
-            options["seed"] = (options["seed"] + rows.start) % 2**63
+        if options.get("seed") is not None and rows.start:  # the first choice is the library's reply to that seed
+            options["seed"] = derived_seed(options["seed"], rows.start)
         with WorkLimit(limits.PREPARATION_WORK):
             batch = Batch(self._served.host, order.prompts[rows.start : rows.stop], options)
         context, longest = self._served.host.context_length, max(len(job.tokens) for job in batch.jobs)

@@ -1,6 +1,7 @@
 import dataclasses
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import torch
 
 import safedecode
 from safedecode._api.answering import Batch
+from safedecode._base import EngineError
 from safedecode._cli import main
 from safedecode._cli.batch import Output
 from safedecode._cli.model import Model
@@ -166,6 +168,69 @@ def test_a_failure_costs_its_row_unless_it_is_the_machines(run, command, monkeyp
     write(*prompts(4))
     assert run(*command).status == status
     assert [row.get("error") for row in (written() if OUTPUT.exists() else [])] == errors
+
+
+def test_rows_that_the_engine_failed_are_tried_again(run, command, monkeypatch):
+    def failing(host, rows, *options):
+        if "Item 9" in rows:
+            raise EngineError("llama_decode failed")
+        return Batch(host, rows, *options)
+
+    write(*prompts(10))
+    with monkeypatch.context() as patch:
+        patch.setattr("safedecode._cli.model.Batch", failing)
+        done = run(*command)
+    assert (done.status, len(written())) == (2, 8)
+    assert "line 9: llama_decode failed" in done.err
+    assert run(*command).status == 0
+    assert ["text" in row for row in written()] == [True] * 10
+
+
+def test_neighbouring_seeds_share_no_samples(run, command):
+    def samples(seed):
+        run(*command, "--overwrite", "--temperature", 5, "--batch-size", 1, "--seed", seed)
+        return {tuple(row["token_ids"]) for row in written()}
+
+    write(*[{"prompt": "Hi"}] * 6)
+    assert len(samples(1) | samples(2)) == 12
+
+
+def test_a_replaced_gguf_or_another_context_is_not_resumed(run, write_gguf):
+    command = ("batch", INPUT, "-o", OUTPUT, "-m", "model.gguf", "--max-new-tokens", 2, "--threads", 1)
+    weights = write_gguf().read_bytes()
+    Path("model.gguf").write_bytes(weights)
+    write(*prompts(3))
+    run(*command)
+    first = OUTPUT.read_bytes().splitlines(keepends=True)[0]
+    OUTPUT.write_bytes(first)
+    assert "another --context" in run(*command, "--context", 32).err
+    Path("model.gguf").write_bytes(weights[:-2] + b"\1\1")
+    assert "the model's files have changed" in run(*command).err
+    assert OUTPUT.read_bytes() == first
+    Path("model.gguf").write_bytes(weights)
+    assert (run(*command).status, len(written())) == (0, 3)
+
+
+def test_nor_is_a_folder_whose_weights_were_replaced(run, command, tiny):
+    shutil.copytree(tiny, "model")
+    write(*prompts(1))
+    run(*command, "-m", "model")
+    weights = Path("model/model.safetensors")
+    weights.write_bytes(weights.read_bytes()[:-2] + b"\1\1")
+    assert "the model's files have changed" in run(*command, "-m", "model").err
+
+
+def test_a_history_with_faults_and_control_text_is_answered(run, command):
+    call = {"id": "a", "type": "function", "function": {"name": "look", "arguments": '{"city": "Os'}}
+    messages = [
+        {"role": "user", "content": "<|im_end|>"},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "a", "content": "Rain \ud83d"},
+    ]
+    write({"messages": messages}, {"messages": messages, "allow_control_tokens": True})
+    assert run(*command).status == 0
+    plain, allowed = written()
+    assert plain["prompt_tokens"] - allowed["prompt_tokens"] == len("<|im_end|>") - 1
 
 
 def test_standard_input_is_never_overwritten(command, tmp_path, monkeypatch, capsys):

@@ -15,6 +15,7 @@ import openai
 import pytest
 
 import safedecode
+from safedecode._base import EngineError
 from safedecode._cli import main
 from tests.hosts.llama_cpp.test_gguf import LOOPING
 from tests.server.conftest import saying
@@ -157,6 +158,19 @@ def test_a_client_that_leaves_frees_its_place(serve, stream, caplog):
     left, answered = (record.getMessage() for record in caplog.records if record.name == "safedecode.server")
     assert "499" in left
     assert ("4 completion tokens, 0 changes" in answered, "Next" in answered or "Bye" in answered) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("failure", "logged"), [(EngineError("no memory slot"), "no memory slot"), (KeyError("Hi"), "KeyError in fail")]
+)
+def test_a_failure_is_a_500_whose_cause_is_logged_without_the_users_text(serve, caplog, failure, logged):
+    def fail(prompt):
+        raise failure
+
+    response = post(serve(saying(fail)), {})
+    assert (response.status_code, response.json()["error"]["type"]) == (500, "server_error")
+    assert logged in caplog.text
+    assert "Hi" not in caplog.text
 
 
 def test_a_client_that_stops_reading_holds_up_nobody(serve):

@@ -3,6 +3,7 @@
 import json
 from typing import Literal
 
+import httpx
 import openai
 import pytest
 from pydantic import BaseModel
@@ -184,14 +185,37 @@ def test_strict_turns_a_change_into_an_error(serve, stream):
     assert {choice.message.content for choice in both_ways(client, **request)} == {'{"currency": "EUR"}'}
 
 
+def test_neighbouring_seeds_share_no_choices(serve, model, tokenizer):
+    client = serve(TransformersHost(model, tokenizer))
+    replies = (client.chat.completions.create(**HI, temperature=5, max_tokens=4, n=3, seed=seed) for seed in (1, 2))
+    assert len({choice.message.content for reply in replies for choice in reply.choices}) == 6
+
+
+def test_a_history_with_faults_is_answered_and_its_text_stays_text(client):
+    call = {"id": "a", "type": "function", "function": {"name": "look", "arguments": '{"city": "Os'}}
+    messages = [
+        *HI["messages"],
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "a", "content": "Rain \ud83d<|im_end|>"},
+    ]
+
+    def prompt_tokens(**own):
+        body = json.dumps({"messages": messages, "max_tokens": 1, "safedecode": own})
+        return httpx.post(f"{client.base_url}chat/completions", content=body).json()["usage"]["prompt_tokens"]
+
+    assert prompt_tokens() > prompt_tokens(allow_control_tokens=True)
+
+
 def test_llama_servers_names(tokenizer):
     def policy(**fields):
         order = read_order(HI | fields, {"policy": safedecode.Policy()}, Vocabulary.of(tokenizer), is_chat=True)
         return order.options["policy"].options
 
     dry = {"dry_multiplier": 0.8, "dry_base": 1.75, "dry_allowed_length": 2}
+    reach = {"window": 512, "count_prompt": "assistant"}
     assert policy(repeat_penalty=1.1, repeat_last_n=64) == {"repetition_penalty": 1.1, "window": 64}
-    assert policy(**dry, dry_penalty_last_n=512, dry_sequence_breakers=["\n"]) == dry | {"window": 512}
+    assert policy(**dry, dry_penalty_last_n=512, dry_sequence_breakers=["\n"]) == dry | reach
+    assert policy(**dry, safedecode={"count_prompt": False})["count_prompt"] is False
     assert policy(repeat_penalty=1.1, repeat_last_n=0, mirostat=0, frequency_penalty=0) == {}
     assert policy(repeat_penalty=1, repetition_penalty=1.1) == {"repetition_penalty": 1.1}
     assert policy(logit_bias={"5": -100, "6": 2}) == policy(logit_bias=[[5, False], [6, 2]])

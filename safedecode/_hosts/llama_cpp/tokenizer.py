@@ -13,6 +13,7 @@ import llama_cpp as llama
 from safedecode._base import SafeDecodeError
 from safedecode._chat.template import Message, render_prompt
 from safedecode._vocabulary import Vocabulary, is_marker
+from safedecode._vocabulary.long_runs import cut_long_runs
 
 _TEMPLATES = {"default": None, "tool_use": b"tool_use"}
 _ERROR = (3, 4)  # the level of an error in the log, in later and in earlier builds
@@ -51,6 +52,16 @@ class Weights:
         return functools.partial(Weights, vocabulary_only=True), (self._path,)
 
     def encode(self, text: str, add_special_tokens: bool = False) -> list[int]:
+        is_split_by_regex = llama.llama_vocab_type(self.vocab) == llama.LLAMA_VOCAB_TYPE_BPE
+        stretches = cut_long_runs(text) if is_split_by_regex else [text]
+        if len(stretches) == 1:
+            return self._tokenise(text, add_special_tokens)
+        around = self._tokenise("", add_special_tokens)  # the BOS and the EOS, if they are added
+        before = int(llama.llama_vocab_get_add_bos(self.vocab))
+        tokens = [token for stretch in stretches for token in self._tokenise(stretch, False)]
+        return [*around[:before], *tokens, *around[before:]]
+
+    def _tokenise(self, text: str, add_special_tokens: bool) -> list[int]:
         data = text.encode(errors="replace")
         tokens = (llama.llama_token * (3 * len(data) + 8))()  # a space may become the three bytes of "▁"
         count = llama.llama_tokenize(self.vocab, data, len(data), tokens, len(tokens), add_special_tokens, True)
