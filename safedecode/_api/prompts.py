@@ -167,6 +167,7 @@ def _with_note(messages: Messages, note: str) -> Messages:
     at = max((at for at, message in enumerate(messages) if message["role"] == "user"), default=None)
     if at is None:
         raise SafeDecodeError("schema_in_prompt adds the schema to the user's last message, but there is none")
-    content, added = messages[at].get("content") or "", f"\n\n{note}"
+    content = messages[at].get("content") or ""
+    added = f"\n\n{note}"
     content = content + added if isinstance(content, str) else [*content, {"type": "text", "text": added}]
     return [*messages[:at], {**messages[at], "content": content}, *messages[at + 1 :]]

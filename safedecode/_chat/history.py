@@ -1,8 +1,10 @@
 """Rearranges a conversation for a template that refuses it, or would leave part of it out. No text is lost."""
 
 import itertools
+import operator
 import re
 import warnings
+from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -23,7 +25,7 @@ def all_shown(messages: Conversation, probes: Probes) -> Conversation:
         messages = [{**each, "role": "system"} if each["role"] == "developer" else each for each in messages]
     dropped = _dropped(messages, probes)
     for arranged in _arrangements(messages):
-        if dropped is not None and not any(messages[at]["role"] in INSTRUCTING for at in dropped):
+        if dropped is not None and not any(_may_be_moved(messages[at]) for at in dropped):
             break
         if (still_dropped := _dropped(arranged, probes)) is not None:
             messages = arranged
@@ -32,15 +34,25 @@ def all_shown(messages: Conversation, probes: Probes) -> Conversation:
     return messages
 
 
+def _may_be_moved(message: Message) -> bool:
+    return message["role"] in INSTRUCTING or len(message.get("tool_calls", ())) > 1
+
+
 def _arrangements(messages: Conversation) -> Iterator[Conversation]:
     """Other ways to put the same messages, from the least changed to the most."""
+    tried = [messages]
     for has_system in (True, False):
         instructed = _with_one_system_turn(messages, has_system=has_system)
-        if instructed != messages:
-            yield instructed
         alternating = _alternating(instructed)
-        if alternating != instructed:
-            yield alternating
+        for arranged in (instructed, _one_call_a_turn(instructed), alternating, _one_call_a_turn(alternating)):
+            if not _is_among(arranged, tried):
+                tried.append(arranged)
+                yield arranged
+
+
+def _is_among(messages: Conversation, others: list[Conversation]) -> bool:
+    """Compares messages by identity, since the samples of a sound have no plain equality."""
+    return any(len(other) == len(messages) and all(map(operator.is_, other, messages)) for other in others)
 
 
 def _report(messages: Conversation, dropped: list[int]) -> None:
@@ -90,8 +102,9 @@ def _with_one_system_turn(messages: Conversation, *, has_system: bool) -> Conver
     for message in messages:
         is_instruction = message["role"] in INSTRUCTING
         is_at_start = is_at_start and is_instruction
-        if is_instruction:
-            message = {**message, "role": "system" if is_at_start else "user"}
+        role = "system" if is_at_start else "user"
+        if is_instruction and message["role"] != role:
+            message = {**message, "role": role}
         if turns and turns[-1][0]["role"] == message["role"] and (is_instruction or was_instruction):
             turns[-1].append(message)
         else:
@@ -119,6 +132,29 @@ def _alternating(messages: Conversation) -> Conversation:
             turns.append([{"role": "assistant", "content": _NOTHING_SAID}])
         turns.append([message])
     return [_joined(turn) for turn in turns]
+
+
+def _one_call_a_turn(messages: Conversation) -> Conversation:
+    """Gives each of a turn's calls a turn of its own before its result, as Llama 3 and gpt-oss need."""
+    arranged = []
+    waiting: deque[dict[str, Any]] = deque()  # the turn's calls that have not been placed
+    for message in messages:
+        calls = message.get("tool_calls", ())
+        is_result = message["role"] == "tool"
+        while waiting and not is_result:
+            arranged.append(waiting.popleft())
+        if len(calls) > 1:
+            waiting.append({**message, "tool_calls": calls[:1]})
+            waiting.extend({"role": "assistant", "content": "", "tool_calls": [call]} for call in calls[1:])
+            continue
+        if waiting:
+            answered = (turn for turn in waiting if turn["tool_calls"][0]["id"] == message.get("tool_call_id"))
+            turn = next(answered, waiting[0])
+            waiting.remove(turn)
+            arranged.append(turn)
+        arranged.append(message)
+    # Calls that have no result go before the last call and its result, since the model answers those.
+    return [*arranged[:-2], *waiting, *arranged[-2:]]
 
 
 def _is_empty_reply(message: Message) -> bool:

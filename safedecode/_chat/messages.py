@@ -56,7 +56,7 @@ def read_message(message: object, part_separator: str = "\n") -> dict[str, Any]:
     if legacy := fields.pop("function_call", None):
         fields["tool_calls"] = [legacy]
     is_empty = fields.get("role") != "assistant" and "content" not in fields
-    if not isinstance(fields.get("role"), str) or is_empty or len(fields) == 1:
+    if not isinstance(fields.get("role"), str) or is_empty:
         raise SafeDecodeError(f"each message needs a 'role' and a 'content', got {message!r:.80}")
     thoughts = [fields.pop(key) for key in REASONING_KEYS if isinstance(fields.get(key), str)][:1]
     content = fields.get("content", fields.pop("refusal", ""))

@@ -113,9 +113,19 @@ def test_a_message_that_would_vanish_is_refused():
         prompt(FAMILIES["qwen"].template, [{"role": "critic", "content": "No."}, ASK])
     with pytest.raises(SafeDecodeError, match="leaves out a message with the role 'tool'"):
         prompt(FAMILIES["phi"].template, [ASK, exchange()[1]])
-    call, result = exchange()
+    last_call_only = TEMPLATES["hermes"].replace("in messages", "in messages[-2:]")
     with pytest.raises(SafeDecodeError, match="leaves out a tool call"):
-        prompt(TEMPLATES["channels"], [ASK, {**call, "tool_calls": call["tool_calls"] * 2}, result, result])
+        prompt(last_call_only, [*exchange("a"), *exchange("b")])
+
+
+def test_calls_get_a_turn_each_where_the_template_shows_only_one():
+    oslo, rain = exchange("a")
+    rome, sun = exchange("b", {"city": "Rome"})
+    sun["content"] = "Sun."
+    both = oslo | {"tool_calls": oslo["tool_calls"] + rome["tool_calls"]}
+    template = TEMPLATES["channels"]
+    assert prompt(template, [ASK, both, sun, rain]) == prompt(template, [ASK, rome, sun, oslo, rain])
+    assert prompt(template, [ASK, both, rain]) == prompt(template, [ASK, rome, oslo, rain])
 
 
 def test_a_history_that_the_template_shortens_is_warned_of():
@@ -178,6 +188,7 @@ def said(roles):
         (said("uaau"), "[INST]0[/INST]1\n\n2</s>[INST]3[/INST]"),
         (said("au"), "[INST]...[/INST]0</s>[INST]1[/INST]"),
         ([ASK, {"role": "assistant", "content": ""}, ASK], "[INST]Weather?\n\nWeather?[/INST]"),
+        ([ASK, {"role": "assistant", "content": None}, ASK], "[INST]Weather?\n\nWeather?[/INST]"),
         ([ASK, *exchange(), ASK], "Rain.[/TOOL_RESULTS]...</s>[INST]Weather?[/INST]"),
     ],
 )

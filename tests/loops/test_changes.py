@@ -111,7 +111,7 @@ def shown(action):
 
 
 @pytest.mark.parametrize("way", ["wrap", "processor"])
-@pytest.mark.parametrize(("action", "count"), [("default", 3), ("ignore", 0)])
+@pytest.mark.parametrize(("action", "count"), [("default", 3), ("once", 1), ("ignore", 0)])
 def test_the_same_change_is_warned_of_in_every_reply(way, action, count):
     host = saying('{"currency": "JPY"}')
     schema = {"type": "object", "properties": {"currency": {"enum": ["EUR"]}}, "required": ["currency"]}
