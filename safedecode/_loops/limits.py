@@ -70,6 +70,7 @@ _is_tag = re.compile(r"(?=.*[A-Z])[\0-`{-~]+", re.DOTALL).fullmatch
 _is_table = re.compile(r"\|.*\|.*\||\S\t|</\w+>").search
 _is_csv_or_yaml = re.compile(r"[^,;]*(?:[,;](?! )[^,;]*)+|[ -]*\w+:.{0,40}").fullmatch
 _is_step = re.compile(r"(?=.*\d).{1,64}").fullmatch
+_are_interjections = re.compile(r"(?:[A-Za-z]{0,2}\.\s*)+[A-Za-z]{0,2}").fullmatch
 _has_row_or_fence = re.compile(r"^[ \t]*(?:\||```|~~~)", re.MULTILINE).search
 _has_sentence_end = re.compile(r"""(?<!\d)[.!?।؟]["”'’)*]*\s|[。！？]""").search
 _ITEM_END = re.compile(r"[\n,;|，、；｜]+")
@@ -122,6 +123,8 @@ def is_data(repeated: str) -> bool:
     text = repeated.strip()
     if len(set(text)) <= 1:  # blank lines, or one sign over and over
         return text.isdigit()
+    if _are_interjections(text):  # "No. No.", which `normalise` takes for the labels of items
+        return False
     if _are_records(text) or _has_row_or_fence(text):
         return True
     if _has_sentence_end(text + " "):

@@ -30,6 +30,7 @@ DATA = {
 PROSE = {
     "sentences": ("Dawn came.", SENTENCE),
     "short lines": ("", "Well, I am sorry.\n"),
+    "shortest sentences": ("Hi.", " No."),
     "word": ("It was", " very"),
     "clause": ("It was dark", ", and the boats rocked on the water"),
     "list of sentences": ("Facts:\n", "- Boats rock on the grey water of the bay all night.\n"),
