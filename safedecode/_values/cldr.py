@@ -60,6 +60,7 @@ class CalendarWords:
     weekdays: dict[str, int]  # Monday is 0
     days: dict[str, int]  # `tomorrow` is 1
     relative_weekdays: dict[str, tuple[int, int]]  # the weekday, and the weeks from this one: `next Monday` is (0, 1)
+    relative_months: dict[str, int]  # `next month` is 1
     periods: dict[str, list[DayPeriod]]
     moments: dict[str, int]  # `noon` is 12
     fillers: frozenset[str]  # they stand in a date and say nothing, as `of` does
@@ -105,6 +106,7 @@ def calendar_words(locale: str) -> CalendarWords:
         weekdays={name: weekday for weekday, name in _names(data.days)},
         days=days | _MORE_DAYS.get(data.language, {}),
         relative_weekdays=relative_weekdays,
+        relative_months=dict(_relative_names(locale, "month")),
         periods=periods,
         moments=moments,
         fillers=_fillers(data),
@@ -115,14 +117,6 @@ def field_order(locale: str) -> str:
     """Returns the order of a date in digits: `dmy`, `mdy` or `ymd`."""
     pattern = locale_data(locale).date_formats["short"].pattern.lower()
     return "".join(sorted("dmy", key=pattern.find))
-
-
-def relative_name(locale: str, field: str, offset: int) -> str | None:
-    """Returns a name such as `next month`, if the language has one."""
-    from babel.dates import get_relative_name
-
-    name = get_relative_name(field, offset, locale=locale)
-    return fold(name) if name else None
 
 
 def number_words(number: Decimal, language: str, *, ordinals: bool = True) -> set[str]:
@@ -199,9 +193,11 @@ def _months(data: Any) -> dict[str, int]:
 
 
 def _relative_names(locale: str, field: str) -> Iterator[tuple[str, int]]:
+    from babel.dates import get_relative_name
+
     for offset in range(-2, 3):
-        if name := relative_name(locale, field, offset):
-            yield name, offset
+        if name := get_relative_name(field, offset, locale=locale):
+            yield fold(name), offset
 
 
 def _day_periods(data: Any) -> tuple[dict[str, list[DayPeriod]], dict[str, int]]:

@@ -88,9 +88,12 @@ def _date_in(text: str, words: CalendarWords, conventions: Conventions) -> datet
     parts = _parts_of(text, words)
     if parts is None or len(parts.months) > 1 or len(parts.relatives) > 1:
         return None
-    if parts.relatives and (parts.numbers or parts.months):
+    relative = parts.relatives[0] if parts.relatives else None
+    if relative in words.relative_months:
+        readings = _in_relative_month(parts, words.relative_months[relative], conventions.today)
+    elif relative and (parts.numbers or parts.months):
         return None
-    if parts.months:
+    elif parts.months:
         readings = _named_readings(parts.numbers, parts.months[0], words, conventions)
     elif len(parts.numbers) == 1 and (compact := _COMPACT.fullmatch(parts.numbers[0])):
         readings = numeric_readings(compact.groups(), conventions)
@@ -116,7 +119,7 @@ def _parts_of(text: str, words: CalendarWords) -> _DateParts | None:
         at = found.end()
         if part in words.months:
             parts.months.append(words.months[part])
-        elif part in words.days or part in words.relative_weekdays:
+        elif part in words.days or part in words.relative_weekdays or part in words.relative_months:
             parts.relatives.append(part)
         elif part in words.weekdays and not (part in words.fillers and parts.numbers):  # 日 is a day, and Sunday
             parts.weekdays.append(words.weekdays[part])
@@ -127,7 +130,8 @@ def _parts_of(text: str, words: CalendarWords) -> _DateParts | None:
 
 @functools.cache
 def _part_pattern(words: CalendarWords) -> Any:
-    known = [*words.months, *words.weekdays, *words.days, *words.relative_weekdays, *words.fillers]
+    relatives = [*words.days, *words.relative_weekdays, *words.relative_months]
+    known = [*words.months, *words.weekdays, *relatives, *words.fillers]
     return regex.compile(rf"{any_of(known)}|\d+|[\s,./()'\-]", regex.VERSION1)
 
 
@@ -149,6 +153,15 @@ def _named_readings(
 
 def _has_year_first(words: CalendarWords, numbers: list[str]) -> bool:
     return len(numbers[1]) <= 2 and locale_data(words.locale).date_formats["long"].pattern.startswith("y")
+
+
+def _in_relative_month(parts: _DateParts, offset: int, today: datetime.date | None) -> set[datetime.date]:
+    """Reads `the 13th of next month`."""
+    if today is None or parts.months or len(parts.numbers) != 1 or len(parts.numbers[0]) > 2:
+        return set()
+    years, month = divmod(today.month - 1 + offset, 12)
+    date = _existing(today.year + years, month + 1, int(parts.numbers[0]))
+    return {date} if date else set()
 
 
 def _relative_readings(parts: _DateParts, words: CalendarWords, today: datetime.date) -> set[datetime.date]:

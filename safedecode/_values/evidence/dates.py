@@ -10,7 +10,7 @@ from typing import Any
 
 import regex  # type: ignore[import-untyped]
 
-from ..cldr import CalendarWords, calendar_words, locale_groups, number_words, relative_name
+from ..cldr import CalendarWords, calendar_words, locale_groups, number_words
 from ..dates import BUDDHIST_ERA, in_likeliest_year, numeric_readings
 from ..folding import any_of, fold
 from .source import Extent, Source
@@ -184,9 +184,7 @@ class DateFinder:
         if today is None:
             return False
         months = 12 * (date.year - today.year) + date.month - today.month
-        named = [
-            offset for offset in (-1, 0, 1) if self._source.first([relative_name(words.locale, "month", offset) or ""])
-        ]
+        named = [offset for name, offset in words.relative_months.items() if self._source.first([name])]
         if named:
             return months in named
         return months == 0 or (months == 1 and date.day < today.day)
