@@ -13,10 +13,11 @@
 from .ahead.look_ahead import Conversion, LookAhead, Rejection, Unchanged, Verdict
 from .compile.work import TooMuchWorkError, WorkLimit
 from .follow.guide import Guide, GuideOptions, start_guide
+from .follow.seam import Seam
 from .follow.value import BoundValue, GuideOutcome
 from .schema import Schema
 
 __all__ = [
-    "BoundValue", "Conversion", "Guide", "GuideOptions", "GuideOutcome", "LookAhead", "Rejection", "Schema",
+    "BoundValue", "Conversion", "Guide", "GuideOptions", "GuideOutcome", "LookAhead", "Rejection", "Schema", "Seam",
     "TooMuchWorkError", "Unchanged", "Verdict", "WorkLimit", "start_guide",
 ]  # fmt: skip
