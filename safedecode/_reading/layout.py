@@ -63,6 +63,11 @@ class Layout(Forkable):
         return Zone.SYNTAX if self.header else self.scanner.zone
 
     @property
+    def part_length(self) -> int:
+        """The characters since the last marker."""
+        return self.offset - self._part_start
+
+    @property
     def quiet(self) -> QuietScanner | None:
         """The innermost scanner, if a token with none of its `triggers` would leave the place as it is."""
         return None if self.header or self._pending else self.scanner.quiet

@@ -1,5 +1,7 @@
 """A value that the mask refuses is finished, and then written as the schema wants it, or reported whole."""
 
+import re
+
 import pytest
 
 from safedecode import Change
@@ -199,12 +201,18 @@ def test_a_value_is_looked_at_once_and_never_converted_after_the_mask_has_bent_i
         (DATE, "", '"12/25/2024"', "", "2024-12-25"),
         (NUMBER, "", "$1,200.50", "", 1200.5),
         (TEXT, "", '"Press "Save" now"', "", 'Press "Save" now'),
-        (CURRENCY, "", "eur", "", "EUR"),
+        (CURRENCY, "", '"eur"', "", "EUR"),
+        (re.compile(r"\d{4}-\d\d-\d\d"), "", "12/25/2024", "", "2024-12-25"),
     ],
 )
 def test_in_arrays_and_alone(tokenizer, schema, before, said, after, data):
     finished = finish(*begin(schema, tokenizer, 60), Writer(Vocabulary.of(tokenizer), before, said, after))
     assert (finished.guide.outcome().data, finished.guide.outcome().changes) == (data, ())
+
+
+def test_prose_around_a_lone_word_is_no_part_of_it(tokenizer):
+    assert verdict_of(tokenizer, re.compile("yes|no"), "yes", ",") is None
+    assert verdict_of(tokenizer, CURRENCY, "", "EUR") is None
 
 
 def test_an_item_that_the_mask_left_out_is_reported_at_its_array(tokenizer):

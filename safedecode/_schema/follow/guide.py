@@ -15,6 +15,7 @@ from ..schema import Schema
 from .blocks import RECENT_BYTES, Fences, LaterBlocks, MissingCloser, begun_block
 from .closing import NEVER
 from .open_values import refused_in_document
+from .reasoning import WayToReason, ways_to_reason
 from .tokens import BLANKS, TokenTables
 from .value import Binding, BoundValue, GuideOutcome
 
@@ -75,7 +76,8 @@ class Guide(Forkable):
 
     __slots__ = (
         "_closer", "_count", "_forced", "_given", "_has_cut_reasoning", "_header_endings", "_later", "_left",
-        "_opening", "_phase", "_reasoned", "_recent", "_settings", "_value", "_written_at", "closing",
+        "_opening", "_phase", "_reasoned", "_recent", "_settings", "_value", "_ways_to_reason", "_written_at",
+        "closing",
     )  # fmt: skip
     _owned = ("_value", "_later")
 
@@ -95,6 +97,7 @@ class Guide(Forkable):
         self._closer = MissingCloser()
         self._given = len(value.text) if value else 0  # bytes of the document that the prompt wrote
         self._written_at = 0  # the count of tokens when the document last grew
+        self._ways_to_reason: dict[int, WayToReason] = {}  # while the document has not begun; forks share it
         if value:
             self._bind(value, reader)
         else:
@@ -127,11 +130,14 @@ class Guide(Forkable):
         settings, phase = self._settings, self._phase
         if override and self._value:
             self._note_override(self._value, override)
+        way = self._way_to_reason(token) if token in self._ways_to_reason else None
         self._count += 1
         self.closing = False
         if self._left is not None:
             self._left -= 1
-        if phase is _DOCUMENT and self._value:
+        if way:
+            self._begin_reasoning(way, reader)
+        elif phase is _DOCUMENT and self._value:
             if settings.options.masks or not self._value.skips(token):
                 self._accept_in_document(self._value, token, reader, override)
         elif token in settings.options.eos_ids:
@@ -223,6 +229,21 @@ class Guide(Forkable):
             value.note_refused(RefusedValue(found.path, wanted, override.share))
         value.note_masked(piece, override.share)
 
+    def _way_to_reason(self, token: int) -> WayToReason | None:
+        """Returns the way that the token begins, if the budget has room for it and the document has no use for it."""
+        way = self._ways_to_reason[token]
+        if self._phase is not _DOCUMENT or self._value is None or self._value.schema_mask()[token]:
+            return None
+        return way if self._left is None or self._left > way.cost else None
+
+    def _begin_reasoning(self, way: WayToReason, reader: Reader) -> None:
+        self._phase = _Phase.BEFORE
+        self._value = None
+        self._ways_to_reason = {}
+        self._forced = way.tokens
+        self._opening = False
+        self._accept_in_prose(way.tokens[0], reader)
+
     def _accept_in_prose(self, token: int, reader: Reader) -> None:
         self._recent = (self._recent + self._settings.vocabulary.piece(token))[-RECENT_BYTES:]
         if self._forced[:1] == (token,) and (self._forced[1:] or self._opening):
@@ -238,7 +259,9 @@ class Guide(Forkable):
         settings, binding = self._settings, self._settings.binding
         self._header_endings = reader.header_endings if binding else ()
         if binding and reader.is_answering:
-            if not settings.block or reader.awaits_json:
+            if not settings.block:
+                self._bind(self._value_after_reasoning(binding, reader), reader)
+            elif reader.awaits_json:
                 self._bind(BoundValue(binding), reader)
             elif value := self._begun_value(binding, reader):
                 self._bind(value, reader)
@@ -263,6 +286,13 @@ class Guide(Forkable):
         leeway = max(_LEEWAY, settings.fences.detour(reader))
         return max(settings.options.answer_tokens or 0, overhead + settings.shortest + settings.eos_reserve + leeway)
 
+    def _value_after_reasoning(self, binding: Binding, reader: Reader) -> BoundValue:
+        """The token that ends the reasoning may also begin the document, as `>{` does."""
+        length = reader.layout.part_length if reader.answers else 0
+        begun = self._recent[max(len(self._recent) - length, 0) :].lstrip(BLANKS)
+        value = BoundValue(binding)
+        return value if not begun or value.prefill(begun) else BoundValue(binding)
+
     def _begun_value(self, binding: Binding, reader: Reader) -> BoundValue | None:
         """The document that the model has begun by itself, if it is one, and can still come to fit."""
         begun = begun_block(reader, self._recent)
@@ -283,6 +313,9 @@ class Guide(Forkable):
         settings = self._settings
         self._phase, self._value, self._header_endings = _DOCUMENT, value, ()
         self._written_at = self._count
+        may_reason = settings.options.masks and settings.options.max_reasoning_tokens != 0
+        if may_reason and not (settings.block or value.text.strip()):
+            self._ways_to_reason = ways_to_reason(reader, settings.vocabulary, settings.source, self._reserve)
         self._closer = MissingCloser(reader.closer.encode() if settings.block else b"")
         if settings.block and settings.options.masks and settings.binding:
             self._later = LaterBlocks(settings.binding.schema)
@@ -304,6 +337,8 @@ class Guide(Forkable):
         else:
             value.accept(token, override)
             self._written_at = self._count
+            if self._ways_to_reason and value.text.strip():
+                self._ways_to_reason = {}
             if value.done:
                 piece = settings.vocabulary.piece(token)
                 self._go_on_closing(piece[len(piece.rstrip(BLANKS)) :])
@@ -320,6 +355,9 @@ class Guide(Forkable):
         self.closing = value.closing
         if not (settings.options.masks or self.closing):
             return None
+        if self._ways_to_reason:
+            openers = filter(self._way_to_reason, self._ways_to_reason)
+            mask = mask | settings.vocabulary.table(TokenTables).mask_of(openers)
         if value.complete:
             if self._closer.text:
                 closers = settings.fences.closers(self._closer, 0)

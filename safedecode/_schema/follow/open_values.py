@@ -1,6 +1,7 @@
 """The value of a bound document that a refused token bears on, made ready for a look ahead."""
 
 import functools
+import re
 from collections.abc import Collection
 
 from safedecode._reading import JsonPath, value_spans
@@ -12,7 +13,8 @@ from ..compile.shapes import ArrayShape, ObjectShape, Shape, StringShape
 from .cursor import InWord
 from .value import Binding, BoundValue
 
-_WRAPPING = (b"`", b"<", b"[", b"{")
+_WRAPPING = (b"", b"`", b"<", b"[", b"{", b"*", b"#")
+_DIGIT = re.compile(rb"\d")
 
 
 def refused_in_document(value: BoundValue, wanted: bytes, given: int) -> OpenValue | None:
@@ -52,6 +54,9 @@ def open_value(
     has_begun = place.start < len(text)
     if outermost == "reply" and not (place.path or has_begun) and _may_be_wrapping(refused, shapes):
         return None
+    # A pattern's reply has no end but the model's own, so prose may follow `yes`. Only digits can be converted.
+    if outermost == "reply" and schema.bare and not _DIGIT.search(text + refused):
+        return None
     token_start = len(text) - len(accepted)
     return OpenValue(
         path=place.path,
@@ -68,7 +73,9 @@ def open_value(
 def _may_be_wrapping(refused: bytes, shapes: Collection[Shape]) -> bool:
     """Whether what the model wanted first may only lead up to the document, as a fence or a sentence does."""
     first = refused.lstrip()[:1]
-    if first in _WRAPPING or not first or any(isinstance(shape, ArrayShape | ObjectShape) for shape in shapes):
+    if first in _WRAPPING or first.isalpha():
+        return True
+    if any(isinstance(shape, ArrayShape | ObjectShape) for shape in shapes):
         return True
     return any(isinstance(shape, StringShape) and shape.is_free for shape in shapes)
 
