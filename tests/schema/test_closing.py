@@ -8,6 +8,8 @@ import pytest
 
 from harness.replay import choose
 from safedecode import SchemaError
+from safedecode._schema import WorkLimit
+from safedecode._schema.follow.closing import NEVER, Endings
 from safedecode._vocabulary import Vocabulary
 from tests.schema.driver import ORDERS, begin, least_budget, parse_quietly, random_scores, replay, run, scripted
 from tests.schema.generated import random_schema
@@ -207,3 +209,38 @@ def test_beside_another_grammar_it_masks_only_to_close(tokenizer):
 def test_a_document_nested_too_deeply_to_check_is_not_valid(tokenizer):
     reply = run({"items": {"$ref": "#"}}, tokenizer, None, scripted(tokenizer, "[" * 600 + "]" * 600), steps=1300)
     assert (reply.outcome.valid, reply.outcome.error) == (False, "the document is nested too deeply to be checked")
+
+
+COUNTED = [
+    {"pattern": r"^[\w .,'-]{20,400}$"},
+    {"pattern": "^[^<>]{30,2000}$"},
+    {"pattern": "^[а-я ]{4,90}$"},
+    {"pattern": "^([a-z]+ ?){3,60}$", "minLength": 12},
+    {"minLength": 25},
+]
+
+
+@pytest.mark.parametrize("string", COUNTED, ids=str)
+def test_tokens_that_are_taken_to_fit_without_being_tried_do_fit(tokenizer, string, monkeypatch):
+    schema = {"type": "array", "items": {"type": "string", **string}, "minItems": 1}
+
+    def masks():
+        guide, reader = begin(schema, tokenizer, 40)
+        scores = scripted(tokenizer, '["' + "so it goes " * 30)
+        vocabulary = Vocabulary.of(tokenizer)
+        text = b""
+        for _ in range(39):
+            yield guide.allowed().tobytes()
+            token, _ = choose(guide, scores(text))
+            text += vocabulary.piece(token)
+            replay(guide, reader, vocabulary, [token])
+
+    quick = list(masks())
+    monkeypatch.setattr(Endings, "_most_cost_inside", lambda *_: NEVER)
+    assert quick == list(masks())
+
+
+def test_a_counted_pattern_under_a_short_budget_does_not_sort_the_vocabulary_at_every_step(tokenizer):
+    model = scripted(tokenizer, '"' + "so it goes " * 30)
+    with WorkLimit(300_000):
+        assert run({"type": "string", **COUNTED[0]}, tokenizer, 70, model).outcome.valid

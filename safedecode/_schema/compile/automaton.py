@@ -4,12 +4,13 @@ import bisect
 import functools
 import heapq
 import itertools
+import json
 import string
 import sys
 import threading
 from collections.abc import Iterator
 
-from .patterns import ANYTHING, Alternation, Chars, Pattern, Ranges, Repeat, Series, Tree
+from .patterns import ANYTHING, Alternation, Chars, Pattern, Ranges, Repeat, Series, Tree, longest_rest
 from .work import spend
 
 START = 0
@@ -40,6 +41,7 @@ class Automaton:
         for char in samples:
             kinds.setdefault(tuple(_holds(ranges, ord(char)) for ranges in sets), char)
         self._samples = list(kinds.values())
+        self.widest = max(len(json.dumps(char, ensure_ascii=False).encode()) - 2 for char in self._samples)  # in bytes
         self._states: list[_State] = []
         self._numbers: dict[_State, int] = {}
         self._moves: dict[tuple[int, int], int] = {}
@@ -60,6 +62,12 @@ class Automaton:
 
     def accepts(self, state: int) -> bool:
         return all((() in rests) == (n < self._wanted) for n, rests in enumerate(self._states[state]))
+
+    def longest_ending(self, state: int) -> int:
+        """A bound on the bytes that `ending` takes after any text from this state on. It holds for one pattern."""
+        rests = (rest for rests in self._states[state] for rest in rests)
+        characters = max((sum(itertools.starmap(longest_rest, rest)) for rest in rests), default=0)
+        return characters * self.widest
 
     def ending(self, state: int, at_least: int = 0) -> str | None:
         """The shortest text of `at_least` characters or more that leads to acceptance."""

@@ -157,12 +157,12 @@ def to_python(source: str) -> str:
     return _FOREIGN.sub(respell, source)
 
 
-def longest_rest(tree: Tree) -> int:
-    """A bound on the characters that any partial match still needs."""
+def longest_rest(tree: Tree, repeated: int = 0) -> int:
+    """A bound on the characters that any partial match still needs, once a repeat has been `repeated` so often."""
     if isinstance(tree, Chars):
         return 1
     if isinstance(tree, Repeat):
-        return longest_rest(tree.item) * max(tree.least, 1)
+        return longest_rest(tree.item) * max(tree.least - repeated, 1)
     lengths = [longest_rest(item) for item in tree.items]
     return sum(lengths) if isinstance(tree, Series) else max(lengths)
 

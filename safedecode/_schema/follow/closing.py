@@ -11,9 +11,9 @@ from safedecode._base import Ids, Mask
 from safedecode._vocabulary import Vocabulary
 from ..compile.graph import Graph
 from ..compile.shapes import ArrayShape, EnumShape, NumberShape, ObjectShape, Shape, StringShape, spell
-from ..compile.shortest import shortest_of
+from ..compile.shortest import after_scalar, shortest_of, then
 from ..compile.work import spend
-from .cursor import InKey, InQuotes, InString, InWord, SchemaCursor
+from .cursor import BareString, InKey, InQuotes, InString, InWord, SchemaCursor
 from .tokens import Speller, TokenTables
 
 NEVER = np.iinfo(np.int32).max
@@ -22,6 +22,7 @@ _VERIFIED_AT_ONCE = 8
 # A token such as `":[{"` takes up to three detours at once; half an escape or a character needs a few more.
 _DETOURS_IN_A_TOKEN = 3
 _ODDS_AND_ENDS = 12
+_REST_OF_CHARACTER = 3  # bytes
 
 
 class Endings:
@@ -54,6 +55,13 @@ class Endings:
                 wanted &= ~split.are_halves
             self._fill(costs, cursor, matcher, wanted)
             return np.where(wanted, costs, NEVER)
+        if isinstance(cursor, InString) and (most := self._most_cost_inside(cursor)) < tokens_left:
+            split = self._tables.split
+            is_sure = split.are_plain
+            if most + _REST_OF_CHARACTER < tokens_left:
+                is_sure = is_sure | split.are_halves
+            self._fill(costs, cursor, matcher, valid & ~is_sure)
+            return costs
         if isinstance(cursor, InQuotes) and not (cursor.pending or cursor.automata()) and _is_free(cursor):
             split = self._tables.split
             self._fill(costs, cursor, matcher, valid & ~split.are_halves)
@@ -61,6 +69,28 @@ class Endings:
                 return costs
         self._fill(costs, cursor, matcher, valid)
         return costs
+
+    def _most_cost_inside(self, cursor: InString) -> int:
+        """A bound on the cost of the tokens that only lengthen a string, or `NEVER` if none is known.
+
+        Under a counted pattern or a length, every step is a new place, at which to sort the whole vocabulary again.
+        """
+        if cursor.pending:
+            return NEVER
+        most = 0
+        for shape, frame, state in cursor.candidates:
+            if not isinstance(shape, StringShape) or len(shape.patterns) > 1 or shape.barred or frame.unique:
+                return NEVER
+            quote = b"" if isinstance(cursor, BareString) else b'"'
+            after = then(quote, after_scalar(frame, ""))
+            closing = None if after is None else self.speller.count(after)
+            if closing is None:
+                return NEVER
+            rest = shape.automaton.longest_ending(state)
+            if missing := max(shape.least - cursor.length, 0):
+                rest = (missing + shape.longest_rest) * shape.automaton.widest
+            most = max(most, rest + closing)
+        return most
 
     def _fits_only_listed_keys(self, cursor: InKey, tokens_left: int) -> bool:
         """An unlisted key would leave all of the ending still to write, so that most tokens need no cost."""
