@@ -79,8 +79,10 @@ def locale_groups(conventions: Conventions) -> list[tuple[str, ...]]:
     return [*own, ("en",), KNOWN_LANGUAGES]
 
 
-def agreed_reading(read: Callable[[CalendarWords], T | None], conventions: Conventions) -> T | None:
+def agreed_reading(text: str, read: Callable[[CalendarWords], T | None], conventions: Conventions) -> T | None:
     """Returns what `read` makes of a text, unless the languages that can read it disagree."""
+    if not any(map(str.isalpha, text)):  # it reads the same in all of them
+        return read(calendar_words(conventions.locale or "en"))
     for group in locale_groups(conventions):
         readings = {read(calendar_words(locale)) for locale in group} - {None}
         if len(readings) == 1:

@@ -1,11 +1,14 @@
 """What a caller may say about a text, to settle what its dates and numbers leave open."""
 
+import contextlib
 import datetime
 import re
 from dataclasses import dataclass
 from typing import Self
 
 from safedecode._base import PolicyError
+
+YEARS = range(1500, 2400)  # any other is more likely of another calendar
 
 _LOCALE = re.compile(r"[A-Za-z]{2,3}(?:[_-][A-Za-z0-9]{2,8}){0,3}")
 
@@ -39,14 +42,16 @@ def _checked_locale(locale: object) -> str | None:
 
 
 def _checked_day(today: object) -> datetime.date | None:
+    if today is None:
+        return None
+    day = today
     if isinstance(today, datetime.datetime):
-        return today.date()
-    if today is None or isinstance(today, datetime.date):
-        return today
-    error = PolicyError(f"today must be a date, or one written as '2025-03-04', got {today!r:.100}")
-    if not isinstance(today, str):
-        raise error
-    try:
-        return datetime.date.fromisoformat(today)
-    except ValueError:
-        raise error from None
+        day = today.date()
+    elif isinstance(today, str):
+        with contextlib.suppress(ValueError):
+            day = datetime.date.fromisoformat(today)
+    if not isinstance(day, datetime.date):
+        raise PolicyError(f"today must be a date, or one written as '2025-03-04', got {today!r:.100}")
+    if day.year not in YEARS:
+        raise PolicyError(f"today must be a date in the years {YEARS[0]} to {YEARS[-1]}, got {day}")
+    return day

@@ -9,14 +9,13 @@ from typing import Any
 import regex  # type: ignore[import-untyped]
 
 from .cldr import CalendarWords, agreed_reading, field_order, locale_data
-from .conventions import Conventions
+from .conventions import YEARS, Conventions
 from .folding import any_of, fold
 from .times import clock_times
 
 BUDDHIST_ERA = 543  # years, by which Thailand counts ahead
 
 _LONGEST = 100  # characters
-_YEARS = range(1500, 2400)  # any other is more likely of another calendar
 _YEARS_AHEAD = 20  # how far in the future a year of two digits may lie, as in CLDR
 _JUST_PAST = datetime.timedelta(days=31)
 _COMPACT = regex.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)")
@@ -35,7 +34,7 @@ def read_date(text: str, conventions: Conventions) -> datetime.date | None:
     folded = fold(text).strip()
     if len(folded) > _LONGEST or not (conventions.today or regex.search(r"\d", folded)):
         return None
-    return agreed_reading(lambda words: _date_in(folded, words, conventions), conventions)
+    return agreed_reading(folded, lambda words: _date_in(folded, words, conventions), conventions)
 
 
 def read_date_time(text: str, conventions: Conventions) -> datetime.datetime | None:
@@ -52,7 +51,7 @@ def read_date_time(text: str, conventions: Conventions) -> datetime.datetime | N
         date = _date_in(f"{folded[: clock.start]} {folded[clock.end :]}", words, conventions)
         return datetime.datetime.combine(date, clock.time) if date else None
 
-    return agreed_reading(read, conventions)
+    return agreed_reading(folded, read, conventions)
 
 
 def numeric_readings(numbers: Sequence[str], conventions: Conventions) -> set[datetime.date]:
@@ -194,7 +193,7 @@ def _date_of(year: str | None, month: int, day: str, conventions: Conventions) -
     if year is None:
         return in_likeliest_year(month, int(day), conventions.today) if conventions.today else None
     full_year = _full_year(year, conventions)
-    return _existing(full_year, month, int(day)) if full_year in _YEARS else None
+    return _existing(full_year, month, int(day)) if full_year in YEARS else None
 
 
 def _full_year(digits: str, conventions: Conventions) -> int:
@@ -202,7 +201,7 @@ def _full_year(digits: str, conventions: Conventions) -> int:
     is_thai = conventions.locale is not None and locale_data(conventions.locale).language == "th"
     if len(digits) == 4:
         year = int(digits)
-        return year - BUDDHIST_ERA if is_thai and year not in _YEARS else year
+        return year - BUDDHIST_ERA if is_thai and year not in YEARS else year
     if len(digits) != 2 or is_thai:  # there, two digits may be of either era
         return 0
     latest = (conventions.today or datetime.date.today()).year + _YEARS_AHEAD

@@ -44,7 +44,7 @@ def read_time(text: str, conventions: Conventions) -> datetime.time | None:
         whole = (clock for clock in clock_times(folded, words) if (clock.start, clock.end) == (0, len(folded)))
         return next((clock.time for clock in whole), None)
 
-    return agreed_reading(read, conventions)
+    return agreed_reading(folded, read, conventions)
 
 
 def clock_times(text: str, words: CalendarWords, *, zones: bool = True) -> Iterator[ClockTime]:

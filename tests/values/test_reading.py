@@ -241,7 +241,7 @@ def test_a_bad_locale_is_refused(locale):
         Conventions.of(locale)
 
 
-@pytest.mark.parametrize("today", ["1 March", "2019-02-30", 20190301])
+@pytest.mark.parametrize("today", ["1 March", "2019-02-30", 20190301, "9999-12-31"])
 def test_a_bad_day_is_refused(today):
     with pytest.raises(PolicyError, match="today must be a date"):
         Conventions.of(today=today)

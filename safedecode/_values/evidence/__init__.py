@@ -72,8 +72,8 @@ class _ValueFinder:
     def find(self, value: str | Decimal) -> Extent | None:
         """Returns a place in the original text."""
         if value not in self._known:
-            stretch = self._numbers.find(value) if isinstance(value, Decimal) else self._find_string(value)
-            self._known[value] = stretch and self._source.original(stretch)
+            extent = self._numbers.find(value) if isinstance(value, Decimal) else self._find_string(value)
+            self._known[value] = extent and self._source.original(extent)
         return self._known[value]
 
     def _find_string(self, value: str) -> Extent | None:

@@ -35,16 +35,16 @@ class DateFinder:
     def find(self, date: datetime.date) -> Extent | None:
         """Returns the place that says the most about a date, if the source does not contradict it there."""
         source = self._source
-        stretch = self._in_digits.get(date) or source.first([f"{date.year:04}{date:%m%d}", f"{date:%d%m}{date.year}"])
-        if stretch:
-            return stretch
+        extent = self._in_digits.get(date) or source.first([f"{date.year:04}{date:%m%d}", f"{date:%d%m}{date.year}"])
+        if extent:
+            return extent
         for locale in dict.fromkeys(locale for group in locale_groups(source.conventions) for locale in group):
-            if stretch := self._by_month(date, calendar_words(locale)):
-                return stretch
+            if extent := self._by_month(date, calendar_words(locale)):
+                return extent
         for locale in source.locales:
             words = calendar_words(locale)
-            if stretch := self._from_today(date, words) or self._by_day(date, words):
-                return stretch
+            if extent := self._from_today(date, words) or self._by_day(date, words):
+                return extent
         return None
 
     @cached_property
@@ -91,10 +91,9 @@ class DateFinder:
         has_day = re.search(r"(?<![0-9:/.])[0-9]{1,2}\Z", text[max(gap_start - 3, 0) : gap_start]) is not None
         return has_day and text[gap_start:month_start] in ("", " ", "-", "/", ". ")
 
-    def _month_places(self, month: int, words: CalendarWords) -> Iterator[Extent]:
-        for name, number in words.months.items():
-            if number == month:
-                yield from self._source.find(name)
+    def _month_places(self, month: int, words: CalendarWords) -> list[Extent]:
+        names = (name for name, number in words.months.items() if number == month)
+        return [place for name in names for place in self._source.find(name)]
 
     def _day_spellings(self, day: int) -> list[str]:
         in_words = (word for language in self._source.languages for word in _day_words(day, language))
@@ -167,7 +166,7 @@ class DateFinder:
     def _by_day(self, date: datetime.date, words: CalendarWords) -> Extent | None:
         """Finds a day that leaves its month unsaid: `the 6th`, or an end of `3-6 March`."""
         source = self._source
-        is_named = any(self._month_places(date.month, words)) and self._is_likely_year(date)
+        is_named = bool(self._month_places(date.month, words)) and self._is_likely_year(date)
         if not (is_named or self._is_likely_month(date, words)):
             return None
         for start, end in source.find(str(date.day)):
@@ -201,7 +200,7 @@ def _day_words(day: int, language: str) -> list[str]:
 
 
 def _gap_edges(text: str, start: int, end: int, words: CalendarWords) -> Extent:
-    """Widens a stretch by the punctuation and the fillers on each side of it."""
+    """Widens an extent by the punctuation and the fillers on each side of it."""
     before, after = _gap_patterns(words)
     return before.match(text, 0, start).start(), after.match(text, end).end()
 

@@ -45,8 +45,8 @@ class NumberFinder:
         places: dict[Decimal, list[Extent]] = {}
         for pattern in (_NUMERAL, _SPACED_NUMERAL):
             for found in pattern.finditer(self._source.text):
-                for number, stretch in self._readings(found.start(), found.end()):
-                    places.setdefault(number, []).append(stretch)
+                for number, extent in self._readings(found.start(), found.end()):
+                    places.setdefault(number, []).append(extent)
         return places
 
     def _readings(self, start: int, end: int) -> Iterator[tuple[Decimal, Extent]]:
@@ -70,22 +70,22 @@ class NumberFinder:
             scales |= {word: Decimal(scale) for word, scale in multipliers(locale).items()}
         pattern = _scale_pattern(frozenset(scales))
         places: dict[Decimal, Extent] = {}
-        for number, stretches in self._numerals.items():
-            for start, end in stretches:
+        for number, extents in self._numerals.items():
+            for start, end in extents:
                 if found := pattern.match(source.text, end):
                     places.setdefault(number * scales[found[1]], (start, found.end()))
         return places
 
-    def _with_minus(self, stretch: Extent) -> Extent | None:
-        start, end = stretch
+    def _with_minus(self, extent: Extent) -> Extent | None:
+        start, end = extent
         if minus := _MINUS_BEFORE.match(self._source.text, 0, start):
             return minus.start(), end
         if self._source.text.startswith("-", end) and not self._source.text[end + 1 : end + 2].isalnum():
             return start, end + 1
         return None
 
-    def _stands_alone(self, stretch: Extent) -> bool:
-        start, end = stretch
+    def _stands_alone(self, extent: Extent) -> bool:
+        start, end = extent
         text = self._source.text
         return not (_JOINED.match(text[start - 1 : start]) or _JOINED.match(text, end))
 

@@ -28,12 +28,13 @@ class Source:
         self._given = text
         self.text = fold(text)
         self.conventions = conventions
+        self._found: dict[str, list[Extent]] = {}
 
-    def original(self, stretch: Extent) -> Extent:
+    def original(self, extent: Extent) -> Extent:
         """Returns the place in the text as it was given. An accent that follows its letter belongs to it."""
         if self._given.isascii():
-            return stretch
-        start, end = stretch
+            return extent
+        start, end = extent
         last = int(self._origins[end - 1]) + 1
         while regex.match(r"\p{M}", self._given[last : last + 1]):
             last += 1
@@ -47,8 +48,14 @@ class Source:
         """Whether a folded word stands whole at a place."""
         return at >= 0 and self.text.startswith(word, at) and self.is_edge(at) and self.is_edge(at + len(word))
 
-    def find(self, word: str) -> Iterator[Extent]:
-        """Yields each place where a folded word stands whole."""
+    def find(self, word: str) -> list[Extent]:
+        """Returns each place where a folded word stands whole. For words that are sought again and again."""
+        if word not in self._found:
+            self._found[word] = list(self.scan(word))
+        return self._found[word]
+
+    def scan(self, word: str) -> Iterator[Extent]:
+        """The same, one place at a time."""
         at = self.text.find(word) if word else -1
         while at >= 0:
             if self.has(word, at):
@@ -58,7 +65,7 @@ class Source:
     def first(self, words: Iterable[str]) -> Extent | None:
         """Returns the first place of the longest of the words that it holds."""
         longest_first = sorted(words, key=lambda word: (-len(word), word))
-        return next((stretch for word in longest_first for stretch in self.find(word)), None)
+        return next((extent for word in longest_first for extent in self.find(word)), None)
 
     @cached_property
     def locales(self) -> list[str]:

@@ -27,7 +27,7 @@ class TextFinder:
     def find(self, text: str) -> Extent | None:
         """Returns the closest match: as it is, in other punctuation, with an ending, or as a currency's sign."""
         folded = fold(text).strip()
-        exact = next(filter(self._is_no_fraction, self._source.find(folded)), None)
+        exact = next(filter(self._is_no_fraction, self._source.scan(folded)), None)
         return exact or next(self.places(folded), None) or self._inflected(folded) or self._currency(text)
 
     def find_digits(self, digits: str) -> Extent | None:
@@ -48,9 +48,9 @@ class TextFinder:
                 yield start, int(self._offsets[at + len(wanted) - 1]) + 1
             at = self._letters.find(wanted, at + 1)
 
-    def _is_no_fraction(self, stretch: Extent) -> bool:
+    def _is_no_fraction(self, extent: Extent) -> bool:
         """Whether neither end cuts a number at its point."""
-        start, end = stretch
+        start, end = extent
         around = (self._source.text[max(start - 2, 0) : start + 1], self._source.text[end - 1 : end + 2])
         return not any(re.fullmatch(r"\d[.,]\d", each) for each in around)
 
@@ -70,8 +70,8 @@ class TextFinder:
             data = locale_data(locale)
             sign = fold(data.currency_symbols.get(code, code))
             name = fold(data.currencies.get(code, code))
-            if stretch := self._source.first([sign, name, name + "s"]):
-                return stretch
+            if extent := self._source.first([sign, name, name + "s"]):
+                return extent
         return None
 
     @cached_property

@@ -1,14 +1,16 @@
 """Finds a time of day in a source."""
 
 import datetime
-import re
+from collections.abc import Iterator
 from decimal import Decimal
+from functools import cached_property
 
-from ..cldr import calendar_words, number_words
-from ..times import clock_times
+from ..cldr import CalendarWords, calendar_words, number_words
+from ..times import ClockTime, clock_times
 from .source import Extent, Source
 
 _AROUND = 40  # characters on each side of an hour, which hold all that belongs to it
+_HOURS_IN_WORDS = range(1, 25)
 
 
 class TimeFinder:
@@ -18,47 +20,55 @@ class TimeFinder:
     def find(self, time: datetime.time, *, near: int) -> Extent | None:
         """Returns the place of the time that is nearest to an offset. Its zone is not judged."""
         time = time.replace(tzinfo=None)
-        places = [place for hour in self._hours(time) for place in self._places(time, hour)]
-        for locale in self._source.locales:
-            for name, hour in calendar_words(locale).moments.items():
-                if time == datetime.time(hour):
-                    places += self._source.find(name)
-        return min(places, key=lambda place: (abs(place[0] - near), -place[1]), default=None)
+        places = self._in_digits.get(time) or self._in_words.get(time, [])
+        return min(places, key=lambda place: abs(place[0] - near), default=None)
 
-    def _hours(self, time: datetime.time) -> set[int]:
-        """Returns the hours by which it may be named: on either clock, and the next for `quarter to`."""
-        hours = {time.hour, time.hour + 1} if time.minute == 45 else {time.hour}
-        return hours | {hour % 12 or 12 for hour in hours}
+    @cached_property
+    def _words(self) -> list[CalendarWords]:
+        return [calendar_words(locale) for locale in dict.fromkeys([*self._source.locales, "en"])]
 
-    def _places(self, time: datetime.time, hour: int) -> list[Extent]:
+    @cached_property
+    def _in_digits(self) -> dict[datetime.time, list[Extent]]:
+        return _by_time(self._clocks_in(self._source.text))
+
+    @cached_property
+    def _in_words(self) -> dict[datetime.time, list[Extent]]:
         source = self._source
-        spellings = {str(hour), f"{hour:02}"}
-        for language in source.languages:
-            spellings |= number_words(Decimal(hour), language, ordinals=False)
-        stretches = (stretch for spelling in spellings for stretch in source.find(spelling))
-        return [place for stretch in stretches if (place := self._around(stretch, hour, time))]
+        clocks: list[ClockTime] = []
+        for hour in _HOURS_IN_WORDS:
+            for language in source.languages:
+                for spelling in number_words(Decimal(hour), language, ordinals=False):
+                    clocks += (clock for place in source.find(spelling) for clock in self._around(place, hour))
+        for words in self._words:
+            for name, hour in words.moments.items():
+                clocks += (ClockTime(datetime.time(hour), *place, True, False) for place in source.find(name))
+        return _by_time(clocks)
 
-    def _around(self, stretch: Extent, hour: int, time: datetime.time) -> Extent | None:
-        """Reads the text around an hour, which is put in digits if it was in words."""
-        start, end = stretch
-        text = self._source.text
-        head = text[max(start - _AROUND, 0) : start]
-        tail = text[end : end + _AROUND]
-        digits = text[start:end] if text[start].isdecimal() else str(hour)
-        if re.match(r"[:.]\d\d", tail) and int(tail[1:3]) != time.minute:  # as most are, in a long log
-            return None
-        clocks = [
-            clock
-            for locale in dict.fromkeys([*self._source.locales, "en"])
-            for clock in clock_times(head + digits + tail, calendar_words(locale), zones=False)
-            if clock.start <= len(head) < clock.end
-        ]
-        clock = max(clocks, key=lambda clock: clock.end - clock.start, default=None)
-        if clock is None:
-            return None
-        readings = [clock.time]
-        if not clock.is_sure_of_half and clock.time.hour < 12:
-            readings.append(clock.time.replace(hour=clock.time.hour + 12))
-        if time not in readings:
-            return None
-        return start - len(head) + clock.start, end + clock.end - len(head) - len(digits)
+    def _around(self, place: Extent, hour: int) -> Iterator[ClockTime]:
+        """Reads the text around an hour in words, as if that were in digits."""
+        start, end = place
+        head = self._source.text[max(start - _AROUND, 0) : start]
+        tail = self._source.text[end : end + _AROUND]
+        digits = str(hour)
+        for clock in self._clocks_in(head + digits + tail):
+            if clock.start <= len(head) < clock.end:
+                beyond = clock.end - len(head) - len(digits)
+                yield clock._replace(start=start - len(head) + clock.start, end=end + beyond)
+
+    def _clocks_in(self, text: str) -> list[ClockTime]:
+        """Where two languages read the same time, the one that reads more of it counts."""
+        clocks = [clock for words in self._words for clock in clock_times(text, words, zones=False)]
+        longest: list[ClockTime] = []
+        for clock in sorted(clocks, key=lambda clock: (clock.start, -clock.end)):
+            if not longest or clock.end > longest[-1].end:
+                longest.append(clock)
+        return longest
+
+
+def _by_time(clocks: list[ClockTime]) -> dict[datetime.time, list[Extent]]:
+    places: dict[datetime.time, list[Extent]] = {}
+    for time, start, end, is_sure_of_half, _ in clocks:
+        places.setdefault(time, []).append((start, end))
+        if not is_sure_of_half and time.hour < 12:
+            places.setdefault(time.replace(hour=time.hour + 12), []).append((start, end))
+    return places
