@@ -19,6 +19,7 @@ class GgufKeywords(TypedDict, total=False):
 class LoadKeywords(GgufKeywords, total=False):
     device: str | None
     dtype: str | None
+    packed: bool | None
 
 
 def load(name: str | os.PathLike[str], **options: Unpack[LoadKeywords]) -> tuple[Any, Any]:
@@ -27,7 +28,8 @@ def load(name: str | os.PathLike[str], **options: Unpack[LoadKeywords]) -> tuple
     A GGUF runs on llama.cpp: give its file, or a folder or repository that holds it, as `org/name` or `org/name:Q8_0`.
     Up to `slots` replies are decoded at once, and share `context` tokens of cache; `threads` and `gpu_layers` are
     llama.cpp's. Any other model runs on transformers, with `device` and `dtype`; one that takes pictures or sounds
-    comes with its processor in place of the tokenizer.
+    comes with its processor in place of the tokenizer. `packed=True` makes it about twice as fast on an x86 CPU, after
+    which it can be run but neither saved, moved nor trained.
     """
     name = os.path.expanduser(name)
     path = find_gguf(name)
@@ -35,12 +37,14 @@ def load(name: str | os.PathLike[str], **options: Unpack[LoadKeywords]) -> tuple
     if path:
         from safedecode._hosts.llama_cpp.model import GgufModel
 
-        model = GgufModel(path, *map(given.get, GgufKeywords.__annotations__))
+        model = GgufModel(path, **given)
         return model, model.tokenizer
     from safedecode._hosts.transformers import loading
 
-    device, config = loading.find_device(given.get("device")), loading.load_config(name)
-    return loading.load_model(name, config, device, given.get("dtype")), loading.load_tokenizer(name, config)
+    device = loading.find_device(given.get("device"))
+    config = loading.load_config(name)
+    network = loading.load_model(name, config, device, given.get("dtype"), packed=given.get("packed", False))
+    return network, loading.load_tokenizer(name, config)
 
 
 def checked_options(gguf: Path | None, options: Any) -> dict[str, Any]:

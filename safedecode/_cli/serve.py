@@ -11,6 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
+from safedecode._api.answering import host_of
 from safedecode._base import SafeDecodeError
 from safedecode._base.text_files import describe
 from safedecode._core import Rules, build_tables
@@ -21,6 +22,7 @@ from .model import Model
 from .settings import Settings
 
 _SHUTDOWN_SECONDS = 600
+_LLAMA_SERVER_SAMPLING = {"do_sample": True, "temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05}
 _HOST_HELP = "Any but loopback needs --api-key or --no-api-key."
 _KEY_HELP = "What clients must send."
 _ORIGIN_HELP = "Let web pages from there in (CORS)."
@@ -79,13 +81,10 @@ def _served(settings: Settings, is_strict: bool) -> Any:
 
     model = Model(settings)
     name = os.path.basename(settings.model) if os.path.exists(settings.model) else settings.model
-    host, defaults = model.network, settings.options
+    host = host_of(model.network, model.tokenizer)
+    # Clients that send no temperature expect samples.
+    defaults = {**_LLAMA_SERVER_SAMPLING, **host.own_sampling, **settings.options}
     if "max_new_tokens" not in settings.decoding:
         del defaults["max_new_tokens"]
-    if not (is_gguf := hasattr(host, "safedecode_host")):
-        from safedecode._hosts.transformers.hooks import PrefixCache
-        from safedecode._hosts.transformers.host import TransformersHost
-
-        host = TransformersHost(model.network, model.tokenizer, PrefixCache())
     build_tables(Rules.of(settings.policy, Vocabulary.of(model.tokenizer)))
-    return Served(host, name, defaults, shares_steps=is_gguf, is_strict=is_strict)
+    return Served(host, name, defaults, shares_steps=hasattr(host, "safedecode_host"), is_strict=is_strict)

@@ -52,10 +52,17 @@ class Host(Protocol):
     def context_length(self) -> int | None:
         """None if there is no known limit."""
 
+    @property
+    def own_sampling(self) -> dict[str, Any]:
+        """What the checkpoint says of sampling, as keywords."""
+
     def eos_ids(self, keywords: Keywords) -> frozenset[int]: ...
 
     def request(self, keywords: Keywords) -> Request:
         """The model's defaults, given the engine's own keywords."""
+
+    def shares_passes(self, jobs: list[Job], keywords: Keywords) -> bool:
+        """Whether these jobs would join those of other callers in one batch."""
 
     def decode(self, jobs: list[Job], keywords: Keywords, after_token: Callable[[], None] | None) -> list[Reply]:
         """Answers the jobs as one batch. `after_token` runs in the caller's thread, and may wait or raise."""

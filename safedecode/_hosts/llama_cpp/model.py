@@ -1,11 +1,5 @@
-"""A GGUF as a `Host`. The replies of all its callers, in whichever threads, are decoded as one batch.
+"""A GGUF as a `Host`."""
 
-There is no thread of its own: whichever caller finds the model idle takes the next step, for everyone.
-"""
-
-import os
-import threading
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
@@ -13,20 +7,19 @@ from typing import Any, Self
 import llama_cpp as llama
 
 from safedecode._base import PolicyError, SafeDecodeError
-from safedecode._core import Reply, Task, TransformersKeywords
-from safedecode._core.host import Job, Keywords, check_prompt_length
-from safedecode._core.request import KEYWORDS, RUN_OPTIONS, Request, RunOptions, request_of, token_ids
+from safedecode._core import Job, Keywords, Reply, TransformersKeywords
+from safedecode._core.request import KEYWORDS, Request, request_of
+from safedecode._hosts.decoding.scheduler import Experience, Scheduler
+from safedecode._hosts.decoding.settings import LOOP_KEYWORDS, ModelDefaults, eos_ids_of, settle_sampling
+from safedecode._hosts.machine import usable_processors
+from safedecode._hosts.turn_ends import turn_ends
 from safedecode._policy import checks
-from safedecode._policy.policy import DEFAULT_MAX_NEW_TOKENS
-from safedecode._schema import WorkLimit
-from .context import Context, Query
-from .decoding import Decoding, LlamaKeywords
+from . import metadata
+from .context import Context
 from .tokenizer import GgufTokenizer, Weights
 
 _DEFAULT_CONTEXT = 16_384
 _DEFAULT_SLOTS = 4
-_SAMPLING = ("temperature", "top_k", "typical_p", "top_p", "min_p")
-_TAKEN = (*LlamaKeywords.__annotations__, *RUN_OPTIONS, "top_logprobs", "eos_token_id")
 _NEUTRAL = {"num_beams": 1, "num_return_sequences": 1, "use_cache": True}
 
 
@@ -34,21 +27,31 @@ class GgufModel:
     """A model on llama.cpp, for `generate` and `stream`. It may be used from several threads at once."""
 
     def __init__(
-        self, path: Path, threads: int | None, context: int | None, slots: int | None, gpu_layers: int | None
+        self,
+        path: Path,
+        threads: int | None = None,
+        context: int | None = None,
+        slots: int | None = None,
+        gpu_layers: int | None = None,
     ) -> None:
-        weights, cores, slots = Weights(path, gpu_layers), os.cpu_count() or 1, slots or _DEFAULT_SLOTS
-        if llama.llama_model_has_encoder(weights.model):
-            raise SafeDecodeError(f"{path} has an encoder, and only decoder-only models run on llama.cpp")
-        trained = llama.llama_model_n_ctx_train(weights.model) or _DEFAULT_CONTEXT
-        self.context_length: int = context or min(trained, _DEFAULT_CONTEXT)
-        self.tokenizer, self.slots = GgufTokenizer(weights), slots
-        # Half of most machines' cores are hyperthreads, which only slow it.
-        threads = threads or max(cores // 2, min(cores, 4))
-        self._context = Context(weights, context or min(trained * slots, _DEFAULT_CONTEXT), slots, threads)
-        self.drafts = not self._context.is_recurrent
-        self._running: list[Decoding] = []  # in the order of their arrival
-        self._idle = threading.Condition()
-        self._is_stepping = False
+        slots = slots or _DEFAULT_SLOTS
+        if context and slots > context:
+            raise PolicyError(f"a context of {context} tokens cannot be shared by {slots} slots")
+        weights = Weights(path, gpu_layers)
+        metadata.require_text_generator(weights, path)
+        trained = llama.llama_model_n_ctx_train(weights.model) or context or _DEFAULT_CONTEXT
+        size = context or min(trained * slots, _DEFAULT_CONTEXT)
+        # A larger cache lets more replies run at once, but past its training a model writes nonsense.
+        self.context_length: int = min(size, trained)
+        self.tokenizer = GgufTokenizer(weights)
+        self.own_sampling = metadata.sampling_keywords(weights)
+        own = {
+            **self.own_sampling,
+            "eos_token_id": self.tokenizer.eos_ids | turn_ends(self.tokenizer.safedecode_vocabulary),
+            "suppress_tokens": metadata.suppressed_tokens(weights, path),
+        }
+        self._defaults = ModelDefaults(self.context_length, own, metadata.penalty(weights))
+        self.scheduler = Scheduler(Context(weights, size, slots, threads or _default_threads()), Experience())
 
     def safedecode_host(self, tokenizer: Any) -> Self:
         if tokenizer is not self.tokenizer:
@@ -56,105 +59,31 @@ class GgufModel:
         return self
 
     def eos_ids(self, keywords: Keywords) -> frozenset[int]:
-        given = token_ids("eos_token_id", keywords.get("eos_token_id"))
-        return frozenset(token for token in given or self.tokenizer.eos_ids if token < len(self.tokenizer))
+        return eos_ids_of(keywords, self._defaults)
 
     def request(self, keywords: Keywords) -> Request:
         return request_of({})
 
+    def shares_passes(self, jobs: list[Job], keywords: Keywords) -> bool:
+        return True
+
     def decode(self, jobs: list[Job], keywords: Keywords, after_token: Callable[[], None] | None) -> list[Reply]:
-        settings, options = _settings(keywords), RunOptions.of(keywords)
-        own = []
-        for row, job in enumerate(jobs):
-            check_prompt_length(len(job.tokens), self.context_length)
-            asked = settings.get("max_new_tokens", DEFAULT_MAX_NEW_TOKENS)
-            ending = Task(
-                eos_ids=self.eos_ids(keywords),
-                budget=min(asked, self.context_length - len(job.tokens)),  # the context's end is a budget too
-                min_tokens=settings.get("min_new_tokens", 0),
-                stop=options.stop,
-                rewinds=job.request.policy.loop_rewind is not False and not job.stream,
-            )
-            seeded = options if options.seed is None else options._replace(seed=options.seed + row)
-            with WorkLimit(job.step_work):
-                own.append(Decoding(job, self.tokenizer.safedecode_vocabulary, ending, seeded, settings))
-        with self._idle:
-            self._running += own
-        try:
-            while not all(decoding.is_over for decoding in own):
-                self._step_or_wait()
-                if error := next((decoding.error for decoding in own if decoding.error), None):
-                    raise error
-                if after_token:
-                    after_token()
-        finally:
-            for decoding in own:
-                decoding.is_over = True
-        return [decoding.reply for decoding in own]
-
-    def _step_or_wait(self) -> None:
-        with self._idle:
-            if self._is_stepping:
-                self._idle.wait()
-                return
-            self._running = running = [each for each in self._running if not (each.is_over or each.error)]
-            running, self._is_stepping = [*running], True
-        try:
-            self._step(running)
-        finally:
-            with self._idle:
-                self._is_stepping = False
-                self._idle.notify_all()
-
-    def _step(self, running: list[Decoding]) -> None:
-        """A fault of one reply is raised to its own caller, and to no other."""
-        queries = self._schedule(running)
-        try:
-            logits = self._context.logits(queries) if queries else {}
-        except SafeDecodeError as error:
-            logits = {}
-            for decoding in running:
-                decoding.error = error if decoding.slot is not None else None
-        for decoding in running:
-            if decoding.slot in logits:
-                try:
-                    with WorkLimit(decoding.job.step_work):
-                        decoding.step(logits[decoding.slot])
-                except Exception as error:
-                    decoding.error = error  # it is not over, or its caller might return without looking
-                except BaseException:  # Ctrl-C is for this thread, but leaves the reply halfway through a token
-                    decoding.error = SafeDecodeError("another caller was interrupted while it decoded this reply")
-                    raise
-
-    def _schedule(self, running: list[Decoding]) -> dict[int, Query]:
-        """The earliest replies, as many as have a slot and cache. The others wait, and may lose what was cached."""
-        chosen, tokens_left = dict[Decoding, Query](), self._context.size
-        for decoding in running:
-            # A draft saves time while a pass is bound by memory, which it no longer is for a full batch.
-            query = decoding.query(drafts=self.drafts and len(running) <= 2)
-            if len(chosen) == self.slots or (tokens_left := tokens_left - len(query.tokens)) < 0:
-                decoding.slot = None
-            else:
-                chosen[decoding] = query
-        for decoding, query in chosen.items():
-            if decoding.slot is None:
-                decoding.slot, cached = self._context.claim(
-                    query.tokens[: 1 - query.outputs or None], {each.slot for each in chosen}
-                )
-                # A reply that had to give up its slot may find its own work there.
-                decoding.reply = decoding.reply._replace(cached_tokens=min(cached, decoding.reply.cached_tokens))
-        return {decoding.slot: query for decoding, query in chosen.items() if decoding.slot is not None}
+        given = {name: value for name, value in keywords.items() if value is not None}
+        _refuse_others(given)
+        settled = settle_sampling(given, model_samples=False)
+        return self.scheduler.decode(jobs, self.tokenizer.safedecode_vocabulary, settled, self._defaults, after_token)
 
 
-def _settings(keywords: Keywords) -> dict[str, Any]:
+def _default_threads() -> int:
+    """Half of most machines' processors are hyperthreads, which only slow llama.cpp."""
+    processors = usable_processors()
+    return max(processors // 2, min(processors, 4))
+
+
+def _refuse_others(keywords: Keywords) -> None:
     for name, value in keywords.items():
-        if value is not None and name not in _TAKEN and value != _NEUTRAL.get(name):
-            if name in TransformersKeywords.__annotations__ or name in _NEUTRAL:
-                raise PolicyError(f"{name} is for transformers models, and cannot be honoured on a GGUF")
-            raise checks.unknown_name("option", name, [*KEYWORDS, *_TAKEN])
-    settings = checks.check_keywords(LlamaKeywords, keywords)
-    if settings.get("temperature") == 0:
-        settings["do_sample"] = False
-    if "do_sample" not in settings and (idle := [name for name in _SAMPLING if name in settings]):
-        warnings.warn(f"{idle[0]} has no effect without do_sample=True", stacklevel=2)
-    return settings
+        if name in LOOP_KEYWORDS or value == _NEUTRAL.get(name):
+            continue
+        if name in TransformersKeywords.__annotations__ or name in _NEUTRAL:
+            raise PolicyError(f"{name} is for transformers models, and cannot be honoured on a GGUF")
+        raise checks.unknown_name("option", name, [*KEYWORDS, *LOOP_KEYWORDS])

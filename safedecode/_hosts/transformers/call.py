@@ -16,19 +16,15 @@ from safedecode._base import SafeDecodeError
 from safedecode._chat import Prompt, unpadded
 from safedecode._core import Keywords, Observer, Reply, Rows, Rules, Sequence, Stream, Task
 from safedecode._core.request import KEYWORDS, RUN_OPTIONS, Request, RunOptions
-from safedecode._policy import NEUTRAL_PENALTIES, Policy, merge
+from safedecode._policy import Policy, merge
 from safedecode._policy.checks import unknown_name
 from safedecode._vocabulary import Vocabulary
-from .hooks import AfterToken, CallerStops, LogprobRecorder, PrefixCache, SeededSampling, VerifiedLength
+from .hooks import AfterToken, CallerStops, LogprobRecorder, SeededSampling, VerifiedLength
 from .processor import OTHER_TOKENIZER, Step
+from .routing import NEUTRAL_IN_CONFIG, TAKEN_OVER, policy_of_model
 from .settings import GenerationSettings
 
-# transformers' own penalties, which we take over, with the values that switch them off.
-_TAKEN_OVER = {"repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
-# Some checkpoints also name penalties that only other engines read.
-_NEUTRAL = _TAKEN_OVER | NEUTRAL_PENALTIES
 _LIMITS = (transformers.MaxLengthCriteria, transformers.MaxTimeCriteria, transformers.EosTokenCriteria)
-_CACHE = "past_key_values"
 BYPASSED = "continuous batching ignores logits processors, so safedecode would be bypassed: use generate() unpaged"
 StopRows = Callable[[torch.Tensor], list[bool]]  # given the ids so far, whether each row is to stop
 
@@ -79,7 +75,6 @@ class Call:
         self.after_token: Callable[[], None] | None = None
         self.stream: Stream | None = None
         self.observer: Observer | None = None
-        self.cache: PrefixCache | None = None
         self._sampling = None if options.seed is None else SeededSampling(options.seed)
         self._verified: VerifiedLength | None = None
         self._began = time.monotonic()
@@ -111,12 +106,12 @@ class Call:
         if criteria:
             keywords["stopping_criteria"] = transformers.StoppingCriteriaList(criteria)
         with recorder.attached(self.model) if recorder else contextlib.nullcontext():
-            output, cached = self._generate_cached(keywords)
+            output = self._generate_once(keywords)
         if not step.groups[0].prompts:
             raise SafeDecodeError("this way of decoding never called its logits processors, so safedecode was bypassed")
         step.record_overrides()
         is_late = self.seconds_left is not None and self.seconds_left <= 0
-        read_replies = functools.partial(self._replies, step, recorder, caller_stops, is_late, cached)
+        read_replies = functools.partial(self._replies, step, recorder, caller_stops, is_late)
         return Pass(output, read_replies, step.pushed_rows)
 
     @property
@@ -139,18 +134,6 @@ class Call:
         finally:
             if self._sampling:
                 self._sampling.end()
-
-    def _generate_cached(self, keywords: dict[str, Any]) -> tuple[Any, int]:
-        """The output, and how many of the prompt's tokens were not evaluated again."""
-        cache, settings = self.cache, self.settings
-        is_plain = not (settings.branches or settings.is_encoder_decoder or settings.has_media)
-        if not (cache and is_plain and len(keywords["input_ids"]) == 1):
-            return self._generate_once(keywords), 0
-        earlier, count = cache.take(keywords["input_ids"][0].tolist())
-        resumed = {_CACHE: earlier} if count else {}
-        output = self._generate_once(keywords | resumed | {"return_dict_in_generate": True})
-        cache.keep(output.get(_CACHE), output.sequences[0].tolist())
-        return output.sequences, count
 
     def _watched_criteria(self, stops: CallerStops) -> list[Any]:
         """transformers knows its limits and EOS by their types, so those stay as they are."""
@@ -186,7 +169,6 @@ class Call:
         recorder: LogprobRecorder | None,
         stops: CallerStops,
         is_late: bool,
-        cached: int,
         rows: list[list[int]],
     ) -> Iterator[Reply]:
         recorded = recorder.rows() if recorder else [None] * len(rows)
@@ -199,10 +181,10 @@ class Call:
                 reply = reply._replace(ending="limit")
             prompt = self._prompts[at * len(self._prompts) // len(rows)]
             logprobs = logprobs and logprobs[: len(reply.tokens)]
-            yield reply._replace(prompt_tokens=len(prompt), cached_tokens=cached, logprobs=logprobs)
+            yield reply._replace(prompt_tokens=len(prompt), logprobs=logprobs)
 
     def _switches(self) -> dict[str, Any]:
-        return {name: off for name, off in _TAKEN_OVER.items() if self.settings[name] not in (None, off)}
+        return {name: off for name, off in TAKEN_OVER.items() if self.settings[name] not in (None, off)}
 
     def _with_settings(self, changes: Keywords) -> dict[str, Any]:
         """transformers wants its settings in a passed config or in keywords, but not in both."""
@@ -227,9 +209,7 @@ class Call:
     def _policies_of_model(self) -> Iterator[Policy]:
         if self.settings.has_media or self.settings.is_encoder_decoder:
             yield Policy.preset("faithful")
-        # Checkpoints often spell out the neutral value, which is no request to switch our default off.
-        named = {name: getattr(self.model.generation_config, name, None) for name in _NEUTRAL}
-        yield Policy(**{name: value for name, value in named.items() if value != _NEUTRAL[name]})
+        yield policy_of_model(self.model)
 
     def _start(self, row: int, seen: list[int]) -> Sequence:
         settings = self.settings
@@ -255,6 +235,6 @@ class Call:
 
 def options_of_config(config: Any, model: Any) -> dict[str, Any]:
     """Ours, in a passed config. Pipelines pass a copy of the model's own, so only what differs is the caller's word."""
-    own = {name: getattr(model.generation_config, name, None) or _TAKEN_OVER.get(name) for name in _NEUTRAL}
+    own = {name: getattr(model.generation_config, name, None) or TAKEN_OVER.get(name) for name in NEUTRAL_IN_CONFIG}
     passed = vars(config) if config is not None else {}
     return {name: value for name, value in passed.items() if name in KEYWORDS and value not in (None, own.get(name))}

@@ -1,6 +1,5 @@
-"""transformers as a `Host`: jobs become one call of the model's own `generate`."""
+"""transformers as a `Host`: jobs go to the decoding loop, or else become a call of the model's own `generate`."""
 
-import itertools
 import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -9,46 +8,82 @@ import torch
 from transformers import BatchFeature
 
 from safedecode._base import PolicyError
-from safedecode._core import Job, Keywords, Reply, Request, token_ids
+from safedecode._core import Job, Keywords, Reply, Request, RunOptions
+from safedecode._core.host import check_prompt_length
 from safedecode._core.limits import WORK_EARNED_PER_ROW
+from safedecode._hosts.decoding.settings import seed_of_row, settle_sampling
+from safedecode._policy import checks
 from safedecode._policy.policy import DEFAULT_MAX_NEW_TOKENS
 from safedecode._schema import WorkLimit
 from safedecode._vocabulary import Vocabulary, text_tokenizer
 from .call import Call
-from .hooks import PrefixCache
 from .loading import context_length
 from .rewinding import run_rewinding, run_scripts
+from .routing import defaults_of, eos_ids_of_model, sampling_of_model, takes_loop
+from .schedulers import keeps_cache, scheduler_for
 from .settings import DRAFTING, GenerationSettings
 from .wrap import SafeGenerate
 
 _UNRETURNED = ("output_scores", "output_logits", "output_attentions", "output_hidden_states", "return_dict_in_generate")
-# With the values at which they change nothing. A temperature of 0 is how other libraries ask for greedy decoding.
-_SAMPLING = {"temperature": (0, 1), "top_k": (0, 1), "top_p": (1,), "min_p": (0,), "typical_p": (1,)}
-_BEAM_SEARCH = {"length_penalty": (1,), "early_stopping": (False,)}
+_BEAM_SEARCH = {"length_penalty": 1, "early_stopping": False}  # with the values at which they change nothing
 
 
 class TransformersHost:
-    def __init__(self, model: Any, tokenizer: Any, cache: PrefixCache | None = None) -> None:
+    def __init__(self, model: Any, tokenizer: Any) -> None:
         # Not through `wrap`, whose copy of the model would lose the static cache and what was compiled for it.
         self._safe = SafeGenerate.of(model, tokenizer)
-        self._model, self.tokenizer, self._cache = model, tokenizer, cache
+        self._model = model
+        self.tokenizer = tokenizer
 
     @property
     def context_length(self) -> int | None:
         return context_length(self._model.config)
 
+    @property
+    def own_sampling(self) -> dict[str, Any]:
+        return sampling_of_model(self._model)
+
     def eos_ids(self, keywords: Keywords) -> frozenset[int]:
-        configured = GenerationSettings(self._model, keywords, None).eos_ids
-        return configured or token_ids("eos_token_id", Vocabulary.of(self.tokenizer).eos_id)
+        if _names_endings(keywords):
+            return GenerationSettings(self._model, keywords, None).eos_ids
+        return frozenset(eos_ids_of_model(self._model, Vocabulary.of(self.tokenizer)))
 
     def request(self, keywords: Keywords) -> Request:
         return self._safe.request_of(keywords)
 
+    def shares_passes(self, jobs: list[Job], keywords: Keywords) -> bool:
+        return self._takes_loop(jobs, keywords) and keeps_cache(self._model)
+
     def decode(self, jobs: list[Job], keywords: Keywords, after_token: Callable[[], None] | None) -> list[Reply]:
+        model = self._model
+        model_samples = bool(GenerationSettings(model, keywords, None)["do_sample"])
+        settled = settle_sampling(keywords, model_samples=model_samples)
+        if self._takes_loop(jobs, settled):
+            vocabulary = Vocabulary.of(self.tokenizer)
+            defaults = defaults_of(model, vocabulary, self.context_length)
+            return scheduler_for(model).decode(jobs, vocabulary, settled, defaults, after_token)
+        checks.check(bool | None, "drafts", settled.pop("drafts", None))  # `generate` makes none of ours
+        for job in jobs:
+            check_prompt_length(len(job.tokens), None if model.config.is_encoder_decoder else self.context_length)
+        return self._generate(jobs, settled, after_token)
+
+    def _takes_loop(self, jobs: list[Job], keywords: Keywords) -> bool:
+        return self._safe.own_generate is None and takes_loop(self._model, jobs, keywords)
+
+    def _generate(self, jobs: list[Job], keywords: Keywords, after_token: Callable[[], None] | None) -> list[Reply]:
+        """Answers with the model's own `generate`, in as few calls as the jobs allow."""
         if len(groups := _stackable(jobs)) > 1:
-            decoded = (self.decode([jobs[at] for at in rows], keywords, after_token) for rows in groups)
-            by_row = dict(zip(itertools.chain(*groups), itertools.chain(*decoded), strict=True))
-            return [by_row[at] for at in range(len(jobs))]
+            replies: dict[int, Reply] = {}
+            for rows in groups:
+                seeded = {**keywords, "seed": seed_of_row(RunOptions.of(keywords).seed, rows[0])}
+                decoded = self._generate([jobs[at] for at in rows], seeded, after_token)
+                replies.update(zip(rows, decoded, strict=True))
+            return [replies[at] for at in range(len(jobs))]
+        return self._generate_stacked(jobs, keywords, after_token)
+
+    def _generate_stacked(
+        self, jobs: list[Job], keywords: Keywords, after_token: Callable[[], None] | None
+    ) -> list[Reply]:
         if jobs[0].script is not None:
             has_beams = GenerationSettings(self._model, keywords, None).has_beams
             return run_scripts(self._call(jobs, _one_by_one(keywords), after_token), jobs, normalises=has_beams)
@@ -64,7 +99,7 @@ class TransformersHost:
             # Which beam or draft wins is known only at the end, so its tokens are scored by writing them once more.
             pairs = zip(jobs, replies, strict=True)
             scripts = [Job(job.tokens, job.request, job.media, script=reply.tokens) for job, reply in pairs]
-            scored = self.decode(scripts, keywords, after_token)
+            scored = self._generate(scripts, keywords, after_token)
             return [reply._replace(logprobs=again.logprobs) for reply, again in zip(replies, scored, strict=True)]
         return replies
 
@@ -73,9 +108,11 @@ class TransformersHost:
         theirs = _less_idle_keywords(GenerationSettings(model, keywords, None))
         pad = next((token for token in (vocabulary.pad_id, vocabulary.eos_id) if token is not None), 0)
         unset = GenerationSettings(model, {"generation_config": theirs.get("generation_config")}, None)
-        for name, value in {"pad_token_id": pad, "eos_token_id": vocabulary.eos_id}.items():
-            if unset[name] is None:
-                theirs.setdefault(name, value)
+        if unset["pad_token_id"] is None:
+            theirs.setdefault("pad_token_id", pad)
+        endings = eos_ids_of_model(model, vocabulary)
+        if not _names_endings(theirs) and unset.eos_ids != set(endings):
+            theirs["eos_token_id"] = endings
         # A checkpoint's `max_length` is mostly its context or transformers' old default, so only the caller's counts.
         has_length = theirs.get("max_length") or getattr(theirs.get("generation_config"), "max_length", None)
         if unset["max_new_tokens"] is None and not has_length:
@@ -83,8 +120,14 @@ class TransformersHost:
         if theirs.get("stop_strings") or unset["stop_strings"] or theirs.get("token_healing"):
             theirs.setdefault("tokenizer", text_tokenizer(self.tokenizer))
         call = self._safe.call({**_batched(model, jobs, pad), **theirs}, [job.request for job in jobs], has_result=True)
-        call.after_token, call.cache = after_token, self._cache
+        call.after_token = after_token
         return call
+
+
+def _names_endings(keywords: Keywords) -> bool:
+    """Whether the caller has said which tokens end a reply."""
+    in_config = getattr(keywords.get("generation_config"), "eos_token_id", None)
+    return keywords.get("eos_token_id") is not None or in_config is not None
 
 
 def _one_by_one(keywords: Keywords) -> dict[str, Any]:
@@ -95,12 +138,12 @@ def _one_by_one(keywords: Keywords) -> dict[str, Any]:
 
 
 def _stackable(jobs: list[Job]) -> list[list[int]]:
-    """The jobs' numbers, grouped by the shapes of their media. Media that are not tensors go alone."""
+    """The jobs' numbers, grouped by the shapes of their media. Streams, and media that are not tensors, go alone."""
     groups: dict[object, list[int]] = {}
     for at, job in enumerate(jobs):
         media = {name: value for name, value in job.media.items() if not _is_per_token(value, job)}
         shapes = ((name, value.shape[1:] if torch.is_tensor(value) else at) for name, value in media.items())
-        groups.setdefault((*job.media, *shapes), []).append(at)
+        groups.setdefault((job.stream, *job.media, *shapes), []).append(at)
     return list(groups.values())
 
 
@@ -134,13 +177,11 @@ def _less_idle_keywords(settings: GenerationSettings) -> dict[str, Any]:
         raise PolicyError("num_return_sequences must be 1, for one result a prompt: repeat the prompt instead")
     cure = "since a Result does not hold it: pass logprobs=True, or call wrap(model, tokenizer).generate"
     idle = {name: cure for name in _UNRETURNED if given.get(name)}
-    # Whoever writes `do_sample=False` or `num_beams=1` beside them knows that they rest.
-    for switch, neutral, is_on, cure in (
-        ("do_sample", _SAMPLING, settings["do_sample"], "without do_sample=True"),
-        ("num_beams", _BEAM_SEARCH, settings.has_beams, "without num_beams above 1"),
-    ):
-        if not is_on and switch not in given:
-            idle |= {name: cure for name in neutral if name in given and given[name] not in neutral[name]}
+    # Whoever writes `num_beams=1` beside them knows that they rest.
+    if not settings.has_beams and "num_beams" not in given:
+        for name, neutral in _BEAM_SEARCH.items():
+            if given.get(name, neutral) != neutral:
+                idle[name] = "without num_beams above 1"
     for name, cure in idle.items():
         warnings.warn(f"{name} has no effect {cure}", stacklevel=2)
     return {name: value for name, value in settings.keywords.items() if name not in idle}

@@ -9,6 +9,8 @@ import torch
 import transformers
 
 from safedecode._base import SafeDecodeError, first_line
+from .packing import pack
+from .schedulers import note_loaded
 
 _STRETCHED_ROPE = ("yarn", "dynamic", "linear")  # under these the context is longer than the config says
 
@@ -29,7 +31,7 @@ def load_tokenizer(name: str, config: Any = None) -> Any:
         return transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
 
 
-def load_model(name: str, config: Any, device: torch.device, dtype: str | None) -> Any:
+def load_model(name: str, config: Any, device: torch.device, dtype: str | None, *, packed: bool) -> Any:
     kind: Any = transformers.AutoModelForCausalLM
     if config.is_encoder_decoder:
         kind = transformers.AutoModelForSeq2SeqLM
@@ -37,7 +39,11 @@ def load_model(name: str, config: Any, device: torch.device, dtype: str | None) 
         kind = transformers.AutoModelForMultimodalLM
     dtype = dtype or ("float32" if device.type == "cpu" else "auto")
     with _loading(name):
-        return kind.from_pretrained(name, dtype=dtype, trust_remote_code=False).to(device)
+        model = kind.from_pretrained(name, dtype=dtype, trust_remote_code=False).to(device)
+    if packed:
+        pack(model)
+    note_loaded(model)
+    return model
 
 
 def _takes_media(config: Any) -> bool:
