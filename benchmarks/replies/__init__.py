@@ -1,0 +1,1 @@
+"""How soon a reply is whole, beside the fastest peers."""
