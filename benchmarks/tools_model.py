@@ -146,7 +146,7 @@ def compare_choices(bench: Bench) -> None:
     options = {"tools": list(tools.values()), "max_new_tokens": 48, "do_sample": False}
     without, under = (
         [
-            bool(each.tool_calls)
+            bool(each.tool_calls or each.withheld_tool_calls)
             for each in safedecode.generate(bench.model, bench.tokenizer, conversations, **options, schema=schema)
         ]
         for schema in (None, ANSWER)

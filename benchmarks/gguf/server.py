@@ -15,13 +15,20 @@ from typing import Any
 
 import httpx
 import numpy as np
+from pydantic import BaseModel
 
-from benchmarks.gguf.speed import Person
 from benchmarks.quality.tasks import all_tasks
 from harness.tiny_gguf import write_tiny_gguf
 
 OURS = [sys.executable, "-m", "safedecode", "serve"]
 ROUNDS, TOKENS, TIGHT_TOKENS = 4, 64, 24
+
+
+class Person(BaseModel):
+    name: str
+    age: int
+    job: str
+    city: str
 
 
 @contextlib.contextmanager

@@ -1,8 +1,8 @@
 """How soon a reply is whole, beside the peers, which take turns with us on one thread. The prompt's time counts.
 
-    python -m benchmarks.replies transformers [--model NAME]    # needs guidance
-    python -m benchmarks.replies gguf --model MODEL.gguf
-    python -m benchmarks.replies passes [--model NAME]          # tokens a pass, if every pass cost the same
+python -m benchmarks.replies transformers [--model NAME]    # needs guidance
+python -m benchmarks.replies gguf --model MODEL.gguf
+python -m benchmarks.replies passes [--model NAME]          # tokens a pass, if every pass cost the same
 """
 
 import argparse

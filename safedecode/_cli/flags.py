@@ -65,6 +65,8 @@ def _running_flags() -> Iterator[inspect.Parameter]:
     dtypes = Literal["auto", "float32", "float16", "bfloat16"]
     meaning = "float32, float16, bfloat16, or auto for the checkpoint's (default: float32 on a CPU, else auto)."
     yield _flag("dtype", dtypes, meaning, metavar="DTYPE")
+    yield _flag("packed", bool, "On a CPU, pack the linear layers, which makes them faster (the default).")
+    yield _flag("drafts", bool, "Verify several likely tokens in one pass (the default).")
     yield _flag("threads", int, "For a GGUF: llama.cpp's threads.", metavar="N")
     yield _flag("context", int, "For a GGUF: tokens of cache, which its replies share.", metavar="N")
     yield _flag("slots", int, "For a GGUF: replies that are decoded at once (default 4).", metavar="N")

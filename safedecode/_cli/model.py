@@ -46,10 +46,15 @@ class Model:
             self._check(settings, prompt)
             return
         loading = _transformers()
-        device, config = loading.find_device(options.get("device")), loading.load_config(name)
-        self.tokenizer, self.context_length = loading.load_tokenizer(name, config), loading.context_length(config)
+        from safedecode._hosts.transformers.architectures import context_length
+
+        device = loading.find_device(options.get("device"))
+        config = loading.load_config(name)
+        self.tokenizer = loading.load_tokenizer(name, config)
+        self.context_length = context_length(config)
         self._check(settings, prompt)
-        self.network = loading.load_model(name, config, device, options.get("dtype"))
+        packed = options.get("packed", True)  # a command owns its model, and only runs it
+        self.network = loading.load_model(name, config, device, options.get("dtype"), packed=packed)
 
     def check_prompt(self, prompt: Any, options: Mapping[str, Any]) -> None:
         most, text = self.context_length, plain_text(prompt)

@@ -1,5 +1,6 @@
 """`safedecode serve`: a model behind an OpenAI-style API."""
 
+import functools
 import ipaddress
 import logging
 import os
@@ -17,7 +18,7 @@ from safedecode._base.text_files import describe
 from safedecode._core import Rules, build_tables
 from safedecode._vocabulary import Vocabulary
 from .flags import with_serving_flags
-from .messages import say
+from .messages import INTERRUPTED, say
 from .model import Model
 from .settings import Settings
 
@@ -58,7 +59,17 @@ def serve(
         signal.signal(signal.SIGTERM, lambda *_: None)  # uvicorn raises it again once it has finished the requests
         say(f"serving on http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/v1")
         config = uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=_SHUTDOWN_SECONDS)
-        uvicorn.Server(config).run([listener])
+        server = uvicorn.Server(config)
+        vars(server)["handle_exit"] = functools.partial(_on_signal, server)
+        server.run([listener])
+
+
+def _on_signal(server: Any, number: int, frame: object) -> None:
+    """Lets running requests finish. A second Ctrl-C leaves at once, where uvicorn would log their tracebacks."""
+    if server.should_exit and number == signal.SIGINT:
+        say("interrupted; the requests that were running are dropped")
+        os._exit(INTERRUPTED)
+    type(server).handle_exit(server, number, frame)
 
 
 def _listening(host: str, port: int, *, is_guarded: bool) -> socket.socket:
@@ -87,4 +98,4 @@ def _served(settings: Settings, is_strict: bool) -> Any:
     if "max_new_tokens" not in settings.decoding:
         del defaults["max_new_tokens"]
     build_tables(Rules.of(settings.policy, Vocabulary.of(model.tokenizer)))
-    return Served(host, name, defaults, shares_steps=hasattr(host, "safedecode_host"), is_strict=is_strict)
+    return Served(host, name, defaults, is_strict=is_strict)

@@ -37,6 +37,7 @@ class _DecodingFlags(TypedDict, total=False):
     seed: Annotated[int, whole_number(0)]
     stop: Annotated[Word | list[Word], wanted("some text, or a list of texts")]
     logprobs: bool
+    drafts: bool
 
 
 DECODING_OPTIONS = tuple(_DecodingFlags.__annotations__)

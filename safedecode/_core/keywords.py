@@ -109,4 +109,5 @@ class GenerateKeywords(RequestKeywords, TransformersKeywords, total=False):
     seed: int | None
     stop: str | Sequence[str] | None
     logprobs: bool | None
+    drafts: bool | None
     chat_template_kwargs: Mapping[str, Any] | None

@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -10,13 +11,12 @@ from typing import Any, NamedTuple
 from safedecode._api.answering import Answer, Batch
 from safedecode._core import limits
 from safedecode._core.host import Host, check_prompt_length
-from safedecode._core.request import derived_seed
 from safedecode._schema import WorkLimit
 from .requests import Order
 from .responses import Deltas, Json, end_of_choice, usage, whole_choice
 
 _CONTEXT_IF_UNKNOWN = 8192
-_NOTE_TOKENS = 128  # tokens by which a second attempt's prompt may be longer
+_CHECK_SECONDS = 0.1
 _ERROR_KINDS = {401: "authentication", 403: "permission", 429: "rate_limit", 500: "server"}
 WARNINGS: contextvars.ContextVar[list[str]] = contextvars.ContextVar("warnings")
 
@@ -35,16 +35,40 @@ class Finished(NamedTuple):
     usage: Json
 
 
+class Turns:
+    """Lets requests run one at a time, in the order of their arrival. A lock would let later ones overtake."""
+
+    def __init__(self) -> None:
+        self._waiting: deque[object] = deque()
+        self._changed = threading.Condition()
+
+    @contextlib.contextmanager
+    def taken(self, check: Callable[[], None]) -> Iterator[None]:
+        """Waits for a turn. `check` is called meanwhile, and may raise to give up."""
+        ticket = object()
+        try:
+            with self._changed:
+                self._waiting.append(ticket)
+                while self._waiting[0] is not ticket:
+                    self._changed.wait(_CHECK_SECONDS)
+                    check()
+            check()
+            yield
+        finally:
+            with self._changed:
+                self._waiting.remove(ticket)
+                self._changed.notify_all()
+
+
 @dataclass
 class Served:
-    """A model, and how it is served. Unless the host `shares_steps` among its callers, they take turns."""
+    """A model, and how it is served. Requests that cannot share the host's passes take `turns`."""
 
     host: Host
     name: str
     defaults: Mapping[str, Any]
-    shares_steps: bool
     is_strict: bool = False
-    turn: threading.Lock = field(default_factory=threading.Lock)
+    turns: Turns = field(default_factory=Turns)
 
 
 class Work:
@@ -57,14 +81,15 @@ class Work:
 
     def run(self, order: Order) -> Finished:
         WARNINGS.set(warnings := list[str]())
-        choices, shares = range(len(order.prompts)), self._served.shares_steps
+        choices = range(len(order.prompts))
         streams = {at: Deltas(is_chat=order.is_chat) for at in choices if order.streams}
         # What `--strict` may yet refuse must not be sent.
         self._streams = {} if self._served.is_strict else streams
-        groups = [choices] if shares else [range(at, at + 1) for at in choices]
-        batches = [self._batch(order, rows) for rows in groups]
-        with contextlib.nullcontext() if shares else self._turn():
-            answers = [answer for batch in batches for answer in batch.answer(self._after_token)]
+        batch = self._batch(order)
+        with contextlib.ExitStack() as turn:
+            if not self._served.host.shares_passes(batch.jobs, batch.keywords):
+                turn.enter_context(self._served.turns.taken(self._after_token))
+            answers = batch.answer(self._after_token)
         ends = [end_of_choice(answer, [*dict.fromkeys(warnings)], is_chat=order.is_chat) for answer in answers]
         if self._served.is_strict and (changes := [each for end in ends for each in end["safedecode"]["changes"]]):
             listed = ", ".join(f"{change['pointer']!r} ({change['cause']})" for change in changes)
@@ -76,31 +101,17 @@ class Work:
         whole = [{"index": at, **self._opening(order, answers[at]), **ends[at]} for at in choices]
         return Finished(whole, usage(answers, order.n))
 
-    def _batch(self, order: Order, rows: range) -> Batch:
-        options = dict(order.options)
-        if options.get("seed") is not None and rows.start:  # the first choice is the library's reply to that seed
-            options["seed"] = derived_seed(options["seed"], rows.start)
+    def _batch(self, order: Order) -> Batch:
+        options = order.options
         with WorkLimit(limits.PREPARATION_WORK):
-            batch = Batch(self._served.host, order.prompts[rows.start : rows.stop], options)
+            batch = Batch(self._served.host, order.prompts, options)
         context, longest = self._served.host.context_length, max(len(job.tokens) for job in batch.jobs)
         check_prompt_length(longest, context)
         tokens_left = context - longest if context else max(_CONTEXT_IF_UNKNOWN, options.get("max_new_tokens", 0))
-        if batch.jobs[0].request.is_guided and not self._served.shares_steps:
-            tokens_left = max(tokens_left - _NOTE_TOKENS, tokens_left // 2, 1)
         batch.keywords["max_new_tokens"] = min(options.get("max_new_tokens", tokens_left), tokens_left)
-        jobs = zip(rows, batch.jobs, strict=True)
+        jobs = enumerate(batch.jobs)
         batch.jobs = [replace(job, stream=self._streams.get(at), step_work=limits.REPLY_WORK) for at, job in jobs]
         return batch
-
-    @contextlib.contextmanager
-    def _turn(self) -> Iterator[None]:
-        while not self._served.turn.acquire(timeout=0.1):
-            self._after_token()
-        try:
-            self._after_token()
-            yield
-        finally:
-            self._served.turn.release()
 
     def _after_token(self) -> None:
         if self.is_abandoned:

@@ -22,7 +22,7 @@ def serve():
     with contextlib.ExitStack() as stack:
 
         def serve(host, *, api_key=None, origins=(), queue=64, **how):
-            served = Served(host, "tiny", {"policy": Policy()}, hasattr(host, "safedecode_host"), **how)
+            served = Served(host, "tiny", {"policy": Policy()}, **how)
             app = make_app(served, api_key=api_key, origins=origins, queue=queue)
             server, listener = (
                 uvicorn.Server(uvicorn.Config(app, log_level="error")),

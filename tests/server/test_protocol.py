@@ -1,5 +1,6 @@
 """A real server on loopback, driven by real clients."""
 
+import copy
 import json
 from typing import Literal
 
@@ -9,8 +10,8 @@ import pytest
 from pydantic import BaseModel
 
 import safedecode
-from safedecode._hosts.transformers.hooks import PrefixCache
 from safedecode._hosts.transformers.host import TransformersHost
+from safedecode._hosts.transformers.schedulers import note_loaded
 from safedecode._server.requests import read_order
 from safedecode._vocabulary import Vocabulary
 from tests.server.conftest import saying
@@ -36,7 +37,9 @@ TOOLS = [openai.pydantic_function_tool(Weather)]
 def client(request, serve, model, tokenizer):
     if request.param == "gguf":
         return serve(safedecode.load(request.getfixturevalue("write_gguf")(), threads=1)[0])
-    return serve(TransformersHost(model, tokenizer, PrefixCache()))
+    own = copy.deepcopy(model)
+    note_loaded(own)
+    return serve(TransformersHost(own, tokenizer))
 
 
 def both_ways(client, **request):
@@ -101,7 +104,7 @@ def test_a_later_turn_evaluates_only_what_is_new(client):
     second = client.chat.completions.create(**later)
     assert first.usage.prompt_tokens_details.cached_tokens == 0
     assert second.usage.prompt_tokens_details.cached_tokens >= first.usage.prompt_tokens
-    for other in range(5):  # so that nothing of it is left
+    for other in range(17):  # so that nothing of it is left
         client.completions.create(model="any", prompt=f"{other} other", max_tokens=1)
     fresh = client.chat.completions.create(**later)
     assert fresh.usage.prompt_tokens_details.cached_tokens == 0
@@ -255,7 +258,7 @@ def test_a_real_model_uses_two_tools_and_gives_a_typed_answer(serve):
         """Gives the local time in a city."""
         return "14:30"
 
-    client = serve(TransformersHost(*safedecode.load("ibm-granite/granite-4.0-350m"), PrefixCache()))
+    client = serve(TransformersHost(*safedecode.load("ibm-granite/granite-4.0-350m")))
     agent = agent_of(client, Report, get_temperature, get_time)
     answer = agent.run_sync("What are the temperature and the local time in Oslo?").output
     assert answer == Report(celsius=7, time="14:30")

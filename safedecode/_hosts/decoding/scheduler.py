@@ -145,7 +145,7 @@ class Scheduler:
         tokens_left = self.engine.capacity
         for decoding in queue:
             length = len(decoding.job.tokens) + len(decoding.reply.tokens)
-            if len(admitted) < self.engine.slots and length <= tokens_left:
+            if len(admitted) < self.engine.slots and (length <= tokens_left or not admitted):
                 admitted.append(decoding)
                 tokens_left -= length
             else:

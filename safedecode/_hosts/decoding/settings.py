@@ -1,6 +1,5 @@
 """The keywords that the decoding loop honours, checked and laid over a model's own settings."""
 
-import hashlib
 import math
 import warnings
 from collections.abc import Mapping
@@ -8,7 +7,7 @@ from dataclasses import dataclass, field, fields
 from typing import Annotated, Any, TypedDict
 
 from safedecode._core import Keywords, RunOptions, TokenCount, token_ids
-from safedecode._core.request import RUN_OPTIONS
+from safedecode._core.request import RUN_OPTIONS, derived_seed
 from safedecode._policy import Policy, checks
 from safedecode._policy.checks import number, whole_number
 from safedecode._policy.policy import DEFAULT_MAX_NEW_TOKENS
@@ -112,11 +111,10 @@ def settle_sampling(keywords: Keywords, *, model_samples: bool) -> dict[str, Any
 
 
 def seed_of_row(seed: int | None, row: int) -> int | None:
-    """Gives each row of a call a seed of its own. With `seed + row`, two seeds would share most of their samples."""
+    """Gives each row of a call a seed of its own. The first row's reply is the one that it would get alone."""
     if seed is None or row == 0:
         return seed
-    digest = hashlib.blake2b(f"row {row} of {seed}".encode(), digest_size=7).digest()
-    return int.from_bytes(digest)
+    return derived_seed(seed, row)
 
 
 def _sampling(given: Mapping[str, Any]) -> Sampling | None:

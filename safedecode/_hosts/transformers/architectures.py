@@ -26,6 +26,7 @@ SINGLE = frozenset(
 )
 # Under these, a token's position is encoded by the length of its pass, so a cached one may be out of date.
 _SHIFTING_ROPES = ("'dynamic'", "'longrope'")
+_STRETCHED_ROPE = ("yarn", "dynamic", "linear")  # under these the context is longer than the config says
 _PLAIN_LAYERS = ("DynamicLayer", "DynamicSlidingWindowLayer", "DummyLayer")
 
 
@@ -55,3 +56,9 @@ def is_recurrent(model: Any) -> bool:
     """Whether any layer keeps a state other than each token's key and value."""
     layers = DynamicCache(config=model.config).layers
     return any(type(layer).__name__ not in _PLAIN_LAYERS for layer in layers)
+
+
+def context_length(config: Any) -> int | None:
+    config = config.get_text_config()
+    is_stretched = (getattr(config, "rope_parameters", None) or {}).get("rope_type") in _STRETCHED_ROPE
+    return None if is_stretched else getattr(config, "max_position_embeddings", None)

@@ -16,8 +16,8 @@ from safedecode._policy import checks
 from safedecode._policy.policy import DEFAULT_MAX_NEW_TOKENS
 from safedecode._schema import WorkLimit
 from safedecode._vocabulary import Vocabulary, text_tokenizer
+from .architectures import context_length
 from .call import Call
-from .loading import context_length
 from .rewinding import run_rewinding, run_scripts
 from .routing import defaults_of, eos_ids_of_model, sampling_of_model, takes_loop
 from .schedulers import keeps_cache, scheduler_for

@@ -12,8 +12,6 @@ from safedecode._base import SafeDecodeError, first_line
 from .packing import pack
 from .schedulers import note_loaded
 
-_STRETCHED_ROPE = ("yarn", "dynamic", "linear")  # under these the context is longer than the config says
-
 
 def load_config(name: str) -> Any:
     with _loading(name):
@@ -48,12 +46,6 @@ def load_model(name: str, config: Any, device: torch.device, dtype: str | None, 
 
 def _takes_media(config: Any) -> bool:
     return type(config) in transformers.MODEL_FOR_MULTIMODAL_LM_MAPPING
-
-
-def context_length(config: Any) -> int | None:
-    config = config.get_text_config()
-    is_stretched = (getattr(config, "rope_parameters", None) or {}).get("rope_type") in _STRETCHED_ROPE
-    return None if is_stretched else getattr(config, "max_position_embeddings", None)
 
 
 def find_device(name: str | None) -> torch.device:

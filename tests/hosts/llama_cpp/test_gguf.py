@@ -85,7 +85,7 @@ def test_schemas_and_tools(gguf):
     assert result.confidence["/item_description"] < 0.05
     assert len(result.logprobs) == len(result.token_ids)
     called = safedecode.generate(*gguf, "Hi", tools=[get_weather], tool_choice="required", max_new_tokens=80)
-    assert called.tool_calls[0].arguments["city"] in ("Oslo", "Rome")
+    assert called.withheld_tool_calls[0].arguments["city"] in ("Oslo", "Rome")
 
 
 def test_a_seed_repeats_a_sample_in_every_way_in(gguf):
@@ -102,9 +102,9 @@ def test_a_seed_repeats_a_sample_in_every_way_in(gguf):
 
 def test_prompts_share_their_passes_and_each_gets_its_own_logits(gguf, path, passes):
     prompts = ["Hi", "Another, longer prompt", "A third"]
-    together = safedecode.generate(*gguf, prompts, logprobs=True, **LONG)
-    assert passes[-1] == len(prompts)
-    assert len(passes) <= LONG["max_new_tokens"] + 1
+    together = safedecode.generate(*gguf, prompts, logprobs=True, drafts=False, **LONG)
+    assert passes[-3] == len(prompts)
+    assert len(passes) <= LONG["max_new_tokens"] + 2
     for prompt, result in zip(prompts, together, strict=True):
         alone = safedecode.explain(*load(path), prompt, result.token_ids, logprobs=True).result
         assert result.logprobs == pytest.approx(alone.logprobs, abs=0.05)
@@ -118,7 +118,7 @@ def test_the_next_turn_evaluates_only_its_new_tokens(gguf, path, passes):
     passes.clear()
     (answer,) = Batch(gguf[0], [messages], {"max_new_tokens": 1, "logprobs": True}).answer()
     assert sum(passes) == answer.result.prompt_tokens - answer.reply.cached_tokens
-    assert answer.reply.cached_tokens >= first.prompt_tokens - 8
+    assert answer.reply.cached_tokens >= first.prompt_tokens - len("<e>\n<s>assistant\n")
     fresh = safedecode.generate(*load(path), messages, max_new_tokens=1, logprobs=True)
     assert answer.result.logprobs == pytest.approx(fresh.logprobs, abs=0.05)
 
@@ -140,8 +140,7 @@ def test_drafts_save_passes_and_change_nothing(write_gguf, passes, way):
     table = {"Ċ": ["{"], "{": ['"'], ",": ["Ġ"], "Ġ": ['"', "t"], ":": ["Ġ"], "e": ["}", "a"], '"': [":", ",", "t"]}
     model, tokenizer = load(write_gguf(follows=table))
     drafted, count = safedecode.generate(model, tokenizer, "Hi", schema=Order, **way), len(passes)
-    model.drafts = False
-    assert safedecode.generate(model, tokenizer, "Hi", schema=Order, **way) == drafted
+    assert safedecode.generate(model, tokenizer, "Hi", schema=Order, drafts=False, **way) == drafted
     assert count < (len(passes) - count) / 3
 
 

@@ -49,7 +49,7 @@ def test_events_carry_whole_characters_their_mode_and_the_document(model, tokeni
         {"schema": Order},
         {"schema": int},
         {"schema": Order, "schema_scope": "block"},
-        {"do_sample": True, "seed": 1, "logprobs": True},
+        {"do_sample": True, "seed": 1, "logprobs": True, "drafts": False},
         {"prompt_lookup_num_tokens": 2},
     ],
 )
