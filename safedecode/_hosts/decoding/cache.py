@@ -31,15 +31,15 @@ class _Checkpoint(NamedTuple):
 
 
 @dataclass
-class _Slot:
+class _Contents:
     tokens: list[int] = field(default_factory=list)
     checkpoints: list[_Checkpoint] = field(default_factory=list)  # the shortest first
 
 
-class Cache:
+class SlotCache:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._slots = {slot: _Slot() for slot in range(engine.slots)}  # the one claimed longest ago first
+        self._slots = {slot: _Contents() for slot in range(engine.slots)}  # the one claimed longest ago first
 
     def length(self, slot: int) -> int:
         return len(self._slots[slot].tokens)
@@ -110,7 +110,7 @@ class Cache:
     def clear(self) -> None:
         """Empties every slot, whatever state a failure has left it in."""
         for slot in self._slots:
-            self._slots[slot] = _Slot()
+            self._slots[slot] = _Contents()
             self._engine.keep(slot, 0)
 
     def _usable_length(self, slot: int, shared: int) -> int:
@@ -130,7 +130,7 @@ class Cache:
         self.keep(slot, [])
         self._engine.copy(source, slot, count)
         held = self._slots[source]
-        self._slots[slot] = _Slot([*held.tokens], [*held.checkpoints])
+        self._slots[slot] = _Contents([*held.tokens], [*held.checkpoints])
 
     def _go_back(self, slot: int) -> int:
         """Restores the slot's last checkpoint, or else empties it. Returns the tokens that are left."""

@@ -18,7 +18,7 @@ from safedecode._core.host import check_prompt_length
 from safedecode._policy import merge
 from safedecode._schema import WorkLimit
 from safedecode._vocabulary import Vocabulary
-from .cache import Cache, Query, shared_length
+from .cache import Query, SlotCache, shared_length
 from .costs import PassCosts
 from .decoding import Decoding
 from .drafts import Draft, HitRates
@@ -41,7 +41,7 @@ class Experience:
 class Scheduler:
     def __init__(self, engine: Engine, experience: Experience) -> None:
         self.engine = engine
-        self.cache = Cache(engine)
+        self.cache = SlotCache(engine)
         self._experience = experience
         self._queue: list[Decoding] = []  # in the order of their arrival
         self._idle = threading.Condition()

@@ -17,7 +17,7 @@ from .tokenizer import Weights
 _PASS_SIZE = 512
 _PARTIAL_STATE = 1  # LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY: the recurrent or windowed layers
 _FAILURES = {1: "it found no room in its cache", -1: "it refused the batch", -2: "it ran out of memory"}
-State = ctypes.Array[ctypes.c_uint8]
+SavedState = ctypes.Array[ctypes.c_uint8]
 
 
 class Context:
@@ -77,13 +77,13 @@ class Context:
     def copy(self, source: int, slot: int, count: int) -> None:
         llama.llama_memory_seq_cp(self._cells, source, slot, -1, -1)
 
-    def save(self, slot: int) -> State:
+    def save(self, slot: int) -> SavedState:
         size = llama.llama_state_seq_get_size_ext(self._context, slot, _PARTIAL_STATE)
-        state: State = (ctypes.c_uint8 * size)()
+        state: SavedState = (ctypes.c_uint8 * size)()
         llama.llama_state_seq_get_data_ext(self._context, state, size, slot, _PARTIAL_STATE)
         return state
 
-    def restore(self, slot: int, state: State) -> bool:
+    def restore(self, slot: int, state: SavedState) -> bool:
         return bool(llama.llama_state_seq_set_data_ext(self._context, state, len(state), slot, _PARTIAL_STATE))
 
     def sampler(self, sampling: Sampling, seed: int | None) -> Sampler:

@@ -12,9 +12,9 @@ from transformers.cache_utils import DynamicCache
 # Tokens meet only in ordinary attention, which transformers lets us replace. So rows can share a pass.
 SHARING = frozenset(
     """
-    apertus cohere cohere2 ernie4_5 exaone4 gemma gemma3 gemma3_text gemma4 gemma4_text glm4 glm4_moe gpt2 gpt_neox granite
-    granitemoe granitemoehybrid llama ministral mistral mixtral olmo2 olmo3 olmoe phi phi3 qwen2 qwen3 qwen3_moe
-    seed_oss smollm3 starcoder2
+    apertus cohere cohere2 ernie4_5 exaone4 gemma gemma3 gemma3_text gemma4 gemma4_text glm4 glm4_moe gpt2 gpt_neox
+    granite granitemoe granitemoehybrid llama ministral mistral mixtral olmo2 olmo3 olmoe phi phi3 qwen2 qwen3
+    qwen3_moe seed_oss smollm3 starcoder2
     """.split()
 )
 # These run one row at a time, on transformers' own cache and attention.
@@ -35,13 +35,26 @@ def can_loop(model: Any) -> bool:
     kind = type(model)
     if not kind.__module__.startswith("transformers.models.") or kind.generate is not GenerationMixin.generate:
         return False
-    if model.config.model_type not in SHARING | SINGLE or model.training:
+    if model.config.model_type not in SHARING | SINGLE or model.training or _is_steered(model):
         return False
     config = model.config.get_text_config()
     rope = str(getattr(config, "rope_parameters", None))
     is_bidirectional = getattr(config, "use_bidirectional_attention", None) in (True, "all")
     is_causal = getattr(config, "is_causal", True) and not is_bidirectional
     return is_causal and not any(name in rope for name in _SHIFTING_ROPES)
+
+
+def _is_steered(model: Any) -> bool:
+    """Whether a caller's hook may change what the model computes. It would take a draft's last token for the reply's.
+
+    A hook that sees only the tokens, or their embeddings, is taken for an observer.
+    """
+    embeddings = model.get_input_embeddings()
+    hooks = [*model._forward_hooks.values()]
+    for module in model.modules():
+        if module is not model and module is not embeddings:
+            hooks += [*module._forward_hooks.values(), *module._forward_pre_hooks.values()]
+    return any(not str(getattr(hook, "__module__", "")).startswith("transformers.") for hook in hooks)
 
 
 def can_share_passes(model: Any) -> bool:

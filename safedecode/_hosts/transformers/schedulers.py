@@ -41,15 +41,12 @@ def note_loaded(model: Any) -> None:
 def keeps_cache(model: Any) -> bool:
     """Whether the model's calls share one scheduler.
 
-    They do not once an adapter or a hook has been put into it, since those have switches that we cannot see.
+    They do not once an adapter has been put into it, since that has switches which we cannot see.
     """
     record = _records.get(model)
-    modules = list(model.modules())
-    if record is None or record.loaded_modules != [type(module) for module in modules]:
+    if record is None or record.loaded_modules != [type(module) for module in model.modules()]:
         return False
-    stacks = (module for module in modules if isinstance(module, torch.nn.ModuleList))
-    is_steered = any(_is_hooked(inner) for stack in stacks for inner in stack.modules())
-    return not is_steered and not torch.is_autocast_enabled(input_device(model).type)
+    return not torch.is_autocast_enabled(input_device(model).type)
 
 
 def scheduler_for(model: Any) -> Scheduler:
@@ -68,10 +65,6 @@ def scheduler_for(model: Any) -> Scheduler:
 def _new_scheduler(model: Any, experience: Experience) -> Scheduler:
     engine = SharingEngine(model) if can_share_passes(model) else SingleEngine(model)
     return Scheduler(engine, experience)
-
-
-def _is_hooked(module: torch.nn.Module) -> bool:
-    return bool(module._forward_hooks or module._forward_pre_hooks) or "forward" in vars(module)
 
 
 def _fingerprint(model: Any) -> object:

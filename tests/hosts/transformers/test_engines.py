@@ -9,7 +9,7 @@ import torch
 from transformers import CONFIG_MAPPING
 
 from harness.architectures import WIDTH, tiny_architecture
-from safedecode._hosts.decoding.cache import Cache, Query
+from safedecode._hosts.decoding.cache import Query, SlotCache
 from safedecode._hosts.transformers import architectures
 from safedecode._hosts.transformers.packing import PackedLinear, pack
 from safedecode._hosts.transformers.sharing_engine import SharingEngine
@@ -35,7 +35,7 @@ def assert_gives_plain_logits(engine, model):
     """Rows that share a start are extended, cut and given drafts, side by side."""
     rng = random.Random(0)
     engine.pass_size = 24
-    cache = Cache(engine)
+    cache = SlotCache(engine)
 
     def some(count):
         return rng.choices(range(3, WIDTH - 10), k=count)
