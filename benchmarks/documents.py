@@ -182,6 +182,15 @@ def cached(name: str, make: Callable[[], Any]) -> Any:
     return json.loads(file.read_text())
 
 
+def print_conversion_costs(extractor: Extractor, rows: list[Row]) -> None:
+    costs = list(filter(None, map(extractor.conversion_cost, rows)))
+    if not costs:
+        print("\nNo reply had a conversion.")
+        return
+    median = statistics.median(costs)
+    print(f"\n{len(costs)} replies with a conversion: {median:.2f} times as long, and at most {max(costs):.2f}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help="a GGUF file")
@@ -206,9 +215,8 @@ def main() -> None:
         makers = (functools.partial(METHODS[method], extractor, row) for row in rows)
         extractions = [Extraction(*cached(name, make)) for name, make in zip(names, makers, strict=True)]
         print(table_row(method, count(rows, extractions, shows=arguments.show)), flush=True)
-    if arguments.time and (costs := [cost for row in rows if (cost := extractor.conversion_cost(row))]):
-        median = statistics.median(costs)
-        print(f"\n{len(costs)} replies with a conversion: {median:.2f} times as long, and at most {max(costs):.2f}")
+    if arguments.time:
+        print_conversion_costs(extractor, rows)
 
 
 if __name__ == "__main__":
