@@ -64,8 +64,12 @@ class EventStream:
             token, override = self._held.popleft()
             self.emit(token, self._read(token, override))
 
+    def take_back(self, kept: int) -> None:
+        while self.length > kept:
+            self._held.pop()
+
     def rewind(self, kept: int, discarded: bytes) -> None:
-        self._held = deque(list(self._held)[: kept - self.shown])
+        self.take_back(kept)
         self.sequence = self.sequence.rewound(kept, discarded)
 
     def emit(self, token: int, text: str) -> None:

@@ -186,8 +186,6 @@ class _Generation:
             if is_batch(prompt):
                 raise SafeDecodeError("a stream is of one prompt: a string, or a list of messages")
             batch = Batch(host_of(model, tokenizer), [prompt], options)
-            if options.get("retry_overruled"):
-                raise SafeDecodeError("a stream cannot ask again, since its text has been sent: use schema_in_prompt")
             batch.jobs = [replace(job, stream=self._stream) for job in batch.jobs]
             (answer,) = batch.answer(self._after_token)
             self._after_token()

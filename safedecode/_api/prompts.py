@@ -71,12 +71,6 @@ class RawText(str):
     tokens: Sequence[int] = ()  # if it was given as these, which encoding its text need not give back
 
 
-def schema_note(schema: Schema) -> str:
-    """What `schema_in_prompt` tells the model."""
-    wanted = "text that matches this regular expression" if schema.bare else "JSON that fits this JSON Schema"
-    return "\n".join([f"Answer with {wanted}:", schema.json_schema, *all_hints(schema)])
-
-
 def _encoded_raw(tokenizer: Any, prompt: str, note: str) -> Encoded:
     """A text that is continued as it stands, so the note comes before it. It gets no second BOS."""
     if isinstance(prompt, RawText) and prompt.tokens and not note:

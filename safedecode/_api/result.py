@@ -57,16 +57,19 @@ class Result(Generic[Data]):
     confidence: dict[str, float] | None = None
     """With `logprobs=True`, the model's own probability of each string, number and literal, by JSON pointer."""
     attempts: int = 1
-    """2 if the model was asked again, with word of how some values are written."""
+    """2 if a value was written again, in the schema's spelling. It is still the model's own."""
     withheld_tool_calls: list[ToolCall] = field(default_factory=list)
     """The calls that have a changed value. With `keep_changed_calls=True` they stay in `tool_calls` instead."""
+    evidence: dict[str, tuple[int, int]] | None = None
+    """With `source=`, where each value stands in it: a start and an end in characters, by JSON pointer."""
+    ungrounded: list[str] = field(default_factory=list)
+    """With `source=`, the pointers of the values that it does not hold. Nulls and booleans are not judged."""
 
 
-def read_result(reply: Reply, outcome: Outcome, inherited: Collection[OverruledValue] = ()) -> Result:
-    """The result of a reply. `inherited` are values that were overruled in an earlier attempt, and stay on record."""
+def read_result(reply: Reply, outcome: Outcome) -> Result:
     texts = reply.texts()
-    changes = (*outcome.changes, *(value.change for value in inherited))
-    calls = [_with_inherited(call, at, inherited) for at, call in enumerate(outcome.sequence.tool_calls)]
+    changes = outcome.changes
+    calls = list(outcome.sequence.tool_calls)
     withholds = outcome.sequence.task.withholds
     offsets = [0, *itertools.accumulate(map(len, texts))]
     split = split_reply(reply.start.reader, zip(reply.tokens, texts, strict=True))
@@ -77,7 +80,6 @@ def read_result(reply: Reply, outcome: Outcome, inherited: Collection[OverruledV
     confidence = None
     if logprobs is not None:
         confidence = _confidence(outcome, text, split, offsets, logprobs)
-        confidence |= {value.change.pointer: value.share for value in inherited}
     return Result(
         text=text,
         spans=split.spans,
@@ -96,6 +98,7 @@ def read_result(reply: Reply, outcome: Outcome, inherited: Collection[OverruledV
         message=_message(outcome.sequence, parts, calls),
         changes=changes,
         confidence=confidence,
+        attempts=2 if any(override.is_rewritten for override in reply.overrides.values()) else 1,
         withheld_tool_calls=[call for call in calls if withholds(call)],
     )
 
@@ -104,14 +107,6 @@ def reply_parts(reply: Reply, outcome: Outcome) -> ReplyParts:
     """With tools, less the calls, which only their guide can always tell from text."""
     guide, pairs = outcome.sequence.guide, zip(reply.tokens, reply.texts(), strict=True)
     return split_reply(reply.start.reader, guide.without_calls(pairs) if isinstance(guide, CallGuide) else pairs)
-
-
-def _with_inherited(call: ToolCall, number: int, inherited: Collection[OverruledValue]) -> ToolCall:
-    """The call, with those of the values that are its own among its changes."""
-    place = (number, "arguments")
-    own = [value._replace(path=value.path[2:]).change for value in inherited if value.path[:2] == place]
-    changes = (*call.changes, *own)
-    return replace(call, changes=changes, forced=pointers_of(changes))
 
 
 def _message(sequence: Sequence, parts: ReplyParts, calls: list[ToolCall]) -> dict[str, Any]:

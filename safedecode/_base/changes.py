@@ -15,6 +15,8 @@ class Override(NamedTuple):
     share: float = 1.0  # then, the probability of all that the schema allowed
     is_closing: bool = False  # the budget narrowed the mask
     over_budget: int | None = None  # the likeliest token that the schema allowed, if the budget forbade it
+    wanted: str | None = None  # the whole value that the `masked` token belonged to, if the host looked ahead
+    is_rewritten: bool = False  # the token spells the model's own value as the schema wants it
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,10 @@ class Change:
     cause: Cause
     """The `schema` forbade what the model preferred, the `budget` ran out, or the guard ended a `loop`."""
     wanted: str | None = None
-    """What the model preferred, if known: the value up to the first token that was refused, or the rewound text."""
+    """What the model preferred, if known: the whole value, or the rewound text.
+
+    Where nothing can look ahead, as under beams, it is the value up to the first token that was refused.
+    """
 
 
 def pointers_of(changes: Iterable[Change]) -> list[str]:

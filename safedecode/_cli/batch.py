@@ -280,7 +280,7 @@ def _is_torn(raw: bytes) -> bool:
 
 @with_model_flags
 def batch(
-    source: Annotated[str, typer.Argument(metavar="IN.jsonl", help="JSON Lines or a JSON array; - is standard input.")],
+    file: Annotated[str, typer.Argument(metavar="IN.jsonl", help="JSON Lines or a JSON array; - is standard input.")],
     target: Annotated[Path, typer.Option("--output", "-o", metavar="OUT.jsonl", help="Resumed if it is there.")],
     batch_size: BatchSizeFlag = DEFAULT_BATCH_SIZE,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Start again, replacing the output.")] = False,
@@ -288,9 +288,9 @@ def batch(
 ) -> int:
     """Answer each row of a JSON Lines file. The same command resumes a run that was stopped."""
     settings = Settings.read(flags, gives_json=True)
-    check_writable(target, input_path(source))
+    check_writable(target, input_path(file))
     # All are read at once, so a file that changes later cannot mix two inputs.
-    lines = list(read_lines(input_path(source), EXAMPLE_ROW))
+    lines = list(read_lines(input_path(file), EXAMPLE_ROW))
     runs = fingerprints(lines, settings)
     try:
         with Output(target, list(runs), lines, overwrite=overwrite) as output:

@@ -107,7 +107,11 @@ def _guide_flags() -> Iterator[inspect.Parameter]:
     meaning = "Which keys keep the schema's order: 'required' ones (the default), all ('schema'), or none ('any')."
     yield _flag("key_order", str, meaning, metavar="WORD")
     yield _flag("schema_in_prompt", bool, "Show the model the schema and its descriptions.")
-    yield _flag("retry_overruled", bool, "Ask once more where a value was overruled for its spelling (the default).")
+    yield _flag("retry_overruled", bool, "Write a value again that the model spelt in another way (the default).")
+    yield _flag("locale", str, "How the text writes dates and numbers, such as en_GB.", metavar="LOCALE")
+    yield _flag("today", str, "The date from which 'tomorrow' or 'March 4' counts.", metavar="YYYY-MM-DD")
+    meaning = "'prompt' lists the values that the user's and the tools' messages do not hold."
+    yield _flag("source", Literal["prompt"], meaning, metavar="WHERE")
     yield _flag("tools", str, "A JSON list of OpenAI-style tools: a file, or its text.", metavar="FILE|JSON")
     yield _flag("tool_choice", str, "'auto' (the default), 'required', 'none', or a tool's name.", metavar="WORD")
     yield _flag("parallel_tool_calls", bool, "Allow several calls in one reply (the default).")
@@ -123,7 +127,7 @@ def with_model_flags(command: Command, *, but: Collection[str] = ()) -> Command:
 
 def with_serving_flags(command: Command) -> Command:
     """A request brings its own schema, tools and messages."""
-    of_guides = ("schema", "tools", "tool_choice", "parallel_tool_calls", "key_order", "schema_in_prompt")
+    of_guides = ("schema", "tools", "tool_choice", "parallel_tool_calls", "key_order", "schema_in_prompt", "source")
     return with_model_flags(command, but=(*of_guides, "system", "logprobs", "num_beams"))
 
 

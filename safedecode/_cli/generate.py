@@ -30,9 +30,8 @@ def generate(prompt: PromptArgument, as_json: JsonFlag = False, **flags: Any) ->
     model = Model(settings, conversation)
     configured = getattr(getattr(model.network, "generation_config", None), "num_beams", None)
     beams = settings.decoding.get("num_beams") or configured or 1
-    # Beams have no reply until they end, and text that may yet be refused or asked for again must not reach a pipe.
-    may_retry = settings.guide.get("retry_overruled", "schema" in settings.guide)
-    waits = as_json or beams > 1 or settings.guide.get("on_budget") == "raise" or may_retry
+    # Beams have no reply until they end, and text that may yet be refused must not reach a pipe.
+    waits = as_json or beams > 1 or settings.guide.get("on_budget") == "raise"
     with model.running():
         if waits:
             result = safedecode.generate(model.network, model.tokenizer, conversation, **settings.options)
@@ -62,8 +61,8 @@ def _report(result: Result) -> int:
         say(f"the loop guard rewound {len(result.discarded):,} characters of a loop")
     elif result.loops:
         say(f"the loop guard led the reply out of a loop, from character {result.loops[0].start:,} on")
-    if result.attempts > 1:
-        say("the model was asked a second time, with word of how some values are written")
+    if result.ungrounded:
+        say(f"warning: the prompt does not hold these values: {', '.join(map(quoted, result.ungrounded))}")
     if result.changes:
         closed = "closed early; " * (result.finish_reason == "closed")
         say(f"warning: {closed}these values are not the model's own: {', '.join(map(change_text, result.changes))}")

@@ -57,12 +57,14 @@ def result_data(result: Result) -> dict[str, Any]:
     """A result as JSON. What only a schema, tools or `--logprobs` give is left out where there was none."""
     data = to_jsonable_python(result.data, fallback=str)
     checked = {"valid": result.valid, "data": data, "invalid_because": result.error}
+    grounds = {"evidence": result.evidence, "ungrounded": result.ungrounded}
     return {
         "text": result.text,
         "finish_reason": result.finish_reason,
         **(checked if result.valid is not None else {}),
         "forced": result.forced,
         "changes": [asdict(change) for change in result.changes],
+        **(grounds if result.evidence is not None else {}),
         "attempts": result.attempts,
         "reasoning": result.reasoning,
         "tool_calls": [asdict(call) for call in result.tool_calls],

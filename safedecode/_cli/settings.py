@@ -114,6 +114,8 @@ def _read_guide(flags: Mapping[str, Any]) -> dict[str, Any]:
     guide = {name: flags[name] for name in GUIDE_OPTIONS if flags[name] is not None}
     if not guide:
         return guide
+    if "source" in guide:
+        guide["source"] = True
     names = {}
     for option in guide.keys() & {"schema", "tools"}:
         source = guide[option]

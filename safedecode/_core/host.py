@@ -28,6 +28,7 @@ class Stream(Protocol):
     def begin(self, start: Sequence) -> None: ...
     def add(self, token: int, override: Override | None) -> None: ...
     def show(self, length: int) -> None: ...
+    def take_back(self, kept: int) -> None: ...
     def rewind(self, kept: int, discarded: bytes) -> None: ...
 
 
@@ -38,6 +39,7 @@ class Job:
     tokens: list[int]
     request: Request
     media: Keywords = field(default_factory=dict)  # what a processor made of the prompt's pictures and sounds
+    source: str | None = None  # the text in which the reply's values are to be found
     stream: Stream | None = None
     observer: Observer | None = None
     script: list[int] | None = None  # the reply is not chosen, but is these tokens
@@ -71,11 +73,6 @@ class Host(Protocol):
 def check_prompt_length(length: int, context_length: int | None) -> None:
     if context_length and length >= context_length:
         raise SafeDecodeError(f"the prompt has {length:,} tokens, but the model's context holds {context_length:,}")
-
-
-def is_irrevocable(keywords: Keywords) -> bool:
-    """Under these of transformers' keywords, tokens leave our hands, or the caller holds state of the first run."""
-    return any(keywords.get(name) is not None for name in ("streamer", "cache", "past_key_values", "cache_params"))
 
 
 def rewind_point(sequence: Sequence, stream: Stream | None) -> int | None:

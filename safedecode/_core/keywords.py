@@ -1,5 +1,6 @@
 """The keywords of each way in, as types. Ours are also checked at run time by these annotations."""
 
+import datetime
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypedDict
@@ -25,8 +26,11 @@ class GuideKeywords(TypedDict, total=False):
     on_budget: Literal["close", "cut", "raise"] | None
     strict_schema: bool | None
     key_order: Literal["required", "schema", "any"] | None
-    schema_in_prompt: bool | None
+    schema_in_prompt: Annotated[bool | Literal["auto"], wanted('true, false or "auto"')] | None
     retry_overruled: bool | None
+    locale: str | None
+    today: Annotated[datetime.date | str, wanted("a date, or one written as '2025-03-04'")] | None
+    source: Annotated[str | bool | list[str], wanted("a text, a list with one for each prompt, or true")] | None
     parallel_tool_calls: bool | None
     keep_changed_calls: bool | None
     allow_control_tokens: bool | None

@@ -3,7 +3,7 @@
 import hashlib
 import numbers
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 from safedecode._base import PolicyError, SchemaError
@@ -11,6 +11,7 @@ from safedecode._policy import OPTIONS, Policy, checks, merge
 from safedecode._schema import Schema
 from safedecode._schema.specs import asks_for_text
 from safedecode._tools import Toolset
+from safedecode._values import Conventions
 from .keywords import GuideKeywords, Seed, StopList, WrapKeywords
 from .sequence import Task
 
@@ -28,6 +29,7 @@ class Request:
     is_per_row: bool
     options: Mapping[str, Any]  # those of `GuideKeywords` that are set, and the tools and their choice as given
     toolset: Toolset | None = None
+    conventions: Conventions = field(default_factory=Conventions)
 
     def __deepcopy__(self, memo: object) -> Self:
         return self  # it never changes, and a caller's schema or tools may not bear copying
@@ -47,6 +49,8 @@ class Request:
             options = {name: value for name, value in options.items() if name not in ("tools", "tool_choice")}
         options |= {name: given[name] for name in ("tools", "tool_choice") if name in given}
         request = replace(self, policy=merge(self.policy, preset, given.get("policy"), later), options=options)
+        if "locale" in given or "today" in given:
+            request = replace(request, conventions=Conventions.of(options.get("locale"), options.get("today")))
         if "tools" in keywords or given.keys() & (*_PARSING, *_TOOL_OPTIONS):
             request = replace(request, toolset=request._parsed_tools() if "tools" in options else None)
         if "schemas" in given:
@@ -77,6 +81,11 @@ class Request:
         limits_reasoning = not self.options.keys().isdisjoint(("answer_tokens", "max_reasoning_tokens"))
         return any(self.schemas) or self.toolset is not None or limits_reasoning
 
+    @property
+    def converts(self) -> bool:
+        """Whether a value that the model spelt in another way is written again."""
+        return bool(self.options.get("retry_overruled", True))
+
     def for_rows(self, count: int) -> list[Self]:
         """A request with one schema for each of `count` rows."""
         if not self.is_per_row:
@@ -87,9 +96,9 @@ class Request:
 
     def refuse_prompt_options(self) -> None:
         """Refuses what a host cannot do if it is handed the prompt's tokens, and hands back only the reply's."""
-        for name in ("schema_in_prompt", "retry_overruled"):
+        for name in ("schema_in_prompt", "retry_overruled", "locale", "today", "source"):
             if self.options.get(name):
-                raise PolicyError(f"{name} works where safedecode builds the prompt, as in safedecode.generate")
+                raise PolicyError(f"{name} works where safedecode builds the prompt and the result, as in safedecode.generate")
         for name in ("allow_control_tokens", "keep_changed_calls"):
             if self.options.get(name) is False:
                 raise PolicyError(f"{name}=False cannot be done with token ids alone: use safedecode.generate")

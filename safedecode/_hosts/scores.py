@@ -31,14 +31,14 @@ def adjust_row(scores: Scores, adjustment: Adjustment) -> Override | None:
         scores[tokens[tokens < width]] = named
     advice, override = advised(adjustment, width), None
     if (mask := adjustment.schema_mask) is not None:
-        override = _override(scores if advice is None else _masked(scores, advice), mask, adjustment.over_budget)
+        override = _override(scores if advice is None else masked(scores, advice), mask, adjustment.over_budget)
         ceilings = _ceilings(mask, width)
         if adjustment.call_openers is not None:
             with np.errstate(invalid="ignore", divide="ignore"):
                 keep_choice(np, scores, ceilings, adjustment.call_openers[adjustment.call_openers < width])
         if np.minimum(scores, ceilings, out=scores).max() == -np.inf:  # so a schema wins over a forced token
             np.minimum(ceilings, 0, out=scores)
-    if advice is not None and (left := _masked(scores, advice)).max() != -np.inf:
+    if advice is not None and (left := masked(scores, advice)).max() != -np.inf:
         scores[:] = left
     return override
 
@@ -117,9 +117,9 @@ def _override(scores: Scores, mask: Mask, over_budget: Mask | None) -> Override 
         return None
     valid, refused, top = np.flatnonzero(mask[: len(scores)]), None, scores[likeliest]
     if over_budget is not None:
-        over = _masked(scores, over_budget)
+        over = masked(scores, over_budget)
         refused = int(over.argmax()) if over.max() >= scores[valid].max(initial=-np.inf) else None
-        valid = np.flatnonzero(np.maximum(_masked(scores, mask), over) > -np.inf)
+        valid = np.flatnonzero(np.maximum(masked(scores, mask), over) > -np.inf)
     if scores[valid].max(initial=-np.inf) >= top:
         return Override(is_closing=over_budget is not None, over_budget=refused)
     weights = scores - top
@@ -131,5 +131,5 @@ def _ceilings(mask: Mask, width: int) -> Scores:
     return CEILINGS.take(packed(mask, width), 0).ravel()[:width]
 
 
-def _masked(scores: Scores, mask: Mask) -> Scores:
+def masked(scores: Scores, mask: Mask) -> Scores:
     return np.minimum(scores, _ceilings(mask, len(scores)))

@@ -224,7 +224,7 @@ def _guide(fields: dict[str, Any], messages: list[Any]) -> dict[str, Any]:
         raise PolicyError("give response_format or json_schema, not both")
     if schemas:
         is_shown = schemas[0] != {"type": "json_object"} and any(message.get("role") == "user" for message in messages)
-        options = {"schema": schemas[0], "schema_in_prompt": is_shown}
+        options = {"schema": schemas[0], "schema_in_prompt": "auto" if is_shown else False}
     if fields.get("tools") or fields.get("tool_choice") not in (None, "auto", "none"):
         options |= {name: fields[name] for name in ("tools", "tool_choice", "parallel_tool_calls") if name in fields}
     for name, most in {"schema": limits.SCHEMA_CHARACTERS, "tools": _MOST_TOOLS_CHARACTERS}.items():

@@ -94,6 +94,7 @@ def end_of_choice(answer: Answer, warnings: list[str], *, is_chat: bool) -> Json
     withheld = [_call(call) for call in result.withheld_tool_calls]
     own: Json = {"changes": [asdict(change) for change in result.changes], "discarded": result.discarded}
     own |= {"valid": result.valid, "error": result.error, "attempts": result.attempts, "confidence": result.confidence}
+    own |= {"evidence": result.evidence, "ungrounded": result.ungrounded}
     own |= {"loops": len(result.loops), "withheld_tool_calls": withheld, "warnings": warnings}
     return {"finish_reason": _finish_reason(result), "logprobs": _logprobs(answer, is_chat), "safedecode": own}
 

@@ -1,4 +1,4 @@
-"""One reply, from token to token: adjust the scores, choose a token, verify a draft, and rewind a loop."""
+"""One reply, from token to token: adjust the scores, choose a token, verify a draft, revise a value, rewind a loop."""
 
 import math
 import time
@@ -8,18 +8,21 @@ import numpy as np
 
 from safedecode._base import EngineError, Override
 from safedecode._core import Ending, Job, Logprob, Reply, Sequence, rewind_point
-from safedecode._hosts.scores import Scores, adjust_row, log_softmax
-from safedecode._schema import TooMuchWorkError, WorkLimit
-from .drafts import Draft, Drafter, HitRates
+from safedecode._hosts.scores import Scores, adjust_row, log_softmax, masked
+from safedecode._schema import Conversion, Seam, TooMuchWorkError, WorkLimit
+from .drafts import Draft, Drafter
 from .engine import Sampler
+from .revising import Choice, Detour, Rewrite, plan_rewrite, tokens_covering
 from .settings import LoopSettings
+
+_DETOUR_PAST_BUDGET = 64  # tokens; a value that the budget has no room for is still worth reporting whole
 
 
 class Decoding:
     """It needs the logits after its `row`, and `step` takes them. `reply` is whole once it `is_over`."""
 
     def __init__(
-        self, job: Job, start: Sequence, settings: LoopSettings, sampler: Sampler | None, rates: HitRates
+        self, job: Job, start: Sequence, settings: LoopSettings, sampler: Sampler | None, drafter: Drafter | None
     ) -> None:
         self.job = job
         self.reply = Reply(
@@ -29,33 +32,43 @@ class Decoding:
             overrides={},
             logprobs=[] if settings.run.logprobs else None,
             prompt_tokens=len(job.tokens),
-            cached_tokens=len(job.tokens),
         )
         self.is_over = job.script == []
         self.error: Exception | None = None
         self.slot: int | None = None
+        self.evaluated_from = len(job.tokens)  # the first of the prompt's tokens that no cache held
         self.landmarks: set[int] = set()
         self._settings = settings
         self._sampler = sampler
+        self._drafter = drafter
+        self._vocabulary = start.rules.vocabulary
         self._sequence = start.fork()
         self._deadline = time.monotonic() + settings.max_time
-        self._drafter = Drafter(start, job.tokens, rates) if settings.drafts else None
+        self._seam = Seam.of(self._vocabulary, job.tokens, start.reader)
+        self._before_seam: Scores | None = None
+        self._detour: Detour | None = None
+        self._rewrite: Rewrite | None = None
+        self._revisable_from = start  # no value is written twice, so that revisions come to an end
         if job.stream:
             job.stream.begin(start)
 
     @property
     def row(self) -> list[int]:
-        return self.job.tokens + self.reply.tokens
+        if self._is_before_seam:
+            return self.job.tokens[:-1]
+        return self.job.tokens + self.reply.tokens + (self._detour.tokens if self._detour else [])
 
     def draft(self, most: int, least_odds: float) -> Draft:
-        """Returns at most so many of the tokens that are likely to come next."""
-        sequence = self._sequence
-        most = min(most, (sequence.task.budget or 0) - sequence.length - 1)
+        """Returns at most so many of the tokens that are likely to follow the row."""
         if self._drafter is None:
             return Draft([], [])
-        if self.job.script:
-            known = self.job.script[sequence.length : -1][:most]
-            return Draft(known, [1.0] * len(known))
+        if (known := self._known_tokens()) is not None:
+            return Draft(known[:most], [1.0] * len(known[:most]))
+        sequence = self._sequence
+        if self._detour:
+            most = min(most, self._detour.most - len(self._detour.tokens) - 1)
+            return self._drafter.copy_on(sequence, most, least_odds)
+        most = min(most, (sequence.task.budget or 0) - sequence.length - 1)
         try:
             with WorkLimit(self.job.step_work):
                 return self._drafter.draft(sequence, most, least_odds)
@@ -68,43 +81,71 @@ class Decoding:
         Each token is chosen as it would be with no draft. The next logits hold only if that was the draft's.
         """
         used = 0
-        for scores in logits:
-            length = len(self.reply.tokens)
-            with WorkLimit(self.job.step_work):
-                self._advance(scores)
+        for scores, drafted in zip(logits, [*draft, None], strict=True):
             used += 1
-            if self.is_over or self.reply.tokens[length:] != draft[used - 1 : used]:
+            added = self.advance(scores)
+            if added is None or added != drafted:
                 break
         return used
 
-    def end_if_late(self) -> None:
-        """Ends a reply whose time ran out while it waited for a slot."""
-        if time.monotonic() >= self._deadline:
-            self.is_over = True
-
-    def _advance(self, scores: Scores) -> None:
+    def advance(self, scores: Scores) -> int | None:
+        """Takes the logits after the row. Returns the token that the row grew by, or None if it ended or went back."""
         if not math.isfinite(scores.max()):
             raise EngineError("the model's scores are NaN or infinite: its weights are damaged, or overflow their type")
+        with WorkLimit(self.job.step_work):
+            if self._is_before_seam:
+                self._before_seam = scores.copy()
+                return self.job.tokens[-1]
+            if self._detour:
+                return self._go_on_detour(self._detour, int(scores.argmax()))
+            choice = self._adjusted(self._across_seam(scores))
+            if self._rewrite:
+                return self._go_on_rewriting(self._rewrite, choice)
+            if detour := self._detour_at(choice):
+                return self._begin_detour(detour)
+            return self._take(self._choose(choice.adjusted), choice)
+
+    def end_if_late(self) -> None:
+        """Ends a reply whose time ran out while it waited for a slot."""
+        self.is_over |= self._is_late
+
+    @property
+    def _is_late(self) -> bool:
+        return time.monotonic() >= self._deadline
+
+    @property
+    def _is_before_seam(self) -> bool:
+        return self._seam is not None and self._before_seam is None
+
+    def _across_seam(self, scores: Scores) -> Scores:
+        if self._seam is None or self._before_seam is None or self.reply.tokens:
+            return scores
+        return self._seam.scores(self._before_seam, scores)
+
+    def _known_tokens(self) -> list[int] | None:
+        """Returns the next tokens, where they are not the model's to choose."""
+        if self._is_before_seam:
+            return self.job.tokens[-1:]
+        if self.job.script:
+            return self.job.script[self._sequence.length : -1]
+        if self._rewrite:
+            return self._rewrite.tokens[self._sequence.length - self._rewrite.kept :]
+        return None
+
+    def _adjusted(self, scores: Scores) -> Choice:
+        sequence = self._sequence
         is_watched = self.reply.logprobs is not None or self.job.observer
         own = scores.copy() if is_watched else scores
-        override = self._adjust(scores)
-        if self.job.observer:
-            last = self.reply.tokens[-1] if self.reply.tokens else None
-            self.job.observer(self._sequence, last, own, scores)
-        self._accept(self._choose(scores), override, own)
-        self._rewind_or_show()
-        if ending := self._ending():
-            self.reply = self.reply._replace(ending=ending)
-            self.is_over = True
-
-    def _adjust(self, scores: Scores) -> Override | None:
-        sequence = self._sequence
         banned = self._settings.suppressed
         if sequence.length < sequence.task.min_tokens:
             banned |= sequence.task.eos_ids
         if banned:
             scores[[token for token in banned if token < len(scores)]] = -np.inf
-        return adjust_row(scores, sequence.adjustment())
+        override = adjust_row(scores, sequence.adjustment())
+        if self.job.observer:
+            last = self.reply.tokens[-1] if self.reply.tokens else None
+            self.job.observer(sequence, last, own, scores)
+        return Choice(scores, own, override)
 
     def _choose(self, scores: Scores) -> int:
         if self.job.script:
@@ -113,13 +154,90 @@ class Decoding:
             return self._sampler(scores)
         return int(scores.argmax())
 
-    def _accept(self, token: int, override: Override | None, own: Scores) -> None:
+    def _detour_at(self, choice: Choice) -> Detour | None:
+        """Returns a detour if the mask has removed the likeliest token, in a value or just after one."""
+        sequence = self._sequence
+        if self.job.script or not (sequence.guide and choice.override) or choice.override.masked is None:
+            return None
+        look_ahead = sequence.guide.look_ahead(self._text_of(choice.override.masked), self.job.request.conventions)
+        if look_ahead is None:
+            return None
+        most = (sequence.task.budget or 0) - sequence.length + _DETOUR_PAST_BUDGET
+        if context_length := self._settings.context_length:
+            most = min(most, context_length - len(self.job.tokens) - sequence.length)
+        # The engine's arrays last only until its next pass.
+        return Detour(look_ahead, choice._replace(adjusted=choice.adjusted.copy()), [], most)
+
+    def _begin_detour(self, detour: Detour) -> int | None:
+        override = detour.choice.override
+        assert override is not None
+        assert override.masked is not None
+        self._detour = detour
+        return self._go_on_detour(detour, override.masked)
+
+    def _go_on_detour(self, detour: Detour, token: int) -> int | None:
+        detour.look_ahead.read(self._text_of(token))
+        detour.tokens.append(token)
+        if self._drafter:
+            self._drafter.accept(token)
+        if detour.look_ahead.is_over or len(detour.tokens) >= detour.most or self._is_late:
+            self._end_detour(detour)
+            return None
+        return token
+
+    def _end_detour(self, detour: Detour) -> None:
+        """Begins to write the value again. Failing that it goes on under the mask, with the value on record."""
+        self._detour = None
+        verdict = detour.look_ahead.verdict()
+        stream = self.job.stream
+        if isinstance(verdict, Conversion) and self.job.request.converts and not self._is_late:
+            self._rewrite = plan_rewrite(verdict, self.reply, self._revisable_from, stream.shown if stream else 0)
+        if self._rewrite:
+            self.reply = self.reply.first(self._rewrite.kept, "limit")
+            self._sequence = self._rewrite.sequence
+            if stream:
+                stream.take_back(self._rewrite.kept)
+        if self._drafter:
+            self._drafter.restart(self.reply.tokens)
+        if not self._rewrite:
+            override = (detour.choice.override or Override())._replace(wanted=verdict.wanted)
+            self._take(self._choose(detour.choice.adjusted), detour.choice._replace(override=override))
+
+    def _go_on_rewriting(self, rewrite: Rewrite, choice: Choice) -> int | None:
+        """Takes a token of the new spelling. The value is the model's own, so no override counts against it."""
+        found = choice.override or Override()
+        override = Override(is_closing=found.is_closing, is_rewritten=True)
+        if known := self._known_tokens():
+            return self._take(known[0], choice._replace(override=override))
+        self._rewrite = None
+        self._revisable_from = self._sequence.fork()
+        endings = masked(choice.adjusted, rewrite.endings)
+        if endings.max() == -np.inf:  # the guard, or a ban, has left no way to end the value here
+            return self._take(self._choose(choice.adjusted), choice)
+        if found.over_budget is not None and rewrite.endings[found.over_budget]:
+            override = override._replace(over_budget=found.over_budget)
+        return self._take(self._choose(endings), choice._replace(override=override))
+
+    def _take(self, token: int, choice: Choice) -> int | None:
+        """Adds a token to the reply. Returns it, unless the reply then ends or is rewound."""
+        self._accept(token, choice)
+        kept = None if self.job.script else rewind_point(self._sequence, self.job.stream)
+        if kept is not None:
+            self._rewind(kept)
+        elif self.job.stream:
+            self.job.stream.show(self._settled_length())
+        if ending := self._ending():
+            self.reply = self.reply._replace(ending=ending, cached_tokens=self.evaluated_from)
+            self.is_over = True
+        return token if kept is None and not self.is_over else None
+
+    def _accept(self, token: int, choice: Choice) -> None:
         reply = self.reply
-        if override:
-            reply.overrides[self._sequence.length] = override
-        self._sequence.accept(token, override)
+        if choice.override:
+            reply.overrides[self._sequence.length] = choice.override
+        self._sequence.accept(token, choice.override)
         if self.job.stream:
-            self.job.stream.add(token, override)
+            self.job.stream.add(token, choice.override)
         if self._drafter:
             self._drafter.accept(token)
         if token in self._sequence.task.eos_ids:
@@ -127,21 +245,25 @@ class Decoding:
             return
         reply.tokens.append(token)
         if reply.logprobs is not None:
-            reply.logprobs.append(_logprob(log_softmax(own), token, self._settings.run.top_logprobs))
+            reply.logprobs.append(_logprob(log_softmax(choice.own), token, self._settings.run.top_logprobs))
 
-    def _rewind_or_show(self) -> None:
-        stream = self.job.stream
-        kept = None if self.job.script else rewind_point(self._sequence, stream)
-        if kept is None:
-            if stream:
-                stream.show(self._sequence.settled_length)
-            return
+    def _rewind(self, kept: int) -> None:
         self.reply = self.reply.rewound(kept, self._sequence.length)
         self._sequence = self.reply.replayed(kept)
+        self._rewrite = None
+        self._revisable_from = self.reply.start
         if self._drafter:
             self._drafter.restart(self.reply.tokens)
-        if stream:
-            stream.rewind(kept, self.reply.start.discarded)
+        if self.job.stream:
+            self.job.stream.rewind(kept, self.reply.start.discarded)
+
+    def _settled_length(self) -> int:
+        """Counts the tokens that a stream may show. It holds back a value that may yet be written again."""
+        sequence = self._sequence
+        if sequence.guide is None or sequence.is_over or not self.job.request.converts:
+            return sequence.settled_length
+        revisable = tokens_covering(self._vocabulary, self.reply.tokens, sequence.guide.revisable)
+        return min(sequence.settled_length, sequence.length - revisable)
 
     def _ending(self) -> Ending | None:
         sequence = self._sequence
@@ -149,11 +271,14 @@ class Decoding:
             return "eos"
         if sequence.is_over:
             return "caller"
-        if sequence.length == sequence.task.budget or time.monotonic() >= self._deadline:
+        if sequence.length == sequence.task.budget or self._is_late:
             return "limit"
         if self.job.script and sequence.length == len(self.job.script):
             return "caller"
         return None
+
+    def _text_of(self, token: int) -> bytes:
+        return b"" if token in self._sequence.task.eos_ids else self._vocabulary.piece(token)
 
 
 def _logprob(logprobs: Scores, token: int, count: int) -> Logprob:

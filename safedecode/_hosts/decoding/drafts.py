@@ -102,10 +102,16 @@ class Drafter:
 
     def draft(self, sequence: Sequence, most: int, least_odds: float) -> Draft:
         """Returns the likeliest next tokens, as long as their odds are at least those given."""
+        return self._follow(_Walk(sequence, sequence.guide, self._text), sequence.task.eos_ids, most, least_odds)
+
+    def copy_on(self, sequence: Sequence, most: int, least_odds: float) -> Draft:
+        """Returns a draft for text that no mask binds."""
+        return self._follow(_Walk(sequence, None, self._text), sequence.task.eos_ids, most, least_odds)
+
+    def _follow(self, walk: "_Walk", eos_ids: frozenset[int], most: int, least_odds: float) -> Draft:
         self._open_guesses.clear()
         draft = Draft([], [])
         size = len(self._text)
-        walk = _Walk(sequence, self._text)
         odds = 1.0
         try:
             while len(draft.tokens) < most and (guesses := walk.guesses()):
@@ -114,7 +120,7 @@ class Drafter:
                 best = guesses[0]
                 odds *= self._rates.of(best)
                 # Nothing follows the reply's end, so it needs no pass.
-                if odds < least_odds or best.token in sequence.task.eos_ids:
+                if odds < least_odds or best.token in eos_ids:
                     break
                 draft.tokens.append(best.token)
                 draft.odds.append(odds)
@@ -127,11 +133,11 @@ class Drafter:
 class _Walk:
     """A reply as it would be after some drafted tokens. It adds their bytes to `text`."""
 
-    def __init__(self, sequence: Sequence, text: bytearray) -> None:
+    def __init__(self, sequence: Sequence, guide: ReplyGuide | None, text: bytearray) -> None:
         self._vocabulary = sequence.rules.vocabulary
         self._text = text
         self._reader = sequence.reader
-        self._guide: ReplyGuide | None = sequence.guide
+        self._guide = guide
         self._is_forked = False
         self._predicted: list[int] = []
         self._copied: list[int] = []

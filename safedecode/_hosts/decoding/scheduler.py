@@ -23,6 +23,7 @@ from .costs import PassCosts
 from .decoding import Decoding
 from .drafts import Draft, HitRates
 from .engine import Engine
+from .starting import start_decodings
 from .settings import LoopSettings, ModelDefaults, read_settings, seed_of_row
 
 _LONGEST_DRAFT = 31
@@ -48,16 +49,12 @@ class Scheduler:
         self._is_stepping = False
 
     def decode(
-        self,
-        jobs: list[Job],
-        vocabulary: Vocabulary,
-        keywords: Keywords,
-        defaults: ModelDefaults,
-        after_token: Callable[[], None] | None,
+        self, jobs: list[Job], vocabulary: Vocabulary, settings: LoopSettings, after_token: Callable[[], None] | None
     ) -> list[Reply]:
         """Answers the jobs. `after_token` runs after each pass, in the caller's thread."""
-        settings = read_settings(keywords, defaults)
-        own = [self._decoding(job, row, vocabulary, settings, defaults) for row, job in enumerate(jobs)]
+        own = start_decodings(jobs, vocabulary, settings, self.engine.sampler, self._experience.rates)
+        for decoding in own:
+            self._prepare(decoding)
         with self._idle:
             self._queue += own
         try:
@@ -73,21 +70,12 @@ class Scheduler:
                 decoding.is_over = True
         return [decoding.reply for decoding in own]
 
-    def _decoding(
-        self, job: Job, row: int, vocabulary: Vocabulary, settings: LoopSettings, defaults: ModelDefaults
-    ) -> Decoding:
-        check_prompt_length(len(job.tokens), defaults.context_length)
+    def _prepare(self, decoding: Decoding) -> None:
+        job = decoding.job
         if (highest := max(job.tokens + (job.script or []))) >= self.engine.width:
             raise SafeDecodeError(f"the prompt or the reply holds token {highest}, for which this model has no score")
-        sampler = None
-        if settings.sampling:
-            sampler = self.engine.sampler(settings.sampling, seed_of_row(settings.run.seed, row))
-        with WorkLimit(job.step_work):
-            start = job.start or _start(job, vocabulary, settings, defaults)
-        decoding = Decoding(job, start, settings, sampler, self._experience.rates)
         if self.engine.memory != "full":
-            decoding.landmarks = _landmarks(start.prompt, len(job.tokens))
-        return decoding
+            decoding.landmarks = _landmarks(decoding.reply.start.prompt, len(job.tokens))
 
     def _step_or_wait(self) -> None:
         with self._idle:
@@ -144,7 +132,7 @@ class Scheduler:
         admitted: list[Decoding] = []
         tokens_left = self.engine.capacity
         for decoding in queue:
-            length = len(decoding.job.tokens) + len(decoding.reply.tokens)
+            length = len(decoding.row)
             if len(admitted) < self.engine.slots and (length <= tokens_left or not admitted):
                 admitted.append(decoding)
                 tokens_left -= length
@@ -169,7 +157,7 @@ class Scheduler:
             if known - cached >= _WORTH_WAITING_FOR:  # rows part here, and so may the next one
                 decoding.landmarks.add(known)
             # A reply that had to give up its slot may find its own work there.
-            decoding.reply = decoding.reply._replace(cached_tokens=min(cached, decoding.reply.cached_tokens))
+            decoding.evaluated_from = min(cached, decoding.evaluated_from)
         return running
 
     def _awaits_another(self, tokens: list[int], known: int, running: dict[int, Decoding]) -> bool:
@@ -223,22 +211,6 @@ def _faults_go_to(decoding: Decoding) -> Iterator[None]:
     except BaseException:  # Ctrl-C is for this thread, but leaves the reply halfway through a token
         decoding.error = EngineError("another caller was interrupted while it decoded this reply")
         raise
-
-
-def _start(job: Job, vocabulary: Vocabulary, settings: LoopSettings, defaults: ModelDefaults) -> Sequence:
-    budget = settings.max_new_tokens
-    if defaults.context_length:  # the context's end is a budget too
-        budget = min(budget, defaults.context_length - len(job.tokens))
-    rules = Rules.of(merge(defaults.policy, job.request.policy), vocabulary)
-    ending = Task(
-        eos_ids=settings.eos_ids,
-        budget=budget,
-        min_tokens=settings.min_new_tokens,
-        stop=settings.run.stop,
-        rewinds=rules.rewinds and not job.stream,
-    )
-    (task,) = job.request.tasks(ending)
-    return Sequence(rules, Prompt(vocabulary, job.tokens), task)
 
 
 def _landmarks(prompt: Prompt, length: int) -> set[int]:

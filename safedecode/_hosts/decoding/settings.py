@@ -61,6 +61,8 @@ class LoopSettings:
     """How the replies of one call are decoded."""
 
     run: RunOptions
+    context_length: int | None
+    policy: Policy  # the model's, under each request's own
     eos_ids: frozenset[int]
     suppressed: frozenset[int]
     max_new_tokens: int
@@ -76,6 +78,8 @@ def read_settings(keywords: Keywords, defaults: ModelDefaults) -> LoopSettings:
     given = checks.check_keywords(LoopKeywords, merged)
     return LoopSettings(
         run=RunOptions.of(keywords),
+        context_length=defaults.context_length,
+        policy=defaults.policy,
         eos_ids=eos_ids_of(keywords, defaults),
         suppressed=token_ids("suppress_tokens", merged.get("suppress_tokens")),
         max_new_tokens=given.get("max_new_tokens", DEFAULT_MAX_NEW_TOKENS),

@@ -10,7 +10,7 @@ from safedecode._base import PolicyError, SafeDecodeError
 from safedecode._core import Job, Keywords, Reply, TransformersKeywords
 from safedecode._core.request import KEYWORDS, Request, request_of
 from safedecode._hosts.decoding.scheduler import Experience, Scheduler
-from safedecode._hosts.decoding.settings import LOOP_KEYWORDS, ModelDefaults, eos_ids_of, settle_sampling
+from safedecode._hosts.decoding.settings import LOOP_KEYWORDS, ModelDefaults, eos_ids_of, read_settings, settle_sampling
 from safedecode._hosts.machine import usable_processors
 from safedecode._hosts.turn_ends import turn_ends
 from safedecode._policy import checks
@@ -70,8 +70,8 @@ class GgufModel:
     def decode(self, jobs: list[Job], keywords: Keywords, after_token: Callable[[], None] | None) -> list[Reply]:
         given = {name: value for name, value in keywords.items() if value is not None}
         _refuse_others(given)
-        settled = settle_sampling(given, model_samples=False)
-        return self.scheduler.decode(jobs, self.tokenizer.safedecode_vocabulary, settled, self._defaults, after_token)
+        settings = read_settings(settle_sampling(given, model_samples=False), self._defaults)
+        return self.scheduler.decode(jobs, self.tokenizer.safedecode_vocabulary, settings, after_token)
 
 
 def _default_threads() -> int:

@@ -68,7 +68,7 @@ class Call:
         # Whisper drops rows as their audio runs out, so rows with no tokens to tell them apart share one request.
         is_one = len(requests) == 1 and (self.settings.ids_keyword or requests[0].is_per_row)
         self.requests = requests[0].for_rows(len(self._prompts)) if is_one else requests
-        of_model = merge(*self._policies_of_model())
+        of_model = policy_of_model(model, transcribes=self.settings.has_media or self.settings.is_encoder_decoder)
         self.rules = [Rules.of(merge(of_model, request.policy), vocabulary) for request in self.requests]
         self.guards = True
         self.rewinds = False  # whether a row that loops will be rewound
@@ -205,11 +205,6 @@ class Call:
             raise SafeDecodeError(OTHER_TOKENIZER)
         if any(isinstance(processor, Step) for processor in settings["logits_processor"] or ()):
             raise SafeDecodeError("a SafeLogitsProcessor on a wrapped model would penalise twice: use one or the other")
-
-    def _policies_of_model(self) -> Iterator[Policy]:
-        if self.settings.has_media or self.settings.is_encoder_decoder:
-            yield Policy.preset("faithful")
-        yield policy_of_model(self.model)
 
     def _start(self, row: int, seen: list[int]) -> Sequence:
         settings = self.settings

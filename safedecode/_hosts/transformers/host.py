@@ -11,15 +11,17 @@ from safedecode._base import PolicyError
 from safedecode._core import Job, Keywords, Reply, Request, RunOptions
 from safedecode._core.host import check_prompt_length
 from safedecode._core.limits import WORK_EARNED_PER_ROW
-from safedecode._hosts.decoding.settings import seed_of_row, settle_sampling
+from safedecode._hosts.decoding.settings import read_settings, seed_of_row, settle_sampling
 from safedecode._policy import checks
 from safedecode._policy.policy import DEFAULT_MAX_NEW_TOKENS
 from safedecode._schema import WorkLimit
 from safedecode._vocabulary import Vocabulary, text_tokenizer
 from .architectures import context_length
 from .call import Call
+from .driven import Driver
+from .inputs import batched, pad_of, stackable
 from .rewinding import run_rewinding, run_scripts
-from .routing import defaults_of, eos_ids_of_model, sampling_of_model, takes_loop
+from .routing import Route, computing_keywords, defaults_of, eos_ids_of_model, sampling_of_model, route_of
 from .schedulers import keeps_cache, scheduler_for
 from .settings import DRAFTING, GenerationSettings
 from .wrap import SafeGenerate
@@ -52,27 +54,42 @@ class TransformersHost:
         return self._safe.request_of(keywords)
 
     def shares_passes(self, jobs: list[Job], keywords: Keywords) -> bool:
-        return self._takes_loop(jobs, keywords) and keeps_cache(self._model)
+        return self._route(jobs, keywords) == "engine" and keeps_cache(self._model)
 
     def decode(self, jobs: list[Job], keywords: Keywords, after_token: Callable[[], None] | None) -> list[Reply]:
         model = self._model
         model_samples = bool(GenerationSettings(model, keywords, None)["do_sample"])
         settled = settle_sampling(keywords, model_samples=model_samples)
-        if self._takes_loop(jobs, settled):
-            vocabulary = Vocabulary.of(self.tokenizer)
-            defaults = defaults_of(model, vocabulary, self.context_length)
-            return scheduler_for(model).decode(jobs, vocabulary, settled, defaults, after_token)
-        checks.check(bool | None, "drafts", settled.pop("drafts", None))  # `generate` makes none of ours
-        for job in jobs:
-            check_prompt_length(len(job.tokens), None if model.config.is_encoder_decoder else self.context_length)
-        return self._generate(jobs, settled, after_token)
+        route = self._route(jobs, settled)
+        if route == "generate":
+            self._check_for_generate(jobs, settled.pop("drafts", None))
+            return self._generate(jobs, settled, after_token)
+        vocabulary = Vocabulary.of(self.tokenizer)
+        defaults = defaults_of(model, vocabulary, has_media=any(job.media for job in jobs))
+        settings = read_settings(settled, defaults)
+        if route == "engine":
+            return scheduler_for(model).decode(jobs, vocabulary, settings, after_token)
+        driver = Driver(model, self._safe.plain, vocabulary, computing_keywords(settled))
+        return driver.decode(jobs, settings, after_token)
 
-    def _takes_loop(self, jobs: list[Job], keywords: Keywords) -> bool:
-        return self._safe.own_generate is None and takes_loop(self._model, jobs, keywords)
+    def _route(self, jobs: list[Job], keywords: Keywords) -> Route:
+        return "generate" if self._safe.own_generate else route_of(self._model, jobs, keywords)
+
+    def _check_for_generate(self, jobs: list[Job], drafts: object) -> None:
+        checks.check(bool | None, "drafts", drafts)
+        context_length = None if self._model.config.is_encoder_decoder else self.context_length
+        for job in jobs:
+            check_prompt_length(len(job.tokens), context_length)
+        asked = ["drafts"] if drafts else []
+        for options in (job.request.options for job in jobs if job.script is None):
+            names = ["retry_overruled"] if options.get("source") else ["retry_overruled", "locale", "today"]
+            asked += filter(options.get, names)
+        if asked:
+            warnings.warn(f"{asked[0]} has no effect with this model and these options", stacklevel=2)
 
     def _generate(self, jobs: list[Job], keywords: Keywords, after_token: Callable[[], None] | None) -> list[Reply]:
         """Answers with the model's own `generate`, in as few calls as the jobs allow."""
-        if len(groups := _stackable(jobs)) > 1:
+        if len(groups := stackable(jobs)) > 1:
             replies: dict[int, Reply] = {}
             for rows in groups:
                 seeded = {**keywords, "seed": seed_of_row(RunOptions.of(keywords).seed, rows[0])}
@@ -106,7 +123,7 @@ class TransformersHost:
     def _call(self, jobs: list[Job], keywords: Keywords, after_token: Callable[[], None] | None) -> Call:
         model, vocabulary = self._model, Vocabulary.of(self.tokenizer)
         theirs = _less_idle_keywords(GenerationSettings(model, keywords, None))
-        pad = next((token for token in (vocabulary.pad_id, vocabulary.eos_id) if token is not None), 0)
+        pad = pad_of(vocabulary)
         unset = GenerationSettings(model, {"generation_config": theirs.get("generation_config")}, None)
         if unset["pad_token_id"] is None:
             theirs.setdefault("pad_token_id", pad)
@@ -119,7 +136,7 @@ class TransformersHost:
             theirs.setdefault("max_new_tokens", _default_budget(model, max(len(job.tokens) for job in jobs)))
         if theirs.get("stop_strings") or unset["stop_strings"] or theirs.get("token_healing"):
             theirs.setdefault("tokenizer", text_tokenizer(self.tokenizer))
-        call = self._safe.call({**_batched(model, jobs, pad), **theirs}, [job.request for job in jobs], has_result=True)
+        call = self._safe.call({**batched(model, jobs, pad), **theirs}, [job.request for job in jobs], has_result=True)
         call.after_token = after_token
         return call
 
@@ -135,33 +152,6 @@ def _one_by_one(keywords: Keywords) -> dict[str, Any]:
     endings = ("streamer", "stop_strings", "stopping_criteria", "max_time")
     kept = {name: value for name, value in keywords.items() if name not in (*DRAFTING, *_BEAM_SEARCH, *endings)}
     return kept | {"num_beams": 1, "num_return_sequences": 1, "do_sample": False, "prompt_lookup_num_tokens": None}
-
-
-def _stackable(jobs: list[Job]) -> list[list[int]]:
-    """The jobs' numbers, grouped by the shapes of their media. Streams, and media that are not tensors, go alone."""
-    groups: dict[object, list[int]] = {}
-    for at, job in enumerate(jobs):
-        media = {name: value for name, value in job.media.items() if not _is_per_token(value, job)}
-        shapes = ((name, value.shape[1:] if torch.is_tensor(value) else at) for name, value in media.items())
-        groups.setdefault((job.stream, *job.media, *shapes), []).append(at)
-    return list(groups.values())
-
-
-def _is_per_token(value: Any, job: Job) -> bool:
-    return torch.is_tensor(value) and value.shape == (1, len(job.tokens)) and not value.is_floating_point()
-
-
-def _batched(model: Any, jobs: list[Job], pad: int) -> dict[str, Any]:
-    def padded(rows: Iterable[torch.Tensor], filler: int = 0) -> torch.Tensor:
-        return torch.nn.utils.rnn.pad_sequence([*rows], True, filler, "right" if is_encoder_decoder else "left")
-
-    ids, is_encoder_decoder = [torch.tensor(job.tokens) for job in jobs], model.config.is_encoder_decoder
-    inputs = {"input_ids": padded(ids, pad), "attention_mask": padded(map(torch.ones_like, ids)), **jobs[0].media}
-    for name, first in jobs[0].media.items() if len(jobs) > 1 else ():
-        values = [job.media[name] for job in jobs]
-        inputs[name] = padded(value[0] for value in values) if _is_per_token(first, jobs[0]) else torch.cat(values)
-    # The weights of an offloaded model are on no device, and its hooks move the inputs to where they are needed.
-    return dict(BatchFeature(inputs).to("cpu" if model.device.type == "meta" else model.device, dtype=model.dtype))
 
 
 def _default_budget(model: Any, prompt_length: int) -> int:

@@ -14,8 +14,7 @@ from transformers import generation
 from transformers.integrations.deepspeed import is_deepspeed_zero3_enabled
 from transformers.integrations.fsdp import is_fsdp_managed_module
 
-from safedecode._core import Job, Reply, Rows, rewind_point
-from safedecode._core.host import is_irrevocable
+from safedecode._core import Job, Keywords, Reply, Rows, rewind_point
 from .call import Call, Pass
 from .processor import ForceTokens, Step
 from .settings import GenerationSettings
@@ -99,7 +98,12 @@ def _can_rewind(call: Call) -> bool:
         return False
     # Ranks that hold shards of the weights must all make the same number of calls.
     is_sharded = settings["synced_gpus"] or is_deepspeed_zero3_enabled() or is_fsdp_managed_module(call.model)
-    return not is_sharded and not is_irrevocable(settings.keywords)
+    return not is_sharded and not _is_irrevocable(settings.keywords)
+
+
+def _is_irrevocable(keywords: Keywords) -> bool:
+    """Under these of transformers' keywords, tokens leave our hands, or the caller holds state of the first run."""
+    return any(keywords.get(name) is not None for name in ("streamer", "cache", "past_key_values", "cache_params"))
 
 
 def _hooks(settings: GenerationSettings) -> list[Any]:

@@ -1,15 +1,15 @@
 """Sends a call to our decoding loop or to transformers' `generate`, and reads a checkpoint's settings."""
 
-from typing import Any
+from typing import Any, Literal
 
 from transformers import GenerationConfig
 
 from safedecode._core import Job, Keywords, token_ids
 from safedecode._hosts.decoding.settings import LOOP_KEYWORDS, SAMPLING_KEYWORDS, ModelDefaults
 from safedecode._hosts.turn_ends import turn_ends
-from safedecode._policy import NEUTRAL_PENALTIES, Policy
+from safedecode._policy import NEUTRAL_PENALTIES, Policy, merge
 from safedecode._vocabulary import Vocabulary
-from .architectures import can_loop, can_share_passes
+from .architectures import can_loop, can_share_passes, context_length
 from .engine import input_device
 
 # transformers' own penalties, which we take over, with the values that switch them off.
@@ -32,26 +32,36 @@ _NEUTRAL: dict[str, tuple[Any, ...]] = {
     "output_attentions": (False,),
     "output_hidden_states": (False,),
 }
+# These bear only on how logits are computed.
+_COMPUTING = ("use_cache", "cache_implementation", "cache_config", "compile_config", "disable_compile")
 _ROWS_ON_ACCELERATOR = 4  # our attention takes rows one by one, and there each call of a kernel costs time
 
 
-def takes_loop(model: Any, jobs: list[Job], keywords: Keywords) -> bool:
-    """Whether the loop gives what `generate` would, and no later."""
-    if not can_loop(model) or any(job.media for job in jobs):
-        return False
-    if not all(_is_known(name, value) for name, value in (_configured(model) | dict(keywords)).items()):
-        return False
-    if len(jobs) == 1 or any(job.request.is_guided or job.stream for job in jobs):
-        return True
-    # Free text gains little from drafts, so here a padded batch may be quicker.
-    is_on_cpu = input_device(model).type == "cpu"
-    return can_share_passes(model) and (is_on_cpu or len(jobs) <= _ROWS_ON_ACCELERATOR)
+# Our loop on one of our engines; our loop on logits from `generate`; or `generate` with our logits processor.
+Route = Literal["engine", "driven", "generate"]
 
 
-def defaults_of(model: Any, vocabulary: Vocabulary, context_length: int | None) -> ModelDefaults:
+def route_of(model: Any, jobs: list[Job], keywords: Keywords) -> Route:
+    """Chooses the quickest way that gives what `generate` would, and can revise a value if there is one."""
+    settings = _configured(model) | dict(keywords)
+    unknown = {name for name, value in settings.items() if not _is_known(name, value)}
+    is_guided = any(job.request.is_guided for job in jobs)
+    if not unknown and not any(job.media for job in jobs) and can_loop(model):
+        # Free text gains little from drafts, so where rows share passes badly, a padded batch is quicker.
+        is_worth_it = is_guided or any(job.stream for job in jobs) or _suits_rows(model, len(jobs))
+        return "engine" if is_worth_it else "generate"
+    can_be_driven = unknown <= set(_COMPUTING) and not model.config.is_encoder_decoder
+    return "driven" if is_guided and can_be_driven else "generate"
+
+
+def computing_keywords(keywords: Keywords) -> dict[str, Any]:
+    return {name: value for name, value in keywords.items() if name in _COMPUTING}
+
+
+def defaults_of(model: Any, vocabulary: Vocabulary, *, has_media: bool) -> ModelDefaults:
     configured = {name: value for name, value in _configured(model).items() if name in LOOP_KEYWORDS}
     keywords = {"top_k": _USUAL_TOP_K, **configured, "eos_token_id": eos_ids_of_model(model, vocabulary)}
-    return ModelDefaults(context_length, keywords, policy_of_model(model))
+    return ModelDefaults(context_length(model.config), keywords, policy_of_model(model, transcribes=has_media))
 
 
 def eos_ids_of_model(model: Any, vocabulary: Vocabulary) -> list[int]:
@@ -61,10 +71,11 @@ def eos_ids_of_model(model: Any, vocabulary: Vocabulary) -> list[int]:
     return [*sorted(own), *(turn_ends(vocabulary) - own)]
 
 
-def policy_of_model(model: Any) -> Policy:
-    """Checkpoints often spell out a neutral penalty, which is no request to switch our default off."""
+def policy_of_model(model: Any, *, transcribes: bool) -> Policy:
+    """Returns the checkpoint's penalties. It often spells out a neutral one, which is no request to switch ours off."""
     named = {name: getattr(model.generation_config, name, None) for name in NEUTRAL_IN_CONFIG}
-    return Policy(**{name: value for name, value in named.items() if value != NEUTRAL_IN_CONFIG[name]})
+    own = Policy(**{name: value for name, value in named.items() if value != NEUTRAL_IN_CONFIG[name]})
+    return merge(Policy.preset("faithful"), own) if transcribes else own
 
 
 def sampling_of_model(model: Any) -> dict[str, Any]:
@@ -74,6 +85,12 @@ def sampling_of_model(model: Any) -> dict[str, Any]:
     if not own.get("do_sample"):
         return own
     return {"temperature": 1.0, "top_k": _USUAL_TOP_K, "top_p": 1.0, "min_p": 0.0, **own}
+
+
+def _suits_rows(model: Any, count: int) -> bool:
+    if count == 1:
+        return True
+    return can_share_passes(model) and (input_device(model).type == "cpu" or count <= _ROWS_ON_ACCELERATOR)
 
 
 def _configured(model: Any) -> dict[str, Any]:

@@ -27,7 +27,9 @@ _WHY_NOT = {
     "keep_changed_calls": "its own parser makes the calls",
     "allow_control_tokens": "the prompt is tokenised before a plug-in sees the request",
     "key_order": "its own grammar decides the order of keys",
-    **dict.fromkeys(("schema_in_prompt", "retry_overruled"), "the prompt is built before a plug-in sees the request"),
+    "schema_in_prompt": "the prompt is built before a plug-in sees the request",
+    **dict.fromkeys(("retry_overruled", "locale", "today"), "a plug-in cannot go back to write a value again"),
+    "source": "a plug-in cannot add to the response",
 }
 
 
