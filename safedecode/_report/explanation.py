@@ -24,6 +24,7 @@ from safedecode._api.result import Result
 from safedecode._base import Change
 from safedecode._base.text_files import write_text
 from safedecode._reading import MODES, Mode
+from .source_view import source_runs
 from .text import MODE_STYLES, console, quoted, visible
 
 Treatment = Literal["spared", "exempt", "free", "paid"]
@@ -128,7 +129,8 @@ def ending(result: Result) -> str:
     check = "" if result.valid is None else "; valid" if result.valid else f"; not valid: {result.error}"
     forced = f"; not the model's own: {', '.join(map(change_text, result.changes))}" if result.changes else ""
     rewound = f"; {len(result.discarded)} characters of a loop were rewound" if result.discarded else ""
-    return visible(ENDINGS[result.finish_reason] + check + forced + rewound, keep="")
+    ungrounded = f"; not in the source: {', '.join(map(quoted, result.ungrounded))}" if result.ungrounded else ""
+    return visible(ENDINGS[result.finish_reason] + check + forced + ungrounded + rewound, keep="")
 
 
 _VERDICT_STYLES: dict[Treatment, Style] = {
@@ -149,6 +151,8 @@ class Explanation:
     prompt: str
     result: Result
     tokens: tuple[Token, ...]
+    source: str = ""
+    """With `source=`, the text that `result.evidence` has places in."""
 
     @property
     def summary(self) -> dict[str, int]:
@@ -171,6 +175,8 @@ class Explanation:
         """A page that needs no other file and no network."""
         return template("page.html").render(
             prompt=visible(self.prompt),
+            source=list(source_runs(self.source, self.result.evidence or {})),
+            ungrounded=[quoted(pointer) for pointer in self.result.ungrounded or ()],
             ending=ending(self.result),
             summary=[(name, count, SUMMARY_LABELS[name]) for name, count in self.summary.items()],
             blocks=[[(token, *_spaced(token), signs(token)) for token in block] for block in _blocks(self.tokens)],

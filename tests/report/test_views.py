@@ -1,4 +1,5 @@
 import dataclasses
+import html
 import io
 import re
 import shutil
@@ -68,8 +69,8 @@ def open_page(browser, tmp_path):
     page.on("console", lambda message: complaints.append(message.text))
     page.on("pageerror", lambda error: complaints.append(error))
 
-    def open_page(html):
-        (tmp_path / "page.html").write_text(html, encoding="utf-8")
+    def open_page(text):
+        (tmp_path / "page.html").write_text(text, encoding="utf-8")
         page.goto((tmp_path / "page.html").as_uri())
         return page
 
@@ -89,6 +90,32 @@ def test_the_page_shows_text_as_text(open_page, explanation):
     assert (page.evaluate("window.ran"), page.locator("img").count()) == (None, 0)
     assert "".join(page.locator("#reply .json").all_text_contents()).strip() == '{"a": 1}'
     assert f"{len(explanation.tokens)} tokens" in page.text_content("#summary")
+
+
+def with_source(explanation, source, evidence, ungrounded=()):
+    result = dataclasses.replace(explanation.result, evidence=evidence, ungrounded=list(ungrounded))
+    return dataclasses.replace(explanation, result=result, source=source)
+
+
+def test_the_page_marks_each_place_in_the_source_and_lists_the_rest(explanation):
+    evidence = {"/date": (3, 13), "/year": (9, 13), f'/"{HOSTILE}': (15, 15 + len(HOSTILE))}
+    page = with_source(explanation, f"On 12/25/2024, {HOSTILE}. {HOSTILE}", evidence, [f"/x{HOSTILE}"]).to_html()
+    marks = re.findall(r'<mark title="([^"]*)"[^<>]*>([^<>]*)</mark>', page)
+    expected = [("/date", "12/25/"), ("/date /year", "2024"), (f'/"{SHOWN}', SHOWN)]
+    assert [tuple(map(html.unescape, mark)) for mark in marks] == expected
+    assert html.unescape(re.search("Not in the source: <code>([^<>]*)</code>", page)[1]) == f'"/x{SHOWN}"'
+    assert "<img" not in page
+
+
+def test_a_long_source_is_shown_around_its_places(explanation):
+    page = with_source(explanation, "a" * 100_000 + "<Oslo>" + "b" * 100, {"/city": (100_000, 100_006)}).to_html()
+    assert '<mark title="/city" data-pointers="/city">&lt;Oslo&gt;</mark>' in page
+    assert "<i>98,800 characters</i>" in page
+    assert 'id="source"' not in explanation.to_html()
+
+
+def test_plain_text_names_the_ungrounded_values(explanation):
+    assert 'not in the source: "/city"' in str(with_source(explanation, "Rome", {}, ["/city"]))
 
 
 def test_details_follow_the_pointer_and_the_keyboard(open_page, explanation):
