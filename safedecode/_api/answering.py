@@ -1,20 +1,16 @@
 """Prompts and keywords in, answers out, on any host."""
 
-import itertools
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from safedecode._base import EngineError, PolicyError, SafeDecodeError
+from safedecode._base import PolicyError
 from safedecode._core import KEYWORDS, Host, Job, Keywords, Outcome, Reply, Request
-from safedecode._core.host import is_irrevocable
-from safedecode._schema.changes import OverruledValue, hint, is_respelling, loses_a_copy
 from safedecode._vocabulary import Vocabulary
 from .evidence import evidence_of, source_text, texts_of
 from .prompts import encode
-from .schema_note import what_is_unsaid, whole_schema
 from .result import Result, read_result
+from .schema_note import what_is_unsaid, whole_schema
 
 
 class Answer(NamedTuple):
@@ -92,8 +88,8 @@ def _note(request: Request, prompt: Any) -> str:
         return ""
     if shown == "auto":
         said = "\n".join(texts_of(prompt, ("system", "developer", "user")))
-        return what_is_unsaid(schema, said, request.description)
-    return whole_schema(schema, request.description)
+        return what_is_unsaid(schema, said)
+    return whole_schema(schema)
 
 
 def _refuse_idle_options(requests: list[Request], options: Keywords) -> None:

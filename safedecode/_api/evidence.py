@@ -11,7 +11,7 @@ from safedecode._values import Conventions, Evidence, find_evidence
 
 
 def source_text(source: str | bool | None, prompt: Any) -> str | None:
-    """Returns the text that the option names. `True` is the user's and the tools' messages, with blank lines between."""
+    """Returns the text that the option names. `True` is the user's and the tools' messages, joined."""
     if isinstance(source, str):
         return source
     if not source:

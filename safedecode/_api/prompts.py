@@ -9,8 +9,6 @@ from safedecode._chat import MAX_PROMPT_LENGTH, is_message, normalize_messages
 from safedecode._chat.messages import MEDIA, parts_of
 from safedecode._chat.plain_text import PlainText
 from safedecode._core import Keywords
-from safedecode._schema import Schema
-from safedecode._schema.changes import all_hints
 from safedecode._vocabulary import Vocabulary
 
 Messages = Sequence[Mapping[str, Any]]

@@ -3,8 +3,7 @@
 import bisect
 import itertools
 import math
-from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Generic, Literal
 
 from typing_extensions import TypeVar
@@ -14,7 +13,7 @@ from safedecode._chat import ChatFormat
 from safedecode._core import Outcome, Reply, Sequence
 from safedecode._reading import Span
 from safedecode._reading.reader import ReplyParts, split_reply
-from safedecode._schema.changes import OverruledValue, Written
+from safedecode._schema.changes import Written
 from safedecode._tools import CallGuide, ToolCall
 
 Data = TypeVar("Data", default=Any, covariant=True)

@@ -13,28 +13,27 @@ _NAMED_SCHEMAS = ("properties", "$defs", "definitions", "patternProperties", "de
 _WORD_BORDER = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[\W_]+")
 
 
-def whole_schema(schema: Schema, description: str = "") -> str:
+def whole_schema(schema: Schema) -> str:
     wanted = "text that matches this regular expression" if schema.bare else "JSON that fits this JSON Schema"
-    lines = [description, f"Answer with {wanted}:", schema.json_schema]
-    return "\n".join(filter(None, lines))
+    return f"Answer with {wanted}:\n{schema.json_schema}"
 
 
-def what_is_unsaid(schema: Schema, said: str, description: str = "") -> str:
+def what_is_unsaid(schema: Schema, said: str) -> str:
     """Returns the whole schema, or only its descriptions if the prompt has `said` the name of every field.
 
     A model that is shown types and choices bends its answer to them by itself, which nothing can report, and a small
     one also answers `null` more often.
     """
     if schema.bare:
-        return whole_schema(schema, description)
+        return whole_schema(schema)
     parts = list(_subschemas(json.loads(schema.json_schema), ""))
     fields = [name for _, part in parts for name in part.get("properties", ())]
     words = _words(said)
     if not fields or not all(_is_named(name, words) for name in fields):
-        return whole_schema(schema, description)
-    described = [("", description), *((name, part.get("description")) for name, part in parts)]
+        return whole_schema(schema)
     lines = []
-    for name, text in described:
+    for name, part in parts:
+        text = part.get("description")
         if isinstance(text, str) and text not in said:
             lines.append(f"{name}: {text}" if name else text)
     return "\n".join(dict.fromkeys(lines))

@@ -171,6 +171,7 @@ class Output:
             raise SafeDecodeError(f"cannot write {path}: the output must be a regular file, so that it can be resumed")
         self.rows = self.errors = self.invalid = self.guarded = self.forced = 0
         self.withheld = 0  # rows with a withheld call
+        self.ungrounded = 0  # rows with a value that their source does not hold
         self.first_error = ""
         self.is_of_first_release = False
         self.fingerprint = fingerprints[0]  # or whichever of them the rows in the file have
@@ -225,6 +226,7 @@ class Output:
         self.guarded += bool(row.get("loops"))
         self.forced += bool(row.get("changes") or row.get("forced"))
         self.withheld += bool(row.get("withheld_tool_calls"))
+        self.ungrounded += bool(row.get("ungrounded"))
         self.is_of_first_release |= "text" in row and "token_ids" not in row
         if "error" in row:
             self.errors += 1
@@ -326,6 +328,8 @@ def _report(output: Output, target: Path) -> int:
         say(f"warning: {output.forced:,} of them have changes, which are values that are not the model's own")
     else:
         say("0 of them have changes")
+    if output.ungrounded:
+        say(f"warning: {output.ungrounded:,} of them have ungrounded values, which their source does not hold")
     if output.withheld:
         say(f"warning: {output.withheld:,} of them have a changed call, which is in withheld_tool_calls")
     if output.errors:

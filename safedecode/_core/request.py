@@ -98,7 +98,7 @@ class Request:
         """Refuses what a host cannot do if it is handed the prompt's tokens, and hands back only the reply's."""
         for name in ("schema_in_prompt", "retry_overruled", "locale", "today", "source"):
             if self.options.get(name):
-                raise PolicyError(f"{name} works where safedecode builds the prompt and the result, as in safedecode.generate")
+                raise PolicyError(f"{name} works where safedecode builds the prompt, as in safedecode.generate")
         for name in ("allow_control_tokens", "keep_changed_calls"):
             if self.options.get(name) is False:
                 raise PolicyError(f"{name}=False cannot be done with token ids alone: use safedecode.generate")

@@ -156,8 +156,8 @@ def explain(
     batch, recorder = Batch(host_of(model, tokenizer), [prompt], options), _Recorder()
     batch.jobs = [replace(batch.jobs[0], observer=recorder)]
     (answer,) = batch.answer()
-    if answer.job.observer is None or answer.result.discarded or not recorder.has_begun:
-        # The steps of beams, drafts, a rewind or a first attempt are not this reply's, so it is written once more.
+    if answer.result.attempts > 1 or answer.result.discarded or not recorder.has_begun:
+        # The steps of beams, drafts, a rewind or a rewritten value are not this reply's, so it is written once more.
         recorder = _Recorder()
         again = replace(answer.job, observer=recorder, script=answer.reply.ids, start=answer.reply.start)
         batch.host.decode([again], batch.keywords, None)
@@ -215,7 +215,8 @@ class _Recorder:
         ids, result = answer.reply.ids, answer.result
         if len(self._tokens) < len(ids):
             self._note(ids[-1])
-        return Explanation(_prompt_text(prompt), result, tuple(_settled(self._tokens[: len(ids)], result)))
+        tokens = tuple(_settled(self._tokens[: len(ids)], result))
+        return Explanation(_prompt_text(prompt), result, tokens, source=answer.job.source or "")
 
     def _note(self, token: int) -> None:
         self._tokens.append(self._moment.describe(token, self._decoder.decode(token), self._seen[token]))

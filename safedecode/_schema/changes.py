@@ -1,60 +1,30 @@
-"""Which values of a finished document a mask changed, and how to ask for them again.
-
-A mask overrules a value for its spelling (`March 3` for a date) or for its meaning (`0.46` for an integer, `null`).
-Only spelling is worth asking for again. Told how to write what it cannot write, a model would willingly invent.
+"""Which values of a finished document a mask changed.
 
 Documents are read as ASCII with their other bytes escaped, so that the text has a character for each byte.
 """
 
 from __future__ import annotations
 
-import calendar
 import json
 import os
 import re
-import unicodedata
-from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence, Set
-from decimal import Decimal
+from collections.abc import Sequence, Set
 from typing import NamedTuple
 
-from safedecode._base import Cause, Change, Override
+from safedecode._base import Cause, Change
 from safedecode._reading import JsonPath, to_pointer, value_spans
 from safedecode._reading.json_cursor import ValueSpan
 from .compile.graph import shapes_at
-from .compile.patterns import format_name
-from .compile.shapes import ArrayShape, Node, NumberShape, ObjectShape, Shape, StringShape
+from .compile.shapes import ObjectShape
 from .schema import Schema
 
 # A value is reported once the schema has allowed less than this of what the model would write for it.
 _LEAST_SHARE = 0.05
 _BLANKS = " \t\r\n"
 
-_MOST_HINTS = 40
-_TIME = "a time on the 24-hour clock, in the form HH:MM:SS"
-_DATE_TIME = "a date and time in the form YYYY-MM-DDTHH:MM:SS"
-_NO_ZONE, _ZONE = ", with no time zone", ", followed by Z or an offset such as +HH:MM"
-_FORMATS = {
-    "date": "a date in the form YYYY-MM-DD",
-    "time": _TIME,
-    "time-local": _TIME + _NO_ZONE,
-    "time-zoned": _TIME + _ZONE,
-    "date-time": _DATE_TIME,
-    "date-time-local": _DATE_TIME + _NO_ZONE,
-    "date-time-zoned": _DATE_TIME + _ZONE,
-    "duration": "an ISO 8601 duration in the form PnDTnHnM",
-    "email": "a bare email address",
-    "uri": "a whole URL, with its scheme",
-}
-_NUMBER = "a plain number, with no quotes, thousands separators, currency sign or unit"
-_IS_NO_SCALAR = re.compile(r'null|None|true|false|[\[\]{},]|"["\s,}\]]|$')
 _IS_OTHER_DOCUMENT = re.compile(r"[\[{](?![A-Za-z])|null$")  # and no marker, such as [THINK]
-_IS_PLAIN_NUMBER = re.compile(r"[-+\d.eE]+")
-_IS_DECIMAL = re.compile(r"\d+(\.\d+)?")
-_GROUPED_NUMBER = r"\d+(?:([,.])\d{2,3}(?:\1\d{2,3})*)?(?:[.,]\d+)?(?!\d)"
 _FOLLOWS_VALUE = re.compile(r"[,\]}`]|//|/\*|<[/|]|$")  # punctuation, a comment, or the end of the block
 _BEGINS_WORD = re.compile(r"[^\W_]|\ufffd")  # a token may hold only part of a letter
-_RUNS = re.compile(r"\d+|[^\W\d_]+")
 
 
 class ForcedBytes(NamedTuple):
@@ -89,16 +59,10 @@ class RefusedValue(NamedTuple):
     share: float
 
 
-def whole_wanted(override: Override) -> str | None:
-    """Returns the whole value that was refused at a step, if the host looked ahead."""
-    return getattr(override, "wanted", None)
-
-
 class OverruledValue(NamedTuple):
     path: JsonPath
     wanted: str
     share: float
-    spelling: str | None = None  # how such a value is written, if that may be all that was wrong
 
     @property
     def change(self) -> Change:
@@ -152,7 +116,6 @@ def forced_values(
 def overruled_values(
     document: bytes,
     masked: Sequence[MaskedToken],
-    schema: Schema | None,
     source: str,
     *,
     bare: bool = False,
@@ -177,8 +140,7 @@ def overruled_values(
             found.pop(span, None)
         else:
             found[span] = OverruledValue(plain_path(span.path), wanted, share)
-    values = [found[span] for span in sorted(found, key=lambda span: span.end)]
-    return [each._replace(spelling=_how_to_spell(schema, each.path, each.wanted)) for each in values]
+    return [found[span] for span in sorted(found, key=lambda span: span.end)]
 
 
 def _is_same(written: str, wanted: str, bare: bool) -> bool:
@@ -292,97 +254,3 @@ def _plain(text: str) -> str:
 
 def plain_path(path: JsonPath) -> JsonPath:
     return tuple(_plain(step) if isinstance(step, str) else step for step in path)
-
-
-def _how_to_spell(schema: Schema | None, path: JsonPath, wanted: str) -> str | None:
-    """None unless the value that the model began as `wanted` may only have been spelt another way."""
-    shapes = shapes_at(schema.compiled.graph.root, path) if schema else ()
-    words = _words(shapes)
-    is_number = any(isinstance(shape, NumberShape) for shape in shapes)
-    is_other_value = _IS_NO_SCALAR.match(wanted) or (is_number and _IS_PLAIN_NUMBER.fullmatch(wanted))
-    return None if is_other_value or (wanted == '"' and not is_number) else words
-
-
-def hint(path: JsonPath, words: str) -> str:
-    key = next((step for step in reversed(path) if isinstance(step, str)), None)
-    subject = "the answer" if key is None else f'"{key}"'
-    return f"Write {'each item of ' * (bool(path) and isinstance(path[-1], int))}{subject} as {words}."
-
-
-def all_hints(schema: Schema) -> list[str]:
-    hints = dict.fromkeys(_hints_below(schema.compiled.graph.root, (), set()))
-    return [] if schema.bare else list(hints)[:_MOST_HINTS]
-
-
-def is_respelling(value: str, wanted: str, source: str, document: str = "") -> bool:
-    """Whether `value`, in its document, is what the model had begun to write as `wanted`, going by the prompt too."""
-    is_whole, wanted, runs = '"' in wanted[1:], wanted.strip('" ').casefold(), _runs(value)
-    begun, source, date = _runs(wanted), source.casefold(), re.search(r"\d{4}-(0[1-9]|1[0-2])-(\d\d)", value)
-    meant = re.match(r"-?\d+[,.]", wanted) and _numbers_in(source, wanted.lstrip("-"))
-    if meant and _IS_DECIMAL.fullmatch(plain := value.strip('"-')):
-        return Decimal(plain) in meant  # 6,923.85 is not 692385
-    # A day or an hour that the model never had is made up.
-    near = re.findall(rf"(?s).{{0,16}}{re.escape(wanted)}.{{0,16}}", source) if date and wanted else []
-    adds_digits = is_whole and any(map(int, re.findall(r"\d+", value)[len(begun) :]))
-    if adds_digits or (date and near and date[2].lstrip("0") not in _runs(" ".join(near))):
-        return False
-    if begun and all(any(run.startswith(part) or (part.isdigit() and part in run) for run in runs) for part in begun):
-        return True
-    if date and len(wanted) >= len("may") and calendar.month_name[int(date[1])].casefold().startswith(wanted):
-        return True
-    if wanted and unicodedata.category(wanted[0]) == "Sc":  # a currency sign says no more than that a sum follows
-        if not re.search(r"\d", source):
-            return True  # so it is no copy, and nothing can contradict it
-        wanted = ""
-    # It was copying a passage, such as "mars 2025" or "EUR 1 200", whose number the value holds.
-    passages = re.findall(rf"(?<!\w){re.escape(wanted)}[^\d\n]{{0,12}}(\d+(?:[, ]\d{{3}}\b)*)", source)
-    numbers = Counter(re.sub(r"\D", "", number).lstrip("0") for number in passages)
-    # With no clue but a quote, a number that the other values have used up is no evidence.
-    unused = numbers if wanted else numbers - Counter(_runs(document.replace(value, "", 1)))
-    return not unused.keys().isdisjoint(runs)
-
-
-def loses_a_copy(before: Mapping[str, str], after: Mapping[str, str], source: str) -> bool:
-    """Whether a value, by its pointer, stood in the prompt and no longer does. Case and digit grouping do not count."""
-    numbers, source = _numbers_in(source), source.casefold()
-
-    def is_copied(value: str) -> bool:
-        text = value.strip('"-').casefold()
-        return Decimal(text) in numbers if _IS_DECIMAL.fullmatch(text) else bool(text) and text in source
-
-    return any(is_copied(value) and not is_copied(after.get(pointer, "")) for pointer, value in before.items())
-
-
-def _numbers_in(source: str, start: str = "") -> set[Decimal]:
-    """What its numbers that begin with `start` may mean. 1,200 is 1200 or 1.2."""
-    meant = set[Decimal]()
-    for number in re.finditer(rf"(?<![\d.,])(?={re.escape(start)}){_GROUPED_NUMBER}", source):
-        *groups, last = re.split("[,.]", number[0])
-        points = [".", ""] if len(last) == 3 else ["." if groups else ""]
-        meant |= {Decimal("".join(groups) + point + last) for point in points}
-    return meant
-
-
-def _runs(text: str) -> list[str]:
-    return [run.lstrip("0") or run for run in _RUNS.findall(text.casefold())]
-
-
-def _words(shapes: Collection[Shape]) -> str | None:
-    if any(isinstance(shape, NumberShape) for shape in shapes):
-        return _NUMBER
-    patterns = [shape.patterns[0] for shape in shapes if isinstance(shape, StringShape) and shape.patterns]
-    if not patterns:
-        return None
-    if name := format_name(pattern := min(patterns, key=lambda pattern: pattern.source)):
-        return _FORMATS.get(name, f"text in the {name} format")
-    return f"text that matches the regular expression {pattern.source}"
-
-
-def _hints_below(node: Node, path: JsonPath, entered: set[Shape]) -> Iterator[str]:
-    if words := _words(node.shapes):
-        yield hint(path, words)
-    for shape in node.shapes:
-        if isinstance(shape, ArrayShape | ObjectShape) and shape not in entered:
-            entered.add(shape)
-            for step, child in shape.listed if isinstance(shape, ObjectShape) else [(0, shape.rest)]:
-                yield from _hints_below(child, (*path, step), entered)

@@ -212,8 +212,16 @@ def _unwrapped(schema: Any) -> Any:
         keywords = _KEYWORDS.intersection(schema) - {inner, "type" if schema.get("type") in _TYPES else None}
         if keywords or inner is None:
             return {"type": "object"} if not keywords and schema.get("type") == "json_object" else schema
-        schema = schema[inner]
+        schema = _with_description(schema[inner], schema.get("description") if inner == "schema" else None)
     return schema
+
+
+def _with_description(schema: Any, description: object) -> Any:
+    """Returns the schema with its `response_format`'s description before its own."""
+    if not (isinstance(schema, Mapping) and isinstance(description, str)):
+        return schema
+    texts = (text for text in (description, schema.get("description")) if text and isinstance(text, str))
+    return {**schema, "description": "\n".join(dict.fromkeys(texts))}
 
 
 class WithStringPatterns(GenerateJsonSchema):

@@ -112,7 +112,7 @@ class CallLog(Forkable):
             return
         masked = [*map(document.where_parted, self._masked)]
         in_json = [*filter(None, map(document.masked_in_json, masked))]
-        overruled = overruled_values(document.text, in_json, tool.schema, self._prompt.given)
+        overruled = overruled_values(document.text, in_json, self._prompt.given, refused=parsed.refused)
         changes = [*document.call_change(masked, self._syntax.marker), *(each.change for each in overruled)]
         forced = [(at, cause) for at, cause in self._forced if at.end > parsed.run_start and at.start < parsed.end]
         for cause in dict.fromkeys(cause for _, cause in forced):

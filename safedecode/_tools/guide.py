@@ -11,7 +11,7 @@ from safedecode._chat import ChatFormat, Prompt
 from safedecode._reading import Reader
 from safedecode._schema import Guide, GuideOptions, GuideOutcome, LookAhead
 from safedecode._schema.ahead.look_ahead import OpenValue
-from safedecode._schema.changes import RefusedValue, whole_wanted
+from safedecode._schema.changes import RefusedValue
 from safedecode._schema.follow.closing import NEVER
 from safedecode._values import Conventions
 from safedecode._vocabulary import Vocabulary
@@ -350,7 +350,7 @@ class CallGuide(Forkable):
             log.note_forced(scanner.offset, piece.rstrip(b", \n") or piece, "loop")  # the next value is the model's own
         if override and override.masked is not None and scanner.in_call:
             masked = b"" if override.masked in self._grammar.eos_ids else self._masker.index.piece(override.masked)
-            whole = whole_wanted(override)
+            whole = override.wanted
             if whole is not None and (found := self._refused_value(masked.strip(CONTROL))):
                 self._refused += (RefusedValue(found.path, whole, override.share),)
             log.note_masked(scanner.offset, masked, override.share)

@@ -5,17 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from harness.replay import choose
-from safedecode._base import Override
 from safedecode._schema import Conversion
 from safedecode._values import Conventions
-
-
-class RefusingOverride(NamedTuple):
-    masked: int | None
-    share: float
-    is_closing: bool
-    over_budget: int | None
-    wanted: str
 
 
 class Writer:
@@ -97,13 +88,9 @@ def finish(guide, reader, model, conventions=None, *, looks_ahead=True, steps=15
                     assert replayed().allowed()[each], text
                     tokens.append(each)
                 continue
-            override = _with_wanted(override, verdict.wanted)
+            override = override._replace(wanted=verdict.wanted)
         if override:
             overrides[len(tokens)] = override
         tokens.append(token)
     text = b"".join(map(piece, tokens)).decode(errors="replace")
     return Finished(text, replayed(), verdicts)
-
-
-def _with_wanted(override: Override, wanted):
-    return RefusingOverride(*override[:4], wanted)

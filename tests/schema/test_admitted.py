@@ -11,7 +11,6 @@ from pydantic import AwareDatetime, BaseModel, Field, NaiveDatetime, create_mode
 
 import safedecode
 from safedecode._schema import Schema
-from safedecode._schema.changes import all_hints
 from safedecode._vocabulary import Vocabulary
 from tests.chat.families import tokenizer_of
 from tests.schema.driver import begin, can_write, least_budget, random_scores, replay, run, scripted, small_tokenizer
@@ -57,23 +56,22 @@ def test_what_is_not_a_nullable_string_is_not_null():
 
 
 @pytest.mark.parametrize(
-    ("kind", "text", "zoneless", "zoned", "words"),
+    ("kind", "text", "zoneless", "zoned"),
     [
-        (datetime.datetime, "2025-03-01T09:30:00", True, True, "THH:MM:SS."),
-        (NaiveDatetime, "2025-03-01T09:30:00", True, False, "THH:MM:SS, with no time zone."),
-        (AwareDatetime, "2025-03-01T09:30:00", False, True, "THH:MM:SS, followed by Z or an offset such as +HH:MM."),
-        (datetime.time, "09:30:00", True, True, " HH:MM:SS."),
-        ({"type": "string", "format": "date-time"}, "2025-03-01T09:30:00", True, True, "THH:MM:SS."),
-        ({"type": "string", "format": "time"}, "09:30:00", True, True, " HH:MM:SS."),
+        (datetime.datetime, "2025-03-01T09:30:00", True, True),
+        (NaiveDatetime, "2025-03-01T09:30:00", True, False),
+        (AwareDatetime, "2025-03-01T09:30:00", False, True),
+        (datetime.time, "09:30:00", True, True),
+        ({"type": "string", "format": "date-time"}, "2025-03-01T09:30:00", True, True),
+        ({"type": "string", "format": "time"}, "09:30:00", True, True),
     ],
 )
-def test_a_time_has_a_zone_as_its_type_says(kind, text, zoneless, zoned, words):
+def test_a_time_has_a_zone_as_its_type_says(kind, text, zoneless, zoned):
     for written, is_admitted in [(text, zoneless), (text + "+02:00", zoned)]:
         assert can_write(kind, small_tokenizer(), written) == is_admitted
         if is_admitted:
             data = data_of(kind, f'"{written}"')
             assert (data if isinstance(kind, dict) else data.isoformat()) == written
-    assert all_hints(Schema.parse(kind))[0].endswith(words)
 
 
 @pytest.mark.parametrize("kind", [str, (str, Field(max_length=40)), (str, Field(pattern="^text"))])

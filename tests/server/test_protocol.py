@@ -184,7 +184,7 @@ def test_strict_turns_a_change_into_an_error(serve, stream):
     request = {"model": "any", "extra_body": {"json_schema": Price.model_json_schema()}}
     with pytest.raises(openai.UnprocessableEntityError) as refusal:
         client.chat.completions.create(**request, messages=[{"role": "user", "content": "yen"}], stream=stream)
-    assert refusal.value.body["changes"] == [{"pointer": "/currency", "cause": "schema", "wanted": "J"}]
+    assert refusal.value.body["changes"] == [{"pointer": "/currency", "cause": "schema", "wanted": "JPY"}]
     assert {choice.message.content for choice in both_ways(client, **request)} == {'{"currency": "EUR"}'}
 
 

@@ -234,19 +234,3 @@ def test_the_manuals_loop_is_that_of_the_example_which_is_run():
     excerpt = re.search(r"```py\n(.*?)```", (ROOT / "docs/tools.md").read_text(encoding="utf-8"), re.DOTALL)[1]
     example = (ROOT / "examples/agent.py").read_text(encoding="utf-8")
     assert [block for block in excerpt.split("\n\n\n") if block not in example] == []
-
-
-@pytest.mark.parametrize(("first", "forced"), [("3 May 2025", []), ("unknown", ["/day"])])
-def test_a_second_attempt_repairs_a_calls_spelling_and_hides_nothing_else(first, forced):
-    tools = [{"name": "book", "parameters": {"properties": {"day": {"type": "string", "format": "date"}}}}]
-    [wrong], [right] = (script(rendered("hermes", [("book", {"day": day})])) for day in (first, "2025-05-03"))
-
-    def prefer(ids, scores):
-        return (right if "YYYY-MM-DD" in tokenizer().decode(ids[0]) else wrong)(ids, scores)
-
-    way = {"tools": tools, "logits_processor": [prefer], "max_new_tokens": 60}
-    result = safedecode.generate(model(), tokenizer(), "Book 3 May 2025.", **way)
-    [call] = result.withheld_tool_calls if forced else result.tool_calls
-    assert ("tool_calls" in result.message) == (not forced)
-    assert (call.arguments, call.forced, result.attempts) == ({"day": "2025-05-03"}, forced, 2)
-    assert result.forced == [f"/0/arguments{pointer}" for pointer in forced]

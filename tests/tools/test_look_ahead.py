@@ -3,6 +3,7 @@
 import pytest
 
 from harness.calling import Conversation
+from safedecode import Change
 from safedecode._schema import Rejection
 from tests.schema.finishing import Writer, finish
 from tests.tools.templates import BOUND, vocabulary
@@ -58,7 +59,7 @@ def test_a_right_call_costs_nothing(kind):
 
 
 @pytest.mark.parametrize("kind", BOUND)
-def test_anything_else_is_refused_and_reported(kind):
-    finished = call(kind, {"enum": ["USD", "EUR"]}, "JPY")
-    assert finished.verdicts[0] == Rejection("JPY")
-    assert finished.guide.calls[0].forced[:1] == ["/v"]
+def test_anything_else_is_reported_whole(kind):
+    finished = call(kind, {"enum": ["USD", "EUR"]}, "Japanese yen")
+    assert finished.verdicts[0] == Rejection("Japanese yen")
+    assert finished.guide.calls[0].changes[0] == Change("/v", "schema", "Japanese yen")

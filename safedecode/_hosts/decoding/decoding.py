@@ -12,7 +12,7 @@ from safedecode._hosts.scores import Scores, adjust_row, log_softmax, masked
 from safedecode._schema import Conversion, Seam, TooMuchWorkError, WorkLimit
 from .drafts import Draft, Drafter
 from .engine import Sampler
-from .revising import Choice, Detour, Rewrite, plan_rewrite, tokens_covering
+from .revising import StepScores, Detour, Rewrite, plan_rewrite, tokens_covering
 from .settings import LoopSettings
 
 _DETOUR_PAST_BUDGET = 64  # tokens; a value that the budget has no room for is still worth reporting whole
@@ -90,7 +90,7 @@ class Decoding:
 
     def advance(self, scores: Scores) -> int | None:
         """Takes the logits after the row. Returns the token that the row grew by, or None if it ended or went back."""
-        if not math.isfinite(scores.max()):
+        if not scores.max() < math.inf:
             raise EngineError("the model's scores are NaN or infinite: its weights are damaged, or overflow their type")
         with WorkLimit(self.job.step_work):
             if self._is_before_seam:
@@ -132,7 +132,7 @@ class Decoding:
             return self._rewrite.tokens[self._sequence.length - self._rewrite.kept :]
         return None
 
-    def _adjusted(self, scores: Scores) -> Choice:
+    def _adjusted(self, scores: Scores) -> StepScores:
         sequence = self._sequence
         is_watched = self.reply.logprobs is not None or self.job.observer
         own = scores.copy() if is_watched else scores
@@ -145,7 +145,7 @@ class Decoding:
         if self.job.observer:
             last = self.reply.tokens[-1] if self.reply.tokens else None
             self.job.observer(sequence, last, own, scores)
-        return Choice(scores, own, override)
+        return StepScores(scores, own, override)
 
     def _choose(self, scores: Scores) -> int:
         if self.job.script:
@@ -154,7 +154,7 @@ class Decoding:
             return self._sampler(scores)
         return int(scores.argmax())
 
-    def _detour_at(self, choice: Choice) -> Detour | None:
+    def _detour_at(self, choice: StepScores) -> Detour | None:
         """Returns a detour if the mask has removed the likeliest token, in a value or just after one."""
         sequence = self._sequence
         if self.job.script or not (sequence.guide and choice.override) or choice.override.masked is None:
@@ -203,7 +203,7 @@ class Decoding:
             override = (detour.choice.override or Override())._replace(wanted=verdict.wanted)
             self._take(self._choose(detour.choice.adjusted), detour.choice._replace(override=override))
 
-    def _go_on_rewriting(self, rewrite: Rewrite, choice: Choice) -> int | None:
+    def _go_on_rewriting(self, rewrite: Rewrite, choice: StepScores) -> int | None:
         """Takes a token of the new spelling. The value is the model's own, so no override counts against it."""
         found = choice.override or Override()
         override = Override(is_closing=found.is_closing, is_rewritten=True)
@@ -218,7 +218,7 @@ class Decoding:
             override = override._replace(over_budget=found.over_budget)
         return self._take(self._choose(endings), choice._replace(override=override))
 
-    def _take(self, token: int, choice: Choice) -> int | None:
+    def _take(self, token: int, choice: StepScores) -> int | None:
         """Adds a token to the reply. Returns it, unless the reply then ends or is rewound."""
         self._accept(token, choice)
         kept = None if self.job.script else rewind_point(self._sequence, self.job.stream)
@@ -231,7 +231,7 @@ class Decoding:
             self.is_over = True
         return token if kept is None and not self.is_over else None
 
-    def _accept(self, token: int, choice: Choice) -> None:
+    def _accept(self, token: int, choice: StepScores) -> None:
         reply = self.reply
         if choice.override:
             reply.overrides[self._sequence.length] = choice.override

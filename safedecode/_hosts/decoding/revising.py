@@ -19,7 +19,7 @@ _QUOTE = b'"'
 _GOES_ON_WORD = b".+-:"
 
 
-class Choice(NamedTuple):
+class StepScores(NamedTuple):
     """A step's scores, from which a token has yet to be chosen."""
 
     adjusted: Scores
@@ -32,7 +32,7 @@ class Detour:
     """The tokens that the model writes with no mask, while the `choice` at which that began waits."""
 
     look_ahead: LookAhead
-    choice: Choice
+    choice: StepScores
     tokens: list[int]
     most: int
 

@@ -13,18 +13,15 @@ from dataclasses import dataclass, field
 
 from safedecode._base import EngineError, SafeDecodeError
 from safedecode._chat import Prompt
-from safedecode._core import Job, Keywords, Reply, Rules, Sequence, Task
-from safedecode._core.host import check_prompt_length
-from safedecode._policy import merge
-from safedecode._schema import WorkLimit
+from safedecode._core import Job, Reply
 from safedecode._vocabulary import Vocabulary
 from .cache import Query, SlotCache, shared_length
 from .costs import PassCosts
 from .decoding import Decoding
 from .drafts import Draft, HitRates
 from .engine import Engine
+from .settings import LoopSettings
 from .starting import start_decodings
-from .settings import LoopSettings, ModelDefaults, read_settings, seed_of_row
 
 _LONGEST_DRAFT = 31
 _LEAST_ODDS = 0.03  # even where a token costs the engine nothing, drafting it costs Python something

@@ -16,7 +16,7 @@ from safedecode._base import SafeDecodeError
 from safedecode._chat import Prompt, unpadded
 from safedecode._core import Keywords, Observer, Reply, Rows, Rules, Sequence, Stream, Task
 from safedecode._core.request import KEYWORDS, RUN_OPTIONS, Request, RunOptions
-from safedecode._policy import Policy, merge
+from safedecode._policy import merge
 from safedecode._policy.checks import unknown_name
 from safedecode._vocabulary import Vocabulary
 from .hooks import AfterToken, CallerStops, LogprobRecorder, SeededSampling, VerifiedLength

@@ -37,7 +37,8 @@ class Driver:
         self._model = model
         self._generate = generate
         self._vocabulary = vocabulary
-        self._keywords = keywords
+        self._keywords = dict(keywords)
+        self._processors = self._keywords.pop("logits_processor", None) or ()
 
     def decode(self, jobs: list[Job], settings: LoopSettings, after_token: Callable[[], None] | None) -> list[Reply]:
         decodings = start_decodings(jobs, self._vocabulary, settings, TorchSampler, None)
@@ -61,7 +62,7 @@ class Driver:
             max_new_tokens=max(most, 1),
             eos_token_id=sorted(settings.eos_ids) or None,
             pad_token_id=pad,
-            logits_processor=transformers.LogitsProcessorList([current.choose]),
+            logits_processor=transformers.LogitsProcessorList([*self._processors, current.choose]),
             stopping_criteria=transformers.StoppingCriteriaList([AfterToken(current.stops)]),
         )
 

@@ -7,11 +7,18 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from transformers import GenerationMixin, StoppingCriteria
+from transformers import GenerationMixin, StoppingCriteria, generation
 
 from safedecode._core import Logprob
 
 _SAMPLERS = (torch.multinomial, torch.Tensor.multinomial)
+_STATEFUL = ("UnbatchedClassifierFreeGuidanceLogitsProcessor", "SynthIDTextWatermarkLogitsProcessor")
+
+
+def is_stateless(hook: Any) -> bool:
+    """A hook that counts its calls, as outlines' does, cannot follow a row that grows shorter."""
+    is_transformers_own = type(hook).__module__.startswith(generation.__name__)
+    return getattr(hook, "stateless", is_transformers_own and type(hook).__name__ not in _STATEFUL) is True
 
 
 class SeededSampling(TorchFunctionMode):

@@ -1,11 +1,8 @@
 """transformers as a `Host`: jobs go to the decoding loop, or else become a call of the model's own `generate`."""
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
-
-import torch
-from transformers import BatchFeature
 
 from safedecode._base import PolicyError
 from safedecode._core import Job, Keywords, Reply, Request, RunOptions
@@ -21,7 +18,7 @@ from .call import Call
 from .driven import Driver
 from .inputs import batched, pad_of, stackable
 from .rewinding import run_rewinding, run_scripts
-from .routing import Route, computing_keywords, defaults_of, eos_ids_of_model, sampling_of_model, route_of
+from .routing import Route, computing_keywords, defaults_of, eos_ids_of_model, route_of, sampling_of_model
 from .schedulers import keeps_cache, scheduler_for
 from .settings import DRAFTING, GenerationSettings
 from .wrap import SafeGenerate

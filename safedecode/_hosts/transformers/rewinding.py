@@ -10,16 +10,15 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
-from transformers import generation
 from transformers.integrations.deepspeed import is_deepspeed_zero3_enabled
 from transformers.integrations.fsdp import is_fsdp_managed_module
 
 from safedecode._core import Job, Keywords, Reply, Rows, rewind_point
 from .call import Call, Pass
+from .hooks import is_stateless
 from .processor import ForceTokens, Step
 from .settings import GenerationSettings
 
-_STATEFUL = ("UnbatchedClassifierFreeGuidanceLogitsProcessor", "SynthIDTextWatermarkLogitsProcessor")
 # These count from the end of the prompt, so the kept tokens must not become part of it.
 _NEUTRAL_UNLESS_FORCED = {
     "token_healing": False,
@@ -90,7 +89,7 @@ def _can_rewind(call: Call) -> bool:
     settings = call.settings
     if not any(rules.rewinds for rules in call.rules) or settings.branches or settings["return_dict_in_generate"]:
         return False
-    if stateful := [hook for hook in _hooks(settings) if not _is_stateless(hook)]:
+    if stateful := [hook for hook in _hooks(settings) if not is_stateless(hook)]:
         if any(rules.policy.loop_rewind for rules in call.rules):
             warnings.warn(
                 f"loops are not rewound under {stateful[0]!r:.80}, unless it sets stateless = True", stacklevel=2
@@ -108,12 +107,6 @@ def _is_irrevocable(keywords: Keywords) -> bool:
 
 def _hooks(settings: GenerationSettings) -> list[Any]:
     return [*(settings["logits_processor"] or ()), *(settings["stopping_criteria"] or ())]
-
-
-def _is_stateless(hook: Any) -> bool:
-    """A hook that counts its calls, as outlines' does, cannot follow a row that grows shorter."""
-    is_transformers_own = type(hook).__module__.startswith(generation.__name__)
-    return getattr(hook, "stateless", is_transformers_own and type(hook).__name__ not in _STATEFUL) is True
 
 
 def _rewinds(call: Call, step: Step, input_ids: torch.Tensor) -> dict[int, Rewind]:

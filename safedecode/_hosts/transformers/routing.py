@@ -11,6 +11,7 @@ from safedecode._policy import NEUTRAL_PENALTIES, Policy, merge
 from safedecode._vocabulary import Vocabulary
 from .architectures import can_loop, can_share_passes, context_length
 from .engine import input_device
+from .hooks import is_stateless
 
 # transformers' own penalties, which we take over, with the values that switch them off.
 TAKEN_OVER = {"repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
@@ -50,12 +51,14 @@ def route_of(model: Any, jobs: list[Job], keywords: Keywords) -> Route:
         # Free text gains little from drafts, so where rows share passes badly, a padded batch is quicker.
         is_worth_it = is_guided or any(job.stream for job in jobs) or _suits_rows(model, len(jobs))
         return "engine" if is_worth_it else "generate"
+    if _has_only_stateless_processors(jobs, keywords):
+        unknown.discard("logits_processor")
     can_be_driven = unknown <= set(_COMPUTING) and not model.config.is_encoder_decoder
     return "driven" if is_guided and can_be_driven else "generate"
 
 
 def computing_keywords(keywords: Keywords) -> dict[str, Any]:
-    return {name: value for name, value in keywords.items() if name in _COMPUTING}
+    return {name: value for name, value in keywords.items() if name in (*_COMPUTING, "logits_processor")}
 
 
 def defaults_of(model: Any, vocabulary: Vocabulary, *, has_media: bool) -> ModelDefaults:
@@ -85,6 +88,15 @@ def sampling_of_model(model: Any) -> dict[str, Any]:
     if not own.get("do_sample"):
         return own
     return {"temperature": 1.0, "top_k": _USUAL_TOP_K, "top_p": 1.0, "min_p": 0.0, **own}
+
+
+def _has_only_stateless_processors(jobs: list[Job], keywords: Keywords) -> bool:
+    """Whether the caller's processors can follow a row that goes back, and may pass for part of the model.
+
+    They may go by a row's number or its padding, and the model's own log-probabilities are those before them.
+    """
+    processors = keywords.get("logits_processor") or ()
+    return len(jobs) == 1 and not keywords.get("logprobs") and all(map(is_stateless, processors))
 
 
 def _suits_rows(model: Any, count: int) -> bool:

@@ -10,7 +10,7 @@ from safedecode._reading import Reader
 from safedecode._values import Conventions
 from safedecode._vocabulary import Vocabulary
 from ..ahead.look_ahead import LookAhead, OpenValue
-from ..changes import RefusedValue, whole_wanted
+from ..changes import RefusedValue
 from ..schema import Schema
 from .blocks import RECENT_BYTES, Fences, LaterBlocks, MissingCloser, begun_block
 from .closing import NEVER
@@ -224,7 +224,7 @@ class Guide(Forkable):
             return
         settings = self._settings
         piece = b"" if override.masked in settings.options.eos_ids else settings.vocabulary.piece(override.masked)
-        wanted = whole_wanted(override)
+        wanted = override.wanted
         if wanted is not None and (found := self._refused_value(piece)):
             value.note_refused(RefusedValue(found.path, wanted, override.share))
         value.note_masked(piece, override.share)

@@ -242,9 +242,7 @@ class BoundValue(Forkable):
             return GuideOutcome(False, error="the reply ended before its document was complete")
         overruled = []
         if is_complete:
-            overruled = overruled_values(
-                self.text, self._masked, schema, source, bare=schema.bare, refused=self._refused
-            )
+            overruled = overruled_values(self.text, self._masked, source, bare=schema.bare, refused=self._refused)
         changes = [value.change for value in overruled]
         # A number or a pattern's match may be valid as it stands, and still have been stopped short.
         if (is_complete and not (self._ended or self.done)) or (schema.bare and self._forced):

@@ -58,7 +58,7 @@ def test_a_stream_is_what_generate_gives(name, options):
     tokenizer = load_tokenizer(name)
     arguments, options = (tiny_llama(tokenizer), tokenizer, "Hi"), {"max_new_tokens": 30, **options}
     events = list(safedecode.stream(*arguments, **options))
-    result = safedecode.generate(*arguments, retry_overruled=False, **options)
+    result = safedecode.generate(*arguments, **options)
     assert events[-1].result == result
     assert "".join(event.text for event in events) == result.text
     if "schema" in options:
@@ -141,8 +141,6 @@ def test_an_error_reaches_the_caller(model, tokenizer):
         asyncio.run(safedecode.agenerate(*arguments, logits_processor=[fail]))
     with pytest.raises(PolicyError, match="num_beams=1"):
         list(safedecode.stream(*arguments, num_beams=2))
-    with pytest.raises(SafeDecodeError, match="cannot ask again"):
-        list(safedecode.stream(*arguments, schema=int, retry_overruled=True))
     with pytest.raises(SafeDecodeError, match="one prompt"):
         list(safedecode.stream(model, tokenizer, ["Hi", "Ho"]))
 
