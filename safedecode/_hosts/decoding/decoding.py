@@ -12,7 +12,7 @@ from safedecode._hosts.scores import Scores, adjust_row, log_softmax, masked
 from safedecode._schema import Conversion, Seam, TooMuchWorkError, WorkLimit
 from .drafts import Draft, Drafter
 from .engine import Sampler
-from .revising import StepScores, Detour, Rewrite, plan_rewrite, tokens_covering
+from .revising import Detour, Rewrite, StepScores, plan_rewrite, tokens_covering
 from .settings import LoopSettings
 
 _DETOUR_PAST_BUDGET = 64  # tokens; a value that the budget has no room for is still worth reporting whole
