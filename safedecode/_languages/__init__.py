@@ -3,14 +3,18 @@
 - `words`: the closed classes: articles, pronouns, prepositions, conjunctions, auxiliaries and particles. A star marks
   a word that is content in another language ("die", "war"), and so is no evidence of this one.
 - `numbers`: number words.
-- `sameness`: how the words begin with which a request asks for the same text again.
+- `sameness`, `solving`, `writing`: how the words begin with which a request asks for the same text again, for the
+  solution of a problem, or for a piece of writing. A space at the end marks a whole word.
 - `script`: languages of one script compete to be the language of a text.
 """
 
 import functools
 import tomllib
+from collections.abc import Mapping
 from importlib import resources
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
+
+Cue = Literal["sameness", "solving", "writing"]
 
 _FOLDER = resources.files(__name__)
 LANGUAGES = tuple(sorted(file.name.removesuffix(".toml") for file in _FOLDER.iterdir() if file.name.endswith(".toml")))
@@ -22,7 +26,7 @@ class Language(NamedTuple):
     words: frozenset[str]
     evidence: frozenset[str]  # the words with no star
     numbers: frozenset[str]
-    sameness: tuple[str, ...]
+    cues: Mapping[Cue, tuple[str, ...]]
 
 
 @functools.cache
@@ -35,5 +39,5 @@ def load_language(code: str) -> Language:
         words=frozenset(word.rstrip("*") for word in words),
         evidence=frozenset(word for word in words if not word.endswith("*")),
         numbers=frozenset(lists["numbers"].split()),
-        sameness=tuple(lists["sameness"]),
+        cues={cue: tuple(lists[cue]) for cue in get_args(Cue)},
     )

@@ -12,7 +12,7 @@ from safedecode._reading import Reader, classify
 from safedecode._reading.words import WORD, WORD_LENGTH, Phrase, Words, is_unspaced
 from safedecode._vocabulary import Vocabulary
 from . import traits
-from .languages import asks_for_sameness, likeliest_language
+from .languages import has_cue, instruction_of, likeliest_language
 from .traits import Traits, stems_of
 
 Stems = frozenset[bytes]
@@ -23,7 +23,6 @@ _MATCHES = 16  # the latest, for the same reason
 
 QUOTATION_WORDS = 3  # after this many words of a source, the next is being copied
 INITIAL = 4  # bytes
-_INSTRUCTION = 1000  # characters at each end of a request, where it says what to do
 _MAX_SPELLINGS = 24  # words spelt to learn whether a token begins a rare term; past that, it is taken to
 _ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})|\\[nt](?=[A-Z\\])")
 # A word that may be capitalised, and what stands before it if that is the middle of a sentence.
@@ -82,10 +81,10 @@ class PromptIndex:
         self._vocabulary = vocabulary
         self._text = _unescape(text)
         self._own_prose = own_prose
-        instruction = f"{request[:_INSTRUCTION]}\n{request[_INSTRUCTION:][-_INSTRUCTION:]}"
+        instruction = instruction_of(request)
         language = likeliest_language(instruction) if request else "en"
         self._capitalises_nouns = language == "de"
-        self.asks_for_sameness = asks_for_sameness(instruction, language)
+        self.asks_for_sameness = has_cue("sameness", instruction, language)
         self._bits: dict[int, int] = {}
         self._following: dict[tuple[Phrase, bool], Stems] = {}
 

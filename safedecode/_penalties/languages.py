@@ -6,11 +6,12 @@ from collections import Counter
 
 from safedecode._base import Forkable
 from safedecode._chat import Prompt
-from safedecode._languages import LANGUAGES, load_language
+from safedecode._languages import LANGUAGES, Cue, load_language
 from safedecode._reading.words import WORD, is_unspaced
 
 _SAMPLED_TURNS = 8
 _SAMPLE = 300  # characters from the end of each of those turns
+_INSTRUCTION = 1000  # characters at each end of a request
 
 
 class _WordLanguages:
@@ -79,13 +80,26 @@ def likeliest_language(text: str) -> str:
     return max(english_first, key=lambda code: sum(map(counts.__getitem__, load_language(code).evidence & set(counts))))
 
 
-def asks_for_sameness(text: str, language: str) -> bool:
-    """Whether the text has a word such as "same" or "chorus", in this language or in one of another script."""
-    return _sameness(language).search(text.lower()) is not None
+def instruction_of(request: str) -> str:
+    """Returns the two ends of a request, where it says what to do."""
+    return f"{request[:_INSTRUCTION]}\n{request[_INSTRUCTION:][-_INSTRUCTION:]}"
+
+
+def has_cue(cue: Cue, text: str, language: str) -> bool:
+    """Whether the text has a word of that list, in this language or in one of another script."""
+    return _cue_pattern(cue, language).search(text.lower()) is not None
 
 
 @functools.cache
-def _sameness(code: str) -> re.Pattern[str]:
+def _cue_pattern(cue: Cue, code: str) -> re.Pattern[str]:
     languages = [load_language(other) for other in LANGUAGES if other == code or load_language(other).script != "latin"]
-    words = [word for language in languages for word in language.sameness]
-    return re.compile("|".join(("" if is_unspaced(word) else r"\b") + re.escape(word) for word in words))
+    beginnings = [beginning for language in languages for beginning in language.cues[cue]]
+    unspaced = "|".join(re.escape(each) for each in beginnings if is_unspaced(each))
+    spaced = "|".join(_beginning_pattern(each) for each in beginnings if not is_unspaced(each))
+    return re.compile(rf"\b(?:{spaced})|{unspaced}")
+
+
+def _beginning_pattern(beginning: str) -> str:
+    if beginning.endswith(" "):
+        return re.escape(beginning.rstrip()) + r"\b"
+    return re.escape(beginning)

@@ -14,6 +14,7 @@ from .copies import INITIAL, NO_STEMS, CopyTracker, PhraseSet, PromptIndex, Stem
 from .counts import Counts
 from .languages import LanguageTracker
 from .traits import Traits, stems_of
+from .working import WorkingTracker
 
 CONTENT = "content"
 _TEXT = Zone.TEXT  # quicker to read than an attribute of the enum
@@ -26,6 +27,7 @@ class Place(NamedTuple):
     is_tracking: bool = False
     in_character: bool = False
     in_word: bool = False
+    is_working: bool = False
     clause_opening: int = 0  # how the last clause ended, if this one has no word yet
     starts_line: bool = False
     expects_key: bool = False
@@ -48,6 +50,7 @@ def _role_bits(place: Place) -> dict[str, int]:
     bits["word_piece"] = t.WORD if place.in_character else t.CHARACTER_TAIL | (t.BARE_WORD if place.in_word else 0)
     bits["code"] = t.VARIABLE
     bits["name"] = t.NAME
+    bits["working"] = t.WORD if place.is_working else 0
     bits["copy"] = t.WORD if place.is_tracking else t.IDENTIFIER
     if place.clause_opening:
         is_quotation = place.clause_opening & t.ENDS_IN_QUOTE
@@ -97,12 +100,13 @@ class RoleTracker(Forkable):
 
     __slots__ = (
         "_is_outside_text", "_keys", "_labels", "_line_labels", "_mode", "_openers", "_stems", "_variables", "copies",
-        "languages", "protected_stems", "protection",
+        "languages", "protected_stems", "protection", "working",
     )  # fmt: skip
-    _owned = ("languages", "copies")
+    _owned = ("languages", "copies", "working")
 
-    def __init__(self, languages: LanguageTracker, prompt: PromptIndex) -> None:
+    def __init__(self, languages: LanguageTracker, prompt: PromptIndex, working: WorkingTracker) -> None:
         self.languages = languages
+        self.working = working
         self.copies = CopyTracker(prompt)
         self.protection = _protection(frozenset(), False, None)
         self._mode = ""  # at the last update
@@ -124,7 +128,10 @@ class RoleTracker(Forkable):
         words, copies = reader.words, self.copies
         for word in words.ended_words:
             copies.read(word)
-            if not self.languages.read(word) and len(word) == 1 and word.isascii() and word.isalpha():
+            if self.languages.read(word):
+                continue
+            self.working.read_word(word)
+            if len(word) == 1 and word.isascii() and word.isalpha():
                 self._variables = self._learn(self._variables, word, counts, t.VARIABLE)
         if bits & t.WORD:
             return
@@ -164,7 +171,8 @@ class RoleTracker(Forkable):
             self._stems = self._stems | {"copy": copies.stems}
         if self._stems:
             self.protected_stems = NO_STEMS.union(*[self._stems[role] for role in protect.intersection(self._stems)])
-        common = (self.languages.current, copies.is_tracking, bool(reader.partial), words.joined)
+        is_working = self.working.is_open or reader.part == "reasoning"
+        common = (self.languages.current, copies.is_tracking, bool(reader.partial), words.joined, is_working)
         if words.field_size and not copies.opens and not words.after_comma:
             self.protection = _protection(protect, schema_fixes, None, common)
             return

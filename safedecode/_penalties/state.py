@@ -10,10 +10,12 @@ from . import traits as t
 from .copies import CopyTracker, PromptIndex
 from .counts import Counts, find_repeats
 from .languages import LanguageTracker
+from .problems import Assignment
 from .roles import CONTENT, RoleTracker
 from .rules import ModeRules, PenaltyRules, Tokens
 from .traits import Traits
 from .vary import Variety
+from .working import WorkingTracker
 
 
 class PenaltyState(Forkable):
@@ -21,7 +23,7 @@ class PenaltyState(Forkable):
 
     __slots__ = (
         "_answers", "_counts", "_in_data", "_is_light", "_mode", "_prompt_counts", "_prompt_repeats", "_prompt_roles",
-        "_recent", "_roles", "_rules", "_step_tokens", "_variety",
+        "_recent", "_roles", "_rules", "_variety",
     )  # fmt: skip
     _owned = ("_counts", "_roles", "_variety")
 
@@ -32,11 +34,12 @@ class PenaltyState(Forkable):
         self._counts = Counts(rules.lexicon, rules.window, rules.half_life, rules.shortest_repeat)
         self._variety = Variety(rules.vary) if rules.vary else None
         self._answers = reader.answers
-        self._step_tokens = 0  # what closely follows a number is taken for a step of a calculation or a procedure
-        self._roles = RoleTracker(LanguageTracker(rules.languages, prompt), PromptIndex(rules.vocabulary))
+        languages = LanguageTracker(rules.languages, prompt)
+        self._roles = RoleTracker(languages, PromptIndex(rules.vocabulary), self._working_on(Assignment()))
         if rules.count_prompt and rules.penalises:
             self._count_prompt(prompt)
         self._use_as_source(prompt)
+        self._roles.working = self._working_on(Assignment.of(prompt))
         self._prompt_counts, self._prompt_roles = self._counts.fork(), self._roles.fork()
         self._update_place(reader, schema_fixes)
 
@@ -49,7 +52,7 @@ class PenaltyState(Forkable):
                 self._count(token, traits)
             elif self._counts.keeps_history:
                 self._counts.advance(token)
-            self._step_tokens = rules.light_after_number if bits & t.NUMBER else self._step_tokens - 1
+            roles.working.read_token(bits, reader)
             if schema_fixes or not roles.ignores(bits, reader):
                 roles.read(bits, reader, self._counts)
                 self._update_place(reader, schema_fixes)
@@ -99,12 +102,15 @@ class PenaltyState(Forkable):
         return any(token in tokens for tokens, _ in varied.shifts)
 
     def _in_force(self, mode: ModeRules) -> ModeRules:
-        return mode.light if self._is_light or self._step_tokens > 0 else mode
+        return mode.light if self._is_light else mode
+
+    def _working_on(self, assignment: Assignment) -> WorkingTracker:
+        return WorkingTracker(assignment, self._rules.light_after_number)
 
     def _update_place(self, reader: Reader, schema_fixes: bool) -> None:
         self._mode = mode = self._rules.modes[reader.mode]
         self._in_data = reader.mode != "prose" or reader.words.in_table
-        self._is_light = self._in_data or reader.part == "reasoning"
+        self._is_light = self._in_data or reader.part == "reasoning" or self._roles.working.credit > 0
         self._roles.update(reader, mode.protect, schema_fixes)
 
     def _count(self, token: int, traits: Traits) -> None:
@@ -112,8 +118,10 @@ class PenaltyState(Forkable):
         mode, roles, bits = self._mode, self._roles, self._bits(token, traits)
         protection, stems = roles.protection, roles.protected_stems
         is_protected = bits & protection.bits or traits.lists & protection.lists or traits.stem in stems
-        if not is_protected and bits & t.PROMPT_WORD and self._repeats_prompt(token, traits):
-            self._prompt_repeats, is_protected = self._prompt_repeats + ("" if mode.is_default else chr(token)), True
+        if not is_protected and bits & t.PROMPT_WORD and (role := self._repeated_word_role(token, traits)):
+            is_protected = True
+            if role == "copy":
+                self._prompt_repeats += chr(token)
         if self._share(token, bool(is_protected)) if mode.has_entries else not is_protected:
             self._counts.add(token, bits if self._in_data else bits | t.IN_PROSE, traits.lists)
         elif self._counts.keeps_history:
@@ -121,22 +129,31 @@ class PenaltyState(Forkable):
 
     def _roles_of(self, token: int) -> list[str]:
         traits = self._rules.lexicon[token]
-        return self._roles.roles(traits, self._bits(token, traits)) + ["copy"] * self._repeats_prompt(token, traits)
+        roles = self._roles.roles(traits, self._bits(token, traits))
+        if role := self._repeated_word_role(token, traits):
+            roles.append(role)
+        return roles
 
     def _bits(self, token: int, traits: Traits) -> int:
         if token in self._counts.table.slots and (slot := self._counts.slot(token)) >= 0:
             return self._counts.bits.item(slot)
         return self._roles.bits(token, traits)
 
-    def _repeats_prompt(self, token: int, traits: Traits) -> bool:
-        """A word may come as often as it does in the prompt before it is penalised. Only the last of those counts.
+    def _repeated_word_role(self, token: int, traits: Traits) -> str | None:
+        """Returns the role that protects a word because the prompt repeats it, if one does.
 
-        Under the default, a word that the prompt repeats is one of its terms, and is never penalised.
+        A problem's term may come without end. Any other word may come as often as it does in the prompt, and only
+        the last of those times counts.
         """
-        mode, free = self._mode, self._roles.copies.prompt.repeats_of(traits.stem)
-        if not free or "copy" not in mode.protect or self._counts.slot(token) >= 0:
-            return False
-        return mode.is_default or self._prompt_repeats.count(chr(token)) < free
+        repeats = self._roles.copies.prompt.repeats_of(traits.stem)
+        if not repeats or self._counts.slot(token) >= 0:
+            return None
+        mode = self._mode
+        if "working" in mode.protect and self._roles.working.spares_terms(in_doubt=mode.is_default):
+            return "working"
+        if "copy" in mode.protect and self._prompt_repeats.count(chr(token)) < repeats:
+            return "copy"
+        return None
 
     def _share(self, token: int, is_protected: bool) -> float:
         mode = self._mode
@@ -165,11 +182,13 @@ class PenaltyState(Forkable):
                     self._counts.add(token, self._bits(token, rules.lexicon[token]), rules.lexicon[token].lists)
             reader = Reader(rules.fixed_mode, prompt.format.reply)
             self._roles.copies = CopyTracker(self._roles.copies.prompt)
+            self._roles.working = self._working_on(Assignment())
             for at, token in enumerate(tokens if own or counts_all else ()):
                 self._recent = tuple(tokens[max(at - rules.context_size, 0) : at])
                 self._update_place(reader, schema_fixes=False)
                 reader.feed(rules.vocabulary.piece(token), token)
                 self._count(token, rules.lexicon[token])
+                self._roles.working.read_token(rules.lexicon[token].bits, reader)
                 self._roles.read(rules.lexicon[token].bits, reader, self._counts)
         self._recent, self._roles.languages = (), LanguageTracker(rules.languages, prompt)
 

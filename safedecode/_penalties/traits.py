@@ -25,6 +25,7 @@ from safedecode._vocabulary import Vocabulary
     ENDS_CLAUSE,
     ENDS_IN_QUOTE,
     ENDS_LINE,
+    OPERATOR,  # of arithmetic
     # These depend on the prompt.
     NAME,
     IDENTIFIER,
@@ -40,7 +41,7 @@ from safedecode._vocabulary import Vocabulary
     IN_PROSE,  # has been counted there
     REFRAIN_OPENER,
     UNCOUNTED,
-) = (1 << bit for bit in range(23))
+) = (1 << bit for bit in range(24))
 WORD = BARE_WORD | NEW_WORD | CHARACTER_TAIL
 EVERY_SHAPE = WORD | SPECIAL | SIGN | NUMBER
 
@@ -51,6 +52,7 @@ LISTED_STOPWORD = 1 << 2 * len(LANGUAGES)
 
 QUOTES = '"“”„«»「『'
 CLAUSE_END = re.compile(f"[.!?:\n。！？：।؟{QUOTES}]")
+_OPERATOR = re.compile(r"[ )]*[=＝≈+＋×÷→][ (]*")  # stars, slashes and dashes are as often Markdown or punctuation
 _LONGEST_RUN = 8  # of function words in one token of a script without spaces
 
 
@@ -148,7 +150,7 @@ class Lexicon(dict[int, Traits]):
         if letters[:1].isdigit() or (word.isnumeric() and not partial):
             return Traits(NUMBER)
         if not letters or not all(is_word(char) or char == " " for char in letters):
-            return Traits(SIGN | _endings(text))
+            return Traits(SIGN | _endings(text) | _operator(text))
         bits = NEW_WORD if word != text or is_unspaced(letters) else BARE_WORD
         bits |= KEYWORD if text in CODE_KEYWORDS else 0
         lists = self._lists.begun_by(token, self._vocabulary) | (0 if partial else self._lists.holding(word.lower()))
@@ -160,6 +162,10 @@ def _endings(text: str) -> int:
     if not CLAUSE_END.search(text) or text[-1].isalnum():
         return 0
     return ENDS_CLAUSE | (ENDS_IN_QUOTE if text[-1] in QUOTES else 0) | (ENDS_LINE if "\n" in text else 0)
+
+
+def _operator(text: str) -> int:
+    return OPERATOR if _OPERATOR.fullmatch(text) else 0
 
 
 def _letter_begun_by(partial: bytes) -> str:

@@ -18,7 +18,10 @@ from safedecode._base import PolicyError
 from safedecode._languages import LANGUAGES
 
 # The names that `protect` takes, in the order in which an explanation prefers them, where a token has several.
-ROLES = ("special", "number", "syntax", "schema", "key", "code", "word_piece", "stopword", "name", "copy", "label")
+ROLES = (
+    "special", "number", "syntax", "schema", "key", "code", "word_piece", "stopword", "name", "copy", "label",
+    "working",
+)  # fmt: skip
 
 K = TypeVar("K")
 V = TypeVar("V")

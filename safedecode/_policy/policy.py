@@ -22,7 +22,7 @@ DEFAULT_MAX_NEW_TOKENS = 256  # for `generate` and the command line; transformer
 # Where no penalty is set. A word that comes back is usually the topic, and a phrase that comes back is style:
 # the word loses 1, or 2.9 where it would complete a phrase of three tokens that the reply has used before.
 DEFAULT_PENALTY: dict[str, Any] = {"presence_penalty": 1.0, "dry_multiplier": 1.9, "dry_base": 1.0, "max_penalty": 2.9}
-# What is left of it in reasoning, steps, tables, JSON and code.
+# What is left of it in tables, JSON and code, and just after any sign of working.
 LIGHT_PENALTY: dict[str, Any] = {"presence_penalty": 0.25, "dry_multiplier": 0.0}
 
 # Every preset has a bound, so that none grows with a long reply. Those that set no penalty have the default.
@@ -78,7 +78,7 @@ class Policy:
     half_life: Positive | None = _option(None, "A count fades by half in this many tokens.", per_mode=False)
     max_penalty: Positive | None = _option(None, "The most that the penalties take from one token.")
     light_after_number: Annotated[int, whole_number(0)] | None = _option(
-        10, "The default penalty is lighter for this many tokens after a number; 0 is off.", per_mode=False
+        10, "For about how many tokens a number is a sign of working; 0 is off.", per_mode=False
     )
     window: Annotated[int, whole_number(1)] | None = _option(
         None, "Only occurrences in this many last tokens count.", per_mode=False

@@ -50,7 +50,7 @@ def test_a_value_may_repeat_a_fact_from_the_prose(any_tokenizer):
 
 def test_an_answer_may_repeat_its_draft(tokenizer):
     draft = "Our shop opens at noon, and the shop closes when the last customer leaves the shop."
-    assert hit(tokenizer, f"<think>Try: {draft} Good.</think>{draft}") == ["shop", "shop"]
+    assert hit(tokenizer, f"<think>Try: {draft} Good.</think>{draft}") == []
     assert hit(tokenizer, f"<think>Hm.</think>{draft}") == ["shop", "shop"]
 
 

@@ -19,13 +19,12 @@ def test_a_word_loses_a_little_however_often_it_comes_and_a_phrase_loses_more(to
 @pytest.mark.parametrize(
     "reply",
     [
-        "<think>" + PHRASE,
         "We sat in the garden. At 5 we sat in the",
         '{"text": "' + PHRASE,
         "```python\n# " + PHRASE,
         "| a | b |\n| c | " + PHRASE,
     ],
-    ids=["reasoning", "step", "json", "comment", "table"],
+    ids=["step", "json", "comment", "table"],
 )
 def test_it_is_lighter_where_repeating_may_be_right_and_a_set_penalty_is_not(tokenizer, reply):
     assert lost(tokenizer, reply) == 0.25
@@ -41,6 +40,16 @@ def test_a_term_of_the_prompt_is_not_penalised(tokenizer):
     reply = "A garden or my garden or her garden. " + PHRASE
     assert lost(tokenizer, reply, "One garden is wet, so which garden is dry?") == 0
     assert lost(tokenizer, reply, "Describe some garden.") == 2.9
+
+
+def test_a_piece_of_writing_has_no_steps_and_no_terms(tokenizer):
+    assert lost(tokenizer, "We sat in the garden. At 5 we sat in the", "Write a story.") == 2.9
+    assert lost(tokenizer, "A garden or my garden. " + PHRASE, "One garden is wet. Write that garden a poem.") == 2.9
+
+
+def test_it_is_light_in_working_that_is_not_protected(tokenizer):
+    assert lost(tokenizer, "<think>" + PHRASE) == 0
+    assert lost(tokenizer, "<think>" + PHRASE, protect=["special", "syntax", "stopword"]) == 0.25
 
 
 def test_a_penalty_that_is_set_replaces_it_whole_and_a_limit_only_adjusts_it(tokenizer):

@@ -82,6 +82,7 @@ def test_content_is_penalised_in_every_mode(any_tokenizer, reply, then):
         ("label", '["rose garden", "rose', " garden", ""),
         ("label", "Lyon, France\nNice, France\nLille,", " France", ""),
         ("label", "| a | rose garden |\n| b | rose", " garden", ""),
+        ("working", "A garden has 3 + 4 = 7 beds, and each", " garden", ""),
     ],
 )
 def test_each_role_protects_only_while_it_is_listed(tokenizer, role, reply, then, prompt):
@@ -109,8 +110,9 @@ def test_unsettled_text_is_not_counted_later(tokenizer):
 
 
 def test_counts_start_afresh_after_reasoning(tokenizer):
-    assert loss(tokenizer, "<think>A garden or a", " garden") == 1
-    assert loss(tokenizer, "<think>A garden or a garden.</think>A garden, a", " garden") == 1
+    protect = ["special", "syntax", "stopword"]
+    assert loss(tokenizer, "<think>A garden or a", " garden", protect=protect) == 1
+    assert loss(tokenizer, "<think>A garden or a garden.</think>A garden, a", " garden", protect=protect) == 1
 
 
 @pytest.mark.parametrize(
