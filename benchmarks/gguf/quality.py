@@ -11,11 +11,12 @@ import llama_cpp as llama
 import numpy as np
 
 import safedecode
+from benchmarks.answers.llama import LlamaModel, LlamaProcessor, penalties
+from benchmarks.quality.decoding import LogitStore, Processor, Request, decode
 from benchmarks.quality.metrics import TextCounts, count_text
-from benchmarks.quality.tasks import Case, all_tasks
+from benchmarks.quality.tasks import all_tasks
 from safedecode._api.prompts import encode
-from safedecode._hosts.llama_cpp.context import Context, Query
-from safedecode._hosts.llama_cpp.tokenizer import Weights
+from safedecode._hosts.llama_cpp.tokenizer import GgufTokenizer, Weights
 
 CACHE = Path(__file__).parents[1] / ".cache" / "gguf"
 ROWS = 8
@@ -35,48 +36,40 @@ PROBLEMS = {
 }
 
 
-def sampler(method: str, weights: Weights) -> Any:
+def peer(method: str, weights: Weights) -> Processor:
     """With llama-server's defaults: the last 64 tokens for the penalty, and DRY's usual base, length and breakers."""
-    chain, links = llama.llama_sampler_chain_init(llama.llama_sampler_chain_default_params()), []
     if method.startswith("repeat"):
-        links = [llama.llama_sampler_init_penalties(llama.llama_vocab_n_tokens(weights.vocab), 64, 1.1, 0, 0)]
-    elif method.startswith("DRY"):
+        return penalties(weights, repetition_penalty=1.1)
+    if method.startswith("DRY"):
         breakers = (ctypes.c_char_p * 4)(b"\n", b":", b'"', b"*")
-        links = [llama.llama_sampler_init_dry(weights.vocab, 0.8, 1.75, 2, 4096, breakers, 4)]
-    for link in (*links, llama.llama_sampler_init_greedy()):
-        llama.llama_sampler_chain_add(chain, link)
-    return chain
+        return LlamaProcessor(llama.llama_sampler_init_dry(weights.vocab, 0.8, 1.75, 2, 4096, breakers, 4))
+    return lambda _, scores: scores
 
 
-def peer_replies(path: Path, tokenizer: Any, method: str, prompts: list[Any], budget: int) -> list[dict[str, Any]]:
-    weights, rows = Weights(path), [encode(tokenizer, prompt).tokens for prompt in prompts]
-    context, chains = Context(weights, ROWS * 2048, ROWS, 1), [sampler(method, weights) for _ in rows]
-    for chain, row in zip(chains, rows, strict=True):  # as in llama-server, the prompt counts
-        for token in row:
-            llama.llama_sampler_accept(chain, token)
-    written, ended = [[] for _ in rows], set()
-    candidates = np.zeros(len(tokenizer), [("id", np.int32), ("logit", np.float32), ("p", np.float32)])
-    while live := [at for at, reply in enumerate(written) if at not in ended and len(reply) < budget]:
-        for at, (scores,) in context.logits({at: Query(rows[at] + written[at]) for at in live}).items():
-            candidates["id"], candidates["logit"] = np.arange(len(scores)), scores
-            array = llama.llama_token_data_array(
-                candidates.ctypes.data_as(llama.llama_token_data_p), len(scores), -1, False
-            )
-            llama.llama_sampler_apply(chains[at], ctypes.byref(array))
-            llama.llama_sampler_accept(chains[at], token := array.data[array.selected].id)
-            ended.add(at) if token in tokenizer.eos_ids else written[at].append(token)
-    return [
-        {"text": tokenizer.decode(reply), "tokens": len(reply), "stopped": at in ended}
-        for at, reply in enumerate(written)
+def peer_replies(path: Path, method: str, prompts: list[Any], budget: int) -> list[dict[str, Any]]:
+    weights = Weights(path)
+    tokenizer = GgufTokenizer(weights)
+    model = LlamaModel(weights, ROWS, ROWS * 2048)
+
+    def stops(tokens: list[int]) -> bool:
+        return tokens[-1] in tokenizer.eos_ids
+
+    requests = [
+        Request(tuple(encode(tokenizer, each).tokens), peer(method, weights), budget, stops) for each in prompts
     ]
+    rows = {}
+    for done in decode(requests, lambda: model, LogitStore(Path(":memory:")), max_rows=ROWS):
+        tokens = [token for token in done.tokens if token not in tokenizer.eos_ids]
+        rows[done] = {"text": tokenizer.decode(tokens), "tokens": len(tokens), "stopped": done.stopped}
+    return [rows[request] for request in requests]
 
 
 def replies(path: Path, method: str, prompts: list[Any], budget: int, **options: Any) -> list[dict[str, Any]]:
     key = json.dumps([path.name, method, prompts, budget, options])
     file = CACHE / f"{re.sub('[^a-z]+', '-', method)}-{hashlib.sha256(key.encode()).hexdigest()[:12]}.json"
     if not file.exists():
-        model, tokenizer = safedecode.load(path, threads=1, slots=ROWS)
         if method == OURS:
+            model, tokenizer = safedecode.load(path, threads=1, slots=ROWS)
             results = safedecode.generate(model, tokenizer, prompts, max_new_tokens=budget, **options)
             rows = [
                 {"text": each.text, "tokens": len(each.token_ids), "stopped": each.finish_reason != "length"}
@@ -84,23 +77,17 @@ def replies(path: Path, method: str, prompts: list[Any], budget: int, **options:
                 for each in results
             ]
         else:
-            batches = (prompts[at : at + ROWS] for at in range(0, len(prompts), ROWS))
-            rows = [row for batch in batches for row in peer_replies(path, tokenizer, method, batch, budget)]
+            rows = peer_replies(path, method, prompts, budget)
         CACHE.mkdir(parents=True, exist_ok=True)
         file.write_text(json.dumps(rows, indent=1))
     return json.loads(file.read_text())
-
-
-def messages(case: Case) -> list[dict[str, str]]:
-    turns = [*case.turns, *filter(None, [case.prefill])]
-    return [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(turns)]
 
 
 def report(path: Path, shared: Path, only: list[str] | None) -> None:
     for name, size in SIZES.items():
         task, cells, baseline = all_tasks(shared)[name].part("report", size), [], None
         for method in only or METHODS:
-            rows = replies(path, method, [messages(case) for case in task.cases], task.budget)
+            rows = replies(path, method, [case.messages for case in task.cases], task.budget)
             if task.scorer is None:
                 counts = TextCounts(*np.sum([count_text(row["text"], row["stopped"]) for row in rows], axis=0))
                 cells.append(f"{method}: {counts.repeated_fourgrams / counts.fourgrams:.1%}, {counts.loops} looping")

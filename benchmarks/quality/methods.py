@@ -84,7 +84,7 @@ class Processors:
 
     def make(self, setting: Setting, prompt: tuple[int, ...], budget: int) -> Processor:
         if setting.method == OURS:
-            return Rewinding(self._tokenizer, setting.policy, prompt, budget)
+            return Rewinding(self._tokenizer, setting.policy, prompt, budget, [self._tokenizer.eos_token_id])
         options = setting.options
         steps: list[Processor] = []
         if "repetition_penalty" in options:

@@ -1,7 +1,9 @@
 """safedecode as `safedecode.generate` runs it, with rewinding, for a decoder that is not transformers'."""
 
+from collections.abc import Iterable
+from typing import Any
+
 from torch import Tensor
-from transformers import PreTrainedTokenizerBase
 
 from safedecode import Policy
 from safedecode._chat import Prompt
@@ -14,10 +16,10 @@ class Rewinding:
     """A logits processor for one reply, which `accept` tells of each token."""
 
     def __init__(
-        self, tokenizer: PreTrainedTokenizerBase, policy: Policy, prompt: tuple[int, ...], budget: int
+        self, tokenizer: Any, policy: Policy, prompt: tuple[int, ...], budget: int, eos_ids: Iterable[int]
     ) -> None:
         self._vocabulary = vocabulary = Vocabulary.of(tokenizer)
-        task = Task(eos_ids=frozenset([tokenizer.eos_token_id]), budget=budget, rewinds=True)
+        task = Task(eos_ids=frozenset(eos_ids), budget=budget, rewinds=True)
         self._start = Sequence(Rules.of(policy, vocabulary), Prompt(vocabulary, prompt), task)
         self._sequence = self._start.fork()
 

@@ -59,15 +59,15 @@ def replies(model: str, plan: list[tuple[Task, list[Setting]]], folder: Path = C
     # The longest start first, so that they do not run on alone.
     longest_first = sorted(plan, key=lambda entry: -entry[0].budget)
     wanted = [(task, case, s) for task, settings in longest_first for case in task.cases for s in settings]
-    if missing := {_key(*job): job for job in wanted if _key(*job) not in cache.replies}:
+    if missing := {reply_key(*job): job for job in wanted if reply_key(*job) not in cache.replies}:
         _generate(model, missing, cache, LogitStore(folder / "logits.sqlite"))
     return {
-        task.name: {s: [cache.replies[_key(task, case, s)] for case in task.cases] for s in settings}
+        task.name: {s: [cache.replies[reply_key(task, case, s)] for case in task.cases] for s in settings}
         for task, settings in plan
     }
 
 
-def _key(task: Task, case: Case, setting: Setting) -> str:
+def reply_key(task: Task, case: Case, setting: Setting) -> str:
     parts = [task.budget, task.stop_text, task.temperature, case.turns, case.prefill, setting.fingerprint()]
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:20]
 

@@ -34,7 +34,7 @@ def prose_table(figures: Figures) -> str:
             changes = [f"{ours['stopwords_change'][0]:+z.3f}", f"{ours['sentence_change'][0]:+z.0%}"]
             cells = [_repetition(by_setting[name][task]) for name in _CORE]
             rows.append([_short(model), f"`{task}`", str(ours["prompts"]), *cells, *changes])
-    return _markdown(header, rows)
+    return markdown(header, rows)
 
 
 def answers_table(figures: Figures) -> str:
@@ -45,13 +45,13 @@ def answers_table(figures: Figures) -> str:
         for task, result in by_setting[NO_PENALTY.name].items()
         if task in ANSWERS
     ]
-    return _markdown(["model", "task", "prompts", *settings], rows)
+    return markdown(["model", "task", "prompts", *settings], rows)
 
 
 def tuning_table(figures: Figures) -> str:
     settings = next(iter(figures.values()))
     rows = [[name, *(_repetition(each[name]["prose"]) for each in figures.values())] for name in settings]
-    return _markdown(["setting", *map(_short, figures)], rows)
+    return markdown(["setting", *map(_short, figures)], rows)
 
 
 def _peers_table(figures: Figures) -> str:
@@ -65,10 +65,10 @@ def _peers_table(figures: Figures) -> str:
         ]
         for name, row in tradeoff(figures).items()
     ]
-    return _markdown(["setting", "harm", "answers lost / gained", "ends in a loop", "repeated 4-grams"], rows)
+    return markdown(["setting", "harm", "answers lost / gained", "ends in a loop", "repeated 4-grams"], rows)
 
 
-def _markdown(header: list[str], rows: list[list[str]]) -> str:
+def markdown(header: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *rows))
 
 

@@ -1,5 +1,6 @@
 """The tasks: their prompts, and what a right reply holds."""
 
+import itertools
 import json
 import random
 import tomllib
@@ -39,6 +40,14 @@ class Case:
     turns: tuple[str, ...]
     prefill: str = ""
     expected: Any = None
+
+    @property
+    def messages(self) -> list[dict[str, str]]:
+        turns = list(self.turns)
+        if self.prefill:
+            turns.append(self.prefill)
+        roles = itertools.cycle(["user", "assistant"])
+        return [{"role": role, "content": text} for role, text in zip(roles, turns, strict=False)]
 
 
 @dataclass(frozen=True)
