@@ -14,9 +14,12 @@ from .languages import has_cue, instruction_of, likeliest_language
 _FEWEST_GIVENS = 2
 _TERMS_FOR_A_GIVEN = 2  # any question may repeat its topic, but a puzzle repeats several things
 _LONGEST_BRIEF = 600  # characters. A longer request may hold the article that it names, and ask for its facts
-_QUESTION = re.compile(r"(?<![^.!?。！？؟\n])[^.!?。！？؟\n]*+[?？؟](?![\"”»」])")  # not one that a character asks
+_IN_SENTENCE = r"[^.!?。！？؟\n]"
+# A whole sentence, with any decimal points. A question that ends in a quote is a character's.
+_QUESTION = re.compile(rf"(?<!{_IN_SENTENCE})(?:{_IN_SENTENCE}|\.\d)*+[?？؟](?![\"”»」])")
 _NUMERAL = re.compile(r"\d+(?:[.,:]\d+)*")
 _YEAR = re.compile(r"1\d{3}|20\d{2}")
+_LISTING = re.compile(r"```\w+\n[^`]+```")  # a program is a problem, whatever is said of it
 _FORMULA = re.compile(r"```|>>>|\w ?= ?[-\w(\[]|\\[(\[]|\$[^\s\d$][^$\n]*\$|\d ?[+*×÷^] ?\d")
 
 
@@ -27,10 +30,12 @@ class Assignment(NamedTuple):
     @classmethod
     def of(cls, prompt: Prompt) -> "Assignment":
         """Judges the request. After one like "Are you sure?", the problem of the turn before still stands."""
-        assignment = _judge(prompt.request)
+        system = instruction_of("\n".join(text for role, text in prompt.turns if role == "system"))
+        in_fiction = has_cue("writing", system, likeliest_language(system))
+        assignment = _judge(prompt.request, in_fiction=in_fiction)
         requests = [text for role, text in prompt.turns if role == "user"]
         if assignment.kind == "other" and len(requests) > 1:
-            earlier = _judge(requests[-2])
+            earlier = _judge(requests[-2], in_fiction=in_fiction)
             if earlier.kind == "problem":
                 return earlier
         return assignment
@@ -41,8 +46,8 @@ def term_of(word: str) -> bytes:
     return word[:4].encode(errors="replace")[:6]
 
 
-def _judge(request: str) -> Assignment:
-    """A problem gives some facts, and asks something about them."""
+def _judge(request: str, *, in_fiction: bool) -> Assignment:
+    """A problem gives some facts, and asks something about them. In a role-play, a question alone is dialogue."""
     text = instruction_of(request).lower()
     language = likeliest_language(text)
     questions = "\n".join(_QUESTION.findall(text))
@@ -57,9 +62,11 @@ def _judge(request: str) -> Assignment:
     givens = _count_quantities(text, words, language) + _count_repeated(terms) // _TERMS_FOR_A_GIVEN
     if asks_to_solve:
         givens += 1
+    if _FORMULA.search(text):
+        givens += _FEWEST_GIVENS
 
-    is_asked = asks_to_solve or bool(questions)
-    if is_asked and (givens >= _FEWEST_GIVENS or _FORMULA.search(text)):
+    is_asked = asks_to_solve or (bool(questions) and not in_fiction)
+    if (is_asked and givens >= _FEWEST_GIVENS) or _LISTING.search(text):
         return Assignment("problem", frozenset(map(term_of, terms)))
     return Assignment()
 

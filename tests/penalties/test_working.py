@@ -4,7 +4,7 @@ import pytest
 
 from safedecode._policy.checks import ROLES
 from tests.penalties.support import penalised, started
-from tests.support import encode, load_tokenizer, read_rows, shared_path
+from tests.support import encode, load_tokenizer, loss, read_rows, shared_path
 
 OTHER_ROLES = [role for role in ROLES if role != "working"]
 PENALTIES = [
@@ -60,7 +60,7 @@ def test_the_reply_to_a_problem_is_working_from_its_first_word(any_tokenizer, op
             "A wolf eats a goat, and a goat eats a cabbage. A boat holds the wolf or the cabbage. Who takes the boat?",
             "Carry the goat over and return alone. Carry the wolf over and return with the goat.",
         ),
-        ("Her essay has 9 pages, and she wrote 4. How many are left?", "We count the whole, and count the rest."),
+        ("Her essay has 9 pages. How many are left after 4.5?", "We count the whole, and count the rest."),
     ],
     ids=["de", "es", "ru", "zh", "ja", "ko", "puzzle", "about an essay"],
 )
@@ -118,6 +118,22 @@ def test_a_problem_still_stands_one_turn_later(tokenizer):
 
     assert hit(tokenizer, STEPS, after("Are you sure?")) == []
     assert hit(tokenizer, STEPS, after("Now tell me a story."))
+
+
+def test_a_program_is_a_problem_though_nothing_is_asked(tokenizer):
+    assert hit(tokenizer, STEPS, "```python\ndef left(hens):\n    pass\n```") == []
+
+
+def test_a_question_in_a_role_play_is_dialogue(tokenizer):
+    def lost(system, request):
+        messages = [{"role": "system", "content": system}, {"role": "user", "content": request}]
+        prompt = tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
+        return loss(tokenizer, "A garden or a", " garden", prompt, chat=False)
+
+    offer = "I hold out two coins and three keys."
+    assert lost("This is a role-play.", f"{offer} Which do you take?") == 1
+    assert lost("This is a role-play.", f"{offer} How many things is that?") == 0
+    assert lost("Be brief.", f"{offer} Which do you take?") == 0
 
 
 def test_the_loop_guard_still_acts_in_working(tokenizer):
