@@ -25,6 +25,7 @@ from .parser import ParseState, Scanner, expand, read
 from .toolset import Toolset
 
 _BREAK = b"\xfe"  # in an ending: a value's border, which no token of the ending crosses
+_LONGEST_REMEMBERED = 2048  # bytes of a value
 _LAST_BYTES = {"arguments": b"}", "json": b'}]"el0123456789'}
 
 
@@ -136,6 +137,7 @@ class Masker:
         self._speller = Speller(tables, eos_ids)
         self._controls = np.array(sorted(vocabulary.special), np.intp)
         self._cache = Cache()
+        self._recent = Cache()
         self._lock = threading.RLock()
 
     def cost(self, states: Iterable[ParseState]) -> int:
@@ -271,9 +273,13 @@ class Masker:
             return self._with_costs((token, self.cost(after)) for token, after in afters)
 
         # Hundreds of tokens hold a quote, and in free text the answer for them is the same from step to step.
-        is_free = part.quoting and state.value and not state.value.fixed and state.value.complete
-        key = (state.parts, state.tail, np.count_nonzero(inside))
-        return self._cache.get_or_build(key, try_each) if is_free else try_each()
+        assert state.value
+        if part.quoting and not state.value.fixed and state.value.complete:
+            return self._cache.get_or_build((state.parts, state.tail, np.count_nonzero(inside)), try_each)
+        if len(state.value.text) > _LONGEST_REMEMBERED:
+            return try_each()
+        # A step is asked about three times: for its draft, for its token, and when the reply is replayed.
+        return self._recent.get_or_build((state.parts, state.is_committed, state.tail, state.value.text), try_each)
 
     def _crossing(self, part: Value, rest: Parts) -> tuple[Ids, Ids]:
         """The tokens whose end could follow the value, and for each the token of its first byte alone, or -1."""

@@ -1,14 +1,17 @@
 """Guesses a reply's next tokens, so that one pass can verify several.
 
-There are two sources. The guide *predicts* what the schema or the tools call for. And whatever followed the reply's
-last bytes before, in the prompt or in the reply, may be *copied*. How often each kind of guess comes true is counted
-as the model runs.
+There are three sources. The guide *predicts* what the schema or the tools call for. Whatever followed the reply's last
+bytes before, in the prompt or in the reply, may be *copied*. And a model has its *usual* way to open a document or a
+call. How often each kind of guess comes true is counted as the model runs.
 """
 
 import json
+import re
 from collections import deque
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
+
+import numpy as np
 
 from safedecode._core import Sequence
 from safedecode._core.sequence import ReplyGuide
@@ -19,6 +22,9 @@ _COPIED_BYTES = 160
 _SEARCHED_BYTES = 1 << 18
 # The odds of a copied token before any are counted, by the bit length of its match's size.
 _FIRST_ODDS_OF_COPY = (0.0, 0.0, 0.1, 0.25, 0.45, 0.65, 0.85, 0.95)
+_BEFORE_VALUE = (b'": ', b'": "', b'":"')
+_LONGEST_OPENING = 4  # tokens
+_REMEMBERED_OPENINGS = 4
 _WEIGHT_OF_FIRST_ODDS = 6  # as if they came from this many guesses
 _REMEMBERED_GUESSES = 200
 
@@ -26,17 +32,20 @@ _REMEMBERED_GUESSES = 200
 class GuessKind(NamedTuple):
     """What the odds of a guess depend on."""
 
-    source: Literal["predicted", "copied"]
+    source: Literal["predicted", "copied", "usual"]
     is_fixed: bool  # the guide leaves the model little choice here
     is_prose: bool
+    begins_value: bool  # where the last record's value is a poor guess, however long the match
     match: int  # the bit length of the size of the match, if the token is the one that a copy gives
     is_contested: bool  # the other source guesses another token
 
     @property
     def first_odds(self) -> float:
         if self.source == "copied":
-            return _FIRST_ODDS_OF_COPY[self.match]
-        return 0.95 if self.is_fixed and self.match else 0.8
+            return _FIRST_ODDS_OF_COPY[self.match] * (0.2 if self.begins_value else 1)
+        if self.source == "usual":
+            return 0.92
+        return 0.9 if self.is_fixed else 0.75
 
 
 class Guess(NamedTuple):
@@ -54,19 +63,20 @@ class Draft(NamedTuple):
         return Draft(self.tokens[:count], self.odds[:count])
 
 
-class HitRates:
-    """How often each kind of guess has come true. All replies of a model share one."""
+class Habits:
+    """How often each kind of guess has come true, and how guided replies began. All replies of a model share one."""
 
     def __init__(self) -> None:
+        self.openings: deque[list[int]] = deque(maxlen=_REMEMBERED_OPENINGS)  # only brackets, blanks and markers
         self._rates: dict[GuessKind, float] = {}
         self._weights: dict[GuessKind, int] = {}
 
-    def of(self, guess: Guess) -> float:
+    def odds(self, guess: Guess) -> float:
         return self._rates.get(guess.kind, guess.kind.first_odds)
 
     def count(self, guess: Guess, token: int) -> None:
         weight = min(self._weights.get(guess.kind, _WEIGHT_OF_FIRST_ODDS) + 1, _REMEMBERED_GUESSES)
-        rate = self.of(guess)
+        rate = self.odds(guess)
         self._rates[guess.kind] = rate + ((token == guess.token) - rate) / weight
         self._weights[guess.kind] = weight
 
@@ -74,24 +84,26 @@ class HitRates:
 class Drafter:
     """Drafts for one reply. It is shown each token that the reply takes."""
 
-    def __init__(self, start: Sequence, prompt: list[int], rates: HitRates) -> None:
+    def __init__(self, start: Sequence, prompt: list[int], habits: Habits) -> None:
         self._vocabulary = start.rules.vocabulary
-        self._rates = rates
+        self._habits = habits
         self._text = bytearray()
         if start.guide:  # in a JSON string, the prompt's text is copied with escapes
             self._text += json.dumps(start.prompt.given, ensure_ascii=False).encode(errors="replace")
         self._text += self._vocabulary.join(prompt)
+        self._opening: list[int] | None = [] if start.guide else None  # the reply, for as long as it has no word
         self._prompt_size = len(self._text)
         self._open_guesses: deque[list[Guess]] = deque()  # for each token of the last draft, the likeliest first
 
     def accept(self, token: int) -> None:
         """Counts the guesses at this token, even those that were not worth verifying."""
         self._text += self._vocabulary.piece(token)
+        self._follow_opening(token)
         if not self._open_guesses:
             return
         guesses = self._open_guesses.popleft()
         for guess in guesses:
-            self._rates.count(guess, token)
+            self._habits.count(guess, token)
         if guesses[0].token != token:
             self._open_guesses.clear()
 
@@ -102,11 +114,29 @@ class Drafter:
 
     def draft(self, sequence: Sequence, most: int, least_odds: float) -> Draft:
         """Returns the likeliest next tokens, as long as their odds are at least those given."""
-        return self._follow(_Walk(sequence, sequence.guide, self._text), sequence.task.eos_ids, most, least_odds)
+        walk = _Walk(sequence, sequence.guide, self._text, self._usual_rests())
+        return self._follow(walk, sequence.task.eos_ids, most, least_odds)
 
     def copy_on(self, sequence: Sequence, most: int, least_odds: float) -> Draft:
         """Returns a draft for text that no mask binds."""
-        return self._follow(_Walk(sequence, None, self._text), sequence.task.eos_ids, most, least_odds)
+        return self._follow(_Walk(sequence, None, self._text, []), sequence.task.eos_ids, most, least_odds)
+
+    def _follow_opening(self, token: int) -> None:
+        if self._opening is None:
+            return
+        has_word = token not in self._vocabulary.special and re.search(rb"[^\s\[{\"]", self._vocabulary.piece(token))
+        if has_word or len(self._opening) == _LONGEST_OPENING:
+            self._habits.openings.appendleft(self._opening)
+            self._opening = None
+        else:
+            self._opening.append(token)
+
+    def _usual_rests(self) -> list[list[int]]:
+        """Returns how earlier replies went on from the opening that this one has so far, the latest first."""
+        if self._opening is None:
+            return []
+        size = len(self._opening)
+        return [each[size:] for each in self._habits.openings if each[:size] == self._opening]
 
     def _follow(self, walk: "_Walk", eos_ids: frozenset[int], most: int, least_odds: float) -> Draft:
         self._open_guesses.clear()
@@ -115,10 +145,10 @@ class Drafter:
         odds = 1.0
         try:
             while len(draft.tokens) < most and (guesses := walk.guesses()):
-                guesses.sort(key=self._rates.of, reverse=True)
+                guesses.sort(key=self._habits.odds, reverse=True)
                 self._open_guesses.append(guesses)
                 best = guesses[0]
-                odds *= self._rates.of(best)
+                odds *= self._habits.odds(best)
                 # Nothing follows the reply's end, so it needs no pass.
                 if odds < least_odds or best.token in eos_ids:
                     break
@@ -133,7 +163,8 @@ class Drafter:
 class _Walk:
     """A reply as it would be after some drafted tokens. It adds their bytes to `text`."""
 
-    def __init__(self, sequence: Sequence, guide: ReplyGuide | None, text: bytearray) -> None:
+    def __init__(self, sequence: Sequence, guide: ReplyGuide | None, text: bytearray, usual: list[list[int]]) -> None:
+        self._usual = usual
         self._vocabulary = sequence.rules.vocabulary
         self._text = text
         self._reader = sequence.reader
@@ -148,18 +179,25 @@ class _Walk:
         if not self._copied:
             self._find_copy()
         if self._guide and not self._predicted:
-            self._predicted = self._spell(self._guide.predicted())
-        predicted = self._first_if_allowed(self._predicted)
-        copied = self._first_if_allowed(self._copied)
+            self._predicted = self._spell(self._guide.predicted()) or self._only_token()
+        predicted = self._first_allowed([self._predicted])
+        copied = self._first_allowed([self._copied])
+        usual = self._first_allowed(self._usual)
+        tokens = {predicted, copied, usual} - {None}
+        is_fixed = self._guide is not None and self._guide.fixed
+        is_prose = self._reader.mode == "prose"
         match = min(self._match_size, _LONGEST_MATCH).bit_length()
         kind = GuessKind(
             source="copied",
-            is_fixed=self._guide is not None and self._guide.fixed,
-            is_prose=self._reader.mode == "prose",
+            is_fixed=is_fixed,
+            is_prose=is_prose,
+            begins_value=not is_prose and self._text.endswith(_BEFORE_VALUE),
             match=match,
-            is_contested=None not in (predicted, copied) and predicted != copied,
+            is_contested=len(tokens) > 1,
         )
         guesses = []
+        if usual is not None:
+            guesses.append(Guess(usual, kind._replace(source="usual", match=0)))
         if predicted is not None:
             agreement = match if copied == predicted else 0
             guesses.append(Guess(predicted, kind._replace(source="predicted", match=agreement)))
@@ -173,6 +211,7 @@ class _Walk:
         self._match_size += len(piece)
         self._predicted = _after(self._predicted, token)
         self._copied = _after(self._copied, token)
+        self._usual = [rest[1:] for rest in self._usual if rest[:1] == [token]]
         if self._guide is None:
             return
         if not self._is_forked:
@@ -195,11 +234,18 @@ class _Walk:
             return []
         return self._vocabulary.spell(text.decode(errors="ignore")) or []
 
-    def _first_if_allowed(self, tokens: list[int]) -> int | None:
-        if not tokens:
-            return None
+    def _first_allowed(self, guesses: list[list[int]]) -> int | None:
+        """Returns the first token of the first guess that the guide allows."""
+        firsts = [tokens[0] for tokens in guesses if tokens]
+        mask = self._guide.allowed() if self._guide and firsts else None
+        return next((token for token in firsts if mask is None or mask[token]), None)
+
+    def _only_token(self) -> list[int]:
+        """Returns the token that the guide allows, if there is just one, as for the dash in a date."""
         mask = self._guide.allowed() if self._guide else None
-        return tokens[0] if mask is None or mask[tokens[0]] else None
+        if mask is None or np.count_nonzero(mask) != 1:
+            return []
+        return [int(mask.argmax())]
 
 
 def _after(tokens: list[int], taken: int) -> list[int]:

@@ -18,7 +18,7 @@ from safedecode._vocabulary import Vocabulary
 from .cache import Query, SlotCache, shared_length
 from .costs import PassCosts
 from .decoding import Decoding
-from .drafts import Draft, HitRates
+from .drafts import Draft, Habits
 from .engine import Engine
 from .settings import LoopSettings
 from .starting import start_decodings
@@ -33,7 +33,7 @@ class Experience:
     """What has been learnt of drafts on one model. It bears on speed alone, so it may outlive any cache."""
 
     costs: PassCosts = field(default_factory=PassCosts)
-    rates: HitRates = field(default_factory=HitRates)
+    habits: Habits = field(default_factory=Habits)
 
 
 class Scheduler:
@@ -49,7 +49,7 @@ class Scheduler:
         self, jobs: list[Job], vocabulary: Vocabulary, settings: LoopSettings, after_token: Callable[[], None] | None
     ) -> list[Reply]:
         """Answers the jobs. `after_token` runs after each pass, in the caller's thread."""
-        own = start_decodings(jobs, vocabulary, settings, self.engine.sampler, self._experience.rates)
+        own = start_decodings(jobs, vocabulary, settings, self.engine.sampler, self._experience.habits)
         for decoding in own:
             self._prepare(decoding)
         with self._idle:

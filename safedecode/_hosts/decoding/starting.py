@@ -9,7 +9,7 @@ from safedecode._policy import merge
 from safedecode._schema import WorkLimit
 from safedecode._vocabulary import Vocabulary
 from .decoding import Decoding
-from .drafts import Drafter, HitRates
+from .drafts import Drafter, Habits
 from .engine import Sampler
 from .settings import LoopSettings, Sampling, seed_of_row
 
@@ -19,9 +19,9 @@ def start_decodings(
     vocabulary: Vocabulary,
     settings: LoopSettings,
     new_sampler: Callable[[Sampling, int | None], Sampler],
-    rates: HitRates | None,
+    habits: Habits | None,
 ) -> list[Decoding]:
-    """With no `rates` to go by, they draft nothing."""
+    """With no `habits` to go by, they draft nothing."""
     decodings = []
     for row, job in enumerate(jobs):
         check_prompt_length(len(job.tokens), settings.context_length)
@@ -31,8 +31,8 @@ def start_decodings(
         if settings.sampling:
             sampler = new_sampler(settings.sampling, seed_of_row(settings.run.seed, row))
         drafter = None
-        if rates and settings.drafts:
-            drafter = Drafter(start, job.tokens, rates)
+        if habits and settings.drafts:
+            drafter = Drafter(start, job.tokens, habits)
         decodings.append(Decoding(job, start, settings, sampler, drafter))
     return decodings
 

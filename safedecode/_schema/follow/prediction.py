@@ -4,6 +4,7 @@ Keys and punctuation follow from the schema. A short value that has begun as som
 """
 
 import re
+from collections import Counter
 
 from ..compile.shapes import ArrayShape, NumberShape, ObjectShape, StringShape, escape
 from .cursor import BareString, BeforeValue, InKey, InString, InWord, SchemaCursor
@@ -36,13 +37,16 @@ def predict(cursor: SchemaCursor | None, text: bytes, source: str) -> bytes:
 def _rest_of_value(cursor: InString | InWord, text: bytes, source: str) -> bytes | None:
     if isinstance(cursor, InWord):
         found = re.search(rf"(?<![\w.]){re.escape(cursor.text.decode())}(\d*(?:\.\d+)?)(?!,\d)", source)
-        return found[1].encode() if found else None
+        if found:
+            return found[1].encode()
+        return b"" if cursor.text[-1:].isdigit() else None  # most numbers are short
     if cursor.fixed:
         rests = cursor.targets() or [""] * (cursor.ending() or b"").startswith(b'"')
     else:
         begun = text.rpartition(b'"')[2].decode(errors="replace") if 0 < cursor.length < _SHORT_VALUE else ""
         rests = re.findall(rf"(?<!\w){re.escape(begun)}({_REST_OF_NAME})", source) if begun.strip() else []
-    return escape(rests[0]) + b'"' if len(set(rests)) == 1 else None
+        rests = [rest for rest, _ in Counter(rests).most_common(1)]
+    return escape(rests[0]) + b'"' if rests else None
 
 
 def _next_step(cursor: SchemaCursor, start: bytes) -> bytes:
@@ -51,18 +55,20 @@ def _next_step(cursor: SchemaCursor, start: bytes) -> bytes:
     if isinstance(cursor, InKey) and isinstance(shape, ObjectShape):
         keys = [key for key in frame.listed_keys if key.startswith(cursor.text)]
         return escape(min(keys, key=shape.positions.__getitem__)[len(cursor.text) :]) + b'"' if keys else b""
-    if isinstance(cursor, BeforeValue) and shape:
+    if isinstance(cursor, BeforeValue):
         words = (cursor.ending() or b"").lstrip(b":")[:1].strip(b"tfn-0123456789")
         openers = {_OPENERS.get(type(option), words) for option, _ in cursor.options()}
         opener = openers.pop() if len(openers) == 1 else None
         gap = space if isinstance(shape, ObjectShape) else after_comma
+        if shape is None or (start.strip() in (b"", b"[") and isinstance(shape, ArrayShape)):
+            gap = _gap(start, frame.depth, b"")
         return cursor.colon + (b"" if opener is None else gap + opener)
     last = getattr(cursor, "last", None)
     if last == "value" and shape:
         goes_on = frame.listed_keys if isinstance(shape, ObjectShape) else frame.can_grow
         closer = b"}" if isinstance(shape, ObjectShape) else b"]"
         return b"," if goes_on else _gap(start, frame.depth - 1, b"") + closer
-    if last and frame.listed_keys and start.lstrip() != b"{":  # the layout shows only after the first brace
+    if last and frame.listed_keys:
         return (after_comma if last == "comma" else _gap(start, frame.depth, b"")) + b'"'
     return b""
 
