@@ -69,6 +69,13 @@ class Extractor:
         result = self._generate(row, schema=row["schema"], source=row["text"], **CONVENTIONS.get(row["source"], {}))
         return Extraction(result.data or {}, _keys_of([*result.forced, *result.ungrounded]))
 
+    def with_note(self, row: Row, *, names_fields: bool, shown: bool | str) -> Extraction:
+        """Asks as a client of the server does, whose default is `"auto"`."""
+        if not names_fields:
+            row = row | {"prompt": re.sub(r"^Extract .*? from ", "Extract the data from ", row["prompt"])}
+        result = self._generate(row, schema=row["schema"], schema_in_prompt=shown)
+        return Extraction(result.data or {}, _keys_of(result.forced))
+
     def conversion_cost(self, row: Row) -> float | None:
         """Returns how many times as long the reply takes as with nothing converted. None if nothing is."""
         options = {"schema": row["schema"], **CONVENTIONS.get(row["source"], {})}
@@ -106,6 +113,14 @@ METHODS: dict[str, Callable[[Extractor, Row], Extraction]] = {
     "outlines": Extractor.with_outlines,
     "schema": Extractor.with_schema,
     "schema, source, locale, today": Extractor.with_source,
+}
+USUAL_METHODS = list(METHODS)
+METHODS |= {
+    f"fields {'named' if names_fields else 'unnamed'}, schema_in_prompt={shown}": functools.partial(
+        Extractor.with_note, names_fields=names_fields, shown=shown
+    )
+    for names_fields in (True, False)
+    for shown in (False, True, "auto")
 }
 
 
@@ -196,7 +211,8 @@ def main() -> None:
     parser.add_argument("model", help="a GGUF file")
     parser.add_argument("--documents", type=Path, default=Path("../shared/data/documents.jsonl"))
     parser.add_argument("--part", choices=["fit", "report"], default="report")
-    parser.add_argument("--only", nargs="+", choices=METHODS, default=list(METHODS))
+    parser.add_argument("--only", nargs="+", choices=METHODS, default=USUAL_METHODS)
+    parser.add_argument("--notes", action="store_true", help="compare the ways to show the model the schema")
     parser.add_argument("--rows", type=int, help="use only the first rows of the part")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--show", action="store_true", help="list the misses and the false positives")
@@ -210,11 +226,15 @@ def main() -> None:
 
     print("| method | values right | wrong values flagged | precision | dates right | dates wrong and unflagged |")
     print("|---|---|---|---|---|---|")
-    for method in arguments.only:
-        names = (f"{Path(arguments.model).name} {method} {row['id']}" for row in rows)
-        makers = (functools.partial(METHODS[method], extractor, row) for row in rows)
-        extractions = [Extraction(*cached(name, make)) for name, make in zip(names, makers, strict=True)]
-        print(table_row(method, count(rows, extractions, shows=arguments.show)), flush=True)
+    if arguments.notes:
+        arguments.only = [method for method in METHODS if method not in USUAL_METHODS]
+    extractions: dict[str, list[Extraction]] = {method: [] for method in arguments.only}
+    for row in rows:  # so that the methods find its prompt in the model's cache
+        for method, found in extractions.items():
+            make = functools.partial(METHODS[method], extractor, row)
+            found.append(Extraction(*cached(f"{Path(arguments.model).name} {method} {row['id']}", make)))
+    for method, found in extractions.items():
+        print(table_row(method, count(rows, found, shows=arguments.show)), flush=True)
     if arguments.time:
         print_conversion_costs(extractor, rows)
 

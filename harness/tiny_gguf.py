@@ -1,5 +1,6 @@
-"""Tiny random GGUF models with a token for each byte: byte-level or SentencePiece, dense or hybrid."""
+"""Tiny random GGUF models with a token for each byte: byte-level or SentencePiece, dense, windowed or hybrid."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import gguf
@@ -18,21 +19,33 @@ WIDTH = 32
 
 
 def write_tiny_gguf(
-    path: Path, *, sentencepiece: bool = False, hybrid: bool = False, follows: dict[str, list[str]] | None = None
+    path: Path,
+    *,
+    sentencepiece: bool = False,
+    hybrid: bool = False,
+    window: int = 0,
+    follows: dict[str, list[str]] | None = None,
+    amend: Callable[[gguf.GGUFWriter, dict[str, np.ndarray]], object] | None = None,
 ) -> Path:
-    """With `follows`, the model is a table: each named token is followed by those, the likeliest first."""
-    writer = gguf.GGUFWriter(path, "lfm2" if hybrid else "llama")
+    """With `follows`, the model is a table: each named token is followed by those, the likeliest first.
+
+    `amend` may add metadata, or change the tensors, before the file is written.
+    """
+    writer = gguf.GGUFWriter(path, "lfm2" if hybrid else "gemma3" if window else "llama")
     names = _add_vocabulary(writer, sentencepiece)
     width = 64 if follows else WIDTH
     writer.add_context_length(2048)
     writer.add_embedding_length(width)
-    writer.add_block_count(2)
+    layers = 6 if window else 2  # of Gemma's layers, every sixth has no window
+    writer.add_block_count(layers)
     writer.add_feed_forward_length(width)
     writer.add_head_count(2)
     writer.add_head_count_kv([0, 2] if hybrid else 2)
     writer.add_layer_norm_rms_eps(1e-5)
     if hybrid:
         writer.add_shortconv_l_cache(3)
+    if window:
+        writer.add_sliding_window(window)
     generator = np.random.default_rng(0)
 
     def random(*shape: int) -> np.ndarray:
@@ -45,7 +58,7 @@ def write_tiny_gguf(
             embeddings[names.index(name)] = np.eye(width)[at]
             head[[names.index(choice) for choice in choices], at] = 4 - 0.6 * np.arange(len(choices))
     tensors = {"token_embd": embeddings, "output": head, "token_embd_norm" if hybrid else "output_norm": np.ones(width)}
-    for layer in range(2):
+    for layer in range(layers):
         matrices = ["ffn_gate", "ffn_up", "ffn_down"]
         own = {"attn_norm": np.ones(width), "ffn_norm": np.ones(width)}
         if hybrid and not layer:
@@ -53,9 +66,12 @@ def write_tiny_gguf(
             matrices += ["shortconv.out_proj"]
         else:
             matrices += ["attn_q", "attn_k", "attn_v", "attn_output"]
-            own |= dict.fromkeys(["attn_q_norm", "attn_k_norm"] * hybrid, np.ones(width // 2))
+            own |= dict.fromkeys(["attn_q_norm", "attn_k_norm"] * bool(hybrid or window), np.ones(width // 2))
+            own |= dict.fromkeys(["post_attention_norm", "post_ffw_norm"] * bool(window), np.ones(width))
         own |= {name: random(width, width) for name in matrices}
         tensors |= {f"blk.{layer}.{name}": values for name, values in own.items()}
+    if amend:
+        amend(writer, tensors)
     for name, values in tensors.items():
         writer.add_tensor(f"{name}.weight", values.astype(np.float32))
     writer.write_header_to_file()

@@ -21,20 +21,29 @@ _PACE_RATE = 0.2
 class PassCosts:
     def __init__(self) -> None:
         self._factors: dict[int, float] = {}  # for each size that was timed, its cost over the assumed one
+        self._curves: dict[tuple[int, int], NDArray[np.float64]] = {}
+        self._is_warm = False
         self._seconds_per_unit = 0.0
         self._cost_per_pass = float(_FIXED_TOKENS + 1)
         self._tokens_per_pass = 1.0
 
     def note_pass(self, size: int, seconds: float) -> None:
         """Takes the time of a pass over this many tokens."""
+        if not self._is_warm:  # the first pass also loads the weights and the kernels
+            self._is_warm = True
+            return
         observed = max(seconds, 1e-9) / (_FIXED_TOKENS + size)
         self._seconds_per_unit = self._seconds_per_unit or observed
         factor = observed / self._seconds_per_unit
         group = size if size <= _EXACT_SIZES else 2 ** math.ceil(math.log2(size))
-        expected = self._factors.setdefault(group, factor)
+        expected = self._factors.get(group)
+        if expected is None or (size > 1 and factor * _LARGEST_SURPRISE < expected):
+            self._set_factor(group, factor)
+            return
         surprise = min(factor / expected, _LARGEST_SURPRISE)
         self._seconds_per_unit *= surprise**_DRIFT_RATE
-        self._factors[group] *= surprise**_SIZE_RATE
+        if size > 1:  # the others are measured against a pass of one token
+            self._set_factor(group, expected * surprise**_SIZE_RATE)
 
     def note_yield(self, size: int, tokens: int) -> None:
         """Takes the number of new tokens that a pass gave, where it evaluated no prompt."""
@@ -67,7 +76,16 @@ class PassCosts:
         """What an accepted token saves: the cost of a token in the last few passes, and at most a pass of its own."""
         return min(self._cost_per_pass / self._tokens_per_pass, float(self._costs(1, 1)[0]))
 
+    def _set_factor(self, group: int, factor: float) -> None:
+        self._factors[group] = factor
+        self._curves.clear()
+
     def _costs(self, size: int, count: int) -> NDArray[np.float64]:
+        if (size, count) not in self._curves:
+            self._curves[size, count] = self._curve(size, count)
+        return self._curves[size, count]
+
+    def _curve(self, size: int, count: int) -> NDArray[np.float64]:
         """Returns the costs of `count` sizes from this one up. Those never timed are judged by their neighbours."""
         timed = sorted(self._factors) or [1]
         factors = [self._factors.get(each, 1.0) for each in timed]

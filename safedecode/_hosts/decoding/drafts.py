@@ -17,6 +17,9 @@ from safedecode._core import Sequence
 from safedecode._core.sequence import ReplyGuide
 
 _SHORTEST_MATCH = 2  # bytes
+# Most steps of prose have no longer match than this, and where drafts are dear one search settles them.
+_SHORT_MATCH = 8
+_ODDS_OF_SHORT_MATCH = 0.3
 _LONGEST_MATCH = 96
 _COPIED_BYTES = 160
 _SEARCHED_BYTES = 1 << 18
@@ -114,6 +117,9 @@ class Drafter:
 
     def draft(self, sequence: Sequence, most: int, least_odds: float) -> Draft:
         """Returns the likeliest next tokens, as long as their odds are at least those given."""
+        if sequence.guide is None and least_odds > _ODDS_OF_SHORT_MATCH and not _repeats(self._text, _SHORT_MATCH):
+            self._open_guesses.clear()
+            return Draft([], [])
         walk = _Walk(sequence, sequence.guide, self._text, self._usual_rests())
         return self._follow(walk, sequence.task.eos_ids, most, least_odds)
 
@@ -253,15 +259,23 @@ def _after(tokens: list[int], taken: int) -> list[int]:
     return tokens[1:] if tokens[:1] == [taken] else []
 
 
+def _repeats(text: bytearray, size: int) -> bool:
+    return _earlier_place(text, size) >= 0
+
+
+def _earlier_place(text: bytearray, size: int) -> int:
+    """Returns where the text's last bytes last began before, or -1."""
+    return text.rfind(text[-size:], max(len(text) - _SEARCHED_BYTES, 0), len(text) - 1)
+
+
 def _longest_repeated_suffix(text: bytearray) -> tuple[int, int]:
     """Returns the size of the longest end of the text that occurs earlier too, and where it last ended. Or zeros."""
-    first = max(len(text) - _SEARCHED_BYTES, 0)
     best = (0, 0)
     low = _SHORTEST_MATCH
     high = min(_LONGEST_MATCH, len(text) - 1)
     while low <= high:
         size = (low + high) // 2
-        at = text.rfind(text[-size:], first, len(text) - 1)
+        at = _earlier_place(text, size)
         if at < 0:
             high = size - 1
         else:
