@@ -1,7 +1,7 @@
 """Right tool calls of a real model: with no constraint, with safedecode's defaults, and with outlines.
 
     python -m benchmarks.tools_model [--cases 50] [--cache FILE]
-    python -m benchmarks.tools_model --choice
+    python -m benchmarks.tools_model --choice | --withheld
 
 Decoding is greedy, and all three see the same prompt and are read by the same parser. outlines is given the model's
 own format, as a regular expression around the tools' schemas. A constrained run is first replayed on the scores of
@@ -155,6 +155,22 @@ def compare_choices(bench: Bench) -> None:
     print(f"calls with no schema: {sum(without)}; with one: {sum(under)}; the same choice in {same} of {len(without)}")
 
 
+def count_withheld(cases: list[Case]) -> None:
+    """Prints how many calls `generate` offers and withholds, and how many of each are right."""
+    model, tokenizer = safedecode.load(MODEL, packed=True)
+    totals = Counter[str]()
+    for case in cases:
+        result = safedecode.generate(model, tokenizer, case["messages"], tools=case["functions"], max_new_tokens=BUDGET)
+        for kind, calls in (("offered", result.tool_calls), ("withheld", result.withheld_tool_calls)):
+            written = (json.dumps({"name": call.name, "arguments": call.arguments}) for call in calls)
+            counts = judge("".join(f"<tool_call>{call}</tool_call>" for call in written), case)
+            totals += Counter({kind: counts["calls"], f"{kind} and right": counts["right calls"]})
+        for call in result.withheld_tool_calls:
+            print(case["id"], call.arguments, call.changes, flush=True)
+        totals["replies with a conversion"] += result.attempts - 1
+    print(dict(totals))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--shared", type=Path, default=Path("../shared"), help="the folder of public data")
@@ -162,6 +178,7 @@ def main() -> None:
     parser.add_argument("--cache", type=Path, help="a file in which to keep the free runs")
     parser.add_argument("--only", choices=["no constraint", "safedecode", "outlines"])
     parser.add_argument("--choice", action="store_true", help="compare whether a call is made, with a schema and not")
+    parser.add_argument("--withheld", action="store_true", help="count the right calls that are withheld")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     if arguments.choice:
@@ -169,7 +186,11 @@ def main() -> None:
         return
     torch.compiler.set_stance("force_eager")  # outlines would spend a minute compiling its mask
     cases = sorted(read_rows(arguments.shared / "data/tools.jsonl"), key=lambda case: len(str(case["calls"])))
-    cases, bench = cases[: arguments.cases], Bench()
+    cases = cases[: arguments.cases]
+    if arguments.withheld:
+        count_withheld(cases)
+        return
+    bench = Bench()
     free = torch.load(arguments.cache) if arguments.cache and arguments.cache.exists() else {}
     pending = [case for case in cases if case["id"] not in free]
     for at in range(0, len(pending), BATCH):
