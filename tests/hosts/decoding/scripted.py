@@ -54,7 +54,7 @@ class ScriptedModel:
         self.capacity = self.idle_capacity = capacity
         self.passes = []
         self.cost_of = cost_of
-        self._scores_after = saying(self.vocabulary, *replies)
+        self.scores_after = saying(self.vocabulary, *replies)
         self._rows = {slot: [] for slot in range(slots)}
         self._scheduler = Scheduler(self, Experience(SetCosts(cost_of)))
 
@@ -83,7 +83,7 @@ class ScriptedModel:
             assert len(row) == chunk.start
             row += chunk.tokens
             ends = range(len(row) - chunk.outputs + 1, len(row) + 1)
-            logits.append([self._scores_after(row[:end]) for end in ends])
+            logits.append([self.scores_after(row[:end]) for end in ends])
         assert sum(map(len, self._rows.values())) <= self.capacity
         return logits
 

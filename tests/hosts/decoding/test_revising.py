@@ -164,3 +164,20 @@ def test_beams_say_that_they_convert_nothing(tokenizer):
     model = on_generate(tokenizer, document(1))
     with pytest.warns(UserWarning, match="locale has no effect"):
         safedecode.generate(model, tokenizer, "Hi", schema=row(int), locale="de", num_beams=2)
+
+
+@pytest.mark.parametrize("drafts", [True, False])
+def test_a_prefill_that_ends_at_a_closing_quote_keeps_its_remaining_keys(tokenizer, drafts):
+    model = ScriptedModel(tokenizer, document('"tea"'))
+    own_scores = model.scores_after
+
+    def scores_after(ids):
+        """A lone quote is one that it has seen only before the object's end."""
+        scores = own_scores(ids)
+        if tokenizer.decode(ids[-2:]) == 'tea"':
+            scores[model.vocabulary.ids[b"}"]] = 5
+        return scores
+
+    model.scores_after = scores_after
+    messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": '{"value": "tea"'}]
+    assert safedecode.generate(model, tokenizer, messages, schema=row(str), drafts=drafts).data.more == 7

@@ -2,6 +2,7 @@
 
 import base64
 import copy
+import datetime
 import json
 
 import numpy as np
@@ -14,6 +15,8 @@ from PIL import Image
 import safedecode
 from safedecode import SafeDecodeError
 from safedecode._cli import main
+from safedecode._vocabulary import Vocabulary
+from tests.hosts.decoding.scripted import saying
 from tests.hosts.transformers.test_architectures import GROUPED, SMALL, special_ids
 from tests.hosts.transformers.test_rewinding import Looper
 
@@ -147,3 +150,18 @@ def test_a_sound_reaches_the_model(tokenizer, tmp_path):
             pytest.skip("this version of transformers reads sound files with librosa")
         raise
     assert tones[0] == tones[1] == tones[2] != silence
+
+
+def test_a_value_is_converted_in_a_reply_to_a_picture(seeing):
+    model, processor = seeing
+    scores_after = saying(Vocabulary.of(processor), '"12/25/2024"', '"2024-12-25"')
+    pictures = []
+
+    def say(ids, scores):
+        return torch.from_numpy(scores_after(ids[0].tolist()))[None]
+
+    say.stateless = True
+    with model.model.vision_tower.register_forward_hook(lambda *_: pictures.append(1)):
+        result = safedecode.generate(*seeing, asking(square("red")), schema=datetime.date, logits_processor=[say])
+    assert (result.data, result.changes) == (datetime.date(2024, 12, 25), ())
+    assert len(pictures) == 2  # it is seen again when the reply goes back
