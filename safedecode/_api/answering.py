@@ -5,9 +5,10 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from safedecode._base import PolicyError
-from safedecode._core import KEYWORDS, Host, Job, Keywords, Outcome, Reply, Request
+from safedecode._core import Host, Job, Keywords, Logprob, Outcome, Reply, Request
 from safedecode._vocabulary import Vocabulary
 from .evidence import evidence_of, source_text, texts_of
+from .order import Order
 from .prompts import encode
 from .result import Result, read_result
 from .schema_note import what_is_unsaid, whole_schema
@@ -18,6 +19,8 @@ class Answer(NamedTuple):
     reply: Reply
     outcome: Outcome
     result: Result
+    stop_text: str | None = None  # the one that ended the reply
+    prompt_logprobs: list[Logprob] | None = None  # of all but its first token, where it was scored
 
 
 def host_of(model: Any, tokenizer: Any) -> Host:
@@ -33,36 +36,41 @@ class Batch:
     """Prompts that are decoded together. `row_options` give each a policy, schema or tools of its own."""
 
     def __init__(
-        self, host: Host, prompts: Sequence[Any], options: Keywords, row_options: Sequence[Keywords] = ()
+        self, host: Host, prompts: Sequence[Any], options: Order | Keywords, row_options: Sequence[Keywords] = ()
     ) -> None:
-        self.host, self._prompts = host, prompts
-        self.keywords = {name: value for name, value in options.items() if name not in KEYWORDS}  # the engine's own
-        self._template_options = self.keywords.pop("chat_template_kwargs", None) or {}
-        ours = {name: value for name, value in options.items() if name in KEYWORDS}
-        requests = host.request(self.keywords).updated(ours).for_rows(len(prompts))
+        """`options` are an order, or the keywords of `generate` from which to make one."""
+        if isinstance(options, Order):
+            order = options
+        else:
+            order = Order.of(host, options)
+            if not row_options:
+                order.refuse_idle(options)
+        self.host = host
+        self.decoding = order.decoding
+        self._prompts = prompts
+        self._template_variables = order.template_variables
+        requests = order.request.for_rows(len(prompts))
         if row_options:
             requests = [request.updated(own) for request, own in zip(requests, row_options, strict=True)]
-        else:
-            _refuse_idle_options(requests, options)
         self.jobs = [self._job(row, request) for row, request in enumerate(requests)]
 
     def answer(self, after_token: Callable[[], None] | None = None) -> list[Answer]:
-        replies = self.host.decode(self.jobs, self.keywords, after_token)
+        replies = self.host.decode(self.jobs, self.decoding, after_token)
         return [answer_of(job, reply) for job, reply in zip(self.jobs, replies, strict=True)]
 
     def _job(self, row: int, request: Request) -> Job:
         tokenizer = self.host.tokenizer
         prompt = self._prompts[row]
-        template_options = self._template_options
+        variables = self._template_variables
         if request.toolset:
-            template_options = {**template_options, "tools": request.toolset.for_template(Vocabulary.of(tokenizer))}
-        is_allowed = request.options.get("allow_control_tokens", False)
+            variables = {**variables, "tools": request.toolset.for_template(Vocabulary.of(tokenizer))}
+        is_allowed = bool(request.options.get("allow_control_tokens"))
         note = _note(request, prompt)
-        tokens, media = encode(tokenizer, prompt, template_options, note, allow_control_tokens=is_allowed)
+        tokens, media = encode(tokenizer, prompt, variables, note, allow_control_tokens=is_allowed)
         return Job(tokens, request, media, source_text(self._source(row, request), prompt))
 
     def _source(self, row: int, request: Request) -> str | bool | None:
-        source: str | bool | list[str] | None = request.options.get("source")
+        source = request.options.get("source")
         if not isinstance(source, list):
             return source
         if len(source) != len(self._prompts):
@@ -70,14 +78,22 @@ class Batch:
         return source[row]
 
 
-def answer_of(job: Job, reply: Reply) -> Answer:
-    reply = reply.before_stop()
+def answer_of(job: Job, written: Reply) -> Answer:
+    reply = written.before_stop()
     outcome = reply.outcome()
     result = read_result(reply, outcome)
     if job.source is not None:
         places, ungrounded = evidence_of(outcome, job.source, job.request.conventions)
         result = replace(result, evidence=places, ungrounded=ungrounded)
-    return Answer(job, reply, outcome, result)
+    return Answer(job, reply, outcome, result, _stop_text(written, reply))
+
+
+def _stop_text(written: Reply, kept: Reply) -> str | None:
+    """Returns the first stop text in what was cut from a reply."""
+    vocabulary = written.start.rules.vocabulary
+    whole_tokens = len(kept.tokens) - 1 if kept.last_size else len(kept.tokens)
+    cut = vocabulary.join(written.tokens[whole_tokens:])[kept.last_size :].decode(errors="replace")
+    return min((text for text in written.start.task.stop if text in cut), key=cut.index, default=None)
 
 
 def _note(request: Request, prompt: Any) -> str:
@@ -90,18 +106,3 @@ def _note(request: Request, prompt: Any) -> str:
         said = "\n".join(texts_of(prompt, ("system", "developer", "user")))
         return what_is_unsaid(schema, said)
     return whole_schema(schema)
-
-
-def _refuse_idle_options(requests: list[Request], options: Keywords) -> None:
-    has_schema = any(any(request.schemas) for request in requests)
-    has_tools = any("tools" in request.options for request in requests)
-    needs = {
-        "schema_in_prompt": ("a schema", has_schema),
-        "key_order": ("a schema or tools", has_schema or has_tools),
-        **dict.fromkeys(("locale", "today", "source"), ("a schema or tools", has_schema or has_tools)),
-        "tool_choice": ("tools", has_tools),
-        "parallel_tool_calls": ("tools", has_tools),
-    }
-    for name, (needed, is_given) in needs.items():
-        if options.get(name) and not is_given:
-            raise PolicyError(f"{name} would have no effect without {needed}")

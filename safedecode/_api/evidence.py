@@ -6,7 +6,6 @@ from typing import Any
 
 from safedecode._chat.messages import read_message
 from safedecode._core import Outcome
-from safedecode._tools import CallGuide
 from safedecode._values import Conventions, Evidence, find_evidence
 
 
@@ -34,7 +33,7 @@ def evidence_of(outcome: Outcome, source: str, conventions: Conventions) -> Evid
     """Seeks the values of a reply's document or calls, under the pointers that its changes have."""
     guide = outcome.sequence.guide
     data: object = None
-    if isinstance(guide, CallGuide) and guide.calls:
+    if guide and guide.calls:
         data = [{"arguments": call["function"]["arguments"]} for call in guide.message("")["tool_calls"]]
     elif outcome.guide.documents:
         data = _data_of(outcome.guide.documents[0].text, is_bare=outcome.guide.documents[0].bare)

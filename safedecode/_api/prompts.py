@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from safedecode._base import SafeDecodeError
-from safedecode._chat import MAX_PROMPT_LENGTH, is_message, normalize_messages
-from safedecode._chat.messages import MEDIA, parts_of
+from safedecode._chat import MAX_PROMPT_LENGTH, ChatFormat, Prompt, is_message, normalize_messages
+from safedecode._chat.messages import MEDIA, parts_of, read_message
 from safedecode._chat.plain_text import PlainText
 from safedecode._core import Keywords
 from safedecode._vocabulary import Vocabulary
@@ -18,6 +18,7 @@ _PROCESSORS = {
     "audio": ["audio_processor", "feature_extractor"],
     "video": ["video_processor"],
 }
+_REASONING = "reasoning_content"  # as the value of `continue_final_message`: the part that goes on
 
 
 def is_batch(prompt: object) -> bool:
@@ -45,10 +46,15 @@ def encode(
             raise SafeDecodeError("chat_template_kwargs would have no effect: this prompt goes through no template")
         return _encoded_raw(tokenizer, prompt, note)
 
+    given = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+    if options.get("continue_final_message", True) and (reasoning := _unfinished_reasoning(given)):
+        # As content, it is checked and kept from spelling control tokens like any other.
+        given = [*given[:-1], {"role": "assistant", "content": reasoning}]
+        options = {**options, "continue_final_message": _REASONING}
     vocabulary = Vocabulary.of(tokenizer)
     plain_text = PlainText(vocabulary, _typed_placeholders(tokenizer, options))
     messages: Messages = normalize_messages(
-        [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt,
+        given,
         None if options.get("chat_template") else vocabulary,
         list if allow_control_tokens else plain_text.marked,
     )
@@ -67,6 +73,22 @@ class RawText(str):
     """A prompt to continue as it stands, though the model has a chat template."""
 
     tokens: Sequence[int] = ()  # if it was given as these, which encoding its text need not give back
+
+    @classmethod
+    def of_tokens(cls, tokens: Sequence[int], vocabulary: Vocabulary) -> Self:
+        text = cls(vocabulary.join(tokens).decode(errors="replace"))
+        text.tokens = tokens
+        return text
+
+
+def _unfinished_reasoning(messages: Any) -> str:
+    """Returns the reasoning of the last turn, if that is the assistant's and holds nothing else."""
+    if not isinstance(messages, list | tuple) or len(messages) < 2:
+        return ""
+    last = read_message(messages[-1])
+    if last["role"] != "assistant" or last["content"] or "tool_calls" in last:
+        return ""
+    return str(last.get(_REASONING, ""))
 
 
 def _encoded_raw(tokenizer: Any, prompt: str, note: str) -> Encoded:
@@ -144,14 +166,29 @@ def _has_media(tokenizer: Any, messages: Messages, options: Keywords) -> bool:
 
 
 def _rendered(tokenizer: Any, messages: Messages, options: Keywords) -> Any:
-    is_prefill = messages[-1]["role"] == "assistant"
+    continues = options.get("continue_final_message", messages[-1]["role"] == "assistant")
+    if continues == _REASONING:
+        return _rendered_in_reasoning(tokenizer, messages, options)
+    switches = {"add_generation_prompt": not continues, "continue_final_message": continues}
     try:
-        return tokenizer.apply_chat_template(
-            messages, add_generation_prompt=not is_prefill, continue_final_message=is_prefill, **options
-        )
+        return tokenizer.apply_chat_template(messages, **{**switches, **options})
     except Exception as error:  # a template is a program, and may fail in any way
         refuser = "processor" if options["tokenize"] else "chat template"
         raise SafeDecodeError(f"the model's {refuser} refused the messages: {error!s:.500}") from error
+
+
+def _rendered_in_reasoning(tokenizer: Any, messages: Messages, options: Keywords) -> str:
+    """Renders a prompt whose last message is open reasoning. A template would close that, or leave it out."""
+    if options["tokenize"]:
+        raise SafeDecodeError("unfinished reasoning cannot be continued in a conversation with pictures or sounds")
+    head: str = _rendered(tokenizer, messages[:-1], {**options, "continue_final_message": False})
+    vocabulary = Vocabulary.of(tokenizer)
+    opener, _ = ChatFormat.of(vocabulary).reasoning_markers
+    # The template may itself have opened the reasoning, or have written an empty one.
+    if opener.strip() in Prompt(vocabulary, _tokenised(tokenizer, head).tokens).open_end:
+        head = head.rpartition(opener.strip())[0]
+        opener = opener.lstrip()
+    return f"{head}{opener}{read_message(messages[-1])['content']}"
 
 
 def _with_note(messages: Messages, note: str) -> Messages:

@@ -14,7 +14,7 @@ from safedecode._core import Outcome, Reply, Sequence
 from safedecode._reading import Span
 from safedecode._reading.reader import ReplyParts, split_reply
 from safedecode._schema.changes import Written
-from safedecode._tools import CallGuide, ToolCall
+from safedecode._tools import ToolCall
 
 Data = TypeVar("Data", default=Any, covariant=True)
 FinishReason = Literal["stop", "length", "closed"]
@@ -64,6 +64,10 @@ class Result(Generic[Data]):
     ungrounded: list[str] = field(default_factory=list)
     """With `source=`, the pointers of the values that it does not hold. Nulls and booleans are not judged."""
 
+    def __post_init__(self) -> None:
+        if self.changes:
+            object.__setattr__(self, "forced", pointers_of(self.changes))
+
 
 def read_result(reply: Reply, outcome: Outcome) -> Result:
     texts = reply.texts()
@@ -72,20 +76,18 @@ def read_result(reply: Reply, outcome: Outcome) -> Result:
     withholds = outcome.sequence.task.withholds
     offsets = [0, *itertools.accumulate(map(len, texts))]
     split = split_reply(reply.start.reader, zip(reply.tokens, texts, strict=True))
-    parts = reply_parts(reply, outcome) if isinstance(outcome.sequence.guide, CallGuide) else split
+    parts = reply_parts(reply, outcome) if outcome.sequence.task.tools else split
     logprobs = None if reply.logprobs is None else [each.value for each in reply.logprobs]
-    text, is_guarded = "".join(texts), any(change.cause == "loop" for change in changes)
-    is_closed = outcome.guide.closed or (is_guarded and not outcome.is_cut)
+    text = "".join(texts)
     confidence = None
     if logprobs is not None:
         confidence = _confidence(outcome, text, split, offsets, logprobs)
     return Result(
         text=text,
         spans=split.spans,
-        finish_reason="closed" if is_closed else "length" if outcome.is_cut else "stop",
+        finish_reason=_finish_reason(outcome),
         valid=outcome.guide.valid,
         data=outcome.guide.data,
-        forced=pointers_of(changes),
         loops=[Span(loop.mode, offsets[loop.start], offsets[loop.end]) for loop in outcome.loops],
         error=outcome.guide.error,
         discarded=reply.start.discarded.decode(errors="replace"),
@@ -102,22 +104,31 @@ def read_result(reply: Reply, outcome: Outcome) -> Result:
     )
 
 
+def _finish_reason(outcome: Outcome) -> FinishReason:
+    is_guarded = any(change.cause == "loop" for change in outcome.changes)
+    if outcome.guide.closed or (is_guarded and not outcome.is_cut):
+        return "closed"
+    return "length" if outcome.is_cut else "stop"
+
+
 def reply_parts(reply: Reply, outcome: Outcome) -> ReplyParts:
-    """With tools, less the calls, which only their guide can always tell from text."""
-    guide, pairs = outcome.sequence.guide, zip(reply.tokens, reply.texts(), strict=True)
-    return split_reply(reply.start.reader, guide.without_calls(pairs) if isinstance(guide, CallGuide) else pairs)
+    """Splits a reply, less the calls of its tools, which only their guide can always tell from text."""
+    tokens = zip(reply.tokens, reply.texts(), strict=True)
+    guide = outcome.sequence.guide
+    return split_reply(reply.start.reader, guide.without_calls(tokens) if guide else tokens)
 
 
 def _message(sequence: Sequence, parts: ReplyParts, calls: list[ToolCall]) -> dict[str, Any]:
-    if isinstance(sequence.guide, CallGuide):
+    if sequence.guide and sequence.task.tools:
         message = sequence.guide.message(parts.content.strip() if calls else parts.content)
         entries = zip(message.pop("tool_calls", ()), calls, strict=True)
         if offered := [entry for entry, call in entries if not sequence.task.withholds(call)]:
             message["tool_calls"] = offered
     else:  # with no tools to check a call against, it stays text
         message = {"role": "assistant", "content": "\n".join(filter(None, [parts.content, *parts.calls]))}
-    reasoning = {"reasoning_content": parts.reasoning} if parts.reasoning else {}
-    return ChatFormat.of(sequence.rules.vocabulary).adapt(message | reasoning)
+    if parts.reasoning:
+        message["reasoning_content"] = parts.reasoning
+    return ChatFormat.of(sequence.rules.vocabulary).adapt(message)
 
 
 def _confidence(

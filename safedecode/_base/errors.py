@@ -24,6 +24,18 @@ class EngineError(SafeDecodeError):
     """The engine or the machine failed, not the request: the same one may be answered another time."""
 
 
+class PromptTooLongError(SafeDecodeError):
+    """A prompt leaves no room for a reply in the model's context."""
+
+    def __init__(self, length: int, context_length: int) -> None:
+        super().__init__(length, context_length)
+        self.length = length
+        self.context_length = context_length
+
+    def __str__(self) -> str:
+        return f"the prompt has {self.length:,} tokens, but the model's context holds {self.context_length:,}"
+
+
 class _RowWarning(UserWarning):
     """`pointers` name the values of the `row` that are not the model's own, and `changes` say why."""
 

@@ -69,6 +69,14 @@ class ChatFormat:
     def of(vocabulary: Vocabulary) -> "ChatFormat":
         return vocabulary.table(ChatFormat)
 
+    @property
+    def reasoning_markers(self) -> tuple[str, str]:
+        """The texts before and after reasoning: the template's, or else the usual ones."""
+        reply = self.reply
+        if reply.reasoning_closer:
+            return reply.reasoning_opener, reply.reasoning_closer + reply.content_opener
+        return "<think>\n", "\n</think>\n\n"
+
     def require_call_syntax(self) -> CallSyntax:
         if self.call_syntax is None:
             raise SchemaError(self._refusal)

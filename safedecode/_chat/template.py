@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import jinja2
+import jinja2.meta
 from jinja2.sandbox import SandboxedEnvironment
 
 Message = Mapping[str, Any]
@@ -68,13 +69,28 @@ def render_prompt(
 
 
 @functools.lru_cache(maxsize=16)
-def _compile(source: str) -> jinja2.Template:
+def variables_of(source: str) -> frozenset[str]:
+    """Returns the names that a template reads from its caller; none if it cannot be parsed."""
+    try:
+        return frozenset(jinja2.meta.find_undeclared_variables(parse_template(source)))
+    except jinja2.TemplateSyntaxError:
+        return frozenset()
+
+
+def parse_template(source: str) -> jinja2.nodes.Template:
     environment = SandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
     environment.filters["tojson"] = _to_json
     # A fixed day, so that two probes never differ by the clock.
     environment.globals.update(raise_exception=_refuse, strftime_now=datetime.datetime(2000, 1, 1).strftime)
     plain = _GENERATION_TAG.sub(lambda tag: tag[1] + ("endif" if tag[2] else "if true") + tag[3], source)
-    return environment.from_string(plain)
+    return environment.parse(plain)
+
+
+@functools.lru_cache(maxsize=16)
+def _compile(source: str) -> jinja2.Template:
+    tree = parse_template(source)
+    assert tree.environment
+    return tree.environment.from_string(tree)
 
 
 class MessageShape(NamedTuple):

@@ -21,6 +21,7 @@ from safedecode._api.result import Result
 from safedecode._base import EngineError, SafeDecodeError
 from safedecode._base.text_files import describe
 from safedecode._chat.messages import MEDIA, parts_of, read_message
+from safedecode._core import DecodeOptions
 from safedecode._core.request import derived_seed
 from safedecode._policy import OPTIONS, PENALTIES, Policy, from_data, merge
 from safedecode._policy.checks import refuse, require_known
@@ -30,7 +31,7 @@ from .flags import DEFAULT_BATCH_SIZE, BatchSizeFlag, check_writable, with_model
 from .input_rows import Line, check_depth, read_conversation, read_lines, read_row
 from .messages import FAILED, INTERRUPTED, error_text, input_path, json_line, progress_of, result_data, say
 from .model import Model, OutOfMemory
-from .settings import DECODING_OPTIONS, GUIDE_OPTIONS, Settings, decoding_keywords, read_decoding
+from .settings import DECODING_OPTIONS, DEFAULT_DECODING, GUIDE_OPTIONS, Settings, read_decoding
 
 EXAMPLE_ROW = '{"prompt": "..."}'
 _POLICY_KEYS = ("preset", *OPTIONS)
@@ -43,7 +44,7 @@ _BATCHES_AHEAD = 8  # how far to look for rows that can share a batch
 class RowJob:
     prompt: Any
     options: dict[str, Any]  # the policy, the schema and the tools, which may differ within a batch
-    decoding: dict[str, Any]  # which may not
+    decoding: DecodeOptions  # which may not
     seed: int | None  # the row's own
 
 
@@ -70,8 +71,8 @@ def read_job(row: Mapping[str, Any], settings: Settings) -> RowJob:
     return RowJob(
         settings.conversation(conversation),
         {"policy": policy, **guide},
-        decoding_keywords(settings.decoding | decoding),
-        decoding.get("seed"),
+        DEFAULT_DECODING.updated(settings.decoding).updated(decoding),
+        decoding.seed,
     )
 
 
@@ -129,7 +130,7 @@ class Runner:
         """A row with a seed of its own runs alone, since a batch draws from one generator."""
         groups: dict[object, list[int]] = {}
         for at, job in jobs.items():
-            groups.setdefault(frozenset(job.decoding.items()) if job.seed is None else at, []).append(at)
+            groups.setdefault(job.decoding if job.seed is None else at, []).append(at)
         size = self.batch_size
         return sorted(group[at : at + size] for group in groups.values() for at in range(0, len(group), size))
 
@@ -140,7 +141,7 @@ class Runner:
             seed = derived_seed(self.seed, position)
         prompts, own_options = [job.prompt for job in jobs], [job.options for job in jobs]
         try:
-            results = self.model.answer(prompts, jobs[0].decoding | {"seed": seed}, own_options)
+            results = self.model.answer(prompts, jobs[0].decoding.keywords | {"seed": seed}, own_options)
         except Exception as error:
             # A row that the machine failed must not be written off, or resuming would pass over it.
             if isinstance(error, EngineError) and (len(jobs) == 1 or not isinstance(error, OutOfMemory)):

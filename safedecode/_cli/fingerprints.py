@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from safedecode._api.gguf_files import find_gguf, parts_of_model
+from safedecode._api.load import read_template
 from safedecode._policy import Policy, to_data
 from safedecode._schema import Schema
 from .input_rows import Line
@@ -58,7 +59,7 @@ def difference(written: str, own: Iterable[str]) -> str:
         return "it is the output of different input"
     if all(each[:2] != parts[:2] for each in known):
         return "it was made with another model or other options"
-    return "the model's files have changed since it was made, or it was made with another --context"
+    return "the model's files have changed since it was made, or it was made with another --context, cache or template"
 
 
 def input_digest(lines: Iterable[Line]) -> str:
@@ -67,13 +68,17 @@ def input_digest(lines: Iterable[Line]) -> str:
 
 def _settings_digests(settings: Settings) -> Iterator[str]:
     """One for each way to spell the model."""
-    rest = [settings.system, to_data(settings.policy), settings.decoding, settings.guide]
+    rest = [settings.system, to_data(settings.policy), settings.decoding.keywords, settings.guide]
     for model in _spellings(settings.model):
         yield _digest([json.dumps([model, *rest], sort_keys=True, default=_class_name)])
 
 
 def _model_digest(settings: Settings) -> str:
     contents = [_content_digest(file) for file in _model_files(settings.model)]
+    # These count only where they are given, so that an output from before they existed keeps its fingerprint.
+    contents += [f"{name}={kind}" for name in ("cache_type_k", "cache_type_v") if (kind := settings.loading.get(name))]
+    if template := read_template(settings.loading.get("chat_template")):
+        contents.append(template)
     return _digest([str(settings.loading.get("context")), *contents])
 
 

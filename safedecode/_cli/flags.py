@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 import typer
 
 from safedecode._base import PolicyError, SafeDecodeError
+from safedecode._hosts.load_keywords import CacheTypeName, FlashAttention
 from safedecode._policy import OPTIONS, Policy, from_data, merge
 from safedecode._policy.checks import require_known
 from safedecode._policy.file_formats import JSON, TOKEN_ID, TOML, ParseError
@@ -67,13 +68,29 @@ def _running_flags() -> Iterator[inspect.Parameter]:
     yield _flag("dtype", dtypes, meaning, metavar="DTYPE")
     yield _flag("packed", bool, "On a CPU, pack the linear layers, which makes them faster (the default).")
     yield _flag("drafts", bool, "Verify several likely tokens in one pass (the default).")
-    yield _flag("threads", int, "For a GGUF: llama.cpp's threads.", metavar="N")
-    yield _flag("context", int, "For a GGUF: tokens of cache, which its replies share.", metavar="N")
-    yield _flag("slots", int, "For a GGUF: replies that are decoded at once (default 4).", metavar="N")
-    yield _flag("gpu_layers", int, "For a GGUF: layers on the GPU (default: all).", metavar="N")
+    meaning = "A Jinja file to use in place of the model's chat template."
+    yield _flag("chat_template", str, meaning, "--chat-template-file", metavar="FILE")
+    yield from _gguf_flags()
     yield _flag("system", str, "A system message to put before the prompt.", metavar="TEXT")
     yield _flag("stop", list[str], "End the reply before this text. May be given many times.", metavar="TEXT")
     yield _flag("logprobs", bool, "Add the model's own log-probability of each token to the JSON.")
+
+
+def _gguf_flags() -> Iterator[inspect.Parameter]:
+    """Each also has llama-server's names."""
+    yield _flag("threads", int, "For a GGUF: llama.cpp's threads.", metavar="N")
+    yield _flag("context", int, "For a GGUF: tokens of cache, which its replies share.", "--ctx-size", metavar="N")
+    yield _flag("slots", int, "For a GGUF: replies that are decoded at once (default 4).", "--parallel", metavar="N")
+    yield _flag("gpu_layers", int, "For a GGUF: layers on the GPU (default: all).", "-ngl", metavar="N")
+    meaning = "For a GGUF: the type of the cached {}, such as q8_0 (default f16)."
+    yield _flag("cache_type_k", CacheTypeName, meaning.format("keys"), "-ctk", metavar="TYPE")
+    yield _flag("cache_type_v", CacheTypeName, meaning.format("values"), "-ctv", metavar="TYPE")
+    meaning = "For a GGUF: flash attention 'on', 'off' or 'auto' (the default)."
+    yield _flag("flash_attn", FlashAttention, meaning, "-fa", metavar="WORD")
+    yield _flag("cpu_moe", bool, "For a GGUF: keep all experts on the CPU.", "-cmoe")
+    yield _flag(
+        "n_cpu_moe", int, "For a GGUF: keep the experts of the first N layers on the CPU.", "-ncmoe", metavar="N"
+    )
 
 
 def _sampling_flags() -> Iterator[inspect.Parameter]:

@@ -29,7 +29,7 @@ def generate(prompt: PromptArgument, as_json: JsonFlag = False, **flags: Any) ->
 
     model = Model(settings, conversation)
     configured = getattr(getattr(model.network, "generation_config", None), "num_beams", None)
-    beams = settings.decoding.get("num_beams") or configured or 1
+    beams = settings.options.get("num_beams") or configured or 1
     # Beams have no reply until they end, and text that may yet be refused must not reach a pipe.
     waits = as_json or beams > 1 or settings.guide.get("on_budget") == "raise"
     with model.running():

@@ -9,13 +9,12 @@ from typing import Any
 
 from safedecode._api.answering import Batch, host_of
 from safedecode._api.gguf_files import find_gguf
-from safedecode._api.load import checked_options, load
+from safedecode._api.load import checked_options, load, read_template
 from safedecode._api.prompts import encode
 from safedecode._api.result import Result
 from safedecode._base import EngineError, SafeDecodeError, first_line
-from safedecode._chat import Prompt
-from safedecode._core import Rules, Sequence, Task, request_of, token_ids
-from safedecode._core.host import check_prompt_length
+from safedecode._core import request_of
+from safedecode._core.host import check_prompt_length, check_request
 from safedecode._vocabulary import Vocabulary
 from .input_rows import plain_text
 from .settings import Settings
@@ -45,15 +44,16 @@ class Model:
             self.context_length: int | None = self.network.context_length
             self._check(settings, prompt)
             return
+        template = read_template(options.get("chat_template"))
         loading = _transformers()
         from safedecode._hosts.transformers.architectures import context_length
 
         device = loading.find_device(options.get("device"))
         config = loading.load_config(name)
-        self.tokenizer = loading.load_tokenizer(name, config)
+        self.tokenizer = loading.load_tokenizer(name, config, template)
         self.context_length = context_length(config)
         self._check(settings, prompt)
-        packed = options.get("packed", True)  # a command owns its model, and only runs it
+        packed = options.get("packed") is not False  # a command owns its model, and only runs it
         self.network = loading.load_model(name, config, device, options.get("dtype"), packed=packed)
 
     def check_prompt(self, prompt: Any, options: Mapping[str, Any]) -> None:
@@ -94,12 +94,10 @@ class Model:
 
     def _check(self, settings: Settings, prompt: Any) -> None:
         """That the policy's entries match tokens, and that the budget can hold a valid reply."""
-        options, vocabulary = dict(settings.guide), Vocabulary.of(self.tokenizer)
+        options = {**settings.guide, "policy": settings.policy}
         if prompt is None and "tools" not in options:  # rows may bring the tools
             options.pop("tool_choice", None)
-        ending = Task(eos_ids=token_ids("eos_token_id", vocabulary.eos_id), budget=settings.options["max_new_tokens"])
-        for task in request_of(options).tasks(ending):
-            Sequence(Rules.of(settings.policy, vocabulary), Prompt(vocabulary, []), task)
+        check_request(request_of(options), Vocabulary.of(self.tokenizer), [], settings.options["max_new_tokens"])
         if prompt is not None:
             self.check_prompt(prompt, options)
 

@@ -1,4 +1,4 @@
-"""`safedecode serve`: a model behind an OpenAI-style API."""
+"""`safedecode serve`: a model behind OpenAI's and Anthropic's protocols."""
 
 import functools
 import ipaddress
@@ -15,7 +15,7 @@ import typer
 from safedecode._api.answering import host_of
 from safedecode._base import SafeDecodeError
 from safedecode._base.text_files import describe
-from safedecode._core import Rules, build_tables
+from safedecode._core import DecodeOptions, Rules, build_tables
 from safedecode._vocabulary import Vocabulary
 from .flags import with_serving_flags
 from .messages import INTERRUPTED, say
@@ -40,13 +40,14 @@ def serve(
     queue: Annotated[int, typer.Option(metavar="N", min=1, max=1024, help="Requests running or waiting at once.")] = 64,
     **flags: Any,
 ) -> None:
-    """Serve a model to OpenAI-style clients."""
+    """Serve a model to clients of OpenAI's or Anthropic's API."""
     settings = Settings.read(defaultdict(type(None), flags), gives_json=True)
     try:
         import uvicorn
 
-        from safedecode._server.app import logger, make_app
-        from safedecode._server.worker import WARNINGS
+        from safedecode._server.app import make_app
+        from safedecode._server.connection import logger
+        from safedecode._server.reports import warn_client
     except ImportError as error:
         raise SafeDecodeError(f"serve needs {error.name}: install safedecode with its serve extra") from None
     with _listening(host, port, is_guarded=bool(api_key) or no_api_key) as listener:
@@ -55,7 +56,7 @@ def serve(
         logger.setLevel(logging.INFO)
         # A warning may quote a request, so it goes to its client and not to the log.
         warnings.simplefilter("always", UserWarning)
-        warnings.showwarning = lambda message, *_, **__: WARNINGS.get([]).append(str(message))
+        warnings.showwarning = lambda message, *_, **__: warn_client(message)
         signal.signal(signal.SIGTERM, lambda *_: None)  # uvicorn raises it again once it has finished the requests
         say(f"serving on http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/v1")
         config = uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=_SHUTDOWN_SECONDS)
@@ -88,14 +89,14 @@ def _listening(host: str, port: int, *, is_guarded: bool) -> socket.socket:
 
 
 def _served(settings: Settings, is_strict: bool) -> Any:
-    from safedecode._server.worker import Served
+    from safedecode._server.served import Served
 
     model = Model(settings)
     name = os.path.basename(settings.model) if os.path.exists(settings.model) else settings.model
     host = host_of(model.network, model.tokenizer)
     # Clients that send no temperature expect samples.
-    defaults = {**_LLAMA_SERVER_SAMPLING, **host.own_sampling, **settings.options}
-    if "max_new_tokens" not in settings.decoding:
-        del defaults["max_new_tokens"]
+    usual = DecodeOptions.of(_LLAMA_SERVER_SAMPLING | host.own_sampling)
+    decoding = usual.updated(settings.decoding.settled(model_samples=True))
+    defaults = {"policy": settings.policy, **settings.guide, **decoding.keywords}
     build_tables(Rules.of(settings.policy, Vocabulary.of(model.tokenizer)))
     return Served(host, name, defaults, is_strict=is_strict)

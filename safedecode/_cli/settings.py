@@ -10,37 +10,32 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self, TypedDict
 
-from safedecode._api.load import LoadKeywords
 from safedecode._base import PolicyError, SafeDecodeError, SchemaError, first_line
 from safedecode._base.text_files import read_text
-from safedecode._core import GuideKeywords, request_of
+from safedecode._core import DecodeOptions, GuideKeywords, request_of
+from safedecode._hosts.load_keywords import LoadKeywords
 from safedecode._policy import Policy
-from safedecode._policy.checks import Word, check_keywords, number, refuse, wanted, whole_number
+from safedecode._policy.checks import Word, check_keywords, number, wanted, whole_number
 from safedecode._policy.file_formats import JSON, MAX_FILE_LENGTH, faults_in
 from safedecode._policy.policy import DEFAULT_MAX_NEW_TOKENS
 from .flags import PolicyLayer, merged, read_sources
 
 GUIDE_OPTIONS = ("schema", "tools", "tool_choice", *GuideKeywords.__annotations__)
-_COLDEST = 1e-30  # divided by a lower temperature, a score overflows
 _IMPORT_PATH = re.compile(r"(?!\s*[{\[]).+:[\w.]+")
-_SAMPLING = ("temperature", "top_p", "top_k", "min_p")
 
 
 class _DecodingFlags(TypedDict, total=False):
+    """Where a command takes less than `generate` does."""
+
     max_new_tokens: Annotated[int, whole_number(1, 10**7)]
-    do_sample: bool
     temperature: Annotated[float, number(0, 100)]
-    top_p: Annotated[float, number(0, 1)]
-    top_k: Annotated[int, whole_number(0, 10**7)]
-    min_p: Annotated[float, number(0, 1)]
     num_beams: Annotated[int, whole_number(1, 256)]
     seed: Annotated[int, whole_number(0)]
     stop: Annotated[Word | list[Word], wanted("some text, or a list of texts")]
-    logprobs: bool
-    drafts: bool
 
 
-DECODING_OPTIONS = tuple(_DecodingFlags.__annotations__)
+DECODING_OPTIONS = (*_DecodingFlags.__annotations__, "do_sample", "top_p", "top_k", "min_p", "logprobs", "drafts")
+DEFAULT_DECODING = DecodeOptions(max_new_tokens=DEFAULT_MAX_NEW_TOKENS)
 
 
 @dataclass(frozen=True)
@@ -50,7 +45,7 @@ class Settings:
     system: str | None
     sources: tuple[PolicyLayer, ...]
     guide: dict[str, Any]  # those of `GUIDE_OPTIONS` that were given
-    decoding: dict[str, Any]  # and of `DECODING_OPTIONS`
+    decoding: DecodeOptions
     default_penalty: Policy | None = None  # where it is that of an earlier version
 
     @classmethod
@@ -68,12 +63,12 @@ class Settings:
 
     @property
     def seed(self) -> int | None:
-        return self.decoding.get("seed")
+        return self.decoding.seed
 
     @property
     def options(self) -> dict[str, Any]:
         """The keywords for `safedecode.generate`."""
-        return {"policy": self.policy, **self.guide, **decoding_keywords(self.decoding), "seed": self.seed}
+        return {"policy": self.policy, **self.guide, **DEFAULT_DECODING.updated(self.decoding).keywords}
 
     def conversation(self, prompt: Any) -> Any:
         """The prompt, with the system message before it unless it has its own."""
@@ -83,31 +78,13 @@ class Settings:
         return [{"role": "system", "content": self.system}, *messages]
 
 
-def read_decoding(values: Mapping[str, Any]) -> dict[str, Any]:
-    """The decoding settings among `values`, checked, with `do_sample` set where they imply it."""
-    given = check_keywords(_DecodingFlags, values)
-    if "stop" in given:  # rows are grouped by their settings, which must be hashable
-        given["stop"] = (given["stop"],) if isinstance(given["stop"], str) else tuple(given["stop"])
-    if 0 < given.get("temperature", 0) < _COLDEST:
-        refuse("temperature", f"0, or at least {_COLDEST:g}", given["temperature"])
-    if given.get("temperature") == 0:
-        if given.get("do_sample"):
-            raise PolicyError("temperature 0 is greedy, but do_sample asks for sampling: give one of them")
-        return given | {"do_sample": False}
-    if sampling := [name for name in _SAMPLING if name in given]:
-        if given.get("do_sample") is False:
-            raise PolicyError(f"{sampling[0]} is for sampling, but do_sample is off: give one of them")
-        return given | {"do_sample": True}
-    return given
-
-
-def decoding_keywords(decoding: Mapping[str, Any]) -> dict[str, Any]:
-    """The same settings, as `generate` takes them, less the seed."""
-    unused = ("seed", *(() if decoding.get("do_sample") else _SAMPLING))
-    keywords = {name: value for name, value in decoding.items() if name not in unused}
-    if keywords.get("temperature") == 0:  # a row asks to sample, where the flags say greedy
-        del keywords["temperature"]
-    return {"max_new_tokens": DEFAULT_MAX_NEW_TOKENS} | keywords
+def read_decoding(values: Mapping[str, Any]) -> DecodeOptions:
+    """Checks the decoding settings among `values`, and sets `do_sample` where they imply it."""
+    given = {name: values[name] for name in DECODING_OPTIONS if values.get(name) is not None}
+    options = DecodeOptions.of(given | check_keywords(_DecodingFlags, given))
+    if options.do_sample is False and options.sampler_settings and options.temperature != 0:
+        raise PolicyError(f"{options.sampler_settings[0]} is for sampling, but do_sample is off: give one of them")
+    return options.with_implied_sampling()
 
 
 def _read_guide(flags: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,10 +8,14 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from safedecode._base import Override, SafeDecodeError
+from safedecode._base import Override
+from safedecode._base.errors import PromptTooLongError
+from safedecode._chat import Prompt
+from safedecode._vocabulary import Vocabulary
+from .decode_options import DecodeOptions
 from .reply import Reply
-from .request import Request
-from .sequence import Sequence
+from .request import Request, token_ids
+from .sequence import Rules, Sequence, Task
 
 Keywords = Mapping[str, Any]
 # Is shown each step: the sequence, the token that it accepted last, and the scores before and after the adjustment.
@@ -58,21 +62,28 @@ class Host(Protocol):
     def own_sampling(self) -> dict[str, Any]:
         """What the checkpoint says of sampling, as keywords."""
 
-    def eos_ids(self, keywords: Keywords) -> frozenset[int]: ...
+    def eos_ids(self, options: DecodeOptions) -> frozenset[int]: ...
 
-    def request(self, keywords: Keywords) -> Request:
+    def request(self, options: DecodeOptions) -> Request:
         """The model's defaults, given the engine's own keywords."""
 
-    def shares_passes(self, jobs: list[Job], keywords: Keywords) -> bool:
+    def shares_passes(self, jobs: list[Job], options: DecodeOptions) -> bool:
         """Whether these jobs would join those of other callers in one batch."""
 
-    def decode(self, jobs: list[Job], keywords: Keywords, after_token: Callable[[], None] | None) -> list[Reply]:
+    def decode(self, jobs: list[Job], options: DecodeOptions, after_token: Callable[[], None] | None) -> list[Reply]:
         """Answers the jobs as one batch. `after_token` runs in the caller's thread, and may wait or raise."""
 
 
 def check_prompt_length(length: int, context_length: int | None) -> None:
     if context_length and length >= context_length:
-        raise SafeDecodeError(f"the prompt has {length:,} tokens, but the model's context holds {context_length:,}")
+        raise PromptTooLongError(length, context_length)
+
+
+def check_request(request: Request, vocabulary: Vocabulary, prompt: list[int], budget: int) -> None:
+    """Raises what a host would at a reply's start: an entry that matches no token, or a budget that is too small."""
+    ending = Task(eos_ids=token_ids("eos_token_id", vocabulary.eos_id), budget=budget)
+    for task in request.tasks(ending):
+        Sequence(Rules.of(request.policy, vocabulary), Prompt(vocabulary, prompt), task)
 
 
 def rewind_point(sequence: Sequence, stream: Stream | None) -> int | None:

@@ -36,14 +36,19 @@ class GuideKeywords(TypedDict, total=False):
     allow_control_tokens: bool | None
 
 
-class RequestKeywords(PolicyKeywords, GuideKeywords, total=False):
+class RequestOptions(GuideKeywords, total=False):
+    """What a `Request` keeps as it was given, since a later keyword may change how it is read."""
+
+    tools: Sequence[Callable[..., Any] | Mapping[str, Any]] | None
+    tool_choice: str | Mapping[str, Any] | None
+
+
+class RequestKeywords(PolicyKeywords, RequestOptions, total=False):
     """What every way in takes, beside `policy` and `schema`."""
 
     preset: str | None
     response_format: Mapping[str, Any] | None
     schemas: Sequence[object] | None
-    tools: Sequence[Callable[..., Any] | Mapping[str, Any]] | None
-    tool_choice: str | Mapping[str, Any] | None
 
 
 class WrapKeywords(RequestKeywords, total=False):

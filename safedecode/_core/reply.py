@@ -123,7 +123,9 @@ class ReplyDecoder:
 
     def __init__(self, start: Sequence) -> None:
         self._vocabulary = start.rules.vocabulary
-        self._silent = start.task.eos_ids | ChatFormat.of(self._vocabulary).silent
+        self._silent = start.task.eos_ids
+        if not start.task.shows_controls:
+            self._silent |= ChatFormat.of(self._vocabulary).silent
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         # SentencePiece puts a space before the first word of a text, which is no part of it.
         self._drops_space = not start.prompt.open_end and self._vocabulary.prefixes_space

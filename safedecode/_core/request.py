@@ -4,7 +4,7 @@ import hashlib
 import numbers
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 from safedecode._base import PolicyError, SchemaError
 from safedecode._policy import OPTIONS, Policy, checks, merge
@@ -12,7 +12,8 @@ from safedecode._schema import Schema
 from safedecode._schema.specs import asks_for_text
 from safedecode._tools import Toolset
 from safedecode._values import Conventions
-from .keywords import GuideKeywords, Seed, StopList, WrapKeywords
+from .decode_options import DecodeOptions
+from .keywords import GuideKeywords, RequestOptions, WrapKeywords
 from .sequence import Task
 
 KEYWORDS = ("policy", *WrapKeywords.__annotations__)
@@ -24,12 +25,15 @@ RUN_OPTIONS = ("seed", "stop", "logprobs")
 
 @dataclass(frozen=True)
 class Request:
+    """What a reply must be, checked: the policy under which it is written, and its schema or tools."""
+
     policy: Policy
     schemas: tuple[Schema | None, ...]  # one for each row, or one for all
     is_per_row: bool
-    options: Mapping[str, Any]  # those of `GuideKeywords` that are set, and the tools and their choice as given
+    options: RequestOptions  # only those that are set
     toolset: Toolset | None = None
     conventions: Conventions = field(default_factory=Conventions)
+    shows_controls: bool = False  # the reply's text keeps every control token but the one that ends it
 
     def __deepcopy__(self, memo: object) -> Self:
         return self  # it never changes, and a caller's schema or tools may not bear copying
@@ -44,24 +48,34 @@ class Request:
         given = {name: value for name, value in keywords.items() if value is not None}
         later = Policy(**{name: value for name, value in given.items() if name in OPTIONS})
         preset = Policy.preset(given["preset"]) if "preset" in given else None
-        options = {**self.options, **checks.check_keywords(GuideKeywords, given)}
-        if "tools" in keywords and not given.get("tools"):
-            options = {name: value for name, value in options.items() if name not in ("tools", "tool_choice")}
-        options |= {name: given[name] for name in ("tools", "tool_choice") if name in given}
+        options = self._options_with(keywords)
         request = replace(self, policy=merge(self.policy, preset, given.get("policy"), later), options=options)
         if "locale" in given or "today" in given:
             request = replace(request, conventions=Conventions.of(options.get("locale"), options.get("today")))
         if "tools" in keywords or given.keys() & (*_PARSING, *_TOOL_OPTIONS):
             request = replace(request, toolset=request._parsed_tools() if "tools" in options else None)
-        if "schemas" in given:
-            if "schema" in given:
+        return request._with_schemas(keywords)
+
+    def _options_with(self, keywords: Mapping[str, Any]) -> RequestOptions:
+        options = {**self.options, **checks.check_keywords(GuideKeywords, keywords)}
+        if "tools" in keywords and not keywords["tools"]:
+            options.pop("tools", None)
+            options.pop("tool_choice", None)
+        options |= {name: keywords[name] for name in ("tools", "tool_choice") if keywords.get(name) is not None}
+        return cast("RequestOptions", options)
+
+    def _with_schemas(self, keywords: Mapping[str, Any]) -> Self:
+        if (schemas := keywords.get("schemas")) is not None:
+            if keywords.get("schema") is not None:
                 raise SchemaError("give schema= for every row or schemas= for each, not both")
-            if not isinstance(given["schemas"], list | tuple) or not given["schemas"]:
+            if not isinstance(schemas, list | tuple) or not schemas:
                 raise SchemaError("schemas= must be a list with a schema, or None, for each row")
-            return replace(request, schemas=request._parsed(given["schemas"]), is_per_row=True)
+            return replace(self, schemas=self._parsed(schemas), is_per_row=True)
         if "schema" in keywords:
-            return replace(request, schemas=request._parsed([keywords["schema"]]), is_per_row=False)
-        return replace(request, schemas=request._parsed(self.schemas)) if given.keys() & _PARSING else request
+            return replace(self, schemas=self._parsed([keywords["schema"]]), is_per_row=False)
+        if any(keywords.get(name) is not None for name in _PARSING):
+            return replace(self, schemas=self._parsed(self.schemas))
+        return self
 
     @property
     def _parsing(self) -> dict[str, Any]:
@@ -105,7 +119,8 @@ class Request:
 
     def tasks(self, ending: Task) -> list[Task]:
         """One task for each of `schemas`, given what the host knows of how a reply ends."""
-        options = {name: value for name, value in self.options.items() if name in _TASK_OPTIONS}
+        options: dict[str, Any] = {name: value for name, value in self.options.items() if name in _TASK_OPTIONS}
+        options["shows_controls"] = self.shows_controls
         # A choice may be set before its tools are, but not be left without them.
         tools = self.toolset or self._parsed_tools()
         return [replace(ending, schema=schema, tools=tools, **options) for schema in self.schemas]
@@ -121,14 +136,11 @@ class RunOptions(NamedTuple):
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> Self:
-        seed, stop, logprobs = (keywords.get(name) for name in RUN_OPTIONS)
-        texts = [] if stop is None else [stop] if isinstance(stop, str) else stop
-        return cls(
-            seed=None if seed is None else checks.check(Seed, "seed", seed),
-            stop=tuple(checks.check(StopList, "stop", texts)),
-            logprobs=logprobs is not None and checks.check(bool, "logprobs", logprobs),
-            top_logprobs=keywords.get("top_logprobs") or 0,
-        )
+        return cls.within(DecodeOptions.of({name: keywords.get(name) for name in cls._fields}))
+
+    @classmethod
+    def within(cls, options: DecodeOptions) -> Self:
+        return cls(options.seed, tuple(options.stop or ()), bool(options.logprobs), options.top_logprobs or 0)
 
 
 def derived_seed(seed: int, number: int) -> int:

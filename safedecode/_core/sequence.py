@@ -13,13 +13,12 @@ from safedecode._loops import Guard, GuardRules, Spared, build_guard_tables
 from safedecode._penalties import PenaltyRules, PenaltyState
 from safedecode._policy import Policy, settle
 from safedecode._reading import Reader
-from safedecode._schema import Guide, GuideOptions, Schema, start_guide
+from safedecode._schema import GuideOptions, Schema, start_guide
 from safedecode._schema.follow.blocks import begun_scalar
 from safedecode._schema.follow.tokens import build_schema_tables
 from safedecode._tools import CallGuide, RepeatGuard, ToolCall, Toolset
 from safedecode._vocabulary import Vocabulary
-
-ReplyGuide = Guide | CallGuide  # holds a reply to its schema, or to its tools
+from .reply_guide import ReplyGuide as ReplyGuide
 
 
 class Rules:
@@ -47,6 +46,7 @@ class Task(GuideOptions):
     tools: Toolset | None = None
     stop: tuple[str, ...] = ()
     keep_changed_calls: bool = False
+    shows_controls: bool = False
     guard_spares: Spared = "nothing"
     rewinds: bool = False  # the host will rewind a loop, even at the budget; if not, the guard acts before that
 
@@ -124,7 +124,7 @@ class Sequence(Forkable):
     def accept(self, token: int, override: Override | None = None) -> None:
         """`override` is what the host read off the scores that this token was chosen from."""
         reader, guide, guard = self.reader, self.guide, self.guard
-        if isinstance(guide, CallGuide) and ((guard and guard.pushing) or self.is_at_rewind):
+        if guide and ((guard and guard.pushing) or self.is_at_rewind):
             guide.note_push()
         self.length += 1
         piece = self._pieces[token] if 0 <= token < len(self._pieces) else b""
@@ -191,7 +191,14 @@ class Sequence(Forkable):
     @property
     def tool_calls(self) -> tuple[ToolCall, ...]:
         """The valid calls that are complete so far, withheld or not."""
-        return self.guide.calls if isinstance(self.guide, CallGuide) else ()
+        return self.guide.calls if self.guide else ()
+
+    @property
+    def may_hold_calls(self) -> bool:
+        """Whether any of the text so far is a call of one of the tools, or may become one."""
+        if self.guide is None or self.task.tools is None:
+            return False
+        return self.guide.may_hold_calls or self.reader.part == "call"
 
     @property
     def is_in_structure(self) -> bool:
@@ -242,7 +249,7 @@ class Sequence(Forkable):
     def _note_forced(self, guard: Guard) -> None:
         """Where the guard acts. A bound call lists its own values, and a draft in reasoning is not the answer."""
         schema, reader, guide = self.task.schema, self.reader, self.guide
-        if reader.part == "reasoning" or (isinstance(guide, CallGuide) and guide.in_call):
+        if reader.part == "reasoning" or (guide and guide.in_call):
             return
         # The guard takes a schema's lone string for prose, and a pattern's text for whatever it looks like.
         is_bound = schema is not None and self.task.schema_scope == "reply" and reader.part == "content"

@@ -160,7 +160,7 @@ def explain(
         # The steps of beams, drafts, a rewind or a rewritten value are not this reply's, so it is written once more.
         recorder = _Recorder()
         again = replace(answer.job, observer=recorder, script=answer.reply.ids, start=answer.reply.start)
-        batch.host.decode([again], batch.keywords, None)
+        batch.host.decode([again], batch.decoding, None)
     return recorder.explanation(prompt, answer)
 
 
@@ -171,7 +171,7 @@ def _explain_given(model: Any, tokenizer: Any, prompt: Any, tokens: list[int], o
         raise PolicyError(f"the reply has {len(tokens)} tokens, but max_new_tokens is {budget}")
     unstopped = {name: value for name, value in options.items() if name != "stop"}
     batch, recorder = Batch(host_of(model, tokenizer), [prompt], unstopped | {"max_new_tokens": budget}), _Recorder()
-    endings = batch.host.eos_ids(batch.keywords)
+    endings = batch.host.eos_ids(batch.decoding)
     if not endings.isdisjoint(tokens[:-1]):
         raise SafeDecodeError("the reply goes on after an end-of-sequence token")
     if batch.jobs[0].request.is_guided and endings and tokens[-1] not in endings and len(tokens) < budget:

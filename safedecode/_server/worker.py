@@ -1,132 +1,104 @@
 """Answers one request, in a thread of its own. It never waits for the client, so a slow reader holds up nobody."""
 
 import contextlib
-import contextvars
-import threading
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from dataclasses import asdict, replace
 
 from safedecode._api.answering import Answer, Batch
-from safedecode._core import limits
-from safedecode._core.host import Host, check_prompt_length
+from safedecode._api.scoring import score_prompts
+from safedecode._api.turn_events import TurnEvent
+from safedecode._core import Job, limits
+from safedecode._core.host import check_prompt_length, check_request
 from safedecode._schema import WorkLimit
-from .requests import Order
-from .responses import Deltas, Json, end_of_choice, usage, whole_choice
+from .refusals import Refusal
+from .served import Served
+from .translator import Submission
 
 _CONTEXT_IF_UNKNOWN = 8192
-_CHECK_SECONDS = 0.1
-_ERROR_KINDS = {401: "authentication", 403: "permission", 429: "rate_limit", 500: "server"}
-WARNINGS: contextvars.ContextVar[list[str]] = contextvars.ContextVar("warnings")
+ChoiceEvents = list[tuple[int, TurnEvent]]
 
 
-class Refusal(Exception):
-    """An error in OpenAI's shape."""
-
-    def __init__(self, status: int, message: str, **more: Any) -> None:
-        kind = _ERROR_KINDS.get(status, "invalid_request")
-        self.status = status
-        self.body = {"error": {"code": status, "message": message, "type": f"{kind}_error", **more}}
-
-
-class Finished(NamedTuple):
-    choices: list[Json]
-    usage: Json
-
-
-class Turns:
-    """Lets requests run one at a time, in the order of their arrival. A lock would let later ones overtake."""
-
-    def __init__(self) -> None:
-        self._waiting: deque[object] = deque()
-        self._changed = threading.Condition()
-
-    @contextlib.contextmanager
-    def taken(self, check: Callable[[], None]) -> Iterator[None]:
-        """Waits for a turn. `check` is called meanwhile, and may raise to give up."""
-        ticket = object()
-        try:
-            with self._changed:
-                self._waiting.append(ticket)
-                while self._waiting[0] is not ticket:
-                    self._changed.wait(_CHECK_SECONDS)
-                    check()
-            check()
-            yield
-        finally:
-            with self._changed:
-                self._waiting.remove(ticket)
-                self._changed.notify_all()
-
-
-@dataclass
-class Served:
-    """A model, and how it is served. Requests that cannot share the host's passes take `turns`."""
-
-    host: Host
-    name: str
-    defaults: Mapping[str, Any]
-    is_strict: bool = False
-    turns: Turns = field(default_factory=Turns)
+def batch_of(served: Served, submission: Submission) -> Batch:
+    """Renders and tokenises the prompts, with a job for each choice."""
+    prompts = [prompt for prompt in submission.prompts for _ in range(submission.n)]
+    with WorkLimit(limits.PREPARATION_WORK):
+        return Batch(served.host, prompts, submission.order)
 
 
 class Work:
-    """`deliver` is given each list of pieces of a stream, from the worker's thread."""
+    """A request that has been accepted: making one raises whatever can be known before the model runs."""
 
-    def __init__(self, served: Served, deliver: Callable[[list[Json]], None]) -> None:
-        self._served, self._deliver = served, deliver
-        self.is_abandoned = False
-        self._streams: dict[int, Deltas] = {}
+    def __init__(self, served: Served, submission: Submission) -> None:
+        self._served = served
+        self._submission = submission
+        self._batch = batch_of(served, submission)
+        self._streams = [submission.stream_kind() for _ in self._batch.jobs]
+        self.prompt_tokens = max(len(job.tokens) for job in self._batch.jobs)
+        budget = self._budget()
+        self._batch.decoding = replace(self._batch.decoding, max_new_tokens=budget)
+        self._batch.jobs = [self._job(at, job) for at, job in enumerate(self._batch.jobs)]
+        if submission.streams:  # its status goes out before the host has seen the jobs
+            with WorkLimit(limits.REPLY_WORK):
+                for job in self._batch.jobs[:: submission.n]:
+                    check_request(job.request, served.vocabulary, job.tokens, budget)
 
-    def run(self, order: Order) -> Finished:
-        WARNINGS.set(warnings := list[str]())
-        choices = range(len(order.prompts))
-        streams = {at: Deltas(is_chat=order.is_chat) for at in choices if order.streams}
+    def run(self, deliver: Callable[[ChoiceEvents], None], is_abandoned: Callable[[], bool]) -> ChoiceEvents:
+        """Calls `deliver` with a stream's events as they come, and returns those that are left at the end."""
+
+        def after_token() -> None:
+            if is_abandoned():
+                raise Refusal(499, "the client left")
+            if events := self._new_events():
+                deliver(events)
+
+        answers = self._answers(after_token)
+        if self._served.is_strict:
+            _refuse_changes(answers)
+        for stream, answer in zip(self._streams, answers, strict=True):
+            stream.finish(answer)
+        return self._new_events()
+
+    def _budget(self) -> int:
+        context = self._served.host.context_length
+        asked = self._batch.decoding.max_new_tokens
+        if not context:
+            return asked or _CONTEXT_IF_UNKNOWN
+        check_prompt_length(self.prompt_tokens, context)
+        return min(asked or context, context - self.prompt_tokens)
+
+    def _job(self, at: int, job: Job) -> Job:
+        if not self._submission.wants_reply:
+            return replace(job, script=[])
         # What `--strict` may yet refuse must not be sent.
-        self._streams = {} if self._served.is_strict else streams
-        batch = self._batch(order)
+        if self._submission.streams and not self._served.is_strict:
+            job = replace(job, stream=self._streams[at])
+        return replace(job, step_work=limits.REPLY_WORK)
+
+    def _answers(self, after_token: Callable[[], None]) -> list[Answer]:
+        host = self._served.host
+        batch = self._batch
         with contextlib.ExitStack() as turn:
-            if not self._served.host.shares_passes(batch.jobs, batch.keywords):
-                turn.enter_context(self._served.turns.taken(self._after_token))
-            answers = batch.answer(self._after_token)
-        ends = [end_of_choice(answer, [*dict.fromkeys(warnings)], is_chat=order.is_chat) for answer in answers]
-        if self._served.is_strict and (changes := [each for end in ends for each in end["safedecode"]["changes"]]):
-            listed = ", ".join(f"{change['pointer']!r} ({change['cause']})" for change in changes)
-            raise Refusal(422, f"these values would not be the model's own: {listed}", changes=changes)
-        self._streams = streams
-        for at, stream in streams.items():
-            stream.finish(answers[at])
-        self._after_token()
-        whole = [{"index": at, **self._opening(order, answers[at]), **ends[at]} for at in choices]
-        return Finished(whole, usage(answers, order.n))
+            if not host.shares_passes(batch.jobs, batch.decoding):
+                turn.enter_context(self._served.turns.taken(after_token))
+            answers = batch.answer(after_token)
+            if not self._submission.scores_prompts:
+                return answers
+            n = self._submission.n
+            prompts = [job.tokens for job in batch.jobs[::n]]
+            scores = score_prompts(host, prompts, batch.decoding.top_logprobs or 0, after_token)
+        return [answer._replace(prompt_logprobs=scores[at // n]) for at, answer in enumerate(answers)]
 
-    def _batch(self, order: Order) -> Batch:
-        options = order.options
-        with WorkLimit(limits.PREPARATION_WORK):
-            batch = Batch(self._served.host, order.prompts, options)
-        context, longest = self._served.host.context_length, max(len(job.tokens) for job in batch.jobs)
-        check_prompt_length(longest, context)
-        tokens_left = context - longest if context else max(_CONTEXT_IF_UNKNOWN, options.get("max_new_tokens", 0))
-        batch.keywords["max_new_tokens"] = min(options.get("max_new_tokens", tokens_left), tokens_left)
-        jobs = enumerate(batch.jobs)
-        batch.jobs = [replace(job, stream=self._streams.get(at), step_work=limits.REPLY_WORK) for at, job in jobs]
-        return batch
+    def _new_events(self) -> ChoiceEvents:
+        events: ChoiceEvents = []
+        for at, stream in enumerate(self._streams):
+            while stream.events:  # another caller's step may add to them meanwhile
+                events.append((at, stream.events.popleft()))
+        return events
 
-    def _after_token(self) -> None:
-        if self.is_abandoned:
-            raise Refusal(499, "the client left")
-        # Another caller's step may add pieces meanwhile.
-        pieces = [
-            {"index": at, **stream.pieces.pop(0), "finish_reason": None}
-            for at, stream in self._streams.items()
-            for _ in range(len(stream.pieces))
-        ]
-        if pieces:
-            self._deliver(pieces)
 
-    @staticmethod
-    def _opening(order: Order, answer: Answer) -> Json:
-        if order.streams:
-            return {"delta": {}} if order.is_chat else {"text": ""}
-        return whole_choice(answer, is_chat=order.is_chat)
+def _refuse_changes(answers: list[Answer]) -> None:
+    changes = [change for answer in answers for change in answer.result.changes]
+    if changes:
+        listed = ", ".join(f"{change.pointer!r} ({change.cause})" for change in changes)
+        message = f"these values would not be the model's own: {listed}"
+        raise Refusal(422, message, code="changed_values", changes=[asdict(change) for change in changes])

@@ -60,6 +60,10 @@ class ToolCall:
     repeats: int = field(default=0, compare=False)
     """How often this call has just been made with the same result, since the user last spoke."""
 
+    def __post_init__(self) -> None:
+        if self.changes:
+            object.__setattr__(self, "forced", pointers_of(self.changes))
+
 
 class CallLog(Forkable):
     """The calls of one reply."""
@@ -124,7 +128,7 @@ class CallLog(Forkable):
         self._written += tuple(document.written(to_pointer(place)))
         entry = tool_call(self._next_id(tool.name, document.text), tool.name, data)
         arguments = value if tool.is_function and isinstance(value, dict) else json.loads(document.text)
-        call = ToolCall(tool.name, arguments, pointers_of(changes), entry["id"], tuple(changes), self._repeats(entry))
+        call = ToolCall(tool.name, arguments, id=entry["id"], changes=tuple(changes), repeats=self._repeats(entry))
         self.calls, self._entries, self.made = (*self.calls, call), (*self._entries, entry), self.made + 1
         # The token that shows a call to be over may be the first of the next one's name.
         self._forced = tuple(each for each in self._forced if each not in forced or each[0].end > parsed.end)

@@ -26,7 +26,7 @@ _LEEWAY = 2  # by which one token of reasoning can lengthen the way out of it
 
 
 class CallGuide(Forkable):
-    """It is used as a schema's `Guide` is. `answer` guides a reply that makes no call."""
+    """A `ReplyGuide` for tools. `answer` guides a reply that makes no call."""
 
     __slots__ = (
         "_answer", "_drafts", "_grammar", "_has_chosen_answer", "_has_ended", "_has_schema", "_is_at_rest",

@@ -70,7 +70,8 @@ def test_a_row_has_the_fields_of_its_result(run, command, loaded):
     write({"prompt": "Hi", "logprobs": True}, {"prompt": "Hi", "logit_bias": [{"id": 67, "bias": 99}], "stop": "aa"})
     run(*command)
     (row, stopped), alone = written(), safedecode.generate(*loaded, "Hi", max_new_tokens=6, logprobs=True)
-    for field in {field.name for field in dataclasses.fields(alone)} - {"spans", "valid", "data", "error"}:
+    of_a_schema = ("valid", "data", "error", "evidence", "ungrounded")
+    for field in {field.name for field in dataclasses.fields(alone)} - {"spans", *of_a_schema}:
         assert row[field] == json.loads(json.dumps(getattr(alone, field)))
     assert (stopped["text"], stopped["finish_reason"], "logprobs" in stopped) == ("", "stop", False)
 
@@ -134,7 +135,7 @@ BAD_LINES = {
     **{f'{{"prompt": "Hi", "{key}": {DEEP}}}': "nested too deeply" for key in ("id", "schema", "exempt")},
     f'{{"messages": [{{"role": "user", "content": {DEEP}}}]}}': "nested too deeply",
     json.dumps({"messages": [{"role": "user", "content": "Hi"}, CALL]}): "cannot be continued",
-    '{"prompt": "Hi", "temperature": 1e-38}': "temperature must be",
+    '{"prompt": "Hi", "temperature": -1}': "temperature must be",
     '{"prompt": "Hi", "key_order": "free"}': "key_order must be",
     json.dumps({"prompt": "word " * 900_000}): "at most 4,000,000 characters",
 }

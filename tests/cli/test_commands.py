@@ -148,7 +148,6 @@ def test_generate_under_a_schema_says_what_was_forced(run, tiny):
         (["--schema", json.dumps(PERSON), "--max-new-tokens", "3"], "too small"),
         (["--key-order", "free"], "key_order must be 'required', 'schema' or 'any'"),
         (["--tools", "[{"], "--tools, line 1: not valid JSON"),
-        (["--temperature", "1e-38"], "temperature must be 0, or at least"),
         (["--stop", ""], "stop must be some text"),
         (["--logprobs"], "no effect without --json"),
         (["--vary", "city"], "must be a JSON pointer"),

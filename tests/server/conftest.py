@@ -3,15 +3,15 @@ import functools
 import socket
 import threading
 
+import anthropic
 import openai
 import pytest
 import torch
 import uvicorn
 
-from safedecode import Policy
 from safedecode._hosts.transformers.host import TransformersHost
 from safedecode._server.app import make_app
-from safedecode._server.worker import Served
+from safedecode._server.served import Served
 from safedecode._vocabulary import Vocabulary
 from tests.support import scripted_model
 
@@ -21,8 +21,8 @@ def serve():
     """Starts a real server on loopback for a host, and returns a client of it."""
     with contextlib.ExitStack() as stack:
 
-        def serve(host, *, api_key=None, origins=(), queue=64, **how):
-            served = Served(host, "tiny", {"policy": Policy()}, **how)
+        def serve(host, *, api_key=None, origins=(), queue=64, defaults=None, **how):
+            served = Served(host, "tiny", defaults or {}, **how)
             app = make_app(served, api_key=api_key, origins=origins, queue=queue)
             server, listener = (
                 uvicorn.Server(uvicorn.Config(app, log_level="error")),
@@ -36,6 +36,12 @@ def serve():
             return stack.enter_context(openai.OpenAI(base_url=url, api_key=api_key or "none", max_retries=0))
 
         yield serve
+
+
+def anthropic_client(client, **options):
+    """Returns a client of the same server, for Anthropic's protocol."""
+    root = str(client.base_url).removesuffix("v1/")
+    return anthropic.Anthropic(**{"base_url": root, "api_key": client.api_key, "max_retries": 0, **options})
 
 
 @functools.cache

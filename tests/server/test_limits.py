@@ -17,6 +17,8 @@ import pytest
 import safedecode
 from safedecode._base import EngineError
 from safedecode._cli import main
+from safedecode._server.completions.chat import ChatFields
+from safedecode._server.fields import OWN_OPTIONS
 from tests.hosts.llama_cpp.test_gguf import LOOPING
 from tests.server.conftest import saying
 from tests.server.test_protocol import HI
@@ -37,8 +39,8 @@ def test_a_refusal_names_its_field(serve, tmp_path):
     client, secret = serve(saying("Hello.")), tmp_path / "secret.json"
     secret.write_text("{}")
     refusals = [
-        (b"{", "not JSON"),
-        (b"\xff\xfe\xfd", "not JSON"),
+        (b"{", "not a JSON object"),
+        (b"\xff\xfe\xfd", "not a JSON object"),
         ({"stop": "\ud800"}, "surrogates"),
         (b"[]", "JSON object"),
         (b"[" * 100_000, "too deeply"),
@@ -49,11 +51,12 @@ def test_a_refusal_names_its_field(serve, tmp_path):
         ({"grammar": "root ::= x"}, "grammar would change"),
         ({"loop_guard": False}, '"safedecode"'),
         ({"schema_in_prompt": False}, '"safedecode"'),
-        ({"reasoning_budget_tokens": 0}, "reasoning_budget_tokens would change"),
-        ({"add_generation_prompt": False}, "add_generation_prompt would change"),
+        ({"add_generation_prompt": True, "continue_final_message": True}, "cannot both be true"),
+        ({"samplers": ["temperature", "top_k"]}, "samplers must be"),
+        ({"reasoning_format": "deepseek-legacy"}, "reasoning_format must be"),
         ({"prompt": "Hi"}, "prompt would change"),
         ({"response_format": {"schema": {"type": "object"}}}, "response_format.type"),
-        ({"messages": [{"role": "user", "content": [None]}]}, "text or image_url"),
+        ({"messages": [{"role": "user", "content": [None]}]}, "must be an object"),
         ({"logit_bias": {"9" * 5000: 1}}, "logit_bias"),
         ({"n": 17}, "n must be"),
         ({"max_tokens": 0}, "max_tokens must be"),
@@ -77,18 +80,16 @@ def test_a_refusal_names_its_field(serve, tmp_path):
     for body, cause in refusals:
         response = post(client, body)
         assert (response.status_code, cause in response.json()["error"]["message"]) == (400, True), response.text
-    assert post(client, b" " * (17 << 20)).json()["error"]["code"] == 413
-    assert httpx.get(f"{client.base_url}nothing").json()["error"]["code"] == 404
+    assert post(client, b" " * (17 << 20)).status_code == 413
+    assert httpx.get(f"{client.base_url}nothing").json()["error"]["message"] == "Not Found"
     assert post(client, {"seed": -1, "cache_prompt": True}).json()["choices"][0]["message"]["content"] == "Hello."
 
 
 def test_no_value_of_any_field_gives_a_500(serve, write_gguf):
-    from safedecode._server.requests import _OWN_OPTIONS, _Fields
-
     client = serve(safedecode.load(write_gguf(), threads=1, context=256)[0])
     values = [-1, 0, 10**30, 1e-40, "", "\ud800", True, [], [[]], [{}], [None], {"": None}, {"type": []}, {"1": "x"}]
-    places = [lambda value, name=name: {name: value} for name in (*_Fields.__annotations__, "messages")]
-    places += [lambda value, name=name: {"safedecode": {name: value}} for name in _OWN_OPTIONS]
+    places = [lambda value, name=name: {name: value} for name in (*ChatFields.__annotations__, "messages")]
+    places += [lambda value, name=name: {"safedecode": {name: value}} for name in OWN_OPTIONS]
     for key in ("role", "content", "tool_calls", "tool_call_id", "name", "reasoning_content"):
         places += [
             lambda value, key=key: {"messages": [{"role": "assistant", "content": "a", key: value}, *HI["messages"]]}

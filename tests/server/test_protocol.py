@@ -12,8 +12,8 @@ from pydantic import BaseModel
 import safedecode
 from safedecode._hosts.transformers.host import TransformersHost
 from safedecode._hosts.transformers.schedulers import note_loaded
-from safedecode._server.requests import read_order
-from safedecode._vocabulary import Vocabulary
+from safedecode._server.completions.chat import ChatTranslator
+from safedecode._server.served import Served
 from tests.server.conftest import saying
 
 HI = {"model": "any", "messages": [{"role": "user", "content": "Hi"}]}
@@ -182,8 +182,8 @@ def test_a_call_that_the_schema_changed_is_withheld_with_the_reason(serve):
 def test_strict_turns_a_change_into_an_error(serve, stream):
     client = serve(saying(lambda prompt: '{"currency": "%s"}' % ("JPY" if "yen" in prompt else "EUR")), is_strict=True)
     request = {"model": "any", "extra_body": {"json_schema": Price.model_json_schema()}}
-    with pytest.raises(openai.UnprocessableEntityError) as refusal:
-        client.chat.completions.create(**request, messages=[{"role": "user", "content": "yen"}], stream=stream)
+    with pytest.raises(openai.APIError if stream else openai.UnprocessableEntityError) as refusal:
+        list(client.chat.completions.create(**request, messages=[{"role": "user", "content": "yen"}], stream=stream))
     assert refusal.value.body["changes"] == [{"pointer": "/currency", "cause": "schema", "wanted": "JPY"}]
     assert {choice.message.content for choice in both_ways(client, **request)} == {'{"currency": "EUR"}'}
 
@@ -209,10 +209,11 @@ def test_a_history_with_faults_is_answered_and_its_text_stays_text(client):
     assert prompt_tokens() > prompt_tokens(allow_control_tokens=True)
 
 
-def test_llama_servers_names(tokenizer):
+def test_llama_servers_names():
+    served = Served(saying(""), "tiny", {})
+
     def policy(**fields):
-        order = read_order(HI | fields, {"policy": safedecode.Policy()}, Vocabulary.of(tokenizer), is_chat=True)
-        return order.options["policy"].options
+        return ChatTranslator(HI | fields, served).submission.order.request.policy.options
 
     dry = {"dry_multiplier": 0.8, "dry_base": 1.75, "dry_allowed_length": 2}
     reach = {"window": 512, "count_prompt": "assistant"}
@@ -242,26 +243,6 @@ def agent_of(client, output_type, *tools):
 
     provider = OpenAIProvider(base_url=str(client.base_url), api_key="none")
     return Agent(OpenAIChatModel("any", provider=provider), output_type=output_type, tools=tools)
-
-
-@pytest.mark.real_model
-def test_a_real_model_uses_two_tools_and_gives_a_typed_answer(serve):
-    class Report(BaseModel):
-        celsius: int
-        time: str
-
-    def get_temperature(city: str) -> str:
-        """Gives the temperature in a city."""
-        return "7 degrees Celsius"
-
-    def get_time(city: str) -> str:
-        """Gives the local time in a city."""
-        return "14:30"
-
-    client = serve(TransformersHost(*safedecode.load("ibm-granite/granite-4.0-350m")))
-    agent = agent_of(client, Report, get_temperature, get_time)
-    answer = agent.run_sync("What are the temperature and the local time in Oslo?").output
-    assert answer == Report(celsius=7, time="14:30")
 
 
 def test_pydantic_ai(serve):

@@ -1,34 +1,16 @@
 """The keywords that the decoding loop honours, checked and laid over a model's own settings."""
 
 import math
-import warnings
-from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from typing import Annotated, Any, TypedDict
 
-from safedecode._core import Keywords, RunOptions, TokenCount, token_ids
-from safedecode._core.request import RUN_OPTIONS, derived_seed
-from safedecode._policy import Policy, checks
-from safedecode._policy.checks import number, whole_number
+from safedecode._core import DecodeOptions, Keywords, RunOptions, token_ids
+from safedecode._core.decode_options import DECODE_KEYWORDS
+from safedecode._core.decode_options import SAMPLING_KEYWORDS as SAMPLING_KEYWORDS
+from safedecode._core.request import derived_seed
+from safedecode._policy import Policy
 from safedecode._policy.policy import DEFAULT_MAX_NEW_TOKENS
 
-
-class LoopKeywords(TypedDict, total=False):
-    """All but `drafts` are transformers' keywords, with the same meaning."""
-
-    max_new_tokens: TokenCount
-    min_new_tokens: Annotated[int, whole_number(0)]
-    max_time: Annotated[float, number(0, 1e9)]
-    do_sample: bool
-    temperature: Annotated[float, number(0, 1e9)]
-    top_k: Annotated[int, whole_number(0, 2**31 - 1)]
-    typical_p: Annotated[float, number(0, 1)]
-    top_p: Annotated[float, number(0, 1)]
-    min_p: Annotated[float, number(0, 1)]
-    drafts: bool
-
-
-LOOP_KEYWORDS = (*LoopKeywords.__annotations__, *RUN_OPTIONS, "top_logprobs", "eos_token_id", "suppress_tokens")
+LOOP_KEYWORDS = (*DECODE_KEYWORDS, "eos_token_id", "suppress_tokens")
 
 
 @dataclass(frozen=True)
@@ -40,11 +22,9 @@ class Sampling:
     typical_p: float = 1.0
     top_p: float = 1.0
     min_p: float = 0.0
-
-
-SAMPLING_KEYWORDS = tuple(each.name for each in fields(Sampling))
-# Values that ask for nothing but greedy decoding, or that clients send unasked.
-_HARMLESS_WHEN_GREEDY = {"temperature": (0, 1), "top_k": (0, 1), "typical_p": (1,), "top_p": (1,), "min_p": (0,)}
+    xtc_probability: float = 0.0
+    xtc_threshold: float = 0.1
+    temperature_last: bool = False
 
 
 @dataclass(frozen=True)
@@ -72,46 +52,28 @@ class LoopSettings:
     drafts: bool
 
 
-def read_settings(keywords: Keywords, defaults: ModelDefaults) -> LoopSettings:
-    """Checks the keywords, and lays them over the model's. As in transformers, None switches a setting off."""
+def read_settings(asked: DecodeOptions | Keywords, defaults: ModelDefaults) -> LoopSettings:
+    """Lays a caller's options over the model's. As in transformers, None switches a setting off."""
+    keywords = asked.keywords if isinstance(asked, DecodeOptions) else asked
     merged = {**defaults.keywords, **keywords}
-    given = checks.check_keywords(LoopKeywords, merged)
+    options = DecodeOptions.of(merged)
     return LoopSettings(
-        run=RunOptions.of(keywords),
+        run=RunOptions.within(options),
         context_length=defaults.context_length,
         policy=defaults.policy,
         eos_ids=eos_ids_of(keywords, defaults),
         suppressed=token_ids("suppress_tokens", merged.get("suppress_tokens")),
-        max_new_tokens=given.get("max_new_tokens", DEFAULT_MAX_NEW_TOKENS),
-        min_new_tokens=given.get("min_new_tokens", 0),
-        max_time=given.get("max_time", math.inf),
-        sampling=_sampling(given),
-        drafts=given.get("drafts", True),
+        max_new_tokens=options.max_new_tokens or DEFAULT_MAX_NEW_TOKENS,
+        min_new_tokens=options.min_new_tokens or 0,
+        max_time=math.inf if options.max_time is None else options.max_time,
+        sampling=_sampling(options),
+        drafts=options.drafts is not False,
     )
 
 
 def eos_ids_of(keywords: Keywords, defaults: ModelDefaults) -> frozenset[int]:
     given = token_ids("eos_token_id", keywords.get("eos_token_id"))
     return given or token_ids("eos_token_id", defaults.keywords.get("eos_token_id"))
-
-
-def settle_sampling(keywords: Keywords, *, model_samples: bool) -> dict[str, Any]:
-    """Returns the keywords, less those of sampling where decoding is greedy. A temperature of 0 makes it so.
-
-    Warns of one that would have mattered, unless the caller asked for greedy decoding and so knows that it rests.
-    """
-    asked = keywords.get("do_sample")
-    is_frozen = keywords.get("temperature") == 0
-    if not is_frozen and (asked or (asked is None and model_samples)):
-        return dict(keywords)
-    if asked is None and not is_frozen:
-        for name, harmless in _HARMLESS_WHEN_GREEDY.items():
-            if keywords.get(name) not in (None, *harmless):
-                warnings.warn(f"{name} has no effect without do_sample=True", stacklevel=2)
-    settled = {name: value for name, value in keywords.items() if name not in SAMPLING_KEYWORDS}
-    if is_frozen:
-        settled["do_sample"] = False
-    return settled
 
 
 def seed_of_row(seed: int | None, row: int) -> int | None:
@@ -121,7 +83,8 @@ def seed_of_row(seed: int | None, row: int) -> int | None:
     return derived_seed(seed, row)
 
 
-def _sampling(given: Mapping[str, Any]) -> Sampling | None:
-    if not given.get("do_sample") or given.get("temperature") == 0:
+def _sampling(options: DecodeOptions) -> Sampling | None:
+    if not options.samples:
         return None
-    return Sampling(**{name: given[name] for name in SAMPLING_KEYWORDS if name in given})
+    given = options.keywords
+    return Sampling(**{each.name: given[each.name] for each in fields(Sampling) if given.get(each.name) is not None})

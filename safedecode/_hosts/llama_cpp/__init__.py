@@ -1,7 +1,7 @@
 """GGUF models on llama.cpp, through the low-level API of llama-cpp-python.
 
-`tokenizer` reads a file's vocabulary and template, and `metadata` its settings. `context` and `sampler` are the
-decoding loop's engine, and `model` is the host.
+`tokenizer` reads a file's vocabulary and template, and `metadata` its settings. `memory` sizes and places it. `context`
+and `sampler` are the decoding loop's engine, and `model` is the host.
 """
 
 from safedecode._base import SafeDecodeError

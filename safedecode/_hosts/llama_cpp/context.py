@@ -11,17 +11,21 @@ from safedecode._base import EngineError, SafeDecodeError
 from safedecode._hosts.decoding.engine import Chunk, Memory, Sampler
 from safedecode._hosts.decoding.settings import Sampling
 from safedecode._hosts.scores import Scores
+from .memory import CacheFormat
 from .sampler import LlamaSampler
-from .tokenizer import Weights
+from .tokenizer import Weights, first_error, forget_errors
 
 _PASS_SIZE = 512
 _PARTIAL_STATE = 1  # LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY: the recurrent or windowed layers
 _FAILURES = {1: "it found no room in its cache", -1: "it refused the batch", -2: "it ran out of memory"}
+_USUAL_FORMAT = CacheFormat()
 SavedState = ctypes.Array[ctypes.c_uint8]
 
 
 class Context:
-    def __init__(self, weights: Weights, size: int, slots: int, threads: int) -> None:
+    def __init__(
+        self, weights: Weights, size: int, slots: int, threads: int, cache_format: CacheFormat = _USUAL_FORMAT
+    ) -> None:
         self.slots = slots
         self.capacity = self.idle_capacity = size
         self.pass_size = min(_PASS_SIZE, size)
@@ -39,9 +43,12 @@ class Context:
         parameters.kv_unified = True
         parameters.n_threads = parameters.n_threads_batch = threads
         parameters.n_batch = parameters.n_ubatch = self.pass_size
+        cache_format.apply(parameters)
+        forget_errors()
         self._context = llama.llama_init_from_model(weights.model, parameters)
         if not self._context:
-            raise SafeDecodeError(f"llama.cpp cannot make a context of {size:,} tokens: give a smaller context")
+            cause = first_error().rpartition(": ")[2] or "give a smaller context"
+            raise SafeDecodeError(f"llama.cpp cannot make a context of {size:,} tokens: {cause}")
         self._batch = llama.llama_batch_init(self.pass_size, 0, 1)
         weakref.finalize(self, _free, self._context, self._batch, weights).atexit = False
         self._cells = llama.llama_get_memory(self._context)

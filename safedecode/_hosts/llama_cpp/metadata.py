@@ -61,6 +61,29 @@ def suppressed_tokens(weights: Weights, path: Path) -> list[int]:
     return list(tokens[: count.value]) if count.value else []
 
 
+def has_experts(weights: Weights) -> bool:
+    return _count(weights, "expert_count") > 0
+
+
+def cached_per_token(weights: Weights) -> tuple[int, int]:
+    """Estimates the numbers that the cache holds for a token, as keys and as values. It errs towards too many."""
+    model = weights.model
+    if llama.llama_model_is_recurrent(model):
+        return 0, 0
+    heads = max(llama.llama_model_n_head(model), 1)
+    cached_heads = llama.llama_model_n_layer(model) * (llama.llama_model_n_head_kv(model) or heads)
+    usual_length = llama.llama_model_n_embd(model) // heads
+    key_length = _count(weights, "attention.key_length") or usual_length
+    value_length = _count(weights, "attention.value_length") or usual_length
+    return cached_heads * key_length, cached_heads * value_length
+
+
+def _count(weights: Weights, key: str) -> int:
+    """Returns a number of the model's architecture, or 0 if the file does not give it."""
+    value = _value(weights, f"{_value(weights, 'general.architecture')}.{key}")
+    return int(value) if value and value.isdecimal() else 0
+
+
 def _sampling_value(weights: Weights, key: str) -> float | None:
     value = _value(weights, f"general.sampling.{key}")
     return None if value is None else float(value)

@@ -1,5 +1,6 @@
 """A GGUF as a `Host`."""
 
+import contextlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
@@ -7,18 +8,19 @@ from typing import Any, Self
 import llama_cpp as llama
 
 from safedecode._base import PolicyError, SafeDecodeError
-from safedecode._core import Job, Keywords, Reply, TransformersKeywords
+from safedecode._core import DecodeOptions, Job, Keywords, Reply, TransformersKeywords
 from safedecode._core.request import KEYWORDS, Request, request_of
 from safedecode._hosts.decoding.scheduler import Experience, Scheduler
-from safedecode._hosts.decoding.settings import LOOP_KEYWORDS, ModelDefaults, eos_ids_of, read_settings, settle_sampling
+from safedecode._hosts.decoding.settings import LOOP_KEYWORDS, ModelDefaults, eos_ids_of, read_settings
+from safedecode._hosts.load_keywords import GgufKeywords
 from safedecode._hosts.machine import usable_processors
 from safedecode._hosts.turn_ends import turn_ends
 from safedecode._policy import checks
 from . import metadata
 from .context import Context
+from .memory import USUAL_CONTEXT, CacheFormat, default_context, experts_on_cpu
 from .tokenizer import GgufTokenizer, Weights
 
-_DEFAULT_CONTEXT = 16_384
 _DEFAULT_SLOTS = 4
 _NEUTRAL = {"num_beams": 1, "num_return_sequences": 1, "use_cache": True}
 
@@ -26,24 +28,13 @@ _NEUTRAL = {"num_beams": 1, "num_return_sequences": 1, "use_cache": True}
 class GgufModel:
     """A model on llama.cpp, for `generate` and `stream`. It may be used from several threads at once."""
 
-    def __init__(
-        self,
-        path: Path,
-        threads: int | None = None,
-        context: int | None = None,
-        slots: int | None = None,
-        gpu_layers: int | None = None,
-    ) -> None:
-        slots = slots or _DEFAULT_SLOTS
-        if context and slots > context:
-            raise PolicyError(f"a context of {context} tokens cannot be shared by {slots} slots")
-        weights = Weights(path, gpu_layers)
-        metadata.require_text_generator(weights, path)
-        trained = llama.llama_model_n_ctx_train(weights.model) or context or _DEFAULT_CONTEXT
-        size = context or min(trained * slots, _DEFAULT_CONTEXT)
+    def __init__(self, path: Path, options: GgufKeywords, template: str | None = None) -> None:
+        slots = options.get("slots") or _DEFAULT_SLOTS
+        weights = _load_weights(path, options)
+        context = _make_context(weights, slots, options)
         # A larger cache lets more replies run at once, but past its training a model writes nonsense.
-        self.context_length: int = min(size, trained)
-        self.tokenizer = GgufTokenizer(weights)
+        self.context_length: int = min(context.capacity, _trained_context(weights) or context.capacity)
+        self.tokenizer = GgufTokenizer(weights, template)
         self.own_sampling = metadata.sampling_keywords(weights)
         own = {
             **self.own_sampling,
@@ -51,27 +42,64 @@ class GgufModel:
             "suppress_tokens": metadata.suppressed_tokens(weights, path),
         }
         self._defaults = ModelDefaults(self.context_length, own, metadata.penalty(weights))
-        self.scheduler = Scheduler(Context(weights, size, slots, threads or _default_threads()), Experience())
+        self.scheduler = Scheduler(context, Experience())
 
     def safedecode_host(self, tokenizer: Any) -> Self:
         if tokenizer is not self.tokenizer:
             raise SafeDecodeError("a GGUF runs with its own tokenizer: pass the one that load() returned with it")
         return self
 
-    def eos_ids(self, keywords: Keywords) -> frozenset[int]:
-        return eos_ids_of(keywords, self._defaults)
+    def eos_ids(self, options: DecodeOptions) -> frozenset[int]:
+        return eos_ids_of(options.engine_keywords, self._defaults)
 
-    def request(self, keywords: Keywords) -> Request:
+    def request(self, options: DecodeOptions) -> Request:
         return request_of({})
 
-    def shares_passes(self, jobs: list[Job], keywords: Keywords) -> bool:
+    def shares_passes(self, jobs: list[Job], options: DecodeOptions) -> bool:
         return True
 
-    def decode(self, jobs: list[Job], keywords: Keywords, after_token: Callable[[], None] | None) -> list[Reply]:
-        given = {name: value for name, value in keywords.items() if value is not None}
-        _refuse_others(given)
-        settings = read_settings(settle_sampling(given, model_samples=False), self._defaults)
+    def decode(self, jobs: list[Job], options: DecodeOptions, after_token: Callable[[], None] | None) -> list[Reply]:
+        _refuse_others(options.engine_keywords)
+        settings = read_settings(options.settled(model_samples=False), self._defaults)
         return self.scheduler.decode(jobs, self.tokenizer.safedecode_vocabulary, settings, after_token)
+
+
+def _load_weights(path: Path, options: GgufKeywords) -> Weights:
+    tensor_places = None
+    if options.get("cpu_moe"):
+        tensor_places = experts_on_cpu(None)
+    elif layers := options.get("n_cpu_moe"):
+        tensor_places = experts_on_cpu(layers)
+    weights = Weights(path, options.get("gpu_layers"), tensor_places)
+    metadata.require_text_generator(weights, path)
+    if tensor_places is not None and not metadata.has_experts(weights):
+        raise PolicyError(f"cpu_moe and n_cpu_moe would have no effect: {path} has no experts")
+    return weights
+
+
+def _make_context(weights: Weights, slots: int, options: GgufKeywords) -> Context:
+    threads = options.get("threads") or _default_threads()
+    cache_format = CacheFormat(
+        options.get("cache_type_k") or "f16", options.get("cache_type_v") or "f16", options.get("flash_attn") or "auto"
+    )
+    if size := options.get("context"):
+        if slots > size:
+            raise PolicyError(f"a context of {size} tokens cannot be shared by {slots} slots")
+        return Context(weights, size, slots, threads, cache_format)
+    bytes_per_token = cache_format.bytes_for(*metadata.cached_per_token(weights))
+    trained = _trained_context(weights) or USUAL_CONTEXT
+    size = default_context(trained, slots, bytes_per_token, llama.llama_model_size(weights.model))
+    # A GPU may have less memory than the machine, which shows only when it is asked for it.
+    while size > USUAL_CONTEXT:
+        with contextlib.suppress(SafeDecodeError):
+            return Context(weights, size, slots, threads, cache_format)
+        size = max(size // 2, USUAL_CONTEXT)
+    return Context(weights, size, slots, threads, cache_format)
+
+
+def _trained_context(weights: Weights) -> int:
+    """Returns 0 if the file does not say."""
+    return int(llama.llama_model_n_ctx_train(weights.model))
 
 
 def _default_threads() -> int:
@@ -82,7 +110,7 @@ def _default_threads() -> int:
 
 def _refuse_others(keywords: Keywords) -> None:
     for name, value in keywords.items():
-        if name in LOOP_KEYWORDS or value == _NEUTRAL.get(name):
+        if value is None or name in LOOP_KEYWORDS or value == _NEUTRAL.get(name):
             continue
         if name in TransformersKeywords.__annotations__ or name in _NEUTRAL:
             raise PolicyError(f"{name} is for transformers models, and cannot be honoured on a GGUF")

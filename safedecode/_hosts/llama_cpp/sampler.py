@@ -6,6 +6,7 @@ import weakref
 import llama_cpp as llama
 import numpy as np
 
+from safedecode._core.request import derived_seed
 from safedecode._hosts.decoding.settings import Sampling
 from safedecode._hosts.scores import Scores
 
@@ -16,14 +17,20 @@ class LlamaSampler:
     def __init__(self, sampling: Sampling, seed: int | None, width: int) -> None:
         self._chain = llama.llama_sampler_chain_init(llama.llama_sampler_chain_default_params())
         weakref.finalize(self, llama.llama_sampler_free, self._chain)
-        random_seed = llama.LLAMA_DEFAULT_SEED
+        any_seed = llama.LLAMA_DEFAULT_SEED
+        own_seed = any_seed
+        xtc_seed = any_seed
+        if seed is not None:
+            own_seed = seed % any_seed
+            xtc_seed = derived_seed(seed, 0) % any_seed  # or both would draw the same numbers
         for link in (
             llama.llama_sampler_init_top_k(sampling.top_k),
             llama.llama_sampler_init_typical(sampling.typical_p, 1),
             llama.llama_sampler_init_top_p(sampling.top_p, 1),
             llama.llama_sampler_init_min_p(sampling.min_p, 1),
+            llama.llama_sampler_init_xtc(sampling.xtc_probability, sampling.xtc_threshold, 1, xtc_seed),
             llama.llama_sampler_init_temp(sampling.temperature),
-            llama.llama_sampler_init_dist(random_seed if seed is None else seed % random_seed),
+            llama.llama_sampler_init_dist(own_seed),
         ):
             llama.llama_sampler_chain_add(self._chain, link)
         self._candidates = np.zeros(width, _CANDIDATE)

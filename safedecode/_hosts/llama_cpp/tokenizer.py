@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import re
 import weakref
 from collections import deque
 from collections.abc import Iterable, Sequence
@@ -17,19 +18,36 @@ from safedecode._vocabulary.long_runs import cut_long_runs
 
 _TEMPLATES = {"default": None, "tool_use": b"tool_use"}
 _ERROR = (3, 4)  # the level of an error in the log, in later and in earlier builds
+_FAULT = re.compile(rb"error|^llama_init_from_model: ", re.IGNORECASE)
 _errors: deque[str] = deque(maxlen=8)
 
 
 @llama.llama_log_callback  # type: ignore[untyped-decorator]
 def _log(level: int, text: bytes, data: Any) -> None:
-    if level in _ERROR and b"error" in text.lower():
+    if level in _ERROR and _FAULT.search(text):
         _errors.append(text.decode(errors="replace").strip())
+
+
+def forget_errors() -> None:
+    _errors.clear()
+
+
+def first_error() -> str:
+    """Returns the first that llama.cpp has logged since `forget_errors`, if any."""
+    return next(iter(_errors), "")
 
 
 class Weights:
     """llama.cpp's model. It is freed once nothing refers to this."""
 
-    def __init__(self, path: Path, gpu_layers: int | None = None, *, vocabulary_only: bool = False) -> None:
+    def __init__(
+        self,
+        path: Path,
+        gpu_layers: int | None = None,
+        tensor_places: ctypes.Array[Any] | None = None,
+        *,
+        vocabulary_only: bool = False,
+    ) -> None:
         self._path = path
         llama.llama_log_set(_log, None)
         llama.llama_backend_init()
@@ -40,10 +58,13 @@ class Weights:
         parameters.vocab_only = vocabulary_only
         if gpu_layers is not None:
             parameters.n_gpu_layers = gpu_layers
-        _errors.clear()
+        self._tensor_places = tensor_places  # llama.cpp keeps the pointer
+        if tensor_places is not None:
+            parameters.tensor_buft_overrides = ctypes.addressof(tensor_places)
+        forget_errors()
         self.model = llama.llama_model_load_from_file(bytes(path), parameters)
         if not self.model:
-            raise SafeDecodeError(f"cannot load {path}: {next(iter(_errors), 'it is damaged, or of an unknown kind')}")
+            raise SafeDecodeError(f"cannot load {path}: {first_error() or 'it is damaged, or of an unknown kind'}")
         weakref.finalize(self, llama.llama_model_free, self.model).atexit = False  # a stream may still be running
         self.vocab = llama.llama_model_get_vocab(self.model)
 
@@ -77,12 +98,14 @@ class Weights:
 
 
 class GgufTokenizer:
-    """The tokenizer and the chat template of a GGUF file."""
+    """The tokenizer and the chat template of a GGUF file. A `template` replaces the file's own."""
 
-    def __init__(self, weights: Weights) -> None:
+    def __init__(self, weights: Weights, template: str | None = None) -> None:
         vocab, pieces = weights.vocab, weights.pieces()
         sources = {name: llama.llama_model_chat_template(weights.model, key) for name, key in _TEMPLATES.items()}
         templates = {name: source.decode(errors="replace") for name, source in sources.items() if source}
+        if template is not None:
+            templates = {"default": template}
         ids = {name: getattr(llama, f"llama_vocab_{name}")(vocab) for name in ("bos", "eos", "pad")}
         names = {f"{name}_token": pieces[token].decode(errors="replace") for name, token in ids.items() if token >= 0}
         self.eos_ids = frozenset(filter(functools.partial(llama.llama_vocab_is_eog, vocab), range(len(pieces))))

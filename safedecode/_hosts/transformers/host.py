@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 from safedecode._base import PolicyError
-from safedecode._core import Job, Keywords, Reply, Request, RunOptions
+from safedecode._core import DecodeOptions, Job, Keywords, Reply, Request, RunOptions
+from safedecode._core.decode_options import ONLY_IN_LOOP
 from safedecode._core.host import check_prompt_length
 from safedecode._core.limits import WORK_EARNED_PER_ROW
-from safedecode._hosts.decoding.settings import read_settings, seed_of_row, settle_sampling
-from safedecode._policy import checks
+from safedecode._hosts.decoding.settings import read_settings, seed_of_row
 from safedecode._policy.policy import DEFAULT_MAX_NEW_TOKENS
 from safedecode._schema import WorkLimit
 from safedecode._vocabulary import Vocabulary, text_tokenizer
@@ -42,24 +42,26 @@ class TransformersHost:
     def own_sampling(self) -> dict[str, Any]:
         return sampling_of_model(self._model)
 
-    def eos_ids(self, keywords: Keywords) -> frozenset[int]:
+    def eos_ids(self, options: DecodeOptions) -> frozenset[int]:
+        keywords = options.engine_keywords
         if _names_endings(keywords):
             return GenerationSettings(self._model, keywords, None).eos_ids
         return frozenset(eos_ids_of_model(self._model, Vocabulary.of(self.tokenizer)))
 
-    def request(self, keywords: Keywords) -> Request:
-        return self._safe.request_of(keywords)
+    def request(self, options: DecodeOptions) -> Request:
+        return self._safe.request_of(options.engine_keywords)
 
-    def shares_passes(self, jobs: list[Job], keywords: Keywords) -> bool:
-        return self._route(jobs, keywords) == "engine" and keeps_cache(self._model)
+    def shares_passes(self, jobs: list[Job], options: DecodeOptions) -> bool:
+        return self._route(jobs, options.keywords) == "engine" and keeps_cache(self._model)
 
-    def decode(self, jobs: list[Job], keywords: Keywords, after_token: Callable[[], None] | None) -> list[Reply]:
+    def decode(self, jobs: list[Job], options: DecodeOptions, after_token: Callable[[], None] | None) -> list[Reply]:
         model = self._model
-        model_samples = bool(GenerationSettings(model, keywords, None)["do_sample"])
-        settled = settle_sampling(keywords, model_samples=model_samples)
+        model_samples = bool(GenerationSettings(model, options.keywords, None)["do_sample"])
+        settled = options.settled(model_samples=model_samples).keywords
         route = self._route(jobs, settled)
         if route == "generate":
-            self._check_for_generate(jobs, settled.pop("drafts", None))
+            self._check_for_generate(jobs, settled)
+            settled.pop("drafts", None)
             return self._generate(jobs, settled, after_token)
         vocabulary = Vocabulary.of(self.tokenizer)
         defaults = defaults_of(model, vocabulary, has_media=any(job.media for job in jobs))
@@ -72,12 +74,14 @@ class TransformersHost:
     def _route(self, jobs: list[Job], keywords: Keywords) -> Route:
         return "generate" if self._safe.own_generate else route_of(self._model, jobs, keywords)
 
-    def _check_for_generate(self, jobs: list[Job], drafts: object) -> None:
-        checks.check(bool | None, "drafts", drafts)
+    def _check_for_generate(self, jobs: list[Job], keywords: Keywords) -> None:
+        for name in ONLY_IN_LOOP:
+            if name in keywords:
+                raise PolicyError(f"{name} cannot be honoured with this model and these options")
         context_length = None if self._model.config.is_encoder_decoder else self.context_length
         for job in jobs:
             check_prompt_length(len(job.tokens), context_length)
-        asked = ["drafts"] if drafts else []
+        asked = ["drafts"] if keywords.get("drafts") else []
         for options in (job.request.options for job in jobs if job.script is None):
             names = ["retry_overruled"] if options.get("source") else ["retry_overruled", "locale", "today"]
             asked += filter(options.get, names)

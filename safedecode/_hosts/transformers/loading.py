@@ -18,8 +18,15 @@ def load_config(name: str) -> Any:
         return transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
 
 
-def load_tokenizer(name: str, config: Any = None) -> Any:
-    """The processor instead, if the config is that of a model which takes more than text."""
+def load_tokenizer(name: str, config: Any = None, template: str | None = None) -> Any:
+    """Loads the tokenizer, or the processor if the config is that of a model which takes more than text."""
+    tokenizer = _tokenizer_or_processor(name, config)
+    if template is not None:
+        tokenizer.chat_template = template
+    return tokenizer
+
+
+def _tokenizer_or_processor(name: str, config: Any) -> Any:
     with _loading(name):
         if config is not None and _takes_media(config):
             try:

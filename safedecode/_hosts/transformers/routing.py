@@ -5,7 +5,8 @@ from typing import Any, Literal
 from transformers import GenerationConfig
 
 from safedecode._core import Job, Keywords, token_ids
-from safedecode._hosts.decoding.settings import LOOP_KEYWORDS, SAMPLING_KEYWORDS, ModelDefaults
+from safedecode._core.decode_options import ONLY_IN_LOOP, SAMPLING_KEYWORDS
+from safedecode._hosts.decoding.settings import LOOP_KEYWORDS, ModelDefaults
 from safedecode._hosts.turn_ends import turn_ends
 from safedecode._policy import NEUTRAL_PENALTIES, Policy, merge
 from safedecode._vocabulary import Vocabulary
@@ -46,15 +47,15 @@ def route_of(model: Any, jobs: list[Job], keywords: Keywords) -> Route:
     """Chooses the quickest way that gives what `generate` would, and can revise a value if there is one."""
     settings = _configured(model) | dict(keywords)
     unknown = {name for name, value in settings.items() if not _is_known(name, value)}
-    is_guided = any(job.request.is_guided for job in jobs)
+    needs_loop = any(job.request.is_guided or job.start for job in jobs) or any(map(keywords.get, ONLY_IN_LOOP))
     if not unknown and not any(job.media for job in jobs) and can_loop(model):
         # Free text gains little from drafts, so where rows share passes badly, a padded batch is quicker.
-        is_worth_it = is_guided or any(job.stream for job in jobs) or _suits_rows(model, len(jobs))
+        is_worth_it = needs_loop or any(job.stream for job in jobs) or _suits_rows(model, len(jobs))
         return "engine" if is_worth_it else "generate"
     if _has_only_stateless_processors(jobs, keywords):
         unknown.discard("logits_processor")
     can_be_driven = unknown <= set(_COMPUTING) and not model.config.is_encoder_decoder
-    return "driven" if is_guided and can_be_driven else "generate"
+    return "driven" if needs_loop and can_be_driven else "generate"
 
 
 def computing_keywords(keywords: Keywords) -> dict[str, Any]:

@@ -1,9 +1,10 @@
 """One reply under a schema: free text first if it may have any, then the document, then whatever closes it."""
 
 import enum
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 from safedecode._base import REASONING, Adjustment, Change, Forkable, Mask, Override, SchemaError
 from safedecode._reading import Reader
@@ -80,6 +81,10 @@ class Guide(Forkable):
         "closing",
     )  # fmt: skip
     _owned = ("_value", "_later")
+    # With no tools, whatever looks like a call is text.
+    calls: tuple[()] = ()
+    in_call = False
+    may_hold_calls = False
 
     def __init__(self, settings: GuideSettings, reader: Reader, value: BoundValue | None) -> None:
         self._settings = settings
@@ -148,6 +153,15 @@ class Guide(Forkable):
             self._go_on_closing(settings.vocabulary.piece(token))
         elif phase is _Phase.AFTER and self._later:
             self._later.accept(settings.vocabulary.piece(token), reader)
+
+    def note_push(self) -> None:
+        """Does nothing, since the loop guard itself lists what it changes in a document."""
+
+    def without_calls(self, tokens: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+        return iter(tokens)
+
+    def message(self, content: str) -> dict[str, Any]:
+        return {"role": "assistant", "content": content}
 
     def is_cut(self, reader: Reader) -> bool:
         return self.is_in_document or reader.is_in_structure

@@ -1,0 +1,1 @@
+"""Anthropic's Messages: its `blocks` and `tools` are read into those of chat, and the `translator` writes the reply."""
