@@ -3,6 +3,8 @@
 python -m benchmarks.replies transformers [--model NAME]    # needs guidance
 python -m benchmarks.replies gguf --model MODEL.gguf
 python -m benchmarks.replies passes [--model NAME]          # tokens a pass, if every pass cost the same
+    python -m benchmarks.replies reuse [--model NAME]           # tokens evaluated, and needed
+    python -m benchmarks.replies server --earlier CHECKOUT      # four clients, beside an earlier version
 """
 
 import argparse
@@ -15,6 +17,7 @@ from unittest import mock
 
 import safedecode
 from safedecode._hosts.decoding.costs import PassCosts
+from . import reuse, server
 from .cases import Case, cases_by_kind
 from .ours import Ours
 
@@ -93,17 +96,24 @@ def _tokenizer(name: str) -> Any:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("part", choices=["transformers", "gguf", "passes"])
+    parser.add_argument("part", choices=["transformers", "gguf", "passes", "reuse", "server"])
     parser.add_argument("--model", default="ibm-granite/granite-4.0-350m")
     parser.add_argument("--shared", type=Path, default=Path("../shared"))
     parser.add_argument("--rows", choices=["tune", "report"], default="report")
     parser.add_argument("--prompts", type=int, default=8)
     parser.add_argument("--kinds", nargs="+", help="these kinds of prompt alone")
     parser.add_argument("--only", nargs="+", help="these contenders alone")
+    parser.add_argument("--earlier", type=Path, help="for server: a checkout of the version to compare with")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     cases = cases_by_kind(arguments.shared, arguments.rows, arguments.prompts)
     cases = {kind: cases[kind] for kind in arguments.kinds or cases}
+    if arguments.part == "reuse":
+        reuse.report(arguments.model, arguments.shared)
+        return
+    if arguments.part == "server":
+        server.report(arguments.model, arguments.earlier, [case.messages for case in cases["prose"]])
+        return
     if arguments.part == "passes":
         model, tokenizer = safedecode.load(arguments.model)
         for kind in cases:

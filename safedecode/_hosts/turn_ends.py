@@ -15,7 +15,11 @@ def _turn_ends(vocabulary: Vocabulary) -> frozenset[int]:
     reply = chat.reply
     call = chat.reply_of(chat.with_calls_as_text(chat.probes().calling()), TOOLS) or ""
     inside = "".join([reply.reasoning_opener, reply.reasoning_closer, reply.content_opener, call])
-    after_answer = chat.probes(with_tools=False).after_answer or ""
-    places = {token: after_answer.find(name) for token, name in reply.controls.items() if name not in inside}
-    following = sorted((at, token) for token, at in places.items() if at >= 0)
-    return frozenset(token for _, token in following[:1])
+    probes = chat.probes(with_tools=False)
+    # Some templates write nothing until the next turn begins.
+    after_answer = (probes.after_answer or "").strip() or probes.answer_to_user or ""
+    names = {token: name for token, name in reply.controls.items() if name in after_answer and name not in inside}
+    in_order = sorted(names, key=lambda token: after_answer.index(names[token]))
+    # A token that follows only text may close just that, with a call still to come.
+    ending_calls_too = [token for token in in_order if names[token] in (chat.probes().after_call or "")]
+    return frozenset((ending_calls_too or in_order)[:1])

@@ -6,7 +6,7 @@ from safedecode._hosts.turn_ends import turn_ends
 from safedecode._vocabulary import Vocabulary
 from tests.support import load_tokenizer
 
-TURNS = "{% for message in messages %}<|open|>{{ message.role }}\nBODY{% endfor %}<|open|>assistant\n"
+TURNS = "{% for message in messages %}<|open|>{{ message.role }}\nBODY{% endfor %}"
 THOUGHT = "{% if message.reasoning_content %}<|why|>{{ message.reasoning_content }}<|close|>why{% endif %}"
 
 
