@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 import safedecode
 from benchmarks.quality.scoring import first_json
 from harness.replay import read_rows
+from safedecode._api.answering import Batch
 from safedecode._api.prompts import encode
 from safedecode._values import Conventions, read_date, read_number, read_time
 
@@ -41,6 +42,7 @@ class Extractor:
     def __init__(self, path: str, threads: int) -> None:
         self._path = path
         self._threads = threads
+        self._by_prompt: dict[tuple[int, ...], Extraction] = {}
 
     def unmasked(self, row: Row) -> Extraction:
         data = _object_in(self._generate(row).text)
@@ -73,8 +75,12 @@ class Extractor:
         """Asks as a client of the server does, whose default is `"auto"`."""
         if not names_fields:
             row = row | {"prompt": re.sub(r"^Extract .*? from ", "Extract the data from ", row["prompt"])}
-        result = self._generate(row, schema=row["schema"], schema_in_prompt=shown)
-        return Extraction(result.data or {}, _keys_of(result.forced))
+        batch = Batch(self._loaded[0], [row["prompt"]], {"schema": row["schema"], "schema_in_prompt": shown})
+        prompt = tuple(batch.jobs[0].tokens)
+        if prompt not in self._by_prompt:  # `"auto"` often makes the same prompt as one of the others
+            result = self._generate(row, schema=row["schema"], schema_in_prompt=shown)
+            self._by_prompt[prompt] = Extraction(result.data or {}, _keys_of(result.forced))
+        return self._by_prompt[prompt]
 
     def conversion_cost(self, row: Row) -> float | None:
         """Returns how many times as long the reply takes as with nothing converted. None if nothing is."""

@@ -81,9 +81,10 @@ class PassCosts:
         self._curves.clear()
 
     def _costs(self, size: int, count: int) -> NDArray[np.float64]:
-        if (size, count) not in self._curves:
-            self._curves[size, count] = self._curve(size, count)
-        return self._curves[size, count]
+        curve = self._curves.get((size, count))
+        if curve is None:
+            curve = self._curves[size, count] = self._curve(size, count)
+        return curve
 
     def _curve(self, size: int, count: int) -> NDArray[np.float64]:
         """Returns the costs of `count` sizes from this one up. Those never timed are judged by their neighbours."""

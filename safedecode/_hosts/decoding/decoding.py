@@ -48,6 +48,7 @@ class Decoding:
         self._before_seam: Scores | None = None
         self._detour: Detour | None = None
         self._rewrite: Rewrite | None = None
+        self._has_taken_back = False  # so the next token is the first of a rewrite
         self._revisable_from = start  # no value is written twice, so that revisions come to an end
         if job.stream:
             job.stream.begin(start)
@@ -100,7 +101,10 @@ class Decoding:
                 return self._go_on_detour(self._detour, int(scores.argmax()))
             choice = self._adjusted(self._across_seam(scores))
             if self._rewrite:
-                return self._go_on_rewriting(self._rewrite, choice)
+                if known := self._known_tokens():
+                    return self._go_on_rewriting(known[0], choice)
+                self._rewrite = None
+                self._revisable_from = self._sequence.fork()
             if detour := self._detour_at(choice):
                 return self._begin_detour(detour)
             return self._take(self._choose(choice.adjusted), choice)
@@ -141,6 +145,8 @@ class Decoding:
             banned |= sequence.task.eos_ids
         if banned:
             scores[[token for token in banned if token < len(scores)]] = -np.inf
+        if self._rewrite and not self._known_tokens():  # the value is whole, and the model chooses how to end it
+            scores[:] = masked(scores, self._rewrite.endings)
         override = adjust_row(scores, sequence.adjustment())
         if self.job.observer:
             last = self.reply.tokens[-1] if self.reply.tokens else None
@@ -194,6 +200,7 @@ class Decoding:
             self._rewrite = plan_rewrite(verdict, self.reply, self._revisable_from, stream.shown if stream else 0)
         if self._rewrite:
             self.reply = self.reply.first(self._rewrite.kept, "limit")
+            self._has_taken_back = True
             self._sequence = self._rewrite.sequence
             if stream:
                 stream.take_back(self._rewrite.kept)
@@ -203,20 +210,10 @@ class Decoding:
             override = (detour.choice.override or Override())._replace(wanted=verdict.wanted)
             self._take(self._choose(detour.choice.adjusted), detour.choice._replace(override=override))
 
-    def _go_on_rewriting(self, rewrite: Rewrite, choice: StepScores) -> int | None:
+    def _go_on_rewriting(self, token: int, choice: StepScores) -> int | None:
         """Takes a token of the new spelling. The value is the model's own, so no override counts against it."""
-        found = choice.override or Override()
-        override = Override(is_closing=found.is_closing, is_rewritten=True)
-        if known := self._known_tokens():
-            return self._take(known[0], choice._replace(override=override))
-        self._rewrite = None
-        self._revisable_from = self._sequence.fork()
-        endings = masked(choice.adjusted, rewrite.endings)
-        if endings.max() == -np.inf:  # the guard, or a ban, has left no way to end the value here
-            return self._take(self._choose(choice.adjusted), choice)
-        if found.over_budget is not None and rewrite.endings[found.over_budget]:
-            override = override._replace(over_budget=found.over_budget)
-        return self._take(self._choose(endings), choice._replace(override=override))
+        is_closing = choice.override is not None and choice.override.is_closing
+        return self._take(token, choice._replace(override=Override(is_closing=is_closing)))
 
     def _take(self, token: int, choice: StepScores) -> int | None:
         """Adds a token to the reply. Returns it, unless the reply then ends or is rewound."""
@@ -233,6 +230,9 @@ class Decoding:
 
     def _accept(self, token: int, choice: StepScores) -> None:
         reply = self.reply
+        if self._has_taken_back:
+            self._has_taken_back = False
+            choice = choice._replace(override=(choice.override or Override())._replace(is_rewritten=True))
         if choice.override:
             reply.overrides[self._sequence.length] = choice.override
         self._sequence.accept(token, choice.override)

@@ -70,7 +70,7 @@ class Habits:
     """How often each kind of guess has come true, and how guided replies began. All replies of a model share one."""
 
     def __init__(self) -> None:
-        self.openings: deque[list[int]] = deque(maxlen=_REMEMBERED_OPENINGS)  # only brackets, blanks and markers
+        self.openings: list[list[int]] = []  # the latest first; they hold only brackets, blanks and markers
         self._rates: dict[GuessKind, float] = {}
         self._weights: dict[GuessKind, int] = {}
 
@@ -132,7 +132,7 @@ class Drafter:
             return
         has_word = token not in self._vocabulary.special and re.search(rb"[^\s\[{\"]", self._vocabulary.piece(token))
         if has_word or len(self._opening) == _LONGEST_OPENING:
-            self._habits.openings.appendleft(self._opening)
+            self._habits.openings = [self._opening, *self._habits.openings][:_REMEMBERED_OPENINGS]
             self._opening = None
         else:
             self._opening.append(token)

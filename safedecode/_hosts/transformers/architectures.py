@@ -6,6 +6,7 @@ cache that was cut and copied, with drafts, and beside other rows. On one that i
 
 from typing import Any
 
+import torch
 from transformers import GenerationMixin
 from transformers.cache_utils import DynamicCache
 
@@ -36,6 +37,9 @@ def can_loop(model: Any) -> bool:
     if not kind.__module__.startswith("transformers.models.") or kind.generate is not GenerationMixin.generate:
         return False
     if model.config.model_type not in SHARING | SINGLE or model.training or _is_steered(model):
+        return False
+    # The ranks that hold parts of a model must all make the same passes, and drafts go by each one's clock.
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
         return False
     config = model.config.get_text_config()
     rope = str(getattr(config, "rope_parameters", None))

@@ -1,6 +1,8 @@
 """A reply never depends on earlier requests, and no token is evaluated twice: on each kind of model of both engines."""
 
+import gc
 import random
+import weakref
 
 import pytest
 import torch
@@ -174,3 +176,12 @@ def test_a_callers_own_model_keeps_no_cache(byte_tokenizer, evaluated):
     model = tiny_architecture("llama")
     sizes = [tokens_of((model, byte_tokenizer), "The same prompt.") for _ in range(2)]
     assert evaluated == sizes
+
+
+def test_a_kept_cache_does_not_keep_its_model_alive(load):
+    model, tokenizer = load()
+    safedecode.generate(model, tokenizer, "Hi", max_new_tokens=2)
+    reference = weakref.ref(model)
+    del model
+    gc.collect()
+    assert reference() is None

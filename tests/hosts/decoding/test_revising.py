@@ -181,3 +181,10 @@ def test_a_prefill_that_ends_at_a_closing_quote_keeps_its_remaining_keys(tokeniz
     model.scores_after = scores_after
     messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": '{"value": "tea"'}]
     assert safedecode.generate(model, tokenizer, messages, schema=row(str), drafts=drafts).data.more == 7
+
+
+def test_an_item_that_is_lost_just_after_a_converted_one_is_reported(tokenizer):
+    schema = {"type": "array", "items": {"type": "string", "format": "date"}, "maxItems": 1}
+    model = ScriptedModel(tokenizer, '["12/25/2024", "2025-01-01"]', '["2024-12-25", "2025-01-01"]')
+    result = safedecode.generate(model, tokenizer, "Hi", schema=schema)
+    assert (result.data, result.forced) == (["2024-12-25"], [""])
