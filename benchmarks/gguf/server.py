@@ -8,10 +8,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx
 import numpy as np
@@ -99,20 +99,51 @@ def count_parsing(client: httpx.Client, sentences: list[str]) -> int:
         return sum(pool.map(parses, sentences))
 
 
+class Route(NamedTuple):
+    """How one protocol asks for a document, and where its response has it."""
+
+    path: str
+    messages_key: str
+    with_schema: Callable[[dict[str, Any]], dict[str, Any]]
+    text_of: Callable[[Any], str]
+
+
+ROUTES = [
+    Route(
+        "/v1/chat/completions",
+        "messages",
+        lambda schema: {"json_schema": schema, "max_tokens": 30},
+        lambda response: response["choices"][0]["message"]["content"],
+    ),
+    Route(
+        "/v1/responses",
+        "input",
+        lambda schema: {"text": {"format": {"type": "json_schema", "schema": schema}}, "max_output_tokens": 30},
+        lambda response: response["output"][-1]["content"][0]["text"],
+    ),
+    Route(
+        "/v1/messages",
+        "messages",
+        lambda schema: {"output_config": {"format": {"type": "json_schema", "schema": schema}}, "max_tokens": 30},
+        lambda response: response["content"][-1]["text"],
+    ),
+]
+
+
 def soak(client: httpx.Client, pid: int, count: int = 2000) -> None:
-    """Each request's schema demands its own number, so a reply that went astray would show."""
+    """Mixes the protocols. Each request's schema demands its own number, so a reply that went astray would show."""
 
     def send(number: int) -> bool | None:
-        body = ask(
-            f"Request {number} " * random.Random(number).randint(1, 9), json_schema={"const": number}, max_tokens=30
-        )
+        route = ROUTES[number % len(ROUTES)]
+        question = f"Request {number} " * random.Random(number).randint(1, 9)
+        asked = {route.messages_key: [{"role": "user", "content": question}], "temperature": 0}
+        body = asked | route.with_schema({"const": number})
         if number % 10 == 0:
-            return client.post("/v1/chat/completions", content=json.dumps(body)[: -number % 90 - 1]).status_code == 400
+            return client.post(route.path, content=json.dumps(body)[: -number % 90 - 1]).status_code == 400
         if number % 10 == 1:
-            with client.stream("POST", "/v1/chat/completions", json=ask("Hi", stream=True, min_tokens=1900)):
+            with client.stream("POST", route.path, json=asked | {"stream": True, "min_tokens": 1800}):
                 return None
-        (choice,) = client.post("/v1/chat/completions", json=body).json()["choices"]
-        return json.loads(choice["message"]["content"]) == number
+        return json.loads(route.text_of(client.post(route.path, json=body).json())) == number
 
     def resident() -> int:
         return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(pid)])) // 1024

@@ -104,6 +104,64 @@ def test_no_value_of_any_field_gives_a_500(serve, write_gguf):
             assert response.status_code in (200, 400), (body, response.text)
 
 
+def mutations(value, replacement):
+    """Yields copies of a JSON value, each with one of its members or items replaced."""
+    keys = range(len(value)) if isinstance(value, list) else value if isinstance(value, dict) else ()
+    for key in keys:
+        for inner in (replacement, *mutations(value[key], replacement)):
+            changed = value.copy()
+            changed[key] = inner
+            yield changed
+
+
+SCHEMA_FORMAT = {"type": "json_schema", "schema": {"type": "null"}}
+FULL_BODIES = {
+    "responses": {
+        "max_output_tokens": 6,
+        "instructions": "a",
+        "input": [
+            {"role": "user", "content": [{"type": "input_text", "text": "a"}]},
+            {"type": "reasoning", "content": [{"text": "a"}]},
+            {"type": "function_call", "call_id": "a", "name": "f", "namespace": "n", "arguments": "{}"},
+            {"type": "function_call_output", "call_id": "a", "output": "a"},
+        ],
+        "tools": [{"type": "namespace", "name": "n", "tools": [{"type": "custom", "name": "f", "format": {}}]}],
+        "tool_choice": {"type": "allowed_tools", "mode": "auto", "tools": []},
+        "text": {"format": SCHEMA_FORMAT, "verbosity": "low"},
+        "reasoning": {"effort": "low"},
+        "include": ["a"],
+    },
+    "messages": {
+        "max_tokens": 6,
+        "system": [{"type": "text", "text": "a"}],
+        "messages": [
+            {"role": "user", "content": "a"},
+            {"role": "assistant", "content": [{"type": "thinking", "thinking": "", "signature": "safedecode:"}]},
+            {"role": "assistant", "content": [{"type": "tool_use", "id": "a", "name": "f", "input": {}}]},
+            {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "a", "content": "a"}]},
+        ],
+        "tools": [{"name": "f", "input_schema": {}}],
+        "tool_choice": {"type": "none"},
+        "output_config": {"format": SCHEMA_FORMAT},
+        "thinking": {"type": "enabled", "budget_tokens": 1},
+        "stop_sequences": ["a"],
+    },
+    "completions": {"max_tokens": 1, "prompt": [[5, 6], "a"], "echo": True, "logprobs": 1, "suffix": ""},
+}
+
+
+@pytest.mark.parametrize("route", FULL_BODIES)
+def test_no_value_in_the_other_routes_gives_a_500(serve, write_gguf, route):
+    client = serve(safedecode.load(write_gguf(), threads=1, context=512)[0])
+    url = f"{client.base_url}{route}"
+    with httpx.Client() as session:
+        assert session.post(url, json=FULL_BODIES[route]).status_code == 200
+        for value in (None, -1, "", "\ud800", [[]], {"type": []}):
+            for body in mutations(FULL_BODIES[route], value):
+                response = session.post(url, content=json.dumps(body))
+                assert response.status_code in (200, 400), (body, response.text)
+
+
 def test_keys_and_origins(serve):
     client, page = serve(saying("Hello."), api_key="sesame"), {"Origin": "https://example.com"}
     key = {"Authorization": "Bearer sesame"}

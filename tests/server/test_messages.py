@@ -82,6 +82,13 @@ def test_every_kind_of_block_reaches_the_prompt_as_text(client_of):
     assert allowed.input_tokens < usage.input_tokens
 
 
+def test_a_search_for_tools_may_answer_with_references(client_of):
+    prompts = []
+    found = {"type": "tool_result", "tool_use_id": "a", "content": [{"type": "tool_reference", "tool_name": "Weather"}]}
+    client_of(saying("Done.", prompts)).messages.create(**ASK | {"messages": [{"role": "user", "content": [found]}]})
+    assert "The tool Weather is available." in prompts[0]
+
+
 def test_stop_sequences_and_a_prefill(client_of):
     client = client_of(saying("One, two, three, four."))
     messages = [*HI["messages"], {"role": "assistant", "content": "One,"}]

@@ -78,9 +78,11 @@ def _tool_message(block: JsonObject) -> Json:
 
 
 def _read_part(block: JsonObject) -> Json:
-    kind = block.one_of("type", "text", "image", "document")
+    kind = block.one_of("type", "text", "image", "document", "tool_reference")
     if kind == "text":
         return {"type": "text", "text": block.required("text", str)}
+    if kind == "tool_reference":  # what a search for tools found; the model is shown deferred tools all along
+        return {"type": "text", "text": f"The tool {block.required('tool_name', str)} is available."}
     source = block.child("source")
     if kind == "document":
         source.one_of("type", "text")
