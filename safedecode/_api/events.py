@@ -98,6 +98,8 @@ class EventStream(HeldTokens):
         elif document and document.start != self._json_start:
             self._unparsed = (self._unparsed + text)[-reader.document_length :]
             if document.settled:
-                self._json, self._json_start, text = PartialJson(), document.start, self._unparsed
+                self._json = PartialJson()
+                self._json_start = document.start
+                text = self._unparsed
         if self._json:
             self._json.read(text)

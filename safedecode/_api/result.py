@@ -145,15 +145,25 @@ def _confidence(
     return confidence
 
 
+def _document_in(span: Span, text: str, prefill: str) -> Written:
+    """Returns the JSON of a span, with any start that the prefill gave it, and less an opening fence."""
+    block = text[span.start : span.end]
+    if span.start == 0:
+        block = prefill + block
+    if block[0] in "`~":
+        block = block.partition("\n")[2]
+    return Written("", block)
+
+
 def _places(outcome: Outcome, text: str, parts: ReplyParts) -> list[tuple[str, int, int]]:
     """Where in the text each value stands: those of the guide, or else of the last JSON in the reply."""
-    documents, prefill = list(outcome.guide.documents), outcome.sequence.begun_document
+    documents = list(outcome.guide.documents)
+    prefill = outcome.sequence.begun_document
     if outcome.guide.valid is None:
-        blocks = [
-            (prefill * (not span.start) + text[span.start : span.end]) for span in parts.spans if span.mode == "json"
-        ]
-        documents = [Written("", block.partition("\n")[2] if block[0] in "`~" else block) for block in blocks[-1:]]
-    found, end = list[tuple[str, int, int]](), None
+        spans = [span for span in parts.spans if span.mode == "json"]
+        documents = [_document_in(span, text, prefill) for span in spans[-1:]]
+    found = list[tuple[str, int, int]]()
+    end = None
     for document in reversed(documents):
         own = document.text.strip()
         if (end := (prefill + text).rfind(own, 0, end)) < 0:

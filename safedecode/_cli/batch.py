@@ -61,7 +61,8 @@ def read_job(row: Mapping[str, Any], settings: Settings) -> RowJob:
     if not isinstance(given.get("schema"), str | None):
         # As text, schemas are equal only if they mean the same: Python ignores key order, and takes 1 for true.
         guide["schema"] = json.dumps(given["schema"])
-    decoding, policy = read_decoding(given), merge(settings.policy, policy)
+    decoding = read_decoding(given)
+    policy = merge(settings.policy, policy)
     if policy.options.keys().isdisjoint(PENALTIES):
         policy = merge(settings.default_penalty, policy)
     conversation = read_conversation(given)
@@ -139,7 +140,8 @@ class Runner:
         seed = jobs[0].seed
         if seed is None and self.seed is not None:
             seed = derived_seed(self.seed, position)
-        prompts, own_options = [job.prompt for job in jobs], [job.options for job in jobs]
+        prompts = [job.prompt for job in jobs]
+        own_options = [job.options for job in jobs]
         try:
             results = self.model.answer(prompts, jobs[0].decoding.keywords | {"seed": seed}, own_options)
         except Exception as error:
@@ -176,7 +178,9 @@ class Output:
         self.first_error = ""
         self.is_of_first_release = False
         self.fingerprint = fingerprints[0]  # or whichever of them the rows in the file have
-        self._path, self._fingerprints, self._is_new = path, fingerprints, not path.exists()
+        self._path = path
+        self._fingerprints = fingerprints
+        self._is_new = not path.exists()
         self._size = 0  # of the rows that are kept
         self._lacks_newline = self._has_begun = False
         self._synced = time.monotonic()

@@ -97,7 +97,8 @@ def explain(
     if html:
         check_writable(html, *filter(None, [reply_file]))
 
-    model, options = Model(settings, conversation), settings.options
+    model = Model(settings, conversation)
+    options = settings.options
     if reply is not None:
         options["max_new_tokens"] = flags["max_new_tokens"]
     with model.running():

@@ -37,7 +37,8 @@ def load_tokenizer(name: str) -> Any:
 class Model:
     def __init__(self, settings: Settings, prompt: Any = None) -> None:
         """`prompt`, if there is only one, is checked before the weights load."""
-        name, path = settings.model, find_gguf(settings.model)
+        name = settings.model
+        path = find_gguf(settings.model)
         options = checked_options(path, settings.loading)
         if path:  # its weights are only mapped, which takes no time
             self.network, self.tokenizer = load(path, **options)
@@ -57,7 +58,8 @@ class Model:
         self.network = loading.load_model(name, config, device, options.get("dtype"), packed=packed)
 
     def check_prompt(self, prompt: Any, options: Mapping[str, Any]) -> None:
-        most, text = self.context_length, plain_text(prompt)
+        most = self.context_length
+        text = plain_text(prompt)
         # A huge prompt takes seconds and gigabytes to tokenise, and its start is enough to show that it is too long.
         is_huge = most and len(text) > most * _TOKEN_LENGTH
         if most and is_huge and len(Vocabulary.of(self.tokenizer).encode(text[: most * _TOKEN_LENGTH])) > most:

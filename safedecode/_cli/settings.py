@@ -52,7 +52,9 @@ class Settings:
     def read(cls, flags: Mapping[str, Any], *, gives_json: bool) -> Self:
         if flags["logprobs"] and not gives_json:
             raise PolicyError("--logprobs would have no effect without --json")
-        sources, decoding, guide = read_sources(flags), read_decoding(flags), _read_guide(flags)
+        sources = read_sources(flags)
+        decoding = read_decoding(flags)
+        guide = _read_guide(flags)
         model = model_name(flags["model"], "config.json", "adapter_config.json")
         loading = {name: flags[name] for name in LoadKeywords.__annotations__}
         return cls(model, loading, flags["system"], sources, guide, decoding)
@@ -97,7 +99,8 @@ def _read_guide(flags: Mapping[str, Any]) -> dict[str, Any]:
     for option in guide.keys() & {"schema", "tools"}:
         source = guide[option]
         if option == "schema" and _IMPORT_PATH.fullmatch(source) and not os.path.exists(source):
-            names[option], guide[option] = source, _imported(source)
+            names[option] = source
+            guide[option] = _imported(source)
             continue
         is_text = source.lstrip().startswith(("{", "[")) or source in ("true", "false")
         names[option] = f"--{option}" if is_text else source

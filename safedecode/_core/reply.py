@@ -106,8 +106,9 @@ class Reply(NamedTuple):
             is_last = at == len(self.tokens)
             is_pushed = sequence.is_pushed and (not is_last or self.ending == "eos")
             if is_pushed or sequence.is_at_rewind or (is_last and sequence.discarded and not loops):
+                end = at + 1 if is_pushed and not is_last else at
                 first = loops.get(sequence.loop_number, Span(sequence.reader.mode, at, at))
-                loops[sequence.loop_number] = Span(first.mode, first.start, at + (is_pushed and not is_last))
+                loops[sequence.loop_number] = Span(first.mode, first.start, end)
         is_open = sequence.is_in_structure
         if self.ending != "limit" or self.eos is not None:  # so that a number at the end counts as whole
             for eos in [self.eos] if self.eos is not None else sorted(sequence.task.eos_ids)[:1]:
@@ -133,7 +134,8 @@ class ReplyDecoder:
     def decode(self, token: int, size: int | None = None) -> str:
         text = "" if token in self._silent else self._decoder.decode(self._vocabulary.piece(token)[:size])
         if text and self._drops_space:
-            text, self._drops_space = text.removeprefix(" "), False
+            text = text.removeprefix(" ")
+            self._drops_space = False
         return text
 
     def finish(self) -> str:
@@ -161,7 +163,9 @@ def warn_of_loop(row: int, changes: tuple[Change, ...] = (), discarded: str = ""
 
 def warn_of_document(row: int, outcome: GuideOutcome, *, has_looped: bool = False) -> None:
     """One warning lists all of a row's changes. Those that only the schema made go with its `LoopWarning`, if any."""
-    changes, pointers, invalid = outcome.changes, outcome.forced, f"does not match its schema: {outcome.error}"
+    changes = outcome.changes
+    pointers = outcome.forced
+    invalid = f"does not match its schema: {outcome.error}"
     if any(change.cause == "budget" for change in changes):
         message = f"row {row} " + ("was closed" if outcome.closed else "had its reasoning ended") + " to fit its budget"
         _warn(BudgetWarning(message + _listed(changes), pointers, row, changes))

@@ -155,8 +155,11 @@ def request_of(keywords: Mapping[str, Any]) -> Request:
 
 def token_ids(option: str, value: Any) -> frozenset[int]:
     """An option such as `eos_token_id`, which may be None, an id, a list or a tensor."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    ids = [] if value is None else value if isinstance(value, list | tuple | set | frozenset) else [value]
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if value is None:
+        return frozenset()
+    ids = value if isinstance(value, list | tuple | set | frozenset) else [value]
     if not all(isinstance(token, numbers.Integral) and int(token) >= 0 for token in ids):
         raise PolicyError(f"{option} must be a token id or a list of them, got {value!r}")
     return frozenset(map(int, ids))

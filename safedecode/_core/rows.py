@@ -33,7 +33,9 @@ class Rows:
         *,
         are_beams: bool = False,
     ) -> None:
-        self._start, self._ends_turn, self._are_beams = start, ends_turn, are_beams
+        self._start = start
+        self._ends_turn = ends_turn
+        self._are_beams = are_beams
         self.prompts: list[_Row] = []
         self._live: list[_Row] = []
         self._sequences: list[Sequence] = []  # theirs
@@ -44,7 +46,8 @@ class Rows:
 
     def follow(self, ids: Ids) -> list[Sequence]:
         # Should this call be interrupted, no half-advanced row is left behind.
-        live, self._live = self._live, []
+        live = self._live
+        self._live = []
         keys = [ids.tobytes()] if len(ids) == 1 else [row.tobytes() for row in ids]
         if len(keys) == len(live) and all(map(_is_next, keys, live)):
             for at, row in enumerate(live):
@@ -83,8 +86,10 @@ class Rows:
         key = np.array(row, np.int64).tobytes()
         prompt = _longest_prefix(key, self.prompts)
         if prompt is None:  # Whisper returns the reply alone
-            prompt, key = self.prompts[0], self.prompts[0].key + key
-        start, tokens = prompt.sequence, _tokens(key[len(prompt.key) :])
+            prompt = self.prompts[0]
+            key = self.prompts[0].key + key
+        start = prompt.sequence
+        tokens = _tokens(key[len(prompt.key) :])
         overrides = {
             start.length + (size - len(prompt.key)) // _ID_BYTES: override
             for size in self._overrides
@@ -113,10 +118,14 @@ class Rows:
     def _rematch(self, keys: list[bytes], live: list[_Row]) -> list[_Row]:
         parents = [_longest_prefix(key, live) for key in keys]
         if any(self._is_new(key, parent, live) for key, parent in zip(keys, parents, strict=True)):
-            self.prompts, self._anchors, self._overrides, self._masked_leaders = [], [], {}, []
+            self.prompts = []
+            self._anchors = []
+            self._overrides = {}
+            self._masked_leaders = []
             self.prompts = [_Row(key, self._start(_tokens(key))) for key in dict.fromkeys(keys)]
             parents = [None] * len(keys)
-        anchors, self._anchors = self._anchors, []
+        anchors = self._anchors
+        self._anchors = []
         rewound = {key: self._rewind(key, anchors) for key, parent in zip(keys, parents, strict=True) if not parent}
         self._anchors = list(rewound.values()) or anchors
         heirs = Counter(id(parent) for parent in parents)

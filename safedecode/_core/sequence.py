@@ -123,7 +123,9 @@ class Sequence(Forkable):
 
     def accept(self, token: int, override: Override | None = None) -> None:
         """`override` is what the host read off the scores that this token was chosen from."""
-        reader, guide, guard = self.reader, self.guide, self.guard
+        reader = self.reader
+        guide = self.guide
+        guard = self.guard
         if guide and ((guard and guard.pushing) or self.is_at_rewind):
             guide.note_push()
         self.length += 1
@@ -150,7 +152,8 @@ class Sequence(Forkable):
             self._resume()
 
     def adjustment(self) -> Adjustment:
-        adjustment, reader = Adjustment(), self.reader
+        adjustment = Adjustment()
+        reader = self.reader
         self.penalties.adjust(adjustment, reader)
         if self.guide:
             self.guide.restrict(adjustment)
@@ -172,7 +175,8 @@ class Sequence(Forkable):
     @property
     def is_pushed(self) -> bool:
         """Whether the next token is pushed away from a loop."""
-        guard, repeats = self.guard, self._repeats
+        guard = self.guard
+        repeats = self._repeats
         return bool((guard and guard.pushing) or (repeats and repeats.pushing)) and not self.has_ended
 
     @property
@@ -224,7 +228,8 @@ class Sequence(Forkable):
     def rewound(self, kept: int, discarded: bytes) -> Self:
         """This sequence, for a reply whose loop was rewound to `kept` tokens. It must not be past those."""
         twin = self.fork()
-        twin._rewound_to, twin.discarded = kept, discarded
+        twin._rewound_to = kept
+        twin.discarded = discarded
         if twin.is_at_rewind:
             twin._resume()
         return twin
@@ -248,7 +253,9 @@ class Sequence(Forkable):
 
     def _note_forced(self, guard: Guard) -> None:
         """Where the guard acts. A bound call lists its own values, and a draft in reasoning is not the answer."""
-        schema, reader, guide = self.task.schema, self.reader, self.guide
+        schema = self.task.schema
+        reader = self.reader
+        guide = self.guide
         if reader.part == "reasoning" or (guide and guide.in_call):
             return
         # The guard takes a schema's lone string for prose, and a pattern's text for whatever it looks like.
@@ -300,5 +307,6 @@ class StopTexts(NamedTuple):
         begun = (at for at in range(len(tail)) if any(text.startswith(tail[at:]) for text in texts))
         start = min(found) if found else next(begun, len(tail))
         while pending and len(pending[0]) <= start:
-            start, pending = start - len(pending[0]), pending[1:]
+            start = start - len(pending[0])
+            pending = pending[1:]
         return self._replace(pending=pending, found=start if found else None, awaits_answer=not is_answer)

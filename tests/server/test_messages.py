@@ -105,6 +105,13 @@ def test_parse(client_of):
     assert client.messages.parse(**ASK, output_format=Price).parsed_output == Price(currency="EUR")
 
 
+@pytest.mark.filterwarnings("ignore::safedecode.SchemaWarning")
+def test_a_reply_that_fails_its_schema_says_so(client_of):
+    form = {"format": {"type": "json_schema", "schema": {"type": "integer", "not": {"multipleOf": 7}}}}
+    messages = both_ways(client_of(saying("14")), output_config=form)
+    assert [message.stop_reason for message in messages] == ["schema_enforcement_failed"] * 2
+
+
 def test_a_cut_call_and_a_changed_one_are_withheld(client_of):
     client = client_of(saying(CALL % ("A town with a long name, by the sea, " * 2)))
     narrow = WEATHER | {"input_schema": {"properties": {"city": {"enum": ["Rome"]}}, "required": ["city"]}}

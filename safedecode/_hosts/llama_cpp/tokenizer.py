@@ -89,7 +89,8 @@ class Weights:
         return list(tokens[:count])
 
     def pieces(self) -> list[bytes]:
-        buffer, pieces = ctypes.create_string_buffer(1024), []
+        buffer = ctypes.create_string_buffer(1024)
+        pieces = []
         for token in range(llama.llama_vocab_n_tokens(self.vocab)):
             while (size := llama.llama_token_to_piece(self.vocab, token, buffer, len(buffer), 0, True)) < 0:
                 buffer = ctypes.create_string_buffer(-size)
@@ -101,7 +102,8 @@ class GgufTokenizer:
     """The tokenizer and the chat template of a GGUF file. A `template` replaces the file's own."""
 
     def __init__(self, weights: Weights, template: str | None = None) -> None:
-        vocab, pieces = weights.vocab, weights.pieces()
+        vocab = weights.vocab
+        pieces = weights.pieces()
         sources = {name: llama.llama_model_chat_template(weights.model, key) for name, key in _TEMPLATES.items()}
         templates = {name: source.decode(errors="replace") for name, source in sources.items() if source}
         if template is not None:

@@ -110,7 +110,8 @@ class TransformersHost:
             raise PolicyError("streamer would have no effect in a stream")
         if jobs[0].stream and call.settings.has_beams:
             raise PolicyError("beams have no reply until they end, so a stream needs num_beams=1")
-        call.stream, call.observer = jobs[0].stream, None if call.settings.branches else jobs[0].observer
+        call.stream = jobs[0].stream
+        call.observer = None if call.settings.branches else jobs[0].observer
         with WorkLimit(jobs[0].step_work + WORK_EARNED_PER_ROW * call.settings.budget(len(jobs[0].tokens))):
             replies = run_rewinding(call).replies
         if call.options.logprobs and call.settings.branches:
@@ -122,7 +123,8 @@ class TransformersHost:
         return replies
 
     def _call(self, jobs: list[Job], keywords: Keywords, after_token: Callable[[], None] | None) -> Call:
-        model, vocabulary = self._model, Vocabulary.of(self.tokenizer)
+        model = self._model
+        vocabulary = Vocabulary.of(self.tokenizer)
         theirs = _less_idle_keywords(GenerationSettings(model, keywords, None))
         pad = pad_of(vocabulary)
         unset = GenerationSettings(model, {"generation_config": theirs.get("generation_config")}, None)

@@ -137,6 +137,8 @@ class MessagesTranslator(Translator):
 
     def _stop_reason(self, end: TurnEnd) -> str:
         reply = end.answer.reply
+        if end.reason == "answered" and end.answer.result.valid is False:
+            return "schema_enforcement_failed"
         if end.reason == "answered" and end.answer.stop_text:
             return "stop_sequence"
         if end.reason == "cut" and reply.prompt_tokens + len(reply.ids) == self._served.host.context_length:
