@@ -37,11 +37,15 @@ class Infill(NamedTuple):
 
     def _as_text(self, text: str) -> list[int]:
         """Tokenises source code, in which the name of a marker is no marker."""
+        vocabulary = self.vocabulary
+        # A space before the text would change its indentation.
+        exact = vocabulary.spell(text) if vocabulary.prefixes_space else None
         tokens: list[int] = []
-        for token in self.vocabulary.spell(text) or self.vocabulary.encode(text):
-            if token in self.vocabulary.special or token in self.layout or token in self.endings:
-                tokens += self.vocabulary.spell_bytes(self.vocabulary.piece(token)[:1]) or ()
-                tokens += self.vocabulary.spell_bytes(self.vocabulary.piece(token)[1:]) or ()
+        for token in exact or vocabulary.encode(text):
+            if token in vocabulary.special or token in self.layout or token in self.endings:
+                name = vocabulary.piece(token)
+                tokens += vocabulary.spell_bytes(name[:1]) or ()
+                tokens += vocabulary.spell_bytes(name[1:]) or ()
             else:
                 tokens.append(token)
         return tokens

@@ -22,16 +22,20 @@ class ResponseStore:
     def __init__(self) -> None:
         self._kept: OrderedDict[str, StoredResponse] = OrderedDict()
         self._sizes: dict[str, int] = {}
-        self._lock = threading.Lock()
+        self._items: dict[str, tuple[Json, str]] = {}  # each output item, and the id of its response
+        self._lock = threading.RLock()
 
     def add(self, stored: StoredResponse) -> None:
+        response_id = stored.response["id"]
         size = len(json.dumps(stored, ensure_ascii=False))
+        if size > MOST_CHARACTERS:  # it would push out all others, and then itself
+            return
         with self._lock:
-            self._kept[stored.response["id"]] = stored
-            self._sizes[stored.response["id"]] = size
+            self._kept[response_id] = stored
+            self._sizes[response_id] = size
+            self._items |= {item["id"]: (item, response_id) for item in stored.response["output"]}
             while len(self._kept) > MOST_RESPONSES or sum(self._sizes.values()) > MOST_CHARACTERS:
-                oldest, _ = self._kept.popitem(last=False)
-                del self._sizes[oldest]
+                self.remove(next(iter(self._kept)))
 
     def get(self, response_id: str) -> StoredResponse | None:
         with self._lock:
@@ -41,14 +45,15 @@ class ResponseStore:
 
     def remove(self, response_id: str) -> None:
         with self._lock:
-            self._kept.pop(response_id, None)
-            self._sizes.pop(response_id, None)
+            if stored := self._kept.pop(response_id, None):
+                del self._sizes[response_id]
+                for item in stored.response["output"]:
+                    del self._items[item["id"]]
 
     def output_item(self, item_id: str) -> Json | None:
         with self._lock:
-            for stored in reversed(self._kept.values()):
-                for item in stored.response["output"]:
-                    if item["id"] == item_id:
-                        self._kept.move_to_end(stored.response["id"])
-                        return dict(item)
-        return None
+            if item_id not in self._items:
+                return None
+            item, response_id = self._items[item_id]
+            self._kept.move_to_end(response_id)
+            return item

@@ -92,6 +92,19 @@ def test_a_last_answer_is_continued_only_if_it_is_incomplete(serve):
         assert client.responses.create(model="any", input=items).output_text == text
 
 
+def test_a_last_item_of_reasoning_is_continued(serve):
+    thought = {"type": "reasoning", "summary": [], "content": [{"type": "reasoning_text", "text": "One,"}]}
+    client = serve(saying("<think>\nOne, two.\n</think>\n\nDone."))
+    reasoning, _ = client.responses.create(model="any", input=[{"role": "user", "content": "Count."}, thought]).output
+    assert reasoning.content[0].text == "two."
+
+
+def test_an_image_reaches_the_check_of_the_model(serve):
+    content = [{"type": "input_image", "image_url": "data:image/png;base64,AAAA"}]
+    with pytest.raises(openai.BadRequestError, match="needs a transformers model that takes image"):
+        serve(saying("")).responses.create(model="any", input=[{"role": "user", "content": content}])
+
+
 def test_custom_and_namespace_tools_are_called_by_their_own_names(serve):
     patch = '<tool_call>\n{"name": "patch", "arguments": {"input": "a\\nb"}}\n</tool_call>'
     client = serve(saying(f"{patch}\n{CALL.replace('Weather', 'maps__Weather') % 'Oslo'}"))
@@ -147,10 +160,14 @@ def test_an_earlier_response_or_item_may_be_referred_to(serve):
     items = [{"role": "user", "content": "A"}, {"type": "item_reference", "id": first.output[0].id}]
     client.responses.create(model="any", input=[*items, {"role": "user", "content": "B"}])
     assert prompts[-1].count("Hello.") == 1
+    with pytest.raises(openai.BadRequestError, match="has not been referred to yet"):
+        client.responses.create(model="any", input=items * 2)
     assert client.responses.retrieve(first.id).output == first.output
     client.responses.delete(first.id)
     with pytest.raises(openai.NotFoundError):
         client.responses.retrieve(first.id)
+    with pytest.raises(openai.BadRequestError, match="not among the recent responses"):
+        client.responses.create(model="any", input=items)
 
 
 @pytest.mark.parametrize(("limit", "value"), [("MOST_RESPONSES", 2), ("MOST_CHARACTERS", 25_000)])

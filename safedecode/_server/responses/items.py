@@ -23,7 +23,8 @@ def read_items(root: JsonObject, store: ResponseStore) -> list[JsonObject]:
     if isinstance(text := root.members.get("input"), str):
         items.append(JsonObject({"role": "user", "content": text}, "input"))
     else:
-        items += [_resolved(item, store) for item in root.children("input")]
+        referred = set[str]()
+        items += [_resolved(item, store, referred) for item in root.children("input")]
     if not items:
         root.refuse("input", "a text or a list of items")
     return items
@@ -40,7 +41,8 @@ def messages_of(instructions: str | None, items: list[JsonObject]) -> list[Json]
             _add_message(messages, item)
         elif kind == "reasoning":
             parts = item.children("content") or item.children("summary")
-            _add_to_turn(messages, "reasoning_content", [part.required("text", str) for part in parts])
+            thoughts = [{"type": "thinking", "thinking": part.required("text", str)} for part in parts]
+            _open_turn(messages)["content"] += thoughts
         elif kind in _CALLS:
             _open_turn(messages).setdefault("tool_calls", []).append(read_call(item))
         else:
@@ -55,11 +57,16 @@ def ends_with_whole_answer(items: list[JsonObject]) -> bool:
     return last.get("role") == "assistant" and last.get("status") not in ("incomplete", "in_progress")
 
 
-def _resolved(item: JsonObject, store: ResponseStore) -> JsonObject:
+def _resolved(item: JsonObject, store: ResponseStore, referred: set[str]) -> JsonObject:
+    """Returns the item that a reference names. Each may be named once, or a short body could fill the memory."""
     is_bare_id = "id" in item.members and item.members.get("type") is None and "role" not in item.members
     if not (is_bare_id or item.members.get("type") == "item_reference"):
         return item
-    found = store.output_item(item.required("id", str))
+    item_id = item.required("id", str)
+    if item_id in referred:
+        item.refuse("id", "that of an item which has not been referred to yet")
+    referred.add(item_id)
+    found = store.output_item(item_id)
     if found is None:
         raise Refusal(400, f"{item.path} refers to an item that {_GONE}", param=item.path)
     return JsonObject(found, item.path)
@@ -71,19 +78,14 @@ def _add_message(messages: list[Json], item: JsonObject) -> None:
     if role != "assistant":
         messages.append({"role": role, "content": parts})
     elif all(part["type"] == "text" for part in parts):
-        _add_to_turn(messages, "content", [part["text"] for part in parts])
+        _open_turn(messages)["content"] += parts
     else:
         item.refuse("content", "text, since the message is the assistant's")
 
 
-def _add_to_turn(messages: list[Json], key: str, texts: list[str]) -> None:
-    turn = _open_turn(messages)
-    turn[key] = "\n\n".join(filter(None, [turn.get(key), *texts]))
-
-
 def _open_turn(messages: list[Json]) -> Json:
     if not messages or messages[-1]["role"] != "assistant":
-        messages.append({"role": "assistant", "content": ""})
+        messages.append({"role": "assistant", "content": []})
     return messages[-1]
 
 

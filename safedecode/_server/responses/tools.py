@@ -7,6 +7,7 @@ from ..json_objects import Json, JsonObject
 from ..reports import arguments_text, warn_client, warn_of_hosted_tool
 
 _CUSTOM_ARGUMENT = "input"
+_LONGEST_NAMESPACE = 64
 _CLIENTS_OWN = ("function", "custom")
 
 
@@ -24,10 +25,9 @@ class ResponseTools:
         self._origins: dict[str, _Origin] = {}
         for tool in tools:
             if tool.required("type", str) == "namespace":
-                for member in tool.children("tools"):
-                    self._add(member, tool)
+                self._add_namespace(tool)
             else:
-                self._add(tool, None)
+                self._add(tool)
 
     def call_item(self, call: ToolCall) -> Json:
         """Returns the members of the output item for a call, under the names that the client gave."""
@@ -39,14 +39,24 @@ class ResponseTools:
             return {"type": "custom_tool_call", **item, "input": call.arguments[_CUSTOM_ARGUMENT]}
         return {"type": "function_call", **item, "arguments": arguments_text(call)}
 
-    def _add(self, tool: JsonObject, group: JsonObject | None) -> None:
+    def _add_namespace(self, group: JsonObject) -> None:
+        """Adds its tools. Its own description is said once, with the first of them."""
+        namespace = group.required("name", str)
+        if len(namespace) > _LONGEST_NAMESPACE:
+            group.refuse("name", f"at most {_LONGEST_NAMESPACE} characters long")
+        preface = group.optional("description", str)
+        for tool in group.children("tools"):
+            self._add(tool, namespace, preface)
+            preface = None
+
+    def _add(self, tool: JsonObject, namespace: str | None = None, preface: str | None = None) -> None:
         kind = tool.required("type", str)
         if kind not in _CLIENTS_OWN:
             warn_of_hosted_tool(kind)
             return
-        origin = _Origin(tool.required("name", str), group.required("name", str) if group else None, kind == "custom")
+        origin = _Origin(tool.required("name", str), namespace, kind == "custom")
         function: Json = {"name": _full_name(origin.name, origin.namespace)}
-        descriptions = [owner.optional("description", str) for owner in (group, tool) if owner]
+        descriptions = [preface, tool.optional("description", str)]
         if any(descriptions):
             function["description"] = "\n\n".join(filter(None, descriptions))
         if origin.is_custom:
