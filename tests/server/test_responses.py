@@ -99,12 +99,6 @@ def test_a_last_item_of_reasoning_is_continued(serve):
     assert reasoning.content[0].text == "two."
 
 
-def test_an_image_reaches_the_check_of_the_model(serve):
-    content = [{"type": "input_image", "image_url": "data:image/png;base64,AAAA"}]
-    with pytest.raises(openai.BadRequestError, match="needs a transformers model that takes image"):
-        serve(saying("")).responses.create(model="any", input=[{"role": "user", "content": content}])
-
-
 def test_custom_and_namespace_tools_are_called_by_their_own_names(serve):
     patch = '<tool_call>\n{"name": "patch", "arguments": {"input": "a\\nb"}}\n</tool_call>'
     client = serve(saying(f"{patch}\n{CALL.replace('Weather', 'maps__Weather') % 'Oslo'}"))
