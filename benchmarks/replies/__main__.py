@@ -19,7 +19,7 @@ import safedecode
 from safedecode._hosts.decoding.costs import PassCosts
 from . import reuse, server
 from .cases import Case, cases_by_kind
-from .ours import Ours
+from .ours import Ours, load
 
 
 def on_transformers(name: str) -> dict[str, Any]:
@@ -115,7 +115,7 @@ def main() -> None:
         server.report(arguments.model, arguments.earlier, [case.messages for case in cases["prose"]])
         return
     if arguments.part == "passes":
-        model, tokenizer = safedecode.load(arguments.model)
+        model, tokenizer = load(arguments.model)
         for kind in cases:
             count_passes(Ours(model, tokenizer), kind, cases[kind], tokenizer)
         return

@@ -6,6 +6,12 @@ import safedecode
 from .cases import Case
 
 
+def load(name: str) -> tuple[Any, Any]:
+    if name.endswith(".gguf"):
+        return safedecode.load(name, threads=1)
+    return safedecode.load(name, packed=True)
+
+
 class Ours:
     def __init__(self, model: Any, tokenizer: Any) -> None:
         self._model = model

@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-import safedecode
 from harness.replay import read_rows
 from safedecode._api.answering import Batch, host_of
 from safedecode._hosts.decoding.cache import SlotCache
-from .ours import Ours
+from .ours import Ours, load
 
 Messages = list[dict[str, Any]]
 Ask = Callable[..., list[Messages]]
@@ -66,7 +65,7 @@ def count(loaded: tuple[Any, Any], use: Callable[..., None], questions: list[str
 
 
 def report(name: str, shared: Path) -> None:
-    loaded = safedecode.load(name, **{"threads": 1} if name.endswith(".gguf") else {"packed": True})
+    loaded = load(name)
     questions = [row["question"] for row in read_rows(shared / "data/gsm8k.jsonl")]
     for use in (a_chat, a_batch, samples, new_questions):
         evaluated, needed = count(loaded, use, questions)
