@@ -61,6 +61,7 @@ class CalendarWords:
     days: dict[str, int]  # `tomorrow` is 1
     relative_weekdays: dict[str, tuple[int, int]]  # the weekday, and the weeks from this one: `next Monday` is (0, 1)
     relative_months: dict[str, int]  # `next month` is 1
+    relative_weeks: dict[str, int]
     periods: dict[str, list[DayPeriod]]
     moments: dict[str, int]  # `noon` is 12
     fillers: frozenset[str]  # they stand in a date and say nothing, as `of` does
@@ -109,6 +110,7 @@ def calendar_words(locale: str) -> CalendarWords:
         days=days | _MORE_DAYS.get(data.language, {}),
         relative_weekdays=relative_weekdays,
         relative_months=dict(_relative_names(locale, "month")),
+        relative_weeks=dict(_relative_names(locale, "week")),
         periods=periods,
         moments=moments,
         fillers=_fillers(data),

@@ -1,5 +1,6 @@
 """Reads a date, alone or with a time. Where it can be read in two ways and nothing says which, it is not read."""
 
+import calendar
 import datetime
 import functools
 from collections.abc import Sequence
@@ -92,6 +93,8 @@ def _date_in(text: str, words: CalendarWords, conventions: Conventions) -> datet
         readings = _in_relative_month(parts, words.relative_months[relative], conventions.today)
     elif relative and (parts.numbers or parts.months):
         return None
+    elif relative in words.relative_weeks:
+        readings = _in_relative_week(parts, words.relative_weeks[relative], conventions.today)
     elif parts.months:
         readings = _named_readings(parts.numbers, parts.months[0], words, conventions)
     elif len(parts.numbers) == 1 and (compact := _COMPACT.fullmatch(parts.numbers[0])):
@@ -118,7 +121,7 @@ def _parts_of(text: str, words: CalendarWords) -> _DateParts | None:
         at = found.end()
         if part in words.months:
             parts.months.append(words.months[part])
-        elif part in words.days or part in words.relative_weekdays or part in words.relative_months:
+        elif part in _relatives(words):
             parts.relatives.append(part)
         elif part in words.weekdays and not (part in words.fillers and parts.numbers):  # 日 is a day, and Sunday
             parts.weekdays.append(words.weekdays[part])
@@ -128,9 +131,13 @@ def _parts_of(text: str, words: CalendarWords) -> _DateParts | None:
 
 
 @functools.cache
+def _relatives(words: CalendarWords) -> frozenset[str]:
+    return frozenset([*words.days, *words.relative_weekdays, *words.relative_weeks, *words.relative_months])
+
+
+@functools.cache
 def _part_pattern(words: CalendarWords) -> Any:
-    relatives = [*words.days, *words.relative_weekdays, *words.relative_months]
-    known = [*words.months, *words.weekdays, *relatives, *words.fillers]
+    known = [*words.months, *words.weekdays, *_relatives(words), *words.fillers]
     return regex.compile(rf"{any_of(known)}|\d+|[\s,./()'\-]", regex.VERSION1)
 
 
@@ -161,6 +168,13 @@ def _in_relative_month(parts: _DateParts, offset: int, today: datetime.date | No
     years, month = divmod(today.month - 1 + offset, 12)
     date = _existing(today.year + years, month + 1, int(parts.numbers[0]))
     return {date} if date else set()
+
+
+def _in_relative_week(parts: _DateParts, weeks: int, today: datetime.date | None) -> set[datetime.date]:
+    """Reads `Tuesday next week`. A Sunday begins the week for some and ends it for others, so it is not read."""
+    if today is None or len(parts.weekdays) != 1 or calendar.SUNDAY in (parts.weekdays[0], today.weekday()):
+        return set()
+    return {today + datetime.timedelta(days=parts.weekdays[0] - today.weekday(), weeks=weeks)}
 
 
 def _relative_readings(parts: _DateParts, words: CalendarWords, today: datetime.date) -> set[datetime.date]:

@@ -128,7 +128,7 @@ def test_the_locale_and_today_settle_what_is_ambiguous(tokenizer):
 )
 def test_a_refused_value_is_no_change_if_it_comes_out_the_same(written, wanted, is_reported):
     refused = [RefusedValue(("v",), wanted, 0.5)]
-    values = overruled_values(f'{{"v": {written}}}'.encode(), [MaskedToken(7, b"?", 0)], None, "", refused=refused)
+    values = overruled_values(f'{{"v": {written}}}'.encode(), [MaskedToken(7, b"?", 0)], "", refused=refused)
     assert [value.change for value in values] == ([Change("/v", "schema", wanted)] if is_reported else [])
 
 

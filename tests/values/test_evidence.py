@@ -166,3 +166,20 @@ def test_dates_that_count_from_today(value, source, expected):
 )
 def test_times(value, source, expected):
     assert shown(value, source) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "found"),
+    [
+        ("San Francisco", "A flat in SF, please", "SF"),
+        ("Los Angeles", "I fly to L.A. today", "L.A"),
+        ("New York", "Events in NYC", "NYC"),
+        ("Indian Ocean", "It is on io", None),
+        ("Indian Nation", "PAID IN CASH", None),
+        ("New York", "Shares on the NYSE", None),
+        ("small fries", "A flat in SF", None),
+    ],
+)
+def test_a_name_is_found_by_its_initials(name, text, found):
+    place = find_evidence(name, text, Conventions()).places.get("")
+    assert (place and text[slice(*place)]) == found

@@ -256,3 +256,12 @@ def test_the_words_are_not_loaded_until_they_are_needed():
         "import sys, safedecode._values as v; v.Conventions.of(); print({'babel', 'unicode_rbnf'} & {*sys.modules})"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "day"),
+    [("Tuesday next week", 5), ("nächste Woche Mittwoch", 6), ("Sunday next week", None), ("next week", None)],
+)
+def test_a_day_of_another_week(text, day):
+    date = read_date(text, Conventions.of(today="2019-03-01"))
+    assert (date and date.day) == day

@@ -48,6 +48,7 @@ class Decoding:
         self._before_seam: Scores | None = None
         self._detour: Detour | None = None
         self._rewrite: Rewrite | None = None
+        self._loss: Override | None = None  # what to record at the end of a rewrite that is not exact
         self._has_taken_back = False  # so the next token is the first of a rewrite
         self._revisable_from = start  # no value is written twice, so that revisions come to an end
         if job.stream:
@@ -105,6 +106,8 @@ class Decoding:
                     return self._go_on_rewriting(known[0], choice)
                 self._rewrite = None
                 self._revisable_from = self._sequence.fork()
+                if self._loss:
+                    return self._take(self._choose(choice.adjusted), choice._replace(override=self._loss))
             if detour := self._detour_at(choice):
                 return self._begin_detour(detour)
             return self._take(self._choose(choice.adjusted), choice)
@@ -195,9 +198,11 @@ class Decoding:
         """Begins to write the value again. Failing that it goes on under the mask, with the value on record."""
         self._detour = None
         verdict = detour.look_ahead.verdict()
+        refusal = (detour.choice.override or Override())._replace(wanted=verdict.wanted)
         stream = self.job.stream
         if isinstance(verdict, Conversion) and self.job.request.converts and not self._is_late:
             self._rewrite = plan_rewrite(verdict, self.reply, self._revisable_from, stream.shown if stream else 0)
+            self._loss = None if verdict.is_exact else Override(refusal.masked, refusal.share, wanted=verdict.wanted)
         if self._rewrite:
             self.reply = self.reply.first(self._rewrite.kept, "limit")
             self._has_taken_back = True
@@ -207,8 +212,7 @@ class Decoding:
         if self._drafter:
             self._drafter.restart(self.reply.tokens)
         if not self._rewrite:
-            override = (detour.choice.override or Override())._replace(wanted=verdict.wanted)
-            self._take(self._choose(detour.choice.adjusted), detour.choice._replace(override=override))
+            self._take(self._choose(detour.choice.adjusted), detour.choice._replace(override=refusal))
 
     def _go_on_rewriting(self, token: int, choice: StepScores) -> int | None:
         """Takes a token of the new spelling. The value is the model's own, so no override counts against it."""

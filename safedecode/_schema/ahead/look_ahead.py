@@ -3,14 +3,14 @@
 import json
 import os
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal, InvalidOperation
 
 from safedecode._reading import JsonPath
 from safedecode._values import Conventions
 from ..compile.shapes import Shape, StringShape
 from .said import Said, Setting, read_json_value, read_raw_string, unfinished
-from .spellings import meaning_of, spellings
+from .spellings import meaning_of, nearest_spellings, spellings
 
 # Bytes past the refused one. No date or number comes near the first, and free text may be a page long.
 _SHORT_REACH = 160
@@ -27,6 +27,7 @@ class Conversion:
     take_back: int
     text: bytes
     wanted: str
+    is_exact: bool = True  # if not, it is still better than what the mask would make, and `wanted` goes on record
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,11 @@ class LookAhead:
             text = self._in_notation(spelling)
             if text is not None and self._value.admits(text):
                 return self._converted(text, wanted)
+        for spelling in nearest_spellings(said, self._value.shapes, self._conventions):
+            text = self._in_notation(spelling)
+            if text is not None and self._value.admits(text):
+                verdict = self._converted(text, wanted)
+                return replace(verdict, is_exact=False) if isinstance(verdict, Conversion) else Rejection(wanted)
         return Rejection(wanted)
 
     @property

@@ -36,6 +36,21 @@ def spellings(said: Said, shapes: Collection[Shape], conventions: Conventions) -
         yield spell(moment)
 
 
+def nearest_spellings(said: Said, shapes: Collection[Shape], conventions: Conventions) -> Iterator[bytes]:
+    """Yields JSON for the part of the value that the schema has room for: one half of a date with a time."""
+    text = meaning_of(said)
+    if text and _formats(shapes) & {"date", "time"} and (moment := read_date_time(text, conventions)):
+        yield spell(moment.date().isoformat())
+        yield from map(spell, _iso_spellings(moment.timetz()))
+
+
+def _formats(shapes: Collection[Shape]) -> set[str | None]:
+    """Returns the formats that a string may have here. None stands for a pattern that is no format."""
+    patterns = (pattern for shape in shapes if isinstance(shape, StringShape) for pattern in shape.patterns)
+    names = {format_name(pattern) for pattern in patterns}
+    return {name and name.removesuffix("-local").removesuffix("-zoned") for name in names}
+
+
 def _is_utf8(data: bytes) -> bool:
     return data.decode(errors="replace").encode() == data
 
@@ -89,9 +104,7 @@ def _without_zeros(number: Decimal) -> str:
 
 def _as_moment(text: str, shapes: Collection[Shape], conventions: Conventions) -> Iterator[str]:
     """Yields ISO 8601. A pattern that is no format may ask for that too, as `^\\d{4}-\\d\\d-\\d\\d$` does."""
-    patterns = (pattern for shape in shapes if isinstance(shape, StringShape) for pattern in shape.patterns)
-    names = {format_name(pattern) for pattern in patterns}
-    formats = {name and name.removesuffix("-local").removesuffix("-zoned") for name in names}
+    formats = _formats(shapes)
     if formats & {"date", None} and (date := read_date(text, conventions)):
         yield date.isoformat()
     if formats & {"date-time", None} and (moment := read_date_time(text, conventions)):

@@ -40,6 +40,11 @@ class Source:
             last += 1
         return int(self._origins[start]), last
 
+    def as_given(self, extent: Extent) -> str:
+        """Returns the text at a place, as it was before folding."""
+        start, end = self.original(extent)
+        return self._given[start:end]
+
     def is_edge(self, at: int) -> bool:
         """Whether a place lies inside no word and no number."""
         return _edge(self.text, at) is not None

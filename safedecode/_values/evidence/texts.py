@@ -16,6 +16,7 @@ from .source import Extent, Source
 _IGNORED = regex.compile(r"(?:(?!(?<=\d)[.,]\d)[^\p{L}\p{M}\p{N}])+")
 _STEM = regex.compile(r"[\p{L}\p{M}]{5}\Z")
 _ENDING = regex.compile(r"[\p{L}\p{M}]{1,2}(?![\p{L}\p{M}])")
+_CAPITALS = regex.compile(r"(?:\p{Lu}\.?)+")
 _CURRENCY_CODE = re.compile("[A-Z]{3}")
 _LEAST_DIGITS = 6  # of a number that is written in groups because it is long, as a telephone's is
 
@@ -25,10 +26,11 @@ class TextFinder:
         self._source = source
 
     def find(self, text: str) -> Extent | None:
-        """Returns the closest match: as it is, in other punctuation, with an ending, or as a currency's sign."""
+        """Returns the closest match: as it is, in other punctuation, with an ending, as a sign, or by initials."""
         folded = fold(text).strip()
         exact = next(filter(self._is_no_fraction, self._source.scan(folded)), None)
-        return exact or next(self.places(folded), None) or self._inflected(folded) or self._currency(text)
+        spelt_out = exact or next(self.places(folded), None) or self._inflected(folded)
+        return spelt_out or self._currency(text) or self._initials(text)
 
     def find_digits(self, digits: str) -> Extent | None:
         return next(self.places(digits), None) if len(digits) >= _LEAST_DIGITS else None
@@ -73,6 +75,22 @@ class TextFinder:
             if extent := self._source.first([sign, name, name + "s"]):
                 return extent
         return None
+
+    def _initials(self, name: str) -> Extent | None:
+        """Finds a name of several words as its capitals. They may take one letter more, as in NYC or SFO."""
+        words = name.split()
+        if len(words) < 2 or not all(word.istitle() for word in words):
+            return None
+        for start, end in self._beginnings(fold("".join(word[0] for word in words))):
+            extent = (start, end if self._source.is_edge(end) else end + 1)
+            if self._source.is_edge(extent[1]) and _CAPITALS.fullmatch(self._source.as_given(extent)):
+                return extent if self._has_small_letters else None
+        return None
+
+    @cached_property
+    def _has_small_letters(self) -> bool:
+        """In a text that is all capitals, any short word would pass for initials."""
+        return not self._source.as_given((0, len(self._source.text))).isupper()
 
     @cached_property
     def _letters(self) -> str:

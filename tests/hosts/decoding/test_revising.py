@@ -188,3 +188,26 @@ def test_an_item_that_is_lost_just_after_a_converted_one_is_reported(tokenizer):
     model = ScriptedModel(tokenizer, '["12/25/2024", "2025-01-01"]', '["2024-12-25", "2025-01-01"]')
     result = safedecode.generate(model, tokenizer, "Hi", schema=schema)
     assert (result.data, result.forced) == (["2024-12-25"], [""])
+
+
+@pytest.mark.parametrize(
+    ("kind", "said", "written"),
+    [
+        (datetime.date, "25/12/2024 17:30", "2024-12-25"),
+        (datetime.date, "2024-12-25T17:30:00", "2024-12-25"),
+        (datetime.date, "Dec 25, 2024, 5:30 pm", "2024-12-25"),
+        (datetime.time, "25/12/2024 17:30", "17:30:00"),
+    ],
+)
+def test_half_of_a_date_with_a_time_is_kept_and_reported(tokenizer, kind, said, written):
+    model = ScriptedModel(tokenizer, document(f'"{said}"'), document(f'"{written}"'))
+    result = safedecode.generate(model, tokenizer, "Hi", schema=row(kind))
+    assert (result.data.value.isoformat(), result.changes) == (written, (Change("/value", "schema", said),))
+
+
+def test_a_call_with_half_of_a_date_with_a_time_is_withheld():
+    call = '<tool_call>\n{"name": "book", "arguments": {"day": "%s"}}\n</tool_call>'
+    tools = [{"name": "book", "parameters": {"properties": {"day": {"type": "string", "format": "date"}}}}]
+    model = ScriptedModel(hermes_tokenizer(), call % "25/12/2024 17:30", call % "2024-12-25")
+    (withheld,) = safedecode.generate(model, hermes_tokenizer(), "Hi", tools=tools).withheld_tool_calls
+    assert (withheld.arguments, withheld.forced) == ({"day": "2024-12-25"}, ["/day"])

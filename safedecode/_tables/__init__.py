@@ -1,0 +1,1 @@
+"""Tables, for `safedecode batch`: `reading` takes CSV and TSV, a `template` makes prompts, and `writing` gives CSV."""

@@ -1,0 +1,98 @@
+"""Writes a batch's results as a table: the input's columns, the reply's, and one that says what to check."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from safedecode._base.text_files import write_text
+from .template import cell_text
+
+Row = Mapping[str, Any]  # as `batch` writes it in JSON Lines
+
+_NUMBER = re.compile(r"[-+]?(?:\d[\d.,]*|[.,]\d+)(?:[eE][-+]?\d+)?%?")
+_FORMULA_STARTS = ("=", "+", "-", "@")
+_CHANGED_BECAUSE = {"budget": "cut to fit the budget", "loop": "cut by the loop guard"}
+_LONGEST_QUOTE = 80  # characters
+_BYTE_ORDER_MARK = "\ufeff"  # without it, Excel does not read UTF-8
+
+
+def write_table(path: Path, rows: Sequence[Row], fields: Iterable[str], delimiter: str) -> None:
+    """Writes the table whole, or not at all. Each of the schema's `fields` has a column, even if no reply has it."""
+    given = [row.get("columns") or _origin(row) for row in rows]
+    replies = [_reply_cells(row) for row in rows]
+    given_names = _names(given)
+    reply_names = _names([dict.fromkeys(fields), *replies])
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=delimiter)
+    writer.writerow(map(_inert, _distinct([*given_names, *reply_names, "check"])))
+    for row, own, reply in zip(rows, given, replies, strict=True):
+        cells = [*map(own.get, given_names), *map(reply.get, reply_names), "; ".join(doubts(row))]
+        writer.writerow(_inert(cell_text(cell)) for cell in cells)
+    printable = text.getvalue().encode(errors="replace").decode()  # JSON can hold half a surrogate pair
+    write_text(path, _BYTE_ORDER_MARK + printable)
+
+
+def doubts(row: Row) -> Iterator[str]:
+    """Yields each thing in a row that a person should check, with the reason."""
+    if "error" in row:
+        yield f"failed: {row['error']}"
+    if row.get("valid") is False:
+        yield f"invalid: {row['invalid_because']}"
+    elif row.get("finish_reason") == "length":
+        yield "cut off: the reply reached --max-new-tokens"
+    for change in row.get("changes", ()):
+        yield f"{_field(change['pointer'])}: changed, {_reason(change)}"
+    for pointer in row.get("ungrounded", ()):
+        yield f"{_field(pointer)}: ungrounded"
+
+
+def _field(pointer: str) -> str:
+    return pointer.removeprefix("/").replace("~1", "/").replace("~0", "~") or "the reply"
+
+
+def _reason(change: Row) -> str:
+    if change["cause"] in _CHANGED_BECAUSE:
+        return _CHANGED_BECAUSE[change["cause"]]
+    wanted = json.dumps((change["wanted"] or "")[:_LONGEST_QUOTE], ensure_ascii=False)
+    return f"the model wrote {wanted}"
+
+
+def _origin(row: Row) -> Row:
+    return {name: row[name] for name in ("line", "id") if name in row}
+
+
+def _reply_cells(row: Row) -> Row:
+    if isinstance(data := row.get("data"), dict):
+        return data
+    if calls := row.get("tool_calls"):
+        return {"tool_calls": [{"name": call["name"], "arguments": call["arguments"]} for call in calls]}
+    if data is not None:
+        return {"reply": data}
+    if row.get("valid") or "error" in row:
+        return {}
+    return {"reply": row["message"].get("content")}
+
+
+def _names(rows: Iterable[Row]) -> list[str]:
+    return list(dict.fromkeys(name for row in rows for name in row))
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """Marks each name that an earlier column has taken, as when the input has a `date` of its own."""
+    taken: list[str] = []
+    for name in names:
+        while name in taken:
+            name += " (reply)"
+        taken.append(name)
+    return taken
+
+
+def _inert(cell: str) -> str:
+    """Puts an apostrophe before a text that a spreadsheet would take for a formula."""
+    if cell.lstrip().startswith(_FORMULA_STARTS) and not _NUMBER.fullmatch(cell.strip()):
+        return f"'{cell}"
+    return cell
