@@ -1,4 +1,11 @@
-"""Repetition penalties that protect JSON, code, names and numbers, a loop guard, and schemas that validate in time."""
+"""Repetition penalties that protect JSON, code, names and numbers, a loop guard, and schemas that validate in time.
+
+    model, tokenizer = safedecode.load("ibm-granite/granite-4.0-350m")
+    result = safedecode.generate(model, tokenizer, "Name three fish.", schema=list[str])
+
+Start with `help(safedecode.generate)`, which explains the keywords. `stream` gives a reply as it is written, and `wrap`
+adds the same decoding to code that already calls a transformers model. `__version__` is the installed version.
+"""
 
 import importlib
 from typing import TYPE_CHECKING
@@ -44,6 +51,8 @@ if TYPE_CHECKING:
     from safedecode._loops import find_loops
     from safedecode._report.explain import explain
     from safedecode._tools import ToolCall
+
+    __version__: str
 else:
     # Imported on first use, so that `import safedecode` loads no torch.
     _LAZY = {
@@ -62,9 +71,20 @@ else:
     }
 
     def __getattr__(name: str) -> object:
+        if name == "__version__":
+            return _installed_version()
         if name not in _LAZY:
             raise AttributeError(f"module 'safedecode' has no attribute {name!r}")
         return getattr(importlib.import_module(f"safedecode.{_LAZY[name]}"), name)
 
     def __dir__() -> list[str]:
-        return __all__
+        return [*__all__, "__version__"]
+
+    def _installed_version() -> str:
+        """Reads the version from the package's metadata. That searches the path, so it waits until it is asked for."""
+        from importlib import metadata
+
+        try:
+            return metadata.version("safedecode")
+        except metadata.PackageNotFoundError:  # a checkout that was never installed
+            return "0+unknown"

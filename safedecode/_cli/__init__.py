@@ -6,9 +6,11 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from typing import Annotated
 
 import typer
 
+import safedecode
 from safedecode._base import SafeDecodeError
 from safedecode._base.text_files import describe
 from . import audit, batch, compare, generate, serve
@@ -44,6 +46,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return MISUSED
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"safedecode {safedecode.__version__}")
+        raise typer.Exit
+
+
+_VERSION_FLAG = typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+
+
+def _top_level_flags(version: Annotated[bool, _VERSION_FLAG] = False) -> None:
+    """Declares the flags that come before a command."""
+
+
 def _application() -> typer.Typer:
     application = typer.Typer(
         help="Repetition penalties that protect JSON, code, names and numbers.",
@@ -52,6 +67,7 @@ def _application() -> typer.Typer:
         rich_markup_mode=None,  # the rich help cuts long flags short at 80 columns
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     )
+    application.callback()(_top_level_flags)
     for_one_text = generate.generate, generate.explain, generate.classify
     for command in (*for_one_text, compare.compare, batch.batch, audit.audit, serve.serve):
         application.command()(command)
