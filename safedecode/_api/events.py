@@ -17,18 +17,24 @@ from .result import Data, Result
 
 @dataclass(frozen=True)
 class Event(Generic[Data]):
-    """What is new in a streamed reply."""
+    """One piece of a streamed reply, as `stream` and `astream` yield it.
+
+    `text` is the new text, `partial` is the JSON document so far, and `tool_calls` are the calls that have just been
+    completed. Only the last event has a `result`.
+    """
 
     text: str
-    """Whole characters. The texts of all events, joined, are `result.text`."""
+    """The new text, in whole characters. The texts of all events, joined, are `result.text`."""
     mode: Mode
-    """As far as it can be told yet: a fence's first backticks are still prose."""
+    """Whether the text is prose, code or JSON, as far as is known yet. A fence's first backticks are still prose."""
     partial: Any = None
-    """The latest JSON document so far, as plain data; None before there is one. Events share its finished parts."""
+    """The latest JSON document so far, as plain data, or None before there is one. Events share its finished parts,
+    so copy it before you change it.
+    """
     tool_calls: list[ToolCall] = field(default_factory=list)
-    """The calls that this text completed, less those that are withheld."""
+    """The calls that this text completed, except those that are withheld."""
     result: Result[Data] | None = field(default=None, repr=False)
-    """On the last event."""
+    """The finished reply on the last event, and None on the others."""
 
 
 class EventStream(HeldTokens):

@@ -39,11 +39,83 @@ def generate(
     model: Any, tokenizer: Any, prompt: Many, *, schema: object = ..., **options: Unpack[GenerateKeywords]
 ) -> list[Result]: ...
 def generate(model: Any, tokenizer: Any, prompt: Any, **options: Any) -> Result | list[Result]:
-    """Answer a prompt, which is a string or a list of messages; a list of prompts is one batch and gives a list.
+    """Answers a prompt, and returns a `Result`. A list of prompts runs as one batch, and gives a list of results.
 
-    Takes the keywords of `wrap` and of transformers' `generate`, and `logprobs`. A string is a user's turn if the
-    tokenizer has a chat template, and is continued as it stands if not. A last message by the assistant is
-    continued too.
+    `model` and `tokenizer` come from `load`, or from transformers. A prompt is a string or a list of messages. A string
+    becomes a user's turn if the tokenizer has a chat template, and is continued as it stands if not. A last message by
+    the assistant is continued too.
+
+        result = safedecode.generate(model, tokenizer, "Extract the invoice as JSON: ...", schema=Invoice)
+        result.data  # an Invoice
+        result.changes  # such as (Change(pointer='/currency', cause='schema', wanted='JPY'),)
+
+    With `schema`, the reply is held to a type or a JSON Schema, and is closed before its tokens run out. A valid reply
+    may still be wrong: where the schema forbids what the model meant, the model has to write something else. So read
+    `result.changes` before you act on `result.data`. It lists each value that the schema, the token budget or the loop
+    guard decided, with what the model wanted.
+
+    Keywords for structured output:
+
+    - `schema`: a Pydantic model or any other type that Pydantic knows; a JSON Schema as a dict, JSON text or a `Path`;
+      a function, for its arguments; or an `re.Pattern`, for plain text. `response_format` is another name for it.
+    - `schemas`: a list with a schema, or None, for each prompt of a batch.
+    - `schema_in_prompt`: True shows the model the schema, and "auto" does so if the prompt leaves a field unnamed.
+    - `schema_scope`: "reply" (the default) binds the whole reply, and "block" allows prose around the JSON.
+    - `key_order`: which keys keep the schema's order: the "required" ones (the default), all ("schema") or none
+      ("any").
+    - `on_budget`: what to do with a document that does not fit: "close" it (the default), "cut" it off, or "raise".
+    - `strict_schema`: True refuses a schema that decoding cannot fully enforce, where the default is to warn.
+    - `retry_overruled`: by default a value in another spelling, such as 12/25/2024 for a date, is converted. False
+      converts nothing.
+    - `locale`, `today`: how the text writes dates and numbers, such as "en_GB", and the date from which "tomorrow"
+      counts.
+    - `source`: a text in which to look for each value, a list with one for each prompt, or True for the user's and the
+      tools' messages. It fills `result.evidence` and `result.ungrounded`.
+
+    Keywords for tools:
+
+    - `tools`: a list of functions, Pydantic models or OpenAI-style dicts. The calls are in `result.tool_calls`, and
+      safedecode never runs them.
+    - `tool_choice`: "auto" (the default), "required", "none", or the name of a tool.
+    - `parallel_tool_calls`: False allows only one call in a reply.
+    - `keep_changed_calls`: True leaves a call with a changed value in `result.tool_calls`. By default it goes to
+      `result.withheld_tool_calls`.
+
+    Keywords for repetition, which `help(safedecode.Policy)` explains one by one. With none of them, a bounded default
+    penalty and the loop guard apply.
+
+    - `policy`: a `Policy`, the name of a preset, or the `Path` of a policy file. `preset` takes only a name. The
+      keywords below override both.
+    - Penalties: `repetition_penalty`, `frequency_penalty`, `presence_penalty`, `repetition_form`,
+      `no_repeat_ngram_size`, `dry_multiplier`, `dry_base`, `dry_allowed_length`, `max_penalty` and
+      `light_after_number`.
+    - Which earlier tokens count: `window`, `half_life` and `count_prompt`.
+    - Which tokens are affected: `protect`, `exempt`, `penalize`, `vary`, `logit_bias`, `languages` and `stopwords`.
+    - Prose, code and JSON: `mode` and `modes`.
+    - Loops: `loop_guard`, `loop_patience`, `loop_exit`, `loop_rewind` and `max_repeated_calls`.
+
+    Keywords for the reply's length:
+
+    - `max_new_tokens`: the token budget, which is 256 by default. Reasoning counts towards it.
+    - `min_new_tokens`, `max_time`: the fewest tokens, and the most seconds.
+    - `stop`: a text, or a list of texts, that ends the answer and is left out of it.
+    - `max_reasoning_tokens`, `answer_tokens`: end the reasoning after this many tokens, or when this many are left.
+
+    Keywords for decoding:
+
+    - `do_sample`: True turns sampling on. `temperature`, `top_k`, `top_p`, `min_p` and `typical_p` shape it, and `seed`
+      makes it repeatable.
+    - `logprobs`: True fills `result.logprobs` and `result.confidence`.
+    - `drafts`: False decodes one token in each pass of the model.
+    - A transformers model also takes the other keywords of transformers' `generate`, such as `num_beams`.
+
+    Keywords for the prompt:
+
+    - `chat_template_kwargs`: variables for the chat template, such as `{"enable_thinking": False}`.
+    - `allow_control_tokens`: True lets a user's or a tool's text spell control tokens, such as `<|im_end|>`.
+
+    Raises `PolicyError` for a bad option, `SchemaError` for a bad schema or a budget that no document fits, and their
+    base `SafeDecodeError` for a prompt that the model cannot take.
     """
     return _generate(model, tokenizer, prompt, options, None)
 
@@ -65,7 +137,12 @@ async def agenerate(
     model: Any, tokenizer: Any, prompt: Many, *, schema: object = ..., **options: Unpack[GenerateKeywords]
 ) -> list[Result]: ...
 async def agenerate(model: Any, tokenizer: Any, prompt: Any, **options: Any) -> Result | list[Result]:
-    """`generate`, in a thread. Cancelling the task stops the generation within a token."""
+    """Runs `generate` in a thread, so that it does not block the event loop.
+
+    It takes, returns and raises what `generate` does. Cancelling the task stops the generation within a token.
+
+        result = await safedecode.agenerate(model, tokenizer, "Name three fish.", schema=list[str])
+    """
     abandoned = threading.Event()
 
     def check() -> None:
@@ -101,10 +178,16 @@ def stream(
     model: Any, tokenizer: Any, prompt: One, *, schema: object = ..., **options: Unpack[GenerateKeywords]
 ) -> Generator[Event, None, None]: ...
 def stream(model: Any, tokenizer: Any, prompt: One, **options: Any) -> Generator[Event, None, None]:
-    """`generate` for one prompt, event by event. The last event has the `Result`.
+    """Answers one prompt, and yields an `Event` for each new piece of the reply. The last event has the `Result`.
 
-    The model is never more than a token ahead of the reader, so leaving the loop stops it. Text that repeats
-    verbatim is held back, so that a loop can still be rewound.
+    It takes the keywords of `generate`, except those for beam search.
+
+        for event in safedecode.stream(model, tokenizer, "Describe Lisbon."):
+            print(event.text, end="")
+        print(event.result.changes)
+
+    The model runs in a thread that waits for the reader, so leaving the loop stops it. Text that may still be taken
+    back is held until that is settled: a verbatim repeat, the start of a `stop` text, or a value that may be converted.
     """
     deliveries: queue.SimpleQueue[EventOrError] = queue.SimpleQueue()
     generation = _Generation(deliveries.put, model, tokenizer, prompt, options)
@@ -127,7 +210,13 @@ def astream(
     model: Any, tokenizer: Any, prompt: One, *, schema: object = ..., **options: Unpack[GenerateKeywords]
 ) -> AsyncGenerator[Event, None]: ...
 async def astream(model: Any, tokenizer: Any, prompt: One, **options: Any) -> AsyncGenerator[Event, None]:
-    """`stream`, for `async for`. It never blocks the event loop, and cancelling the task stops the model."""
+    """Yields the events of `stream` to an `async for` loop.
+
+    It takes what `stream` does. It never blocks the event loop, and cancelling the task stops the model.
+
+        async for event in safedecode.astream(model, tokenizer, "Describe Lisbon."):
+            print(event.text, end="")
+    """
     deliveries: asyncio.Queue[EventOrError] = asyncio.Queue()
     loop = asyncio.get_running_loop()
 

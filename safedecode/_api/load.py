@@ -17,15 +17,33 @@ _LONGEST_TEMPLATE = 1_000_000  # characters
 
 
 def load(name: str | os.PathLike[str], **options: Unpack[LoadKeywords]) -> tuple[Any, Any]:
-    """Loads a model and its tokenizer, for `generate` and `stream`. `chat_template` is a file to use for its own.
+    """Loads a model and its tokenizer, and returns the pair for `generate` and `stream`.
 
-    A GGUF runs on llama.cpp: give its file, or a folder or repository that holds it, as `org/name` or `org/name:Q8_0`.
-    Up to `slots` replies are decoded at once, and share `context` tokens of cache. `threads`, `gpu_layers`,
-    `cache_type_k`, `cache_type_v`, `flash_attn`, `cpu_moe` and `n_cpu_moe` are llama-server's.
+    `name` is a GGUF file, a folder, or a repository on the Hugging Face Hub. `org/name:Q8_0` picks one of a
+    repository's GGUF files. A GGUF runs on llama.cpp, and any other model on transformers. A transformers model that
+    takes pictures or sounds comes with its processor in place of the tokenizer.
 
-    Any other model runs on transformers, with `device` and `dtype`; one that takes pictures or sounds comes with its
-    processor in place of the tokenizer. `packed=True` makes it about twice as fast on an x86 CPU, after which it can be
-    run but neither saved, moved nor trained.
+        model, tokenizer = safedecode.load("ibm-granite/granite-4.0-350m")
+        model, tokenizer = safedecode.load("model.gguf", context=8192)
+
+    For any model, `chat_template` is the path of a Jinja file to use in place of the model's own template.
+
+    Keywords for a GGUF:
+
+    - `slots`: how many replies are decoded at once, which is 4 by default.
+    - `context`: the size in tokens of the cache that those replies share.
+    - `threads`, `gpu_layers`, `cache_type_k`, `cache_type_v`, `flash_attn`, `cpu_moe` and `n_cpu_moe` mean what they do
+      in llama-server.
+
+    Keywords for a transformers model:
+
+    - `device`: such as "cpu" or "cuda:1". The default is an accelerator, if there is one.
+    - `dtype`: such as "bfloat16". The default is "float32" on a CPU, and the checkpoint's own elsewhere.
+    - `packed`: True makes the model about twice as fast on an x86 CPU. It can then be run, but not saved, moved or
+      trained.
+
+    Raises `PolicyError` for a keyword that is unknown or belongs to the other engine, and `SafeDecodeError` if the
+    model cannot be loaded.
     """
     name = os.path.expanduser(name)
     path = find_gguf(name)

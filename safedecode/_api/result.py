@@ -22,31 +22,44 @@ FinishReason = Literal["stop", "length", "closed"]
 
 @dataclass(frozen=True)
 class Result(Generic[Data]):
-    """One reply. Offsets are in characters of `text`."""
+    """One finished reply, as `generate` returns it.
+
+    `text` is the reply, and `finish_reason` says why it ended. With a schema, `data` is the validated value, or else
+    `error` says why there is none. With tools, `tool_calls` are the calls to run, and `message` is the turn to append
+    to the conversation.
+
+    Read `changes` before you act on a reply. It lists the values that the schema, the token budget or the loop guard
+    decided in place of the model. With `source=`, `ungrounded` lists the values that the source does not hold.
+    """
 
     text: str
+    """The reply. It keeps markers such as `<think>` and `<tool_call>`, and leaves out other control tokens."""
     spans: list[Span]
+    """The stretches of `text` that are prose, code and JSON."""
     finish_reason: FinishReason
-    """`length`: it was cut short. `closed`: the budget or the loop guard decided values, which `changes` lists."""
+    """Why the reply ended: "stop" if it ended by itself or at a `stop` text, "length" if it was cut short, and
+    "closed" if the budget or the loop guard decided values, which `changes` lists.
+    """
     valid: bool | None = None
     """Whether the reply passed the final check of its schema or tools; None without either."""
     data: Data | None = None
-    """The validated value, as an instance where the schema was a class; otherwise None."""
+    """The validated value, which is an instance if the schema was a class. It is None without a valid document."""
     forced: list[str] = field(default_factory=list)
-    """JSON pointers to the values that are not the model's own: those of `changes`."""
+    """The JSON pointers of the values in `changes`."""
     loops: list[Span] = field(default_factory=list)
-    """Where the loop guard acted. A loop that was rewound leaves an empty span."""
+    """Where in `text` the loop guard acted. A loop that was rewound leaves an empty span."""
     error: str | None = None
     """Why `valid` is false."""
     discarded: str = ""
     """The text of a loop that was rewound."""
     token_ids: list[int] = field(default_factory=list)
-    """The reply's tokens, less end-of-sequence."""
+    """The reply's tokens, without the end-of-sequence token."""
     prompt_tokens: int = 0
+    """The number of tokens in the prompt."""
     logprobs: list[float] | None = None
-    """With `logprobs=True`, one for each of `token_ids`: the model's own, before penalties, masks and temperature."""
+    """With `logprobs=True`, the log-probability of each of `token_ids`, before penalties, masks and temperature."""
     reasoning: str = ""
-    """The text of the reasoning, less its markers."""
+    """The text of the reasoning, without its markers."""
     tool_calls: list[ToolCall] = field(default_factory=list)
     """With `tools=`, the calls that are complete, valid and wholly the model's own."""
     message: dict[str, Any] = field(default_factory=dict)
@@ -56,13 +69,13 @@ class Result(Generic[Data]):
     confidence: dict[str, float] | None = None
     """With `logprobs=True`, the model's own probability of each string, number and literal, by JSON pointer."""
     attempts: int = 1
-    """2 if a value was written again, in the schema's spelling. It is still the model's own."""
+    """2 if a value was converted to the schema's spelling, and otherwise 1. Such a value is not a change."""
     withheld_tool_calls: list[ToolCall] = field(default_factory=list)
     """The calls that have a changed value. With `keep_changed_calls=True` they stay in `tool_calls` instead."""
     evidence: dict[str, tuple[int, int]] | None = None
-    """With `source=`, where each value stands in it: a start and an end in characters, by JSON pointer."""
+    """With `source=`, the start and end of each value in the source, in characters, by JSON pointer."""
     ungrounded: list[str] = field(default_factory=list)
-    """With `source=`, the pointers of the values that it does not hold. Nulls and booleans are not judged."""
+    """With `source=`, the pointers of the values that the source does not hold. Nulls and booleans are not judged."""
 
     def __post_init__(self) -> None:
         if self.changes:

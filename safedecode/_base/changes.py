@@ -21,12 +21,20 @@ class Override(NamedTuple):
 
 @dataclass(frozen=True)
 class Change:
-    """A value that is not the model's own."""
+    """A value that the schema, the token budget or the loop guard decided in place of the model.
+
+    If the model began to write `JPY` where the schema allows only `USD` and `EUR`, the reply holds one of those two,
+    and `Result.changes` has `Change(pointer='/currency', cause='schema', wanted='JPY')`.
+    """
 
     pointer: str
-    """A JSON pointer to it; or `"reasoning"`, where that was ended for the model."""
+    """The value's JSON pointer. It is `""` for the reply or the call as a whole, and `"reasoning"` if the reasoning
+    was ended for the model.
+    """
     cause: Cause
-    """The `schema` forbade what the model preferred, the `budget` ran out, or the guard ended a `loop`."""
+    """It is "schema" if the schema forbade what the model preferred, "budget" if the tokens ran out, and "loop" if
+    the guard ended a loop.
+    """
     wanted: str | None = None
     """What the model preferred, if known: the whole value, or the rewound text.
 

@@ -9,15 +9,24 @@ _LONGEST_CAUSE = 300  # characters of another library's error
 
 
 class SafeDecodeError(Exception):
-    """The base of every error that safedecode raises."""
+    """The base class of safedecode's errors.
+
+    It is also raised itself, for example when a model cannot be loaded or a message is malformed.
+    """
 
 
 class PolicyError(SafeDecodeError, ValueError):
-    """An option is unknown, out of range, or can match no token."""
+    """Raised for an option that is unknown, is out of range, or names text that can match no token.
+
+    The message names the option. For a fault in a policy file, it also names the file.
+    """
 
 
 class SchemaError(SafeDecodeError, ValueError):
-    """A schema is malformed or unsatisfiable, or its document does not fit the budget."""
+    """Raised for a schema or tool that is malformed or unsatisfiable, or whose document does not fit the budget.
+
+    A finished reply that fails its final check raises nothing: `Result.valid` is false, and `Result.error` says why.
+    """
 
 
 class EngineError(SafeDecodeError):
@@ -37,7 +46,7 @@ class PromptTooLongError(SafeDecodeError):
 
 
 class _RowWarning(UserWarning):
-    """`pointers` name the values of the `row` that are not the model's own, and `changes` say why."""
+    """A warning about one `row` of a batch. `changes` lists its changed values, and `pointers` their JSON pointers."""
 
     def __init__(self, message: str = "", pointers: Iterable[str] = (), row: int = 0, changes: Changes = ()) -> None:
         super().__init__(message)
@@ -45,15 +54,25 @@ class _RowWarning(UserWarning):
 
 
 class SchemaWarning(_RowWarning):
-    """The schema overruled values, part of it cannot be enforced while decoding, or a reply failed the final check."""
+    """Warns that a schema overruled values, that a reply failed its final check, or that a keyword is not enforced.
+
+    `wrap` and `SafeLogitsProcessor` return no `Result`, so they report changes in this way. `row` is the reply's place
+    in the batch, `changes` lists its changed values, and `pointers` has their JSON pointers.
+    """
 
 
 class BudgetWarning(_RowWarning):
-    """A document was closed, or reasoning ended, to fit the budget."""
+    """Warns that a document was closed, or reasoning was ended, to fit the token budget.
+
+    It comes from `wrap` and `SafeLogitsProcessor`, and has `row`, `changes` and `pointers` as `SchemaWarning` does.
+    """
 
 
 class LoopWarning(_RowWarning):
-    """The loop guard acted on a row. `discarded` is the text that it rewound."""
+    """Warns that the loop guard acted on a reply. `discarded` is the text that it rewound, if any.
+
+    It comes from `wrap` and `SafeLogitsProcessor`, and has `row`, `changes` and `pointers` as `SchemaWarning` does.
+    """
 
     def __init__(
         self, message: str, pointers: Iterable[str] = (), row: int = 0, discarded: str = "", changes: Changes = ()

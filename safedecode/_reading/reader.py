@@ -284,7 +284,12 @@ def split_reply(start: Reader, tokens: Iterable[tuple[int | None, str]]) -> Repl
 
 
 def classify(text: str) -> list[Span]:
-    """Split a finished text into spans of prose, code and JSON, with offsets in characters."""
+    """Splits a finished text into prose, code and JSON, and returns a `Span` for each stretch, in order.
+
+    It reads the text as a reply is read while it is decoded, and needs no model or tokenizer.
+
+        [span.mode for span in safedecode.classify('Here it is: {"a": 1}')]  # ['prose', 'json']
+    """
     if not isinstance(text, str):
         raise TypeError(f"classify takes a str, got {type(text).__name__}")
     return split_reply(Reader(), [(None, text)]).spans

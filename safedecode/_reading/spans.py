@@ -23,12 +23,20 @@ class Zone(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Span:
-    """The characters `text[start:end]`, all in one mode. A fence's span includes its fence lines."""
+    """A stretch of a text, `text[start:end]`, with its mode.
+
+    `classify` and `Result.spans` divide a whole text into spans, where a fenced block includes its fence lines.
+    `find_loops` and `Result.loops` use spans to mark loops.
+    """
 
     mode: Mode
+    """Whether the stretch is prose, code or JSON."""
     start: int
+    """The offset of its first character."""
     end: int
+    """The offset just past its last character."""
     language: str | None = None
+    """The language, such as "python" or "json", where it is known."""
 
 
 class Track(Forkable):

@@ -146,9 +146,17 @@ def explain(
     schema: object = ...,
     **keywords: Unpack[GenerateKeywords],
 ) -> Explanation:
-    """What the policy did to each token of a new reply, or would have done to `reply` (text or token ids).
+    """Answers one prompt, and returns a record of what safedecode did to each token of the reply.
 
-    Takes one prompt, and the keywords of `safedecode.generate`.
+    It takes the keywords of `generate`. If `reply` is given, as text or token ids, the model scores that reply and
+    writes none of its own, so that two policies can be compared on one text.
+
+        explanation = safedecode.explain(model, tokenizer, "Describe Lisbon.", frequency_penalty=0.5)
+        explanation.show()  # in the terminal
+        explanation.save_html("explanation.html")
+
+    The explanation's `result` is the `Result`, and its `summary` is a dict of counts. Each of its `tokens` has a
+    `verdict`, a `reason` in words, and the token's probability `before` and `after` safedecode's step.
     """
     options = {**keywords} if schema is ... else {**keywords, "schema": schema}
     if reply is not None:

@@ -45,16 +45,24 @@ _BEFORE_VALUE = re.compile(rb'(?:[>=:,[\xff]|=")\s*\Z')  # an attribute may give
 
 @dataclass(frozen=True)
 class ToolCall:
-    """One call of a tool."""
+    """One complete and valid call of a tool, as `Result.tool_calls` lists it. It is for you to run.
+
+        for call in result.tool_calls:
+            answer = functions[call.name](**call.arguments)
+
+    A call that has `changes` is in `Result.withheld_tool_calls` instead, unless you pass `keep_changed_calls=True`.
+    """
 
     name: str
+    """The tool's name."""
     arguments: dict[str, Any]
-    """They fit the tool's schema. For a function they have its annotated types, ready for `function(**arguments)`."""
+    """The arguments, which fit the tool's schema. If the tool is a function, they have its annotated types."""
     forced: list[str] = field(default_factory=list)
-    """JSON pointers into `arguments`, to the values of `changes`.
-    `""` is the call itself: the model may have meant another tool, or more arguments."""
+    """The JSON pointers of the values in `changes`, within `arguments`. The pointer `""` is the call itself: the
+    model may have meant another tool, or more arguments.
+    """
     id: str = field(default="", compare=False, repr=False)
-    """Its id in `Result.message`, for the `tool_call_id` of the tool's answer."""
+    """The call's id in `Result.message`. Give it as the `tool_call_id` of the tool's answer."""
     changes: tuple[Change, ...] = field(default=(), compare=False)
     """The values that are not the model's own, each with its cause."""
     repeats: int = field(default=0, compare=False)

@@ -108,11 +108,17 @@ _WIDTH_PADDING = 512  # models that share a tokenizer may pad their scores diffe
 
 
 class SafeLogitsProcessor(Step):
-    """Content-only penalties, the loop guard, schemas and tools, for `generate(logits_processor=[...])`.
+    """A transformers logits processor that applies safedecode's penalties, loop guard, schemas and tools.
 
-    Takes `policy=`, every option of `Policy`, and `schema=` or `tools=` with their options. A processor is not told
-    how a reply may end, so give it `max_new_tokens` to close a document in time, and `eos_token_id` if that is not
-    the tokenizer's. It may be reused, by one generation at a time.
+        step = safedecode.SafeLogitsProcessor(tokenizer, frequency_penalty=0.5)
+        ids = model.generate(**inputs, max_new_tokens=100, logits_processor=[step])
+
+    It takes the policy and the options of `wrap`, and reports changes by the same warnings. A processor is not told how
+    a reply may end. So give it `max_new_tokens` if it is to close a document in time, `min_new_tokens` if you set that,
+    and `eos_token_id` if that is not the tokenizer's.
+
+    Unlike `wrap`, it can neither rewind a loop nor switch off a penalty in the checkpoint's generation config. It may
+    be reused, by one generation at a time. If a new prompt only extends the last one, call `reset` first.
     """
 
     def __init__(
@@ -150,7 +156,7 @@ class SafeLogitsProcessor(Step):
         self.reset()
 
     def reset(self) -> None:
-        """Take the rows of the next call as new prompts."""
+        """Forgets the running generation, so that the rows of the next call are taken as new prompts."""
         ends_turn = functools.partial(_ends_turn, self._rules.vocabulary, self._tasks[0])
         super().__init__([Rows(functools.partial(_start, self._rules, task), ends_turn) for task in self._tasks])
         self._width = 0

@@ -24,10 +24,21 @@ _BYPASSING_METHODS = ("generate_batch", "init_continuous_batching", "continuous_
 
 
 def wrap(model: ModelT, tokenizer: Any, policy: PolicySource = None, **options: Unpack[WrapKeywords]) -> ModelT:
-    """A model that shares `model`'s weights, and whose `generate` penalises content only.
+    """Returns a transformers model whose `generate` applies safedecode's penalties, loop guard, schemas and tools.
 
-    `policy` (a `Policy` or a preset's name) and the options, `schema=` among them, are defaults for each call of
-    `generate`, which takes the same keywords beside transformers' own. `model` and `tokenizer` are not changed.
+    The new model has the same class as `model` and shares its weights, so it goes wherever `model` does, such as into a
+    pipeline. `model` and `tokenizer` are not changed.
+
+        safe = safedecode.wrap(model, tokenizer, repetition_penalty=1.2)
+        ids = safe.generate(**inputs, max_new_tokens=100, schema=Invoice)
+
+    `policy` is a `Policy`, the name of a preset, or the `Path` of a policy file. The other options are those that
+    `safedecode.generate` has for repetition, structured output and tools. They are defaults for each call of the new
+    `generate`, which takes the same keywords, `seed` and `stop` beside transformers' own. It is given token ids, so
+    it refuses `schema_in_prompt`, `retry_overruled`, `locale`, `today` and `source`.
+
+    Only token ids come back, so a reply with changes is reported by a `SchemaWarning`, a `BudgetWarning` or a
+    `LoopWarning`. Raises `PolicyError` for a bad option, and `SafeDecodeError` for a GGUF model.
     """
     earlier = SafeGenerate.of(model, tokenizer)
     defaults = earlier.defaults.updated({"policy": policy, **options})
