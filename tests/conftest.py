@@ -17,6 +17,15 @@ settings.register_profile("fuzz", settings.get_profile("ci"), derandomize=False,
 settings.load_profile("ci")
 
 
+@pytest.fixture
+def flat_costs(monkeypatch):
+    """Every pass costs the same, so that drafts do not go by the clock."""
+    from safedecode._hosts.decoding.costs import PassCosts
+
+    note_pass = PassCosts.note_pass
+    monkeypatch.setattr(PassCosts, "note_pass", lambda costs, size, seconds: note_pass(costs, size, 1.0))
+
+
 @pytest.fixture(scope="session")
 def tokenizer():
     return load_tokenizer("smollm2")

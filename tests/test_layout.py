@@ -13,7 +13,7 @@ from tests.support import ROOT
 LAYERS = [
     {"__main__"},
     {"_cli"},
-    {"_report", "_server", "vllm"},
+    {"_report", "_server", "_tables", "vllm"},
     {"_api"},
     {"_hosts"},
     {"_core"},

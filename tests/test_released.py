@@ -113,7 +113,7 @@ def test_every_way_in_takes_every_keyword(model, tokenizer):
     named = {"model": model, "tokenizer": tokenizer, "prompt": "Hi", "schema": SCHEMA, **length, **keywords}
     result = safedecode.generate(**named, chat_template_kwargs={"enable_thinking": False}, stop_strings=["@@@"])
     assert (result.valid, result.data) == (True, [])
-    assert safedecode.explain(**named, reply=None).result == result
+    assert safedecode.explain(**named, reply=None, stop_strings=["@@@"]).result == result
 
 
 def test_an_explanation(model, tokenizer, tmp_path):

@@ -20,13 +20,13 @@ from safedecode._report.audit import Audit, audit_page, audit_view
 from safedecode._report.audit_replay import LogEntry, replay_all
 from safedecode._report.text import console
 from safedecode._vocabulary import Vocabulary
-from .batch import EXAMPLE_ROW
 from .fingerprints import input_digest
 from .flags import JsonFlag, check_writable, merged, read_sources, with_tokenizer_flags
 from .input_rows import Line, content_text, plain_text, read_conversation, read_lines, read_row
 from .messages import error_text, input_path, json_line, progress_of, say
 from .model import load_tokenizer
 from .settings import model_name
+from .table_rows import EXAMPLE_ROW
 
 _EXAMPLE_ROW = '{"prompt": "...", "reply": "..."}'
 _REMEMBERED_TURNS = 100_000
@@ -162,6 +162,8 @@ def _read_turns(row: Mapping[str, Any]) -> list[LoggedTurn]:
         messages = [{"role": role, "content": each["value"]} for role, each in zip(roles, shared, strict=True)]
         request = {"messages": messages}
     is_asked = isinstance(request, dict) and request.keys() & {"prompt", "messages"}
+    if is_asked and request.get("messages") is not None:  # chat data sets repeat the first question as `prompt`
+        request = {"messages": request["messages"]}
     prompt: Any = read_conversation(request) if is_asked else ""
     replies = list(_replies(row))
     history = prompt if isinstance(prompt, list) else []

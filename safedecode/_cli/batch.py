@@ -26,16 +26,18 @@ from safedecode._core.request import derived_seed
 from safedecode._policy import OPTIONS, PENALTIES, Policy, from_data, merge
 from safedecode._policy.checks import refuse, require_known
 from safedecode._policy.file_formats import whole
+from safedecode._tables.reading import is_table
 from .fingerprints import difference, fingerprints
 from .flags import DEFAULT_BATCH_SIZE, BatchSizeFlag, check_writable, with_model_flags
-from .input_rows import Line, check_depth, read_conversation, read_lines, read_row
+from .input_rows import Line, check_depth, read_conversation, read_row
 from .messages import FAILED, INTERRUPTED, error_text, input_path, json_line, progress_of, result_data, say
 from .model import Model, OutOfMemory
-from .settings import DECODING_OPTIONS, DEFAULT_DECODING, GUIDE_OPTIONS, Settings, read_decoding
+from .settings import DECODING_OPTIONS, DEFAULT_DECODING, GUIDE_OPTIONS, WHOLE_PROMPT, Settings, read_decoding
+from .table_output import TableOutput
+from .table_rows import read_input
 
-EXAMPLE_ROW = '{"prompt": "..."}'
 _POLICY_KEYS = ("preset", *OPTIONS)
-_KEYS = ("prompt", "messages", "id", *GUIDE_OPTIONS, *DECODING_OPTIONS, *_POLICY_KEYS)
+_KEYS = ("prompt", "messages", "id", "columns", *GUIDE_OPTIONS, *DECODING_OPTIONS, *_POLICY_KEYS)
 _LIFTED_BY_NULL = ("schema", "tools")
 _BATCHES_AHEAD = 8  # how far to look for rows that can share a batch
 
@@ -52,6 +54,9 @@ def read_job(row: Mapping[str, Any], settings: Settings) -> RowJob:
     """What a row asks for, on top of the flags. A null counts as left out, but lifts a schema or tools."""
     require_known("key", row, _KEYS)
     check_depth("the row", row)
+    if not isinstance(row.get("columns", {}), dict):
+        refuse("columns", "an object", row["columns"])
+    row = {key: value for key, value in row.items() if key != "columns"}
     given = {key: whole(value) for key, value in row.items() if value is not None or key in _LIFTED_BY_NULL}
     policy = from_data({key: value for key, value in given.items() if key in _POLICY_KEYS}, folder=None)
     guide = dict(settings.guide)
@@ -81,7 +86,7 @@ def read_job(row: Mapping[str, Any], settings: Settings) -> RowJob:
 class RowAnswer:
     """What came of a line: a result, or an error."""
 
-    origin: dict[str, Any] = field(default_factory=dict)  # its `line`, and its `id` if it has one
+    origin: dict[str, Any] = field(default_factory=dict)  # its `line`, and any `id` and `columns`
     job: RowJob | None = None
     result: Result | None = None
     error: str = ""
@@ -119,7 +124,7 @@ class Runner:
         answer = RowAnswer({"line": line.number})
         try:
             row = read_row(line)
-            answer.origin |= {"id": row["id"]} if "id" in row else {}
+            answer.origin |= {key: row[key] for key in ("id", "columns") if key in row}
             job = self.read_job(row)
             self.model.check_prompt(job.prompt, job.options)
             answer.job = job
@@ -285,27 +290,43 @@ def _is_torn(raw: bytes) -> bool:
     return not raw.endswith(b"\n") and _ROW_START.startswith(raw.rstrip(b"\0")[: len(_ROW_START)])
 
 
+_INPUT_HELP = "CSV, TSV, JSON Lines or a JSON array; - is standard input."
+_OUTPUT_HELP = "A table if it ends in .csv or .tsv, and otherwise JSON Lines."
+_PROMPT_HELP = "Each row's prompt, in which {name} stands for its cell in that column."
+
+
 @with_model_flags
 def batch(
-    file: Annotated[str, typer.Argument(metavar="IN.jsonl", help="JSON Lines or a JSON array; - is standard input.")],
-    target: Annotated[Path, typer.Option("--output", "-o", metavar="OUT.jsonl", help="Resumed if it is there.")],
+    file: Annotated[str, typer.Argument(metavar="IN", help=_INPUT_HELP)],
+    target: Annotated[Path, typer.Option("--output", "-o", metavar="OUT", help=_OUTPUT_HELP)],
+    prompt: Annotated[str | None, typer.Option("--prompt", metavar="TEMPLATE", help=_PROMPT_HELP)] = None,
     batch_size: BatchSizeFlag = DEFAULT_BATCH_SIZE,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Start again, replacing the output.")] = False,
     **flags: Any,
 ) -> int:
-    """Answer each row of a JSON Lines file. The same command resumes a run that was stopped."""
+    """Answer each row of a table or of JSON Lines. The same command resumes a run that was stopped."""
+    source = flags["source"]
+    if source != WHOLE_PROMPT:  # it names a column, which each row then brings along
+        flags["source"] = None
     settings = Settings.read(flags, gives_json=True)
-    check_writable(target, input_path(file))
-    # All are read at once, so a file that changes later cannot mix two inputs.
-    lines = list(read_lines(input_path(file), EXAMPLE_ROW))
+    table = TableOutput(target, overwrite=overwrite) if is_table(target) else None
+    results = table.results if table else target
+    for path in (target, results):
+        check_writable(path, input_path(file))
+    lines, delimiter = read_input(input_path(file), prompt, source)
     runs = fingerprints(lines, settings)
     try:
-        with Output(target, list(runs), lines, overwrite=overwrite) as output:
+        with Output(results, list(runs), lines, overwrite=overwrite) as output:
+            if table:
+                table.begin(is_finished=bool(lines) and output.rows == len(lines))
             if output.rows < len(lines):
                 _run(lines, output, runs[output.fingerprint], batch_size)
     except KeyboardInterrupt:
         say("interrupted; the same command" + (", without --overwrite," if overwrite else "") + " resumes")
         return INTERRUPTED
+    if table:
+        say(table.finish(settings, delimiter))
+        return FAILED if output.errors or output.invalid else 0
     return _report(output, target)
 
 

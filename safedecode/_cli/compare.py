@@ -15,12 +15,13 @@ from safedecode._policy import PENALTIES, Policy, merge, to_data
 from safedecode._report.comparison import Column, MethodTotals, check_json, comparison_view, parting, scoreboard_view
 from safedecode._report.text import console
 from safedecode._vocabulary import Vocabulary
-from .batch import EXAMPLE_ROW, RowAnswer, RowJob, Runner, read_job
+from .batch import RowAnswer, RowJob, Runner, read_job
 from .flags import DEFAULT_BATCH_SIZE, BatchSizeFlag, JsonFlag, PolicyLayer, merged, with_model_flags
 from .input_rows import Line, plain_text, read_lines
 from .messages import FAILED, input_path, json_line, progress_of, read_prompt, result_data, say
 from .model import Model
 from .settings import Settings
+from .table_rows import EXAMPLE_ROW
 
 USUAL_PENALTY = 1.2
 _UNTOUCHED = Policy(repetition_penalty=1.0, no_repeat_ngram_size=0, loop_guard=False)

@@ -127,8 +127,8 @@ def _guide_flags() -> Iterator[inspect.Parameter]:
     yield _flag("retry_overruled", bool, "Write a value again that the model spelt in another way (the default).")
     yield _flag("locale", str, "How the text writes dates and numbers, such as en_GB.", metavar="LOCALE")
     yield _flag("today", str, "The date from which 'tomorrow' or 'March 4' counts.", metavar="YYYY-MM-DD")
-    meaning = "'prompt' lists the values that the user's and the tools' messages do not hold."
-    yield _flag("source", Literal["prompt"], meaning, metavar="WHERE")
+    meaning = "List the values that are not found in the 'prompt', or for batch in this column."
+    yield _flag("source", str, meaning, metavar="prompt|COLUMN")
     yield _flag("tools", str, "A JSON list of OpenAI-style tools: a file, or its text.", metavar="FILE|JSON")
     yield _flag("tool_choice", str, "'auto' (the default), 'required', 'none', or a tool's name.", metavar="WORD")
     yield _flag("parallel_tool_calls", bool, "Allow several calls in one reply (the default).")

@@ -27,7 +27,7 @@ def generate(prompt: PromptArgument, as_json: JsonFlag = False, **flags: Any) ->
     settings = Settings.read(flags, gives_json=as_json)
     conversation = settings.conversation(read_prompt(prompt))
 
-    model = Model(settings, conversation)
+    model = Model(settings, conversation, answers_once=True)
     configured = getattr(getattr(model.network, "generation_config", None), "num_beams", None)
     beams = settings.options.get("num_beams") or configured or 1
     # Beams have no reply until they end, and text that may yet be refused must not reach a pipe.

@@ -40,7 +40,7 @@ def read_lines(path: Path | None, example: str) -> Iterator[Line]:
             found = "is indented JSON" if head[0].text == "{" else f"begins with {quote(head[0].text)}"
             raise SafeDecodeError(
                 f"{name_of(path)} {found}, but it must be JSON Lines, with an object such as {example} on each "
-                "line, or a JSON array of such objects; CSV and plain text are not read"
+                "line, or a JSON array of such objects; plain text is not read, and CSV only by batch, as a .csv file"
             )
         yield from itertools.chain(head, lines)
 

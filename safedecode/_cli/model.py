@@ -1,6 +1,7 @@
 """Loads the model that the flags name. The weights come last, once everything else is known to be right."""
 
 import contextlib
+import json
 import logging
 import os
 import sys
@@ -20,6 +21,8 @@ from .input_rows import plain_text
 from .settings import Settings
 
 _TOKEN_LENGTH = 8  # characters; about twice the usual
+_TEMPLATE_TOKENS = 4096  # for a chat template's own text
+_SHORT_CONTEXT = 16_384
 
 
 class OutOfMemory(EngineError):
@@ -35,12 +38,14 @@ def load_tokenizer(name: str) -> Any:
 
 
 class Model:
-    def __init__(self, settings: Settings, prompt: Any = None) -> None:
+    def __init__(self, settings: Settings, prompt: Any = None, *, answers_once: bool = False) -> None:
         """`prompt`, if there is only one, is checked before the weights load."""
         name = settings.model
         path = find_gguf(settings.model)
         options = checked_options(path, settings.loading)
         if path:  # its weights are only mapped, which takes no time
+            if answers_once and (context := _room_for_one_reply(settings, prompt)):
+                options = {"context": context, **options}
             self.network, self.tokenizer = load(path, **options)
             self.context_length: int | None = self.network.context_length
             self._check(settings, prompt)
@@ -102,6 +107,14 @@ class Model:
         check_request(request_of(options), Vocabulary.of(self.tokenizer), [], settings.options["max_new_tokens"])
         if prompt is not None:
             self.check_prompt(prompt, options)
+
+
+def _room_for_one_reply(settings: Settings, prompt: Any) -> int | None:
+    """Returns a context that is sure to hold a short prompt and its reply. The default takes gigabytes to clear."""
+    schemas = request_of(settings.guide).schemas
+    texts = [prompt, settings.guide.get("tools"), *(schema.json_schema for schema in schemas if schema)]
+    size: int = len(json.dumps(texts, indent=4)) + _TEMPLATE_TOKENS + settings.options["max_new_tokens"]
+    return size if size < _SHORT_CONTEXT else None
 
 
 def _transformers() -> Any:

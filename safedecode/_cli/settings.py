@@ -15,12 +15,13 @@ from safedecode._base.text_files import read_text
 from safedecode._core import DecodeOptions, GuideKeywords, request_of
 from safedecode._hosts.load_keywords import LoadKeywords
 from safedecode._policy import Policy
-from safedecode._policy.checks import Word, check_keywords, number, wanted, whole_number
+from safedecode._policy.checks import Word, check_keywords, number, refuse, wanted, whole_number
 from safedecode._policy.file_formats import JSON, MAX_FILE_LENGTH, faults_in
 from safedecode._policy.policy import DEFAULT_MAX_NEW_TOKENS
 from .flags import PolicyLayer, merged, read_sources
 
 GUIDE_OPTIONS = ("schema", "tools", "tool_choice", *GuideKeywords.__annotations__)
+WHOLE_PROMPT = "prompt"  # as --source
 _IMPORT_PATH = re.compile(r"(?!\s*[{\[]).+:[\w.]+")
 
 
@@ -94,6 +95,8 @@ def _read_guide(flags: Mapping[str, Any]) -> dict[str, Any]:
     if not guide:
         return guide
     if "source" in guide:
+        if guide["source"] != WHOLE_PROMPT:
+            refuse("--source", repr(WHOLE_PROMPT), guide["source"])
         guide["source"] = True
     names = {}
     for option in guide.keys() & {"schema", "tools"}:

@@ -18,7 +18,7 @@ from safedecode._schema.follow.blocks import begun_scalar
 from safedecode._schema.follow.tokens import build_schema_tables
 from safedecode._tools import CallGuide, RepeatGuard, ToolCall, Toolset
 from safedecode._vocabulary import Vocabulary
-from .reply_guide import ReplyGuide as ReplyGuide
+from .reply_guide import ReplyGuide
 
 
 class Rules:

@@ -16,13 +16,13 @@ _DELIMITERS = ",;\t"  # Excel takes the second where a comma is the decimal sign
 _NAMED_DELIMITER = re.compile(r"sep=(.)\n")
 
 
-class Record(NamedTuple):
+class TableRow(NamedTuple):
     line: int  # of the file, on which it begins
     cells: dict[str, Any]
 
 
 class Table(NamedTuple):
-    records: list[Record]
+    records: list[TableRow]
     delimiter: str = ","
 
 
@@ -52,7 +52,7 @@ def read_table(path: Path) -> Table:
     records = []
     for line, cells in body:
         padded = cells + [""] * (len(header) - len(cells))
-        records.append(Record(line, {name: padded[at] for at, name in names.items()}))
+        records.append(TableRow(line, {name: padded[at] for at, name in names.items()}))
     return Table(records, delimiter)
 
 
@@ -84,7 +84,7 @@ def _column_names(path: Path, header: list[str], body: list[tuple[int, list[str]
         if "".join(cells[len(header) :]).strip():
             raise SafeDecodeError(
                 f"{path}, line {line}: the row has {len(cells)} cells, but there are {len(header)} column names; "
-                "put quotes around a cell that holds the delimiter"
+                "the first row must name the columns, and a cell that holds the delimiter needs quotes"
             )
     names = {}
     for at, name in enumerate(header):

@@ -6,12 +6,12 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from safedecode._base.text_files import write_text
 from .template import cell_text
 
-Row = Mapping[str, Any]  # as `batch` writes it in JSON Lines
+ResultRow = Mapping[str, Any]  # as `batch` writes it in JSON Lines
 
 _NUMBER = re.compile(r"[-+]?(?:\d[\d.,]*|[.,]\d+)(?:[eE][-+]?\d+)?%?")
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -20,7 +20,12 @@ _LONGEST_QUOTE = 80  # characters
 _BYTE_ORDER_MARK = "\ufeff"  # without it, Excel does not read UTF-8
 
 
-def write_table(path: Path, rows: Sequence[Row], fields: Iterable[str], delimiter: str) -> None:
+class Doubt(NamedTuple):
+    kind: str
+    text: str
+
+
+def write_table(path: Path, rows: Sequence[ResultRow], fields: Iterable[str], delimiter: str) -> None:
     """Writes the table whole, or not at all. Each of the schema's `fields` has a column, even if no reply has it."""
     given = [row.get("columns") or _origin(row) for row in rows]
     replies = [_reply_cells(row) for row in rows]
@@ -30,42 +35,43 @@ def write_table(path: Path, rows: Sequence[Row], fields: Iterable[str], delimite
     writer = csv.writer(text, delimiter=delimiter)
     writer.writerow(map(_inert, _distinct([*given_names, *reply_names, "check"])))
     for row, own, reply in zip(rows, given, replies, strict=True):
-        cells = [*map(own.get, given_names), *map(reply.get, reply_names), "; ".join(doubts(row))]
+        check = "; ".join(doubt.text for doubt in doubts(row))
+        cells = [*map(own.get, given_names), *map(reply.get, reply_names), check]
         writer.writerow(_inert(cell_text(cell)) for cell in cells)
     printable = text.getvalue().encode(errors="replace").decode()  # JSON can hold half a surrogate pair
     write_text(path, _BYTE_ORDER_MARK + printable)
 
 
-def doubts(row: Row) -> Iterator[str]:
-    """Yields each thing in a row that a person should check, with the reason."""
+def doubts(row: ResultRow) -> Iterator[Doubt]:
+    """Yields each thing in a row that a person should check."""
     if "error" in row:
-        yield f"failed: {row['error']}"
+        yield Doubt("failed", f"failed: {row['error']}")
     if row.get("valid") is False:
-        yield f"invalid: {row['invalid_because']}"
+        yield Doubt("invalid", f"invalid: {row['invalid_because']}")
     elif row.get("finish_reason") == "length":
-        yield "cut off: the reply reached --max-new-tokens"
+        yield Doubt("cut off", "cut off: the reply ran out of tokens")
     for change in row.get("changes", ()):
-        yield f"{_field(change['pointer'])}: changed, {_reason(change)}"
+        yield Doubt("changed", f"{_field(change['pointer'])}: changed, {_reason(change)}")
     for pointer in row.get("ungrounded", ()):
-        yield f"{_field(pointer)}: ungrounded"
+        yield Doubt("ungrounded", f"{_field(pointer)}: ungrounded")
 
 
 def _field(pointer: str) -> str:
     return pointer.removeprefix("/").replace("~1", "/").replace("~0", "~") or "the reply"
 
 
-def _reason(change: Row) -> str:
+def _reason(change: ResultRow) -> str:
     if change["cause"] in _CHANGED_BECAUSE:
         return _CHANGED_BECAUSE[change["cause"]]
     wanted = json.dumps((change["wanted"] or "")[:_LONGEST_QUOTE], ensure_ascii=False)
     return f"the model wrote {wanted}"
 
 
-def _origin(row: Row) -> Row:
+def _origin(row: ResultRow) -> ResultRow:
     return {name: row[name] for name in ("line", "id") if name in row}
 
 
-def _reply_cells(row: Row) -> Row:
+def _reply_cells(row: ResultRow) -> ResultRow:
     if isinstance(data := row.get("data"), dict):
         return data
     if calls := row.get("tool_calls"):
@@ -77,7 +83,7 @@ def _reply_cells(row: Row) -> Row:
     return {"reply": row["message"].get("content")}
 
 
-def _names(rows: Iterable[Row]) -> list[str]:
+def _names(rows: Iterable[ResultRow]) -> list[str]:
     return list(dict.fromkeys(name for row in rows for name in row))
 
 

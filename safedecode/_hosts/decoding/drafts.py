@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from safedecode._core import Sequence
-from safedecode._core.sequence import ReplyGuide
+from safedecode._core.reply_guide import ReplyGuide
 
 _SHORTEST_MATCH = 2  # bytes
 # Most steps of prose have no longer match than this, and where drafts are dear one search settles them.

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, fields
 
 from safedecode._core import DecodeOptions, Keywords, RunOptions, token_ids
 from safedecode._core.decode_options import DECODE_KEYWORDS
-from safedecode._core.decode_options import SAMPLING_KEYWORDS as SAMPLING_KEYWORDS
 from safedecode._core.request import derived_seed
 from safedecode._policy import Policy
 from safedecode._policy.policy import DEFAULT_MAX_NEW_TOKENS

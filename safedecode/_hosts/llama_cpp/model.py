@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Self
 
@@ -31,14 +32,17 @@ class GgufModel:
     def __init__(self, path: Path, options: GgufKeywords, template: str | None = None) -> None:
         slots = options.get("slots") or _DEFAULT_SLOTS
         weights = _load_weights(path, options)
-        context = _make_context(weights, slots, options)
+        with ThreadPoolExecutor(1) as pool:  # clearing the cache takes as long as reading the vocabulary
+            making = pool.submit(_make_context, weights, slots, options)
+            self.tokenizer = GgufTokenizer(weights, template)
+            eos_ids = self.tokenizer.eos_ids | turn_ends(self.tokenizer.safedecode_vocabulary)
+            context = making.result()
         # A larger cache lets more replies run at once, but past its training a model writes nonsense.
         self.context_length: int = min(context.capacity, _trained_context(weights) or context.capacity)
-        self.tokenizer = GgufTokenizer(weights, template)
         self.own_sampling = metadata.sampling_keywords(weights)
         own = {
             **self.own_sampling,
-            "eos_token_id": self.tokenizer.eos_ids | turn_ends(self.tokenizer.safedecode_vocabulary),
+            "eos_token_id": eos_ids,
             "suppress_tokens": metadata.suppressed_tokens(weights, path),
         }
         self._defaults = ModelDefaults(self.context_length, own, metadata.penalty(weights))

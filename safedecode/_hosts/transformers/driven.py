@@ -13,8 +13,9 @@ import torch
 import transformers
 
 from safedecode._core import Job, Keywords, Reply
+from safedecode._core.decode_options import SAMPLING_KEYWORDS
 from safedecode._hosts.decoding.decoding import Decoding
-from safedecode._hosts.decoding.settings import SAMPLING_KEYWORDS, LoopSettings
+from safedecode._hosts.decoding.settings import LoopSettings
 from safedecode._hosts.decoding.starting import start_decodings
 from safedecode._vocabulary import Vocabulary
 from .hooks import AfterToken

@@ -129,6 +129,7 @@ def test_samples_share_their_prompt_and_no_seed(load, evaluated):
     assert len({result.text for result in first + second}) == 8
 
 
+@pytest.mark.usefixtures("flat_costs")
 def test_drafts_leave_a_seeded_reply_alone(load, evaluated):
     schema = {"properties": {"a_long_key_of_many_bytes": {"enum": ["some", "other"]}}, "type": "object"}
     way = {

@@ -136,6 +136,7 @@ def test_a_loop_is_rewound_in_generate_and_in_a_stream(write_gguf, hybrid):
 
 
 @pytest.mark.parametrize("way", [{}, {"do_sample": True, "seed": 5}])
+@pytest.mark.usefixtures("flat_costs")
 def test_drafts_save_passes_and_change_nothing(write_gguf, passes, way):
     table = {"Ċ": ["{"], "{": ['"'], ",": ["Ġ"], "Ġ": ['"', "t"], ":": ["Ġ"], "e": ["}", "a"], '"': [":", ",", "t"]}
     model, tokenizer = load(write_gguf(follows=table))
