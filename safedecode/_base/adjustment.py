@@ -55,7 +55,8 @@ class Adjustment:
         banned = np.isneginf(amounts)
         if banned.any():
             self.ban(tokens[banned])
-            tokens, amounts = tokens[~banned], amounts[~banned]
+            tokens = tokens[~banned]
+            amounts = amounts[~banned]
         if len(tokens):
             self.shifts += ((tokens, amounts),)
 

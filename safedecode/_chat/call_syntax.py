@@ -23,7 +23,10 @@ from .probes import ANSWER, ANSWERED, ASKED, OTHER_TOOL, TOOL, TOOLS, USER, VALU
 from .template import Message
 
 # Holes in a syntax's texts.
-NAME, ID, INDEX, KEY = "\0", "\1", "\2", "\3"
+NAME = "\0"
+ID = "\1"
+INDEX = "\2"
+KEY = "\3"
 MARKER = re.compile(r'<[^<>\s"=]+>|<\|"\|>|\[/?[A-Z_]+\]')
 LEXEME = re.compile(rf"{MARKER.pattern}|\s+|\w+|.")
 
@@ -118,7 +121,8 @@ class CallSyntax:
         """A result, less the id by which the template ties it to one of the calls."""
         for text in (self.opener, self.middle, "}" + self.closer):
             for hole in re.finditer(f"[{ID}{INDEX}]", text):
-                lead, end = re.escape(text[: hole.start()][-_ID_CONTEXT:]), re.escape(text[hole.end() :][:2])
+                lead = re.escape(text[: hole.start()][-_ID_CONTEXT:])
+                end = re.escape(text[hole.end() :][:2])
                 for id_ in re.finditer(rf"(?<={lead})[\w-]+(?={end})", calls):
                     result = result.replace(calls[max(min(id_.start(), id_.end() - _ID_CONTEXT), 0) : id_.end()], "")
         return result
@@ -129,7 +133,8 @@ class CallSyntax:
         if notation is None or notation.strings[0].is_quotes:
             return None
         befores = "|".join(as_pattern(each.before) for each in notation.strings + notation.others if ">" in each.before)
-        after, closers = notation.strings[0].after, "|".join(map(re.escape, MARKER.findall(self.closer)))
+        after = notation.strings[0].after
+        closers = "|".join(map(re.escape, MARKER.findall(self.closer)))
         end = as_pattern(after) + (rf"\s*(?:{closers})" if notation.others[0].after else "")
         return re.compile(rf"{as_pattern(notation.before_key + KEY)}(?:{befores})\Z"), re.compile(rf"{end}\Z")
 
@@ -154,7 +159,8 @@ class CallSyntax:
             with contextlib.suppress(ValueError, RecursionError):
                 return json.dumps(json.JSONDecoder().raw_decode(text.lstrip())[0], sort_keys=True)
             return text.strip()
-        before_key, strings = self.parameters.before_key, self.parameters.strings[0]
+        before_key = self.parameters.before_key
+        strings = self.parameters.strings[0]
         entries = re.split(rf"{as_pattern(before_key)}(?<![\w/])(?=[\w.-]+{as_pattern(strings.before[:1])})", text)
         closing = {*LEXEME.findall(self.closer + (self.between or "") + strings.after + self.parameters.separator)}
 
@@ -182,7 +188,10 @@ class SyntaxLearner:
     def __init__(
         self, probed: Probes, cutter: Cutter, reply: ReplyFormat, reply_of: Callable[[Message], str | None]
     ) -> None:
-        self._probes, self._cutter, self._reply, self._reply_of = probed, cutter, reply, reply_of
+        self._probes = probed
+        self._cutter = cutter
+        self._reply = reply
+        self._reply_of = reply_of
         self._plain = self._turn(ANSWER)
 
     def learn(self) -> CallSyntax:
@@ -202,7 +211,8 @@ class SyntaxLearner:
 
     def _from_instructions(self, prompt: str) -> CallSyntax:
         if found := _EXAMPLE.search(prompt):
-            opener, closer = f'{found[1]}"', found[3]
+            opener = f'{found[1]}"'
+            closer = found[3]
             syntax = CallSyntax(opener=opener, middle=f'"{found[2]}', between=f"{closer}\n{opener}", closer=closer)
         elif found := _LIST_ORDER.search(prompt):
             syntax = replace(HERMES, opener=f'{found[1]}[{{"name": "', between='}, {"name": "', closer="}]")
@@ -231,7 +241,8 @@ class SyntaxLearner:
             return call.rpartition(VALUE)[2].removeprefix(parameters.strings[0].after.replace(KEY, _KEYS[1]))
 
         first, is_parallel, second = self._render([(TOOL, _STRINGS), (OTHER_TOOL, _STRINGS)]).partition(OTHER_TOOL)
-        between, tail = after_arguments(first), after_arguments(second or text)
+        between = after_arguments(first)
+        tail = after_arguments(second or text)
         trial = _TRIAL if is_parallel else _TRIAL[:1]
         closer = self._without_turn_end(tail, trial)
         shorter = closer.removesuffix("".join(LEXEME.findall(closer)[-1:]))
@@ -257,8 +268,10 @@ class SyntaxLearner:
         head, joint, tail = render(VALUE).split(VALUE)
         after = cutter.common_start(joint, tail)
         start = cutter.common_end(head, joint.removeprefix(after))
-        opener, separator = head.removesuffix(start), joint.removeprefix(after).removesuffix(start)
-        closer, (before_key, _, before) = tail.removeprefix(after), start.rpartition(KEY)
+        opener = head.removesuffix(start)
+        separator = joint.removeprefix(after).removesuffix(start)
+        closer = tail.removeprefix(after)
+        (before_key, _, before) = start.rpartition(KEY)
         if not (cutter.tag.search(after) or after[:1] in ("'", '"')):
             raise ValueError("nothing but punctuation ends a string")
 
@@ -266,7 +279,8 @@ class SyntaxLearner:
             first, _, last = render(value).removeprefix(opener).removesuffix(closer).split(written)
             return Wrapper(first.rpartition(KEY)[2], last)
 
-        strings, others = [Wrapper(before, after)], [wrapper(_NUMBER, str(_NUMBER))]
+        strings = [Wrapper(before, after)]
+        others = [wrapper(_NUMBER, str(_NUMBER))]
         with contextlib.suppress(ValueError):
             strings.append(wrapper(f"{VALUE}<&\n{VALUE}", f"{VALUE}<&\n{VALUE}"))  # it may be guarded, as by CDATA
         if others[0].before != before and others[0].after == after:  # the format names each type
@@ -299,8 +313,10 @@ class SyntaxLearner:
 
     def _render(self, calls: Sequence[PlainCall]) -> str:
         """What sets a turn with these calls apart from a plain one; empty if the template drops them."""
-        turn, plain = LEXEME.findall(self._turn(self._probes.calling(calls))), LEXEME.findall(self._plain)
-        start, end = len(commonprefix([turn, plain])), len(turn) - len(commonprefix([turn[::-1], plain[::-1]]))
+        turn = LEXEME.findall(self._turn(self._probes.calling(calls)))
+        plain = LEXEME.findall(self._plain)
+        start = len(commonprefix([turn, plain]))
+        end = len(turn) - len(commonprefix([turn[::-1], plain[::-1]]))
         text = "".join(turn[start : end + "".join(turn[end - 1 : end]).isalnum()])  # a closer ends in no bare word
         if closer := self._reply.reasoning_closer.strip():
             text = text.rpartition(closer)[2]
@@ -312,7 +328,8 @@ class SyntaxLearner:
 
     def _without_turn_end(self, closer: str, calls: Sequence[PlainCall]) -> str:
         """Some templates end a turn of calls with a token of its own, for which any end of sequence will do."""
-        usual, message = self._plain.rpartition(ANSWERED)[2].strip(), self._probes.calling(calls)
+        usual = self._plain.rpartition(ANSWERED)[2].strip()
+        message = self._probes.calling(calls)
         if usual and self._turn(message).rstrip().endswith(usual):
             return closer.rstrip().removesuffix(usual)
         reply = self._reply_of(message)

@@ -36,7 +36,8 @@ class ChatFormat:
         self._pieces = {token: (CONTROL + name).encode() for token, name in controls.items()}
 
         cutter = Cutter(controls.values())
-        learner, own = TurnLearner(cutter), list[Markers]()
+        learner = TurnLearner(cutter)
+        own = list[Markers]()
         self._reply_starts = [_reply_start(probes, cutter) for probes in probed]
         for probes, start in zip(probed, self._reply_starts, strict=True):
             family = _learn_markers(probes, cutter, start)
@@ -97,7 +98,8 @@ class ChatFormat:
 
     def with_calls_as_text(self, message: Message) -> dict[str, Any]:
         """Where the template leaves out `tool_calls`, the content has to hold them."""
-        syntax, content = self.call_syntax or HERMES, message["content"]
+        syntax = self.call_syntax or HERMES
+        content = message["content"]
         calls = [(call["function"]["name"], call["function"]["arguments"]) for call in message.get("tool_calls", ())]
         if not calls or self.probes().renders_calls or not isinstance(content, str):
             return dict(message)
@@ -118,7 +120,8 @@ class ChatFormat:
 
     def marked_pieces(self, tokens: Iterable[int]) -> list[bytes]:
         """The bytes of each token, with `CONTROL` before a control token's."""
-        marked, piece = self._pieces.get, self._vocabulary.piece
+        marked = self._pieces.get
+        piece = self._vocabulary.piece
         return [marked(token) or piece(token) for token in tokens]
 
     def marked_bytes(self, tokens: Iterable[int]) -> bytes:
@@ -166,7 +169,8 @@ def _reply_format(own: list[Markers], written: str, controls: dict[int, str]) ->
     def is_own(marker: str) -> bool:
         return trimmed(marker) in written or any(tag in controls.values() for tag in markers.TAG.findall(marker)[:1])
 
-    reasons, calls = any(family.reasoning_closer for family in own), any(family.call_opener for family in own)
+    reasons = any(family.reasoning_closer for family in own)
+    calls = any(family.call_opener for family in own)
     if not reasons:
         known = markers.KNOWN_REASONING
         own += [family for family in known if is_own(family.reasoning_closer) and is_own(family.reasoning_opener)]

@@ -9,9 +9,16 @@ from typing import Any
 from safedecode._reading.markers import CONTROL, TAG
 from .template import Message, MessageShape, Template
 
-SYSTEM, ASKED, ANSWERED, ASKED_AGAIN = "ProbeSystem", "ProbeAsked", "ProbeAnswered", "ProbeAgain"
-THOUGHT, VALUE, RESULT = "ProbeThought", "ProbeValue", "ProbeResult"
-TOOL, OTHER_TOOL, KEY = "probe_tool", "probe_other", "probe_a"
+SYSTEM = "ProbeSystem"
+ASKED = "ProbeAsked"
+ANSWERED = "ProbeAnswered"
+ASKED_AGAIN = "ProbeAgain"
+THOUGHT = "ProbeThought"
+VALUE = "ProbeValue"
+RESULT = "ProbeResult"
+TOOL = "probe_tool"
+OTHER_TOOL = "probe_other"
+KEY = "probe_a"
 CALL_IDS = ("probecall", "probenext")
 REASONING_KEYS = ("reasoning_content", "thinking", "reasoning", "tool_plan")
 
@@ -33,7 +40,8 @@ class Probes:
     """What a template writes between the probes' words. Such a gap is None where either word is not rendered."""
 
     def __init__(self, template: Template) -> None:
-        self.template, self.shape = template, MessageShape()
+        self.template = template
+        self.shape = MessageShape()
         # A template for tool use may not render without tools.
         self._tools = None if template.render([USER]) else TOOLS
         self._learn_text_shape()
@@ -60,7 +68,8 @@ class Probes:
         self.thought_to_answer = gap(reasoned, THOUGHT, ANSWERED)
         self.thought_to_call = gap(reasoned_call, THOUGHT, TOOL)
 
-        ran, called = self._ran(), self.render([USER, self.calling()], tools=TOOLS)
+        ran = self._ran()
+        called = self.render([USER, self.calling()], tools=TOOLS)
         self.renders_calls = VALUE in called + ran  # some render only results, and leave calls to the content
         called = called if VALUE in called else ran.partition(RESULT)[0]
         self.user_to_call = gap(called, ASKED, TOOL) if self.renders_calls else None

@@ -99,16 +99,19 @@ class Prompt:
     @cached_property
     def exchanges(self) -> list[Exchange]:
         """The tool calls since the user last spoke."""
-        syntax, exchanges = self.format.call_syntax or HERMES, []
+        syntax = self.format.call_syntax or HERMES
+        exchanges = []
         for turn, (text, results) in enumerate(self.earlier_calls()):
-            calls, results = syntax.read(text), [syntax.without_ids(text, result).strip() for result in results]
+            calls = syntax.read(text)
+            results = [syntax.without_ids(text, result).strip() for result in results]
             paired = results if len(results) == len(calls) else ["\n".join(results)] * len(calls)
             exchanges += [Exchange(*pair, turn) for pair in zip(calls, paired, strict=True)]
         return exchanges
 
     def earlier_calls(self) -> list[tuple[str, list[str]]]:
         """For each turn since the user last spoke: the text of its tool calls, and their results."""
-        calls, results = [], list[str]()
+        calls = []
+        results = list[str]()
         for role, text in itertools.takewhile(lambda turn: turn.role != "user", reversed(self.turns[:-1])):
             if role == "assistant" and results:
                 start = Reader(None, self.format.reply)
@@ -147,13 +150,17 @@ class _Boilerplate:
         # These share nothing with the probe's tool, not even an order of keys, so what both renderings share is fixed.
         function = {"parameters": {"properties": {}, "type": "object"}, "description": "Other", "name": "other"}
         others = [{"function": function, "type": "function"}] * 2
-        self._around_tools, texts = set[tuple[str, str]](), list[str]()
+        self._around_tools = set[tuple[str, str]]()
+        texts = list[str]()
         for messages in ([probes.USER], [{"role": "system", "content": probes.SYSTEM}, probes.USER]):
-            one, other = rendered([*messages], probes.TOOLS), rendered([*messages], others)
-            head, tail = commonprefix([one, other]), commonprefix([one[::-1], other[::-1]])[::-1]
+            one = rendered([*messages], probes.TOOLS)
+            other = rendered([*messages], others)
+            head = commonprefix([one, other])
+            tail = commonprefix([one[::-1], other[::-1]])[::-1]
             texts += [head, tail, rendered([*messages], None)]
             if one != other:
-                before, after = self._WORDS.split(head)[-1], self._WORDS.split(tail)[0]
+                before = self._WORDS.split(head)[-1]
+                after = self._WORDS.split(tail)[0]
                 self._around_tools |= {(before[-self._ANCHOR :], after[: self._ANCHOR])} if before else set()
         lines = {line.strip() for line in self._WORDS.sub("\n", "\n".join(texts)).splitlines()}
         self._lines = sorted((line for line in lines if len(line) > self._ANCHOR), key=len, reverse=True)

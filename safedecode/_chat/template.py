@@ -107,11 +107,14 @@ class MessageShape(NamedTuple):
 
     def adapt(self, message: Message) -> dict[str, Any]:
         """A message in the usual shape, as this template takes it."""
-        adapted, content = dict(message), message["content"]
-        reasoning, calls = adapted.pop("reasoning_content", ""), message.get("tool_calls")
+        adapted = dict(message)
+        content = message["content"]
+        reasoning = adapted.pop("reasoning_content", "")
+        calls = message.get("tool_calls")
         moves = self.moves_preamble == "always" or (self.moves_preamble == "after reasoning" and reasoning)
         if calls and moves and isinstance(content, str):
-            reasoning, content = "\n\n".join(filter(None, [reasoning, content])), ""
+            reasoning = "\n\n".join(filter(None, [reasoning, content]))
+            content = ""
         if isinstance(content, str) and (self.text_in_parts or (reasoning and not self.reasoning_key)):
             content = [{"type": "text", "text": content}]
         if reasoning and self.reasoning_key:

@@ -58,7 +58,8 @@ class TurnFormat:
     def split(self, text: str, start: int, first: ChatRole) -> list[TurnSpan]:
         """The turns from `start` on, less their headers and ends. The last is the open end; no other is blank."""
         turns: list[TurnSpan] = []
-        role, is_headed = first, False
+        role = first
+        is_headed = False
         for match in self._any_header.finditer(text, start):
             header = self._header_of(match)
             ending = self._ending(role, text, start, match.start())
@@ -75,7 +76,9 @@ class TurnFormat:
             if not is_blank:
                 is_result = role == "user" and self._result_opener.match(text, start)
                 turns.append(TurnSpan("tool" if is_result else role, start, end))
-            role, start, is_headed = header.role, match.end(), True
+            role = header.role
+            start = match.end()
+            is_headed = True
         return [*turns, TurnSpan(role, start, len(text))]
 
     def without_end(self, role: ChatRole, text: str) -> str:
@@ -101,7 +104,8 @@ class TurnLearner:
         self._ends: defaultdict[ChatRole, set[str]] = defaultdict(set)
 
     def learn(self, probes: Probes, reply_start: str, family: Markers) -> None:
-        to_user, to_answer = probes.answer_to_user or "", probes.user_to_answer or ""
+        to_user = probes.answer_to_user or ""
+        to_answer = probes.user_to_answer or ""
         if not (to_user.strip() and reply_start.strip()):
             return
         assistant = self._divide(reply_start, "user", "assistant", [to_user])
@@ -186,7 +190,8 @@ class TurnLearner:
 
     def _pattern(self, header: str, others: list[str]) -> str:
         """Once it has told the role, the rest of a header is taken if it is there."""
-        cutter, body = self._cutter, header.rstrip()
+        cutter = self._cutter
+        body = header.rstrip()
         core = (cutter.tag.search(body) and cutter.distinct_words(body, others)) or body
         lead = core[: len(core) - len(core.lstrip())]
         start = re.escape(lead) + cutter.pattern(core.lstrip()) + (r"\b" if core[-1].isalnum() else "")

@@ -46,7 +46,8 @@ def audit(
     **flags: Any,
 ) -> None:
     """Find the loops and penalised words in a log of replies. Loads only the tokenizer."""
-    policy, path = merged(read_sources(flags)), input_path(log)
+    policy = merged(read_sources(flags))
+    path = input_path(log)
     name = model_name(flags["model"], "tokenizer_config.json", "tokenizer.json", "config.json")
     if html:
         check_writable(html, path, *filter(None, [batch_input]))
@@ -124,8 +125,10 @@ def _entries(line: Line, asked: Mapping[Any, Line] | None, tokenizer: Any, seen:
     for number, turn in enumerate(turns, 1):
         digest = hash((plain_text(turn.prompt[-1:]), turn.reply))
         if turn.is_last or digest not in seen:
-            place, text = origin | ({"turn": number} if len(turns) > 1 else {}), plain_text(turn.prompt)
-            tokens, was_rewound = _prompt_tokens(tokenizer, turn.prompt), turn.is_last and bool(row.get("discarded"))
+            place = origin | ({"turn": number} if len(turns) > 1 else {})
+            text = plain_text(turn.prompt)
+            tokens = _prompt_tokens(tokenizer, turn.prompt)
+            was_rewound = turn.is_last and bool(row.get("discarded"))
             yield LogEntry(place, text, tokens, turn.reply, was_rewound, turn.is_truncated)
         seen.add(digest)
     if len(seen) > _REMEMBERED_TURNS:
@@ -208,7 +211,8 @@ def _written(message: Mapping[str, Any]) -> str:
     parts = [f"<think>\n{reasoning}\n</think>\n" if reasoning else "", content_text(message.get("content"))]
     for call in message.get("tool_calls") or filter(None, [message.get("function_call")]):
         function = call.get("function", call)
-        name, given = json.dumps(function.get("name")), function.get("arguments", {})
+        name = json.dumps(function.get("name"))
+        given = function.get("arguments", {})
         arguments = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
         ending = "}\n</tool_call>" if arguments.rstrip().endswith("}") else ""
         parts.append(f'<tool_call>\n{{"name": {name}, "arguments": {arguments}{ending}')

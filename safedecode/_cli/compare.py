@@ -66,7 +66,9 @@ def _baselines(policy: Policy) -> Iterator[_Method]:
 
 
 def _compare_one(conversation: Any, settings: Settings, as_json: bool) -> None:
-    model, policy, columns = Model(settings, conversation), settings.policy, []
+    model = Model(settings, conversation)
+    policy = settings.policy
+    columns = []
     if not policy.options.keys() & PENALTIES:
         policy = merge(policy, Policy(repetition_penalty=USUAL_PENALTY))
     for method in (*_baselines(policy), _Method("safedecode", to_data(policy), policy)):
@@ -109,7 +111,9 @@ def _compare_file(source: str, settings: Settings, batch_size: int, as_json: boo
 
 
 def _tabulate(methods: list[_Method], table: list[list[RowAnswer]], as_json: bool) -> int:
-    scores, rows, errors = [MethodTotals(method.name, method.shown) for method in methods], [], []
+    scores = [MethodTotals(method.name, method.shown) for method in methods]
+    rows = []
+    errors = []
     for answers in zip(*table, strict=True):
         results = [answer.result for answer in answers if answer.result]
         if not answers[0].job or len(results) < len(answers):  # every method is judged on the same prompts

@@ -261,7 +261,9 @@ def _read_modes(settings: list[str]) -> dict[str, Any]:
             continue
         if not (parts := re.fullmatch(r"(\w+)\.([\w-]+)=(.*)", setting, re.DOTALL)):
             raise PolicyError(f"--modes takes the likes of json.frequency_penalty=0.2, got {setting!r:.80}")
-        mode, name, value = parts[1], parts[2].replace("-", "_"), _number(parts[3])
+        mode = parts[1]
+        name = parts[2].replace("-", "_")
+        value = _number(parts[3])
         if name in OPTIONS and option_type(name) == list[str]:
             value = lists[mode, name] = [*lists.get((mode, name), ()), parts[3]]
         if isinstance(sections.setdefault(mode, {}), dict):

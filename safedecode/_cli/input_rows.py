@@ -89,7 +89,8 @@ def check_depth(name: str, value: Any) -> None:
 
 def read_conversation(row: Mapping[str, Any]) -> Any:
     """The row's `prompt` or `messages`."""
-    prompt, messages = row.get("prompt"), row.get("messages")
+    prompt = row.get("prompt")
+    messages = row.get("messages")
     if (prompt is None) == (messages is None):
         raise SafeDecodeError("a row needs either 'prompt' or 'messages'" + ("" if prompt is None else ", not both"))
     if prompt is not None:

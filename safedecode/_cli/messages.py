@@ -82,7 +82,8 @@ def result_data(result: Result) -> dict[str, Any]:
 @contextlib.contextmanager
 def progress_of(total: int | None, unit: str, done: int = 0) -> Iterator[Callable[[int], None]]:
     """Gives the function to call with each further count that is done."""
-    terminal, logged = console(stderr=True), time.monotonic()
+    terminal = console(stderr=True)
+    logged = time.monotonic()
     columns = progress.BarColumn(), progress.MofNCompleteColumn(), unit, progress.TimeRemainingColumn()
     bar = progress.Progress(*columns, console=terminal)
     task = bar.add_task("", total=total, completed=done)

@@ -29,7 +29,8 @@ def adjust_row(scores: Scores, adjustment: Adjustment) -> Override | None:
         named = scores[tokens[tokens < width]] - amounts[tokens < width]
         scores -= rest
         scores[tokens[tokens < width]] = named
-    advice, override = advised(adjustment, width), None
+    advice = advised(adjustment, width)
+    override = None
     if (mask := adjustment.schema_mask) is not None:
         override = _override(scores if advice is None else masked(scores, advice), mask, adjustment.over_budget)
         ceilings = _ceilings(mask, width)
@@ -51,7 +52,8 @@ def log_softmax(scores: Scores) -> Scores:
 
 def penalised(library: Any, scores: Any, losses: Any, formula: Penalty, logprobs: Any = None) -> Any:
     """The formula, for numpy or torch."""
-    repetition, scaled = formula.repetition, scores
+    repetition = formula.repetition
+    scaled = scores
     if logprobs is not None:
         scaled = scores + (repetition - 1) * logprobs
     elif repetition != 1:
@@ -67,10 +69,12 @@ def keep_choice(library: Any, scores: Any, ceilings: Any, openers: Any) -> None:
 
     A call keeps its probability. Where that would change whether the likeliest token opens one, that is kept instead.
     """
-    calls, text = scores[openers], scores + 0
+    calls = scores[openers]
+    text = scores + 0
     text[openers] = -math.inf
     answers = library.minimum(text, ceilings)
-    lead, least = calls.max() - text.max(), text.max() - answers.max()
+    lead = calls.max() - text.max()
+    least = text.max() - answers.max()
     masses = [library.exp(each - each.max()).sum() for each in (text, answers)]
     more = library.log(masses[0] / masses[1])
     more = library.where(lead > 0, library.minimum(more, lead - _MARGIN), more).clip(0)
@@ -89,7 +93,8 @@ def advised(adjustment: Adjustment, width: int) -> Mask | None:
 
 def packed(mask: Mask, width: int) -> NDArray[np.uint8]:
     """A model may be wider or narrower than its tokenizer."""
-    bits, own = np.zeros(-(-width // 8), np.uint8), np.packbits(mask[:width])
+    bits = np.zeros(-(-width // 8), np.uint8)
+    own = np.packbits(mask[:width])
     bits[: len(own)] = own
     return bits
 
@@ -100,7 +105,9 @@ def _penalise(scores: Scores, penalty: Penalty) -> None:
         before = scores[tokens]
     except IndexError:  # the model is narrower than its tokenizer
         kept = tokens < len(scores)
-        tokens, losses, shares = tokens[kept], losses[kept], None if shares is None else shares[kept]
+        tokens = tokens[kept]
+        losses = losses[kept]
+        shares = None if shares is None else shares[kept]
         before = scores[tokens]
     if shares is None and not logprob:
         scores[tokens] = penalised(np, before, losses, penalty)
@@ -115,7 +122,9 @@ def _override(scores: Scores, mask: Mask, over_budget: Mask | None) -> Override 
     likeliest = int(scores.argmax())
     if over_budget is None and likeliest < len(mask) and mask[likeliest]:
         return None
-    valid, refused, top = np.flatnonzero(mask[: len(scores)]), None, scores[likeliest]
+    valid = np.flatnonzero(mask[: len(scores)])
+    refused = None
+    top = scores[likeliest]
     if over_budget is not None:
         over = masked(scores, over_budget)
         refused = int(over.argmax()) if over.max() >= scores[valid].max(initial=-np.inf) else None

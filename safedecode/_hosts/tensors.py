@@ -42,7 +42,8 @@ def upload(values: NDArray[Any], device: torch.device) -> torch.Tensor:
 
 
 def _adjust_on_device(scores: torch.Tensor, adjustments: dict[int, Adjustment]) -> ReadOverrides | None:
-    width, rows = scores.shape[1], adjustments.items()
+    width = scores.shape[1]
+    rows = adjustments.items()
     by_formula: dict[tuple[float, bool, float, bool], dict[int, Penalty]] = {}  # nearly always, all rows share one
     for row, adjustment in rows:
         if penalty := adjustment.penalty:
@@ -58,7 +59,8 @@ def _adjust_on_device(scores: torch.Tensor, adjustments: dict[int, Adjustment]) 
     read_overrides = None
     if masks := {row: each.schema_mask for row, each in rows if each.schema_mask is not None}:
         index = upload(np.array(list(masks)), scores.device)
-        before, ceilings = scores[index], _ceilings(scores, masks.values())
+        before = scores[index]
+        ceilings = _ceilings(scores, masks.values())
         read_overrides = _measure(before, ceilings, {row: adjustments[row] for row in masks}, advice)
         for at, openers in enumerate(adjustments[row].call_openers for row in masks):
             if openers is not None:
@@ -81,8 +83,10 @@ def _joined(penalties: dict[int, Penalty], width: int) -> Penalty:
 
 def _penalise(scores: torch.Tensor, penalty: Penalty) -> None:
     """Its tokens are positions in the flattened scores."""
-    flat, places = scores.view(-1), upload(penalty.tokens, scores.device)
-    before, logprobs = _widened(flat[places]), None
+    flat = scores.view(-1)
+    places = upload(penalty.tokens, scores.device)
+    before = _widened(flat[places])
+    logprobs = None
     if penalty.logprob:
         # An -inf score has an -inf log-probability, which a factor below 1 would turn into NaN.
         logprobs = (before - _widened(scores).logsumexp(1)[places // scores.shape[1]]).nan_to_num(0.0, 0.0, 0.0)
@@ -97,7 +101,8 @@ def _shift(scores: torch.Tensor, shifts: list[tuple[int, Ids, Amounts]]) -> None
     rows, tokens, amounts = zip(*shifts, strict=True)
     index, (amount,) = _flattened(rows, tokens, [amounts], scores.shape[1])
     index, slots = np.unique(index, return_inverse=True)  # a bias, DRY and the guard may all name one token
-    flat, places = scores.view(-1), upload(index, scores.device)
+    flat = scores.view(-1)
+    places = upload(index, scores.device)
     totals = upload(np.bincount(slots, amount).astype(np.float32), scores.device)
     flat[places] = _narrowed(_widened(flat[places]) + totals, scores.dtype)
 
@@ -105,11 +110,13 @@ def _shift(scores: torch.Tensor, shifts: list[tuple[int, Ids, Amounts]]) -> None
 def _penalise_loops(scores: torch.Tensor, loop_penalties: dict[int, LoopPenalty]) -> None:
     tokens, amounts, _ = zip(*loop_penalties.values(), strict=True)
     index, (amount,) = _flattened(list(loop_penalties), tokens, [amounts], scores.shape[1])
-    flat, places = scores.view(-1), upload(index, scores.device)
+    flat = scores.view(-1)
+    places = upload(index, scores.device)
     named = _narrowed(_widened(flat[places]) - upload(amount, scores.device), scores.dtype)
     rests = {row: penalty.rest for row, penalty in loop_penalties.items() if penalty.rest}
     if rests:
-        rows, losses = np.array(list(rests)), np.array(list(rests.values()), np.float32)[:, None]
+        rows = np.array(list(rests))
+        losses = np.array(list(rests.values()), np.float32)[:, None]
         whole = upload(rows, scores.device)
         scores[whole] = _narrowed(_widened(scores[whole]) - upload(losses, scores.device), scores.dtype)
     flat[places] = named
@@ -119,7 +126,8 @@ def _measure(
     scores: torch.Tensor, ceilings: torch.Tensor, adjustments: dict[int, Adjustment], advice: dict[int, Mask]
 ) -> ReadOverrides:
     """`scores` and the schema's `ceilings` have a row for each of `adjustments`."""
-    nothing, everything = np.zeros(0, np.bool_), np.ones(scores.shape[1], np.bool_)
+    nothing = np.zeros(0, np.bool_)
+    everything = np.ones(scores.shape[1], np.bool_)
     closing = [each.over_budget for each in adjustments.values()]
     if not advice.keys().isdisjoint(adjustments):
         scores = scores.minimum(_ceilings(scores, [advice.get(row, everything) for row in adjustments]))
@@ -127,8 +135,10 @@ def _measure(
     valid = over = scores.minimum(ceilings)
     if any(mask is not None for mask in closing):
         over = scores.minimum(_ceilings(scores, [nothing if mask is None else mask for mask in closing]))
-    (top, likeliest), (top_over, likeliest_over) = scores.max(1), over.max(1)
-    is_refused, valid = top_over >= valid.amax(1), valid.maximum(over)
+    (top, likeliest) = scores.max(1)
+    (top_over, likeliest_over) = over.max(1)
+    is_refused = top_over >= valid.amax(1)
+    valid = valid.maximum(over)
     tokens = torch.stack([likeliest.where(valid.amax(1) < top, -1), likeliest_over.where(is_refused, -1)], 1)
     shares = (valid.logsumexp(1) - scores.logsumexp(1)).exp()
 
@@ -167,7 +177,8 @@ def _flattened(
     rows: Sequence[int], tokens: Sequence[Ids], columns: Sequence[Sequence[Amounts]], width: int
 ) -> tuple[Ids, list[Amounts]]:
     """Positions in the flattened scores, and their amounts, less any token that the model is too narrow for."""
-    ids, amounts = np.concatenate(tokens), [np.concatenate(column) for column in columns]
+    ids = np.concatenate(tokens)
+    amounts = [np.concatenate(column) for column in columns]
     index = ids + (np.array(rows) * width).repeat(list(map(len, tokens)))
     if ids.max(initial=0) < width:
         return index, amounts

@@ -134,7 +134,10 @@ class Inline(Forkable):
         self._alone = None
 
     def _hold(self, opener: str, at: int) -> None:
-        self._opener, self._text, self._held, self._ticks = opener, opener, ((opener, at),), 0
+        self._opener = opener
+        self._text = opener
+        self._held = ((opener, at),)
+        self._ticks = 0
 
     def _read_held(self, atom: str, at: int, track: Track) -> bool:
         if self._text == self._opener and self._opener[0] == atom and self._opener not in ("$$", "\\(", "\\["):
@@ -160,19 +163,26 @@ class Inline(Forkable):
         return has_words or atom == "`" or self._maths_is_closed()
 
     def _maths_is_closed(self) -> bool:
-        body, closer = self._text[len(self._opener) :], _MATHS_CLOSERS[self._opener]
+        body = self._text[len(self._opener) :]
+        closer = _MATHS_CLOSERS[self._opener]
         if closer == "\\end":
             return body.endswith(closer + "{" + body.partition("}")[0] + "}")
         return body.endswith(closer) and not body.endswith("\\$")
 
     def _release(self, track: Track) -> None:
         """Mark the held text if its end has come; otherwise read it again as prose, less its opener."""
-        held, text = self._held, self._text
+        held = self._held
+        text = self._text
         if self.in_code_span:
-            is_whole, language = self._ticks == len(self._opener), None
+            is_whole = self._ticks == len(self._opener)
+            language = None
         else:
-            is_whole, language = self._maths_is_closed() and bool(_FORMULA.fullmatch(text)), "math"
-        self._opener, self._text, self._held, self._ticks = "", "", (), 0
+            is_whole = self._maths_is_closed() and bool(_FORMULA.fullmatch(text))
+            language = "math"
+        self._opener = ""
+        self._text = ""
+        self._held = ()
+        self._ticks = 0
         if is_whole and len(text) <= SPAN_LENGTH:
             track.begin(held[0][1], "code", language)
             track.begin(held[-1][1] + 1, "prose")

@@ -82,7 +82,8 @@ class JsonCursor(Forkable):
             if after is None:
                 break
             self._move(after, text[at], self.end)
-            self.end, at = self.end + 1, at + 1
+            self.end = self.end + 1
+            at = at + 1
         return at
 
     def finish(self) -> None:
@@ -235,7 +236,8 @@ class PartialJson(JsonCursor):
             self._first = char
 
     def _value_ends(self, path: JsonPath, end: int) -> None:
-        first, self._first = self._first, ""
+        first = self._first
+        self._first = ""
         value = self._open.pop() if not first else self.text if first == '"' else json.loads(self.text)
         parent = self._open[-1]
         if isinstance(parent, list):
@@ -276,7 +278,8 @@ class Document(JsonCursor):
         """Read an atom; False if the text has stopped being JSON."""
         if self.in_plain_string:
             if atom >= " " and atom not in '"\\':
-                self.end, self._strays = at + len(atom), ""
+                self.end = at + len(atom)
+                self._strays = ""
                 self._extend(atom)
                 return True
         elif atom in " \n" and self.state.expects in _BETWEEN_LEXEMES and not self._strays:
@@ -286,7 +289,8 @@ class Document(JsonCursor):
         return all(self._read(char, offset) for offset, char in enumerate(atom, at))
 
     def pass_over(self, token_text: TokenText, at: int) -> None:
-        self.end, self._strays = at + len(token_text.text), ""
+        self.end = at + len(token_text.text)
+        self._strays = ""
         self._extend(token_text.text)
 
     def _read(self, char: str, at: int) -> bool:
@@ -306,7 +310,8 @@ class Document(JsonCursor):
             if after is None:
                 return False
         elif char not in grammar.WHITESPACE:
-            self.end, self._strays = at + 1, ""
+            self.end = at + 1
+            self._strays = ""
         elif self._strays[-1:].isalpha():
             self._strays += " "
         self._move(after, char, at)

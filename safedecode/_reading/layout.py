@@ -151,7 +151,8 @@ class Layout(Forkable):
 
     def _meet(self, marker: Marker) -> None:
         """Obey a marker, unless its place shows that it is only mentioned."""
-        start, is_control = max(self.offset - marker.length, 0), CONTROL in marker.text
+        start = max(self.offset - marker.length, 0)
+        is_control = CONTROL in marker.text
         in_part = 0 if self.header else max(start - self._part_start, 0)
         before = self.tail[: -len(marker.text)][-in_part:] if in_part else ""
         begins_part = not before.strip()
@@ -182,7 +183,8 @@ class Layout(Forkable):
             if not (self.header or (begins_part and (marker.is_own or marker.family == THINK))):
                 self._pending = PendingOpener(marker, start, in_sentence=False), self.scanner.fork()
             start = self.header.start if self.header else start
-            self.reasoning, self.header = marker.family, None
+            self.reasoning = marker.family
+            self.header = None
             self._skip(start)
 
     def _judge_opener(self, pending: PendingOpener, scanner: OuterScanner) -> None:
@@ -213,7 +215,8 @@ class Layout(Forkable):
             self._open_header(Header(family, self.offset, lead=lead, may_reason=False))
 
     def _open_header(self, header: Header) -> None:
-        self.header, self.part = header, "header"
+        self.header = header
+        self.part = "header"
         self.track.enter(header.start, "header")
 
     def _extend_header(self, header: Header, text: str) -> None:
@@ -258,7 +261,8 @@ class Layout(Forkable):
         if not self._fixed:
             self._end_scanner(at)
             self.scanner = Markdown()
-        self.closer, self._part_start = None, at
+        self.closer = None
+        self._part_start = at
         self._enter(at)
 
     def _end_scanner(self, at: int) -> None:

@@ -94,7 +94,8 @@ class Code(Forkable):
         ending = token_text.ending
         self._tail = (ending if ending[0] == "a" else self._tail + ending)[-_TAIL_LENGTH:]
         if not self.closer and (last := ending.rstrip()):
-            self._last_sign, self._line_is_blank = last[-1], False
+            self._last_sign = last[-1]
+            self._line_is_blank = False
 
     def feed(self, atom: str) -> None:
         is_word = len(atom) > 1 or atom.isalnum()
@@ -102,14 +103,17 @@ class Code(Forkable):
         if self.closer:
             self._read_enclosed(atom)
         elif is_word:
-            self._last_sign, self._line_is_blank = "a", False
+            self._last_sign = "a"
+            self._line_is_blank = False
         else:
             self._read_sign(atom)
         if atom == "\n":
-            self._line_is_blank, self._is_example = True, False
+            self._line_is_blank = True
+            self._is_example = False
 
     def _read_sign(self, char: str) -> None:
-        dialect, tail = self._dialect, self._tail
+        dialect = self._dialect
+        tail = self._tail
         if dialect.docstrings and tail.endswith(_TRIPLE_QUOTES):
             is_statement = self._line_is_blank and self._last_sign not in ("(", "[", "{", ",", "=", "+", "\\")
             self._open(tail[-3:], comment=is_statement)
@@ -118,21 +122,26 @@ class Code(Forkable):
         elif (char in dialect.signs or tail[-2:-1] in dialect.signs) and dialect.opens_comment(tail):
             self._open("\n", comment=True)
         elif not char.isspace():
-            self._last_sign, self._line_is_blank = char, False
+            self._last_sign = char
+            self._line_is_blank = False
             for opener, closer in dialect.block_comments:
                 if tail.endswith(opener):
                     self._open(closer, comment=True)
 
     def _open(self, closer: str, *, comment: bool) -> None:
-        self.closer, self._is_comment, self._tail = closer, comment, ""
+        self.closer = closer
+        self._is_comment = comment
+        self._tail = ""
 
     def _read_enclosed(self, atom: str) -> None:
-        closer, escaped = self.closer, self._escaped
+        closer = self.closer
+        escaped = self._escaped
         self._escaped = atom == "\\" and not escaped and closer[0] in "\"'`"
         if escaped:
             self._tail = "a"
         elif self._tail.endswith(closer) or (atom == "\n" and closer in "\"'"):
-            self.closer, self._is_comment = "", False
+            self.closer = ""
+            self._is_comment = False
             if len(closer) > 1:
                 self._tail = " "
         elif self._tail.endswith(">>>"):
@@ -203,7 +212,9 @@ class Listing(Forkable):
 
     def begin_value(self) -> None:
         """One of those arguments begins. It is read as JSON if it begins with a bracket."""
-        self._has_values, self._may_be_json, self.document = True, True, None
+        self._has_values = True
+        self._may_be_json = True
+        self.document = None
 
     def _follow_edits(self, atom: str) -> None:
         line = (self._line or "") + atom
@@ -235,7 +246,8 @@ class Listing(Forkable):
             self._has_document = True
             track.begin(self.start, "json", "json")
         if document.done:
-            self.document, self._follows_document = None, True
+            self.document = None
+            self._follows_document = True
 
     def _rules_out_json(self, atom: str) -> bool:
         if self.language != TOOL_CALL:

@@ -200,7 +200,8 @@ class Markdown(Forkable):
             self._margin = _CODE_INDENT
             self.listing = Listing(max(at + 1 - len(line), self._line_start), None, track)
             return line
-        self._in_paragraph, self._in_heading = True, heading
+        self._in_paragraph = True
+        self._in_heading = heading
         self._margin = min(indent, _CODE_INDENT - 1)
         self._head = None if heading or self.inline.is_busy else ""
         return line.lstrip(" ")
@@ -229,10 +230,13 @@ class Markdown(Forkable):
                 self._reread(head, track)
             return
         if head[0] == "<" and _HTML_BLOCK.match(head):
-            self._in_html, self._head = True, None
+            self._in_html = True
+            self._head = None
         is_code, language = unfenced.opens_code(head, in_list=bool(self._containers))
         if is_code:
-            self.inline, self._head, self._in_paragraph = Inline(), None, False
+            self.inline = Inline()
+            self._head = None
+            self._in_paragraph = False
             self.listing = Listing(self._head_start, language, track)
             for at, held in _with_offsets(head, self._head_start):
                 self.listing.feed(held, at, track)
@@ -241,7 +245,8 @@ class Markdown(Forkable):
 
     def _reread(self, head: str, track: Track) -> None:
         """Read a line again as prose, having first read it as code."""
-        line_start, containers = self._line_start, self._containers
+        line_start = self._line_start
+        containers = self._containers
         self._containers, self.lead = (), ""  # their prefixes are not part of the head
         for at, atom in _with_offsets(head, self._head_start):
             self.feed(atom, at, track)

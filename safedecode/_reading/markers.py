@@ -91,7 +91,8 @@ class ReplyFormat:
         names = sorted(self.controls.values(), key=len, reverse=True)
         self._split_at_controls = re.compile(f"({'|'.join(map(re.escape, names)) or '(?!)'})").split
         thinking = next((family for family in own if family.reasoning_closer), Markers())
-        self.reasoning_opener, self.reasoning_closer = thinking.reasoning_opener, thinking.reasoning_closer
+        self.reasoning_opener = thinking.reasoning_opener
+        self.reasoning_closer = thinking.reasoning_closer
         self.first = own[0] if own else Markers()
         self.content_opener = self.first.content_opener
         markers = [
@@ -207,14 +208,16 @@ class Header(NamedTuple):
 
     @property
     def to_content(self) -> str:
-        family, ending = self.family, self.endings[0]
+        family = self.family
+        ending = self.endings[0]
         reasons = family.reasoning_opener and (self.text + ending).endswith(family.reasoning_opener)
         return ending + (family.reasoning_closer + family.content_opener if reasons else "")
 
     @property
     def announced(self) -> ReplyPart | None:
         """The part that follows, once the header is whole."""
-        family, text = self.family, self.text
+        family = self.family
+        text = self.text
         if not text.strip() or not text.endswith(self._terminator):
             return None
         is_call = trimmed(family.call_opener) in text and not text.endswith(trimmed(family.content_opener))
@@ -223,7 +226,9 @@ class Header(NamedTuple):
     @property
     def is_plausible(self) -> bool:
         """False once the text shows that the model wrote no header here."""
-        family, text, lead = self.family, self.text.lstrip(), self.lead.strip()
+        family = self.family
+        text = self.text.lstrip()
+        lead = self.lead.strip()
         if lead.startswith(text):
             return len(self.text) <= _LONGEST_HEADER
         text = text.removeprefix(lead).lstrip()

@@ -86,7 +86,8 @@ class Reader(Forkable):
     @property
     def to_content(self) -> str:
         """The text that leads from reasoning or a header to where the answer may begin."""
-        header, family = self.layout.header, self.layout.reasoning
+        header = self.layout.header
+        family = self.layout.reasoning
         if header or not family:
             return header.to_content if header else ""
         closer = family.reasoning_closer
@@ -110,7 +111,8 @@ class Reader(Forkable):
         self.ended_scalars = ()
         if token_text and not token_text.signs & self._triggers:
             # Most tokens change nothing but the last words. This way is the library's hottest, so it makes few calls.
-            layout, text = self.layout, token_text.text
+            layout = self.layout
+            text = token_text.text
             if self._quiet:
                 self._quiet.pass_over(token_text, layout.offset)
             layout.offset += len(text)
@@ -159,8 +161,11 @@ class Reader(Forkable):
 
     def _read(self, token_text: TokenText, *, is_control: bool = False) -> None:
         """No marker ends before the text does."""
-        layout, words = self.layout, self.words
-        scanner, track, at = layout.scanner, layout.track, layout.offset
+        layout = self.layout
+        words = self.words
+        scanner = layout.scanner
+        track = layout.track
+        at = layout.offset
         if not token_text.signs & ALL_BUT_SPACES and (quiet := scanner.quiet):
             quiet.pass_over(token_text, at)
             words.feed(token_text.atoms[0])
@@ -178,7 +183,8 @@ class Reader(Forkable):
         self.at_line_start = token_text.text[-1] == "\n"
 
     def _follow_string(self, described: Atom) -> None:
-        words, document = self.words, self.layout.scanner.document
+        words = self.words
+        document = self.layout.scanner.document
         inside = document is not None and document.state.expects == STRING
         if inside and self._in_value_string:
             words.feed_escaped(described)
@@ -190,13 +196,18 @@ class Reader(Forkable):
 
     def _update_place(self) -> None:
         """Note the new place."""
-        layout, before = self.layout, self.document
+        layout = self.layout
+        before = self.document
         document = self.document = layout.scanner.document
-        self.mode, self.zone, self.part = layout.track.mode, layout.zone, layout.part
+        self.mode = layout.track.mode
+        self.zone = layout.zone
+        self.part = layout.part
         if before and before.ended:
-            self.ended_scalars, before.ended = before.ended, ()
+            self.ended_scalars = before.ended
+            before.ended = ()
         if document and document.ended:
-            self.ended_scalars, document.ended = self.ended_scalars + document.ended, ()
+            self.ended_scalars = self.ended_scalars + document.ended
+            document.ended = ()
         quiet = None if self.partial or self.at_line_start else layout.quiet
         self._triggers = quiet.triggers | layout.format.triggers if quiet else EVERYTHING
         self._quiet = None if type(quiet) is Inline else quiet  # on which running text leaves no trace
@@ -220,7 +231,8 @@ def _relevant_end(text: str, reply_format: ReplyFormat) -> str:
             fence = line
         elif line[1].startswith(fence[1]) and not line[2].strip():
             fence = None
-    opener, closer = reply_format.reasoning_opener or "<think>\n", reply_format.reasoning_closer or "</think>"
+    opener = reply_format.reasoning_opener or "<think>\n"
+    closer = reply_format.reasoning_closer or "</think>"
     is_reasoning = text.rfind(trimmed(opener), 0, cut) > text.rfind(trimmed(closer), 0, cut)
     return (opener if is_reasoning else reply_format.content_opener) + (fence[0].lstrip() if fence else "") + text[cut:]
 
@@ -239,7 +251,8 @@ class ReplySplitter:
     def __init__(self, start: Reader) -> None:
         self._layout = layout = start.layout.fork()
         self._history = layout.track = History(layout.track, layout.part)
-        self._origin, self._text = layout.offset, ""
+        self._origin = layout.offset
+        self._text = ""
 
     def read(self, token: int | None, text: str) -> None:
         self._text += text
@@ -254,7 +267,9 @@ class ReplySplitter:
 
     def finish(self) -> ReplyParts:
         self._layout.close()
-        whole, origin, begun = self._text, self._origin, self._begun_marker()
+        whole = self._text
+        origin = self._origin
+        begun = self._begun_marker()
         # Ordinary text may end as a marker begins, but a control token is never text.
         kept = whole.removesuffix(begun.replace(CONTROL, "")) if CONTROL in begun else whole
         calls = [text for part, text in self._history.parts(whole, origin) if part == "call"]

@@ -27,7 +27,10 @@ Atom = tuple[str, str, bool]
 WORD_LENGTH = 64  # a longer word is cut to this
 
 # A set of signs is an integer with a bit for each, so that one `&` tells whether a scanner must see a token.
-_ANY, _WORD, _NEWLINE, _OTHER = 1, 2, 4, 8
+_ANY = 1
+_WORD = 2
+_NEWLINE = 4
+_OTHER = 8
 EVERYTHING = -1
 ALL_BUT_SPACES = ~_ANY
 _KNOWN_SIGNS = "\"\\`<>[]{}$'#/*-%;=:|"
@@ -172,7 +175,8 @@ class Words(Forkable):
             self.recent = (*self.recent[:-1], (self.recent[-1] + word)[:WORD_LENGTH])
             return
         if self.after_comma:
-            self.in_value, self.after_comma = True, False
+            self.in_value = True
+            self.after_comma = False
             self._line_is_table |= not atom[0].isdigit()
         if self.in_line_head and not self.field_size:
             self._line_is_lower = atom[0].islower()
@@ -183,7 +187,8 @@ class Words(Forkable):
 
     def feed_escaped(self, described: Atom) -> None:
         """Read an atom of a JSON string as the text that it stands for."""
-        escape, atom = self._escape, described[0]
+        escape = self._escape
+        atom = described[0]
         if not escape and atom != "\\":
             self.feed(described)
             return
@@ -222,7 +227,8 @@ class Words(Forkable):
             self._line_is_table |= char == "|"
         elif char in ",;":
             self._end_cell()
-            self.in_value, self.after_comma = self.in_table, True
+            self.in_value = self.in_table
+            self.after_comma = True
         elif char == "<":
             self._end_field()
 
@@ -254,7 +260,8 @@ class Words(Forkable):
         self.in_value |= self.in_line_head  # a short line may be a label by itself
         self._end_field()
         self.in_table = self.in_value = self._line_cells > 1 or self._line_is_table
-        self.expects_key, self.in_line_head = self._line_has_key, True
+        self.expects_key = self._line_has_key
+        self.in_line_head = True
         self._line_cells = 0
         self._line_has_key = self._line_is_table = self._line_is_item = False
 

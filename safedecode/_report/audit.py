@@ -102,7 +102,8 @@ class Audit:
         guarded = [reply for reply in self.looping if reply["guard_token"] is not None]
         guard = {"replies": len(guarded), "tokens_after": sum(each["tokens"] - each["guard_token"] for each in guarded)}
         words = heapq.nlargest(TOP_WORDS, self._word_losses.items(), key=lambda item: item[1])
-        times, replies = self._word_times, self._word_replies
+        times = self._word_times
+        replies = self._word_replies
         return {
             "model": self.model,
             "policy": self.policy,
@@ -134,7 +135,9 @@ class Section(NamedTuple):
 
 
 def _headlines(data: dict[str, Any]) -> Iterator[str]:
-    looping, wasted, guard = data["looping_replies"], data["wasted_tokens"], data["guard"]
+    looping = data["looping_replies"]
+    wasted = data["wasted_tokens"]
+    guard = data["guard"]
     yield f"Replies that loop: {looping:,} of {data['replies']:,} ({_share(looping, data['replies'])})."
     yield f"Tokens wasted in loops: {wasted:,} of {data['tokens']:,} ({_share(wasted, data['tokens'])})."
     if data["rewound_replies"]:
@@ -227,7 +230,8 @@ def audit_page(audit: Audit) -> str:
 
 
 def _case(case: Case) -> dict[str, Any]:
-    finding, prompt = case.finding, case.entry.prompt
+    finding = case.finding
+    prompt = case.entry.prompt
     facts = [f"{finding.tokens:,} tokens"]
     facts += [f"{finding.wasted_tokens:,} wasted"] if finding.loops else []
     facts += [] if finding.guard_token is None else [f"the guard acts at token {finding.guard_token:,}"]
@@ -246,7 +250,8 @@ def _case(case: Case) -> dict[str, Any]:
 
 def _runs(finding: Finding, start: int, end: int) -> Iterator[tuple[str, str]]:
     """That part of the reply, as runs of text with the class that marks each."""
-    text, marks = finding.text[:end], [""] * min(end, len(finding.text))
+    text = finding.text[:end]
+    marks = [""] * min(end, len(finding.text))
     for mark, spans in (("penalised", finding.lowered), ("loop", finding.loops)):
         for span in spans:
             marks[span.start : span.end] = [mark] * len(text[span.start : span.end])

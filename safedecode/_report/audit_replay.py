@@ -24,7 +24,8 @@ from safedecode._reading.words import is_unspaced
 from safedecode._vocabulary import Vocabulary
 
 # `repetition_penalty` scales a score, and a log has none. These are typical of a token that a model chooses.
-ASSUMED_LOGIT, ASSUMED_LOGPROB = 20.0, -1.0
+ASSUMED_LOGIT = 20.0
+ASSUMED_LOGPROB = -1.0
 _WORD_TAIL = re.compile(r"\w{,40}")
 _BEFORE_WORKERS = 100  # replies, which take about as long as workers do to start
 _WAITING_PER_WORKER = 16  # enough that one long reply does not idle the others
@@ -75,14 +76,17 @@ def replay(rules: Rules, entry: LogEntry) -> Finding:
     # With no template to end the prompt's turn, the reply would be read as the rest of its last line or fence.
     prompt = Prompt(vocabulary, entry.prompt_tokens, None if vocabulary.templates else [])
     sequence = Sequence(rules, prompt, task)
-    tokens, decoder = vocabulary.encode(entry.reply), ReplyDecoder(sequence)
+    tokens = vocabulary.encode(entry.reply)
+    decoder = ReplyDecoder(sequence)
     parts = [decoder.decode(token) for token in tokens]
     offsets = [0, *itertools.accumulate(map(len, parts))]
-    found, seen = Finding("".join(parts), len(tokens)), set(entry.prompt_tokens)
+    found = Finding("".join(parts), len(tokens))
+    seen = set(entry.prompt_tokens)
     protected = _always_protected(rules.policy)
     for at, token in enumerate(tokens):
         if found.guard_token is None and _would_act(sequence):
-            found.guard_token, found.guard_offset = at, offsets[at]
+            found.guard_token = at
+            found.guard_offset = offsets[at]
             sequence.guard = None  # it would only go on pushing at text that cannot change
         role = sequence.role(token)
         kind = _kind(role, sequence.reader.mode)
@@ -96,7 +100,8 @@ def replay(rules: Rules, entry: LogEntry) -> Finding:
         seen.add(token)
         sequence.accept(token)
     if entry.is_truncated and found.guard_token is None and sequence.rewind_point(out_of_budget=True) is not None:
-        found.guard_token, found.guard_offset = len(tokens), offsets[-1]
+        found.guard_token = len(tokens)
+        found.guard_offset = offsets[-1]
     found.loops = find_loops(found.text, entry.prompt, truncated=entry.is_truncated)
     found.wasted_tokens = sum(
         bisect.bisect_left(offsets, loop.end) - bisect.bisect_left(offsets, loop.start) for loop in found.loops
@@ -122,10 +127,12 @@ def _kind(role: str, mode: Mode) -> str:
 
 
 def _loss(sequence: Sequence, token: int) -> float:
-    adjustment, loss = Adjustment(), 0.0
+    adjustment = Adjustment()
+    loss = 0.0
     sequence.penalties.adjust(adjustment, sequence.reader)
     if (penalty := adjustment.penalty) and len(found := (penalty.tokens == token).nonzero()[0]):
-        scale, slot = penalty.repetition, found[0]
+        scale = penalty.repetition
+        slot = found[0]
         scaled = (1 - scale) * ASSUMED_LOGPROB if penalty.logprob else ASSUMED_LOGIT * (1 - 1 / scale)
         loss = min(scaled + penalty.losses.item(slot), penalty.max_loss)
         loss *= 1 if penalty.shares is None else penalty.shares.item(slot)

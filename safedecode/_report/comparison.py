@@ -69,7 +69,8 @@ def _parse_documents(block: str) -> None:
         return found.end() if (found := _WRAPPING.match(block, at)) else at
 
     block = re.sub(r"(?m)^[ \t]*(?:>[ \t]?)+", "", block)  # a fence may stand in a quotation
-    decoder, at = json.JSONDecoder(parse_constant=refuse), skip_wrapping(0)
+    decoder = json.JSONDecoder(parse_constant=refuse)
+    at = skip_wrapping(0)
     while (at := skip_wrapping(decoder.raw_decode(block, at)[1])) < len(block):
         pass
 
@@ -89,7 +90,8 @@ def _marked(column: Column, baseline: Column) -> Text:
     if parting(column, baseline) is None:
         return Text(visible(column.result.text))
     shared = len(os.path.commonprefix([column.result.text, baseline.result.text]))
-    head, tail = visible(column.result.text[:shared]), visible(column.result.text[shared:])
+    head = visible(column.result.text[:shared])
+    tail = visible(column.result.text[shared:])
     return Text.assemble((head, "dim"), ("▶", "bold yellow"), tail)
 
 

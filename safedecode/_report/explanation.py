@@ -141,7 +141,8 @@ _VERDICT_STYLES: dict[Treatment, Style] = {
 }
 _MARK_STYLE = Style(color="yellow", bold=True)
 _COLUMNS = ("step", "token", "mode", "role", "count", "probability", "what happened")
-_BLOCK_TOKENS, _LONGEST_BLOCK = 150, 1000
+_BLOCK_TOKENS = 150
+_LONGEST_BLOCK = 1000
 
 
 @dataclass(frozen=True, repr=False)

@@ -179,13 +179,15 @@ def _parting(text: str, at: int, wanted: str, spans: list[ValueSpan]) -> tuple[i
     """Where the text parts from a token that was wanted at an offset, and the rest of that token."""
     while wanted:
         shared = len(os.path.commonprefix([wanted.lower(), text[at : at + len(wanted)].lower()]))
-        at, wanted = at + shared, wanted[shared:]
+        at = at + shared
+        wanted = wanted[shared:]
         if any(start < at < end and text[start] not in "[{" for _, start, end in spans):
             break
         blanks = len(text[at:]) - len(text[at:].lstrip(_BLANKS))
         if not blanks and wanted == wanted.lstrip(_BLANKS):
             break
-        at, wanted = at + blanks, wanted.lstrip(_BLANKS)
+        at = at + blanks
+        wanted = wanted.lstrip(_BLANKS)
     return at, wanted
 
 

@@ -89,7 +89,8 @@ class Checker:
             raise ValueError(f"the document fails the schema at {to_pointer(error.path)!r}: {brief(error.message)}")
 
     def _first_error(self, validator: Any, schema: Any, value: object) -> Any:
-        known, key = _first_errors.get(), (id(schema), id(value))
+        known = _first_errors.get()
+        key = (id(schema), id(value))
         if key not in known or not self._reuses:
             spend(_SUBSCHEMA_WORK)
             is_outermost = validator is self._validator
@@ -192,7 +193,8 @@ def _additional_properties(validator: Any, rule: Any, value: object, schema: Any
 
 
 def _additional(value: dict[str, Any], schema: dict[str, Any]) -> dict[str, Any]:
-    listed, patterns = schema.get("properties", ()), schema.get("patternProperties", ())
+    listed = schema.get("properties", ())
+    patterns = schema.get("patternProperties", ())
     return {key: value[key] for key in value if key not in listed and not any(search(p, key) for p in patterns)}
 
 

@@ -169,7 +169,8 @@ def _arguments_of(function: Any) -> Any:
         annotation = _portable(parameter.annotation, {})
         optional = parameter.default is not parameter.empty
         if isinstance(parameter.default, FieldInfo):  # it fills in its own default, which the function itself lacks
-            annotation, optional = typing.Annotated[annotation, parameter.default], False
+            annotation = typing.Annotated[annotation, parameter.default]
+            optional = False
         fields[name] = typing.NotRequired[annotation] if optional else annotation
     return _typed_dict("Arguments", fields)
 
@@ -194,9 +195,11 @@ def _portable(kind: Any, made: dict[Any, Any]) -> Any:
             made[kind] = twin = _typed_dict(kind.__name__, {})
             hints = typing.get_type_hints(kind, localns={kind.__name__: kind}, include_extras=True)
             twin.__annotations__.update({name: _portable(hint, made) for name, hint in hints.items()})
-            twin.__required_keys__, twin.__optional_keys__ = kind.__required_keys__, kind.__optional_keys__
+            twin.__required_keys__ = kind.__required_keys__
+            twin.__optional_keys__ = kind.__optional_keys__
         return made[kind]
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    origin = typing.get_origin(kind)
+    arguments = typing.get_args(kind)
     portable = tuple(_portable(argument, made) for argument in arguments)
     if all(map(operator.is_, portable, arguments)):
         return kind

@@ -38,10 +38,12 @@ _ARGUMENT_KEYS = ('"parameters"', '"arguments"')  # and they write one of these 
 # An id is optional too: templates render the caller's, and the model itself often writes none.
 _VARIABLE = re.compile(rf'({_TYPE_MEMBER}|,\s*"\w+":\s*"{ID}"|\[[A-Z_]+\]{ID}|{"|".join(_ARGUMENT_KEYS)})')
 # Whitespace is free where JSON has it so, and beside a marker.
-_FREE_AFTER, _FREE_BEFORE = tuple("{[,:}]>"), tuple("{[]}<")
+_FREE_AFTER = tuple("{[,:}]>")
+_FREE_BEFORE = tuple("{[]}<")
 _CALL_TAG = re.compile(r'\s*<\S+(?: name="|=)\Z')  # the tag of one call, inside the marker of them all
 # Harmony takes the recipient before or after the channel; its template shows the first, and models write the second.
-_CHANNEL, _MESSAGE = "<|channel|>commentary", "<|message|>"
+_CHANNEL = "<|channel|>commentary"
+_MESSAGE = "<|message|>"
 _CONTENT_TYPES = ("json", "<|constrain|>json", "<|constrain|> json", "")
 _RECIPIENT = b" to"  # in a header, nothing else begins so
 _ANY_RECIPIENT = r"(?:^|assistant|<\|channel\|>\w+) to=([\w.-]+)[ <]"  # such as the model's built-in browser
@@ -188,7 +190,9 @@ class Grammar:
     """
 
     def __init__(self, toolset: Toolset, vocabulary: Vocabulary, eos_ids: frozenset[int]) -> None:
-        self.toolset, self.vocabulary, self.eos_ids = toolset, vocabulary, eos_ids
+        self.toolset = toolset
+        self.vocabulary = vocabulary
+        self.eos_ids = eos_ids
         self.syntax = syntax = toolset.syntax(vocabulary)
         self._cache = Cache()
         # What is compiled is never dropped.
@@ -215,7 +219,8 @@ class Grammar:
             opener = (b"{", Blanks(), *self.parts(_TYPE_MEMBER + syntax.opener[1:]))
         self.opened = self.mentioned = _run(*opener, self._calls((Milestone.COMMIT,), (CallsLeft(),)))
         self.unmarked: Parts = ()
-        rest, trailer = syntax.opener.removeprefix(syntax.marker), syntax.trailer
+        rest = syntax.opener.removeprefix(syntax.marker)
+        trailer = syntax.trailer
         if self.is_harmony:  # the recipient may be a built-in tool, so its first word commits to nothing
             self.opened = _run(_RECIPIENT, syntax.opener.encode().removeprefix(_RECIPIENT), Milestone.COMMIT, calls)
         elif syntax.marker:
@@ -232,7 +237,8 @@ class Grammar:
     @functools.cached_property
     def any_call(self) -> re.Pattern[str] | None:
         """Finds a call's name, where that is past before the model is committed: a wrong one can only be reported."""
-        opener, middle = as_pattern(self.syntax.opener), as_pattern(self.syntax.middle)
+        opener = as_pattern(self.syntax.opener)
+        middle = as_pattern(self.syntax.middle)
         bare = None if self.syntax.marker else re.compile(rf"(?m)^\s*{opener}([\w.-]+){middle}\s*(?:{{|\w+=)")
         return re.compile(_ANY_RECIPIENT) if self.is_harmony else bare
 
@@ -291,7 +297,8 @@ class Grammar:
         )
 
     def _endings(self, calls: Alternatives) -> list[Parts]:
-        syntax, vocabulary = self.syntax, self.vocabulary
+        syntax = self.syntax
+        vocabulary = self.vocabulary
         stops = (vocabulary.piece(token).decode(errors="replace") for token in self.eos_ids & vocabulary.special)
         closer = functools.reduce(lambda text, stop: text.partition(stop)[0], stops, syntax.closer).rstrip()
         end = End.ANY if closer and self.is_repeatable else End.BLANKS
@@ -322,8 +329,10 @@ class Grammar:
 
     def _next_entries(self, entries: EntriesLeft) -> list[Parts]:
         """The way that closes the container is last."""
-        container, count = entries.container, entries.count
-        contents, notation = container.contents, container.notation
+        container = entries.container
+        count = entries.count
+        contents = container.contents
+        notation = container.notation
         ways: list[Parts] = []
         if isinstance(contents, Items):
             schema = contents.prefix[count] if count < len(contents.prefix) else contents.rest
@@ -357,7 +366,8 @@ class Grammar:
         return (*self.parts(mark), Blanks(separator.removeprefix(mark).encode())) if entries.count else (Blanks(),)
 
     def _close(self, entries: EntriesLeft) -> Parts:
-        contents, notation = entries.container.contents, entries.container.notation
+        contents = entries.container.contents
+        notation = entries.container.notation
         is_full = isinstance(contents, Items) and entries.count == contents.most
         comma = self.parts(notation.separator.strip()) if entries.count and not is_full else ()
         closer = self._after_value(notation.closer)
@@ -367,7 +377,8 @@ class Grammar:
         """A text that reads both as a string and as another value, such as `null`, is the other value."""
         notation = entry.container.notation
         strings, others = self._strings_and_others(entry.schema)
-        is_python, is_unmarked = notation.strings[0].is_quotes, notation.strings[0] in notation.others
+        is_python = notation.strings[0].is_quotes
+        is_unmarked = notation.strings[0] in notation.others
         if is_python and strings and re.search(rb"[\\'\"]", strings.shortest[1:-1]):
             strings, others = None, entry.schema  # raw text would need escapes, and JSON's are exact
         raw = [self._string(entry, self._binding(strings), each) for each in notation.strings] if strings else []
@@ -380,7 +391,8 @@ class Grammar:
             words = [(word, Emit(text, len(word))) for word, text in _PYTHON_WORDS.items() if admits(binding, text)]
             for wrapper in notation.others:
                 yield from raw if wrapper.is_quotes else ()  # a number in quotes is a string, if it may be
-                before, after = self.parts(wrapper.before), self._after_value(wrapper.after.replace(KEY, entry.key))
+                before = self.parts(wrapper.before)
+                after = self._after_value(wrapper.after.replace(KEY, entry.key))
                 yield *before, Alternatives(((value,), *words)), *after
                 for container in self._containers(others, wrapper.after):
                     opener, closer = (b"[", b"]") if isinstance(container.contents, Items) else (b"{", b"}")
@@ -396,7 +408,8 @@ class Grammar:
 
     def _string(self, entry: EntryValue, binding: Binding, wrapper: Wrapper) -> Parts:
         notation = entry.container.notation
-        lead, after = wrapper.before.rstrip(), wrapper.after.replace(KEY, entry.key).lstrip()
+        lead = wrapper.before.rstrip()
+        after = wrapper.after.replace(KEY, entry.key).lstrip()
         padding = wrapper.after[: len(wrapper.after) - len(wrapper.after.lstrip())]
         closer = self._marked("".join(after.split()))
         next_entry = notation.separator.strip() or notation.before_key or notation.strings[0].before
@@ -420,7 +433,8 @@ class Grammar:
         return parts if not parts or isinstance(parts[0], Blanks) else (Blanks(), *parts)
 
     def _plain_parts(self, text: str) -> Iterator[Part]:
-        lexemes, pending = self._lexemes(text), ""
+        lexemes = self._lexemes(text)
+        pending = ""
         for before, lexeme, after in zip(["", *lexemes], lexemes, [*lexemes[1:], ""], strict=False):
             following: Part | None = None
             is_free = "\n" in lexeme or before.endswith(_FREE_AFTER) or after.startswith(_FREE_BEFORE)

@@ -44,16 +44,22 @@ class CallGuide(Forkable):
         reader: Reader,
         answer: Guide | None,
     ) -> None:
-        self._answer, self._has_schema = answer, answer is not None and answer.outcome().valid is not None
+        self._answer = answer
+        self._has_schema = answer is not None and answer.outcome().valid is not None
         if toolset.choice == "required" and self._has_schema:
             raise SchemaError("schema= binds an answer, but this tool_choice asks for a call instead: drop one of them")
         self._masker = vocabulary.table(Masker, toolset, options.eos_ids)
         self._grammar = grammar = self._masker.grammar
-        self._scanner, self._drafts, self._log = Scanner(grammar), Drafts(grammar), CallLog(grammar.syntax, prompt)
-        self._tokens_left, self._tokens_owed, self._source = NEVER, options.min_tokens, prompt.given
+        self._scanner = Scanner(grammar)
+        self._drafts = Drafts(grammar)
+        self._log = CallLog(grammar.syntax, prompt)
+        self._tokens_left = NEVER
+        self._tokens_owed = options.min_tokens
+        self._source = prompt.given
         self._masks: tuple[Mask | None, Mask | None] | None = None  # with the budget aside, and within it
         self._is_narrowed = self._is_pushed = self._has_ended = self._is_at_rest = self._has_chosen_answer = False
-        self._is_reasoning, self._may_reason = reader.part == "reasoning", not reader.answers
+        self._is_reasoning = reader.part == "reasoning"
+        self._may_reason = not reader.answers
         self._refused: tuple[RefusedValue, ...] = ()  # in the open call
         self._overruled_at: tuple[int, ...] = ()  # the offsets in it of the tokens that the model did not choose
         if prompt.is_prefilled and not self._is_reasoning:
@@ -126,15 +132,20 @@ class CallGuide(Forkable):
     def accept(self, token: int, reader: Reader, override: Override | None = None) -> None:
         if self._has_ended:
             return
-        scanner, piece = self._scanner, self._masker.index.piece(token)
+        scanner = self._scanner
+        piece = self._masker.index.piece(token)
         self._note_choice(piece, override)
         is_call = self._has_schema and bool(scanner.states) and token in self._call_openers()
         if self._is_choosing and not is_call and override and override.masked is not None:
             # The model wanted neither a call nor the document. No later token may turn that into a call.
-            self._has_chosen_answer, scanner.states, scanner.may_open = True, [], False
+            self._has_chosen_answer = True
+            scanner.states = []
+            scanner.may_open = False
         if self._answer:
             self._answer.accept(token, reader, override if self._answering else None)
-        self._masks, self._is_narrowed, self._is_pushed = None, False, False
+        self._masks = None
+        self._is_narrowed = False
+        self._is_pushed = False
         self._tokens_owed -= 1
         self._tokens_left -= self._tokens_left != NEVER
         self._has_ended = token in self._grammar.eos_ids
@@ -148,7 +159,8 @@ class CallGuide(Forkable):
         else:
             self._read(piece)
         scanner.in_call |= is_call and bool(scanner.states)
-        self._is_reasoning, self._may_reason = reader.part == "reasoning" and not scanner.in_call, False
+        self._is_reasoning = reader.part == "reasoning" and not scanner.in_call
+        self._may_reason = False
         self._watch_for_call(reader, begins_answer=was_reasoning and not self._is_reasoning)
 
     def predicted(self) -> bytes:
@@ -189,7 +201,8 @@ class CallGuide(Forkable):
         end = self._start
         for token, text in tokens:
             piece = self._masker.index.piece(token)
-            start, end = end, end + len(piece)
+            start = end
+            end = end + len(piece)
             spans = [range(*span) for span in self._scanner.spans if span[0] < end and span[1] > start]
             kept = bytes(byte for at, byte in enumerate(piece, start) if not any(at in span for span in spans))
             yield token, kept.decode(errors="ignore") if spans else text
@@ -228,7 +241,8 @@ class CallGuide(Forkable):
 
     def _call_openers(self) -> Ids:
         """While choosing, the tokens that only a call can take."""
-        scanner, answers = self._scanner, self._answering.allowed() if self._answering and self._is_choosing else None
+        scanner = self._scanner
+        answers = self._answering.allowed() if self._answering and self._is_choosing else None
         if answers is not None and (leading := [state for state in scanner.states if state.is_leading]):
             tokens = self._masker.choices(leading).tokens
             if len(only := tokens[~answers[tokens]]):
@@ -275,7 +289,8 @@ class CallGuide(Forkable):
 
     def _watch_for_call(self, reader: Reader, *, begins_answer: bool) -> None:
         """Outside a call, sees whether one is due, or may take the place of a guided answer."""
-        scanner, answer = self._scanner, self._answering
+        scanner = self._scanner
+        answer = self._answering
         if scanner.in_call:
             return
         self._drafts.scanner.look(reader)
@@ -327,7 +342,8 @@ class CallGuide(Forkable):
         return valid, fitting
 
     def _masks_less_drafts(self) -> tuple[Mask | None, Mask | None]:
-        scanner, masker = self._scanner, self._masker
+        scanner = self._scanner
+        masker = self._masker
         if scanner.in_call:
             valid, fitting = masker.masks(scanner.states, self._tokens_left)
             return (valid, fitting) if fitting.any() else (None, None)
@@ -345,7 +361,8 @@ class CallGuide(Forkable):
 
     def _note_choice(self, piece: bytes, override: Override | None) -> None:
         """Records what the mask, the budget or the loop guard did to this token of a call."""
-        scanner, log = self._scanner, self._log
+        scanner = self._scanner
+        log = self._log
         if self._is_pushed and (scanner.states or self._drafts.scanner.states):
             log.note_forced(scanner.offset, piece.rstrip(b", \n") or piece, "loop")  # the next value is the model's own
         if override and override.masked is not None and scanner.in_call:

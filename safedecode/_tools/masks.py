@@ -62,7 +62,8 @@ class PieceIndex:
         """Each byte with which some token goes on from the prefix."""
         if prefix not in self._next:
             found = []
-            at, end = bisect.bisect_right(self._sorted, prefix), self._range(prefix)[1]
+            at = bisect.bisect_right(self._sorted, prefix)
+            end = self._range(prefix)[1]
             while at < end:
                 found.append(self._sorted[at][len(prefix)])
                 at = self._range(self._sorted[at][: len(prefix) + 1])[1]
@@ -100,7 +101,9 @@ class _WalkNode:
     """Where a walk stands. Hundreds of tokens are whitespace, and they pass through the same few places."""
 
     def __init__(self, grammar: Grammar, states: list[ParseState], known: dict[Hashable, "_WalkNode"]) -> None:
-        self._grammar, self.states, self._known = grammar, states, known
+        self._grammar = grammar
+        self.states = states
+        self._known = known
         self._afters: dict[bytes, _WalkNode | None] = {}
         self.cost: int | None = None
         self.is_committed = any(state.is_committed for state in states)
@@ -121,7 +124,8 @@ class _WalkNode:
 
 
 def _future(state: ParseState) -> Hashable:
-    part, text = state.parts[0], state.value.text if state.value else b""
+    part = state.parts[0]
+    text = state.value.text if state.value else b""
     is_json = isinstance(part, Value) and part.role in _LAST_BYTES
     return state.parts, state.is_committed, text.lstrip(BLANKS) if is_json else text
 
@@ -133,7 +137,8 @@ class Masker:
         self.grammar = Grammar(toolset, vocabulary, eos_ids)
         self.index = vocabulary.table(PieceIndex)
         self._tables = tables = vocabulary.table(TokenTables)
-        self.eos, self.blank = tables.mask_of(eos_ids), tables.single_blank
+        self.eos = tables.mask_of(eos_ids)
+        self.blank = tables.single_blank
         self._speller = Speller(tables, eos_ids)
         self._controls = np.array(sorted(vocabulary.special), np.intp)
         self._cache = Cache()
@@ -158,7 +163,8 @@ class Masker:
                 valid |= inside
                 fitting |= fits
         for group in groups:
-            valid[group.tokens], fitting[group.within(tokens_left)] = True, True
+            valid[group.tokens] = True
+            fitting[group.within(tokens_left)] = True
         if not fitting.any() and tokens_left < (least := self.cost(states)) < NEVER:
             return self.masks(states, least)  # a beam has taken a masked token: head for the nearest ending
         return valid, fitting
@@ -228,7 +234,8 @@ class Masker:
 
     def _keys_after(self, prefix: bytes, key: Value) -> list[int]:
         """The tokens that go on from the prefix with the beginning of an unlisted key."""
-        pattern, pieces = re.compile(key.binding.schema.json_schema), self.index.pieces
+        pattern = re.compile(key.binding.schema.json_schema)
+        pieces = self.index.pieces
         rests = ((token, pieces[token][len(prefix) :]) for token in self.index.starting(prefix).tolist())
         texts = ((token, rest.decode(errors="replace")) for token, rest in rests)
         return [token for token, text in texts if pattern.fullmatch(text) and "\ufffd" not in text]
@@ -247,7 +254,8 @@ class Masker:
             fitting = value.allowed()
             if value.is_near_budget and self._cost(state) > tokens_left:
                 fitting = np.zeros_like(valid)
-        valid, fitting = valid.copy(), fitting.copy()
+        valid = valid.copy()
+        fitting = fitting.copy()
         valid[self._controls] = fitting[self._controls] = False
         if quoting := part.quoting:
             stopped = self._cache.get_or_build((quoting, state.tail), lambda: self._stopped(quoting, state.tail))
@@ -283,7 +291,8 @@ class Masker:
 
     def _crossing(self, part: Value, rest: Parts) -> tuple[Ids, Ids]:
         """The tokens whose end could follow the value, and for each the token of its first byte alone, or -1."""
-        grammar, pieces = self.grammar, self.index.pieces
+        grammar = self.grammar
+        pieces = self.index.pieces
         ways = [rest, (part.padding, *rest)] if part.padding else [rest]
         states = [state for way in ways for state in expand(grammar, ParseState(way))]
         initials = bytes(byte for byte in range(CONTROL[0]) if read(grammar, states, bytes([byte])))

@@ -94,13 +94,15 @@ def read(grammar: Grammar, states: Iterable[ParseState], text: bytes, at: int = 
         for state in states:
             for after in _read(grammar, state, chunk, at):
                 firsts.setdefault((after.parts, after.is_committed), after)
-        states, at = list(firsts.values()), at + len(chunk)
+        states = list(firsts.values())
+        at = at + len(chunk)
     return states
 
 
 def expand(grammar: Grammar, state: ParseState, at: int = 0) -> Iterator[ParseState]:
     """The state at each part that can take the next byte."""
-    part, rest = state.parts[0], state.parts[1:]
+    part = state.parts[0]
+    rest = state.parts[1:]
     if isinstance(part, bytes):
         yield state
     elif isinstance(part, End):
@@ -121,7 +123,9 @@ def expand(grammar: Grammar, state: ParseState, at: int = 0) -> Iterator[ParseSt
 
 
 def _read(grammar: Grammar, state: ParseState, chunk: bytes, at: int) -> Iterator[ParseState]:
-    part, rest, end = state.parts[0], state.parts[1:], at + len(chunk)
+    part = state.parts[0]
+    rest = state.parts[1:]
+    end = at + len(chunk)
     if isinstance(part, bytes):
         if chunk.startswith(part):
             afters = expand(grammar, state._replace(parts=rest), at + len(part))
@@ -145,11 +149,14 @@ def _read(grammar: Grammar, state: ParseState, chunk: bytes, at: int) -> Iterato
 
 def _after_value(grammar: Grammar, state: ParseState, part: Value, at: int) -> list[ParseState]:
     """The state just after its value, if that may end here."""
-    value, call, rest = state.value, state.call, state.parts[1:]
+    value = state.value
+    call = state.call
+    rest = state.parts[1:]
     if value is None or state.tail == b"\\" or not value.complete:
         return []
     if entries := part.entries:
-        key, members = value.text.decode(), entries.container.contents
+        key = value.text.decode()
+        members = entries.container.contents
         assert isinstance(members, Members)
         if key in members.listed or key in entries.keys or members.other is None:
             return []
@@ -214,12 +221,15 @@ class Scanner(Forkable):
 
     def read(self, piece: bytes) -> tuple[ParsedCall, ...]:
         """The calls that the piece ends. If it does not fit an open call, it is still `in_call`, with no states."""
-        grammar, end = self.grammar, self.offset + len(piece)
+        grammar = self.grammar
+        end = self.offset + len(piece)
         self.recent = self.recent if self.states else self.recent[-_RECENT:]
         states = read(grammar, self.states, piece, self.offset) if self.states else []
         ended: tuple[ParsedCall, ...] = ()
         if last := next((state for state in states if isinstance(state.parts[0], End)), None):
-            states, ended, self.in_call = [], last.ended, False
+            states = []
+            ended = last.ended
+            self.in_call = False
             self.spans += ((last.run_start, last.start),) if last.parts[0] is not End.REASONING else ()
             if ended and grammar.trailer:
                 closers = expand(grammar, ParseState(grammar.trailer), last.start)
@@ -228,7 +238,8 @@ class Scanner(Forkable):
             states += self.opened_by(piece)
             self.in_call = any(state.is_committed for state in states)
         if states and all(state.ended for state in states):
-            ended, states = states[0].ended, [state._replace(ended=()) for state in states]
+            ended = states[0].ended
+            states = [state._replace(ended=()) for state in states]
         # A value that can take no more has a state after it, which also takes any whitespace.
         self.states = [state for state in states if not (state.value and state.value.done)]
         self.offset, self.recent = end, self.recent + piece
@@ -239,7 +250,8 @@ class Scanner(Forkable):
 
     def predicted(self, source: str) -> bytes:
         """How the open call goes on, up to the next choice that is the model's."""
-        states, text = self.states, b""
+        states = self.states
+        text = b""
         while states and len(text) < _LOOK_BACK:
             heads = [state.parts[0] for state in states]
             step = next((head.usual for head in heads if isinstance(head, Blanks) and head.usual), b"")
@@ -248,7 +260,8 @@ class Scanner(Forkable):
             elif not step and not any(isinstance(head, End) for head in heads):
                 texts = [head for head in heads if isinstance(head, bytes)]
                 step = os.path.commonprefix(texts[:1] if states[0].call.tool else texts) or b""
-            states, text = read(self.grammar, states, step) if step else [], text + step
+            states = read(self.grammar, states, step) if step else []
+            text = text + step
             states = [state for state in states if not (state.value and state.value.done)]
         return text.replace(CONTROL, b"")
 
@@ -260,7 +273,8 @@ class Scanner(Forkable):
 
     def opened_by(self, piece: bytes) -> list[ParseState]:
         """The states that would begin in the piece."""
-        grammar, states = self.grammar, []
+        grammar = self.grammar
+        states = []
         for first in grammar.first_texts:
             at = piece.find(first[:1])
             while at >= 0:
@@ -273,7 +287,8 @@ class Scanner(Forkable):
 
     def openings(self, head: bytes = b"") -> list[Parts]:
         """How a call may begin after `head`. A marker in mid-sentence or in quotes may be a mere mention of it."""
-        grammar, before = self.grammar, self.recent[-_LOOK_BACK:] + head
+        grammar = self.grammar
+        before = self.recent[-_LOOK_BACK:] + head
         if not self.may_open:
             return []
         stands_apart = bool(_AT_LINE_START.search(before)) and not self._is_quoting
@@ -310,7 +325,8 @@ class Drafts(Forkable):
         return self._has_failed and len(closer) > 1 and text.endswith(closer)
 
     def read(self, piece: bytes, *, may_open: bool) -> None:
-        scanner, spans = self.scanner, self.scanner.spans
+        scanner = self.scanner
+        spans = self.scanner.spans
         if not (may_open or self.calls or self._has_failed):
             scanner.pass_over(piece)
             return
@@ -318,10 +334,15 @@ class Drafts(Forkable):
         scanner.states = scanner.states if may_open else []
         self.calls += scanner.read(piece)
         if scanner.in_call and not scanner.states:
-            scanner.in_call, self._has_failed, self.calls, scanner.spans = False, True, (), ()
+            scanner.in_call = False
+            self._has_failed = True
+            self.calls = ()
+            scanner.spans = ()
         self._since = b"" if len(scanner.spans) > len(spans) else self._since + _squeezed(piece)
         if not (scanner.states or self._closer.startswith(self._since)):
-            self.calls, self._since, scanner.spans = (), b"", ()
+            self.calls = ()
+            self._since = b""
+            scanner.spans = ()
 
 
 def _squeezed(text: bytes) -> bytes:

@@ -154,13 +154,15 @@ def _read_tool(spec: Any, strict: bool, key_order: KeyOrder) -> Tool:
 @functools.lru_cache(maxsize=_KEPT_TOOLS)
 def _tool_of_dict(text: str, strict: bool, key_order: KeyOrder) -> Tool:
     definition = json.loads(text)
-    name, parameters = _checked(definition["function"].get("name")), _closed(definition["function"].get("parameters"))
+    name = _checked(definition["function"].get("name"))
+    parameters = _closed(definition["function"].get("parameters"))
     return Tool(name, Schema.parse(parameters, strict=strict, key_order=key_order), definition)
 
 
 @functools.lru_cache(maxsize=_KEPT_TOOLS)
 def _tool_of_type(spec: Any, strict: bool, key_order: KeyOrder) -> Tool:
-    schema, is_function = Schema.parse(spec, strict=strict, key_order=key_order), not inspect.isclass(underlying(spec))
+    schema = Schema.parse(spec, strict=strict, key_order=key_order)
+    is_function = not inspect.isclass(underlying(spec))
     written = json.loads(schema.json_schema)
     parameters = _for_reading(written, written.get("$defs", {}))
     if parameters.get("type") != "object":
@@ -202,7 +204,8 @@ def _closed(parameters: object) -> dict[str, Any]:
         parameters = {"properties": {}}
     if not isinstance(parameters, Mapping) or parameters.get("type", "object") != "object":
         raise SchemaError(f'"parameters" must be a JSON Schema of the type "object", got {parameters!r:.100}')
-    listed, required = parameters.get("properties"), parameters.get("required", [])
+    listed = parameters.get("properties")
+    required = parameters.get("required", [])
     is_plain = parameters.keys() <= _PLAIN_OBJECT_KEYS and isinstance(listed, Mapping) and isinstance(required, list)
     closes = is_plain and all(isinstance(name, str) and name in parameters["properties"] for name in required)
     return {**parameters, "type": "object", **({"additionalProperties": False} if closes else {})}

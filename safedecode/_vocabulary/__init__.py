@@ -58,13 +58,15 @@ class Vocabulary:
         if settings == _settings_of(tokenizer):
             owner = tokenizer
         # Users add tokens, and set pads and templates, after loading, which calls for new tables.
-        key, edition = id(owner), (len(tokenizer), settings)
+        key = id(owner)
+        edition = (len(tokenizer), settings)
         with _building:
             if key not in _built:
                 weakref.finalize(owner, _built.pop, key, None)
             if key not in _built or _built[key][0] != edition:
                 special = _control_tokens(tokenizer, settings["templates"].values())
-                pieces, encoder = _pieces_of(tokenizer), Encoder(tokenizer)
+                pieces = _pieces_of(tokenizer)
+                encoder = Encoder(tokenizer)
                 _built[key] = (edition, cls(pieces, special, encoder, **settings))
             return _built[key][1]
 
@@ -171,7 +173,8 @@ class Encoder:
         return self._backend, None if self._backend else self._slow()
 
     def __setstate__(self, state: Any) -> None:
-        self._backend, self._slow = state[0], lambda: state[1]
+        self._backend = state[0]
+        self._slow = lambda: state[1]
 
     def __call__(self, text: str, add_special_tokens: bool = False) -> list[int]:
         if self._backend is None:

@@ -105,7 +105,8 @@ def _integers_in_file(path: Path, key: bytes) -> list[int]:
     def function(name: str, result: Any, *arguments: Any) -> Any:
         return ctypes.CFUNCTYPE(result, *arguments)((name, llama.llama_cpp._lib))
 
-    handle, index = ctypes.c_void_p, ctypes.c_int64
+    handle = ctypes.c_void_p
+    index = ctypes.c_int64
     open_file = function("gguf_init_from_file", handle, ctypes.c_char_p, _ReaderOptions)
     file = open_file(bytes(path), _ReaderOptions(no_alloc=True))
     try:

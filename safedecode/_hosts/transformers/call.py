@@ -60,8 +60,10 @@ class Call:
         requests: list[Request],
         options: RunOptions,
     ) -> None:
-        self.model, self._generate = model, generate
-        self.vocabulary, self.options = vocabulary, options
+        self.model = model
+        self._generate = generate
+        self.vocabulary = vocabulary
+        self.options = options
         self.settings = GenerationSettings(model, keywords, vocabulary.pad_id)
         self._refuse_bypasses()
         self._prompts = self.settings.prompts()
@@ -90,7 +92,8 @@ class Call:
         """Generate, with `changes` to the caller's keywords, more processors, and a say in which rows stop."""
         keywords = self._with_settings({**self._switches(), **(changes or {})})
         settings = GenerationSettings(self.model, keywords, self.vocabulary.pad_id)
-        recorder, caller_stops = None, CallerStops()
+        recorder = None
+        caller_stops = CallerStops()
         processors = [*(keywords.get("logits_processor") or ()), step, *processors]
         if self.options.logprobs and not settings.branches:
             has_guidance = settings["guidance_scale"] not in (None, 1)
@@ -137,7 +140,8 @@ class Call:
 
     def _watched_criteria(self, stops: CallerStops) -> list[Any]:
         """transformers knows its limits and EOS by their types, so those stay as they are."""
-        given, texts = [*(self.settings["stopping_criteria"] or ())], self.settings["stop_strings"]
+        given = [*(self.settings["stopping_criteria"] or ())]
+        texts = self.settings["stop_strings"]
         if texts and (tokenizer := self.settings.keywords.get("tokenizer")):
             given.append(transformers.StopStringCriteria(tokenizer, texts))  # a twin of the one that it makes itself
         return [each if isinstance(each, _LIMITS) else stops.watching(each) for each in given]

@@ -69,7 +69,8 @@ class LogprobRecorder:
     """Reads the logits as they leave the model, before any processor. Only one step's are held at a time."""
 
     def __init__(self, top: int, *, has_guidance: bool) -> None:
-        self._top, self._has_guidance = top, has_guidance
+        self._top = top
+        self._has_guidance = has_guidance
         self._thread = threading.get_ident()
         self._logits: torch.Tensor | None = None
         self._steps: list[tuple[torch.Tensor, ...]] = []
@@ -92,7 +93,8 @@ class LogprobRecorder:
         return scores
 
     def record(self, input_ids: torch.Tensor) -> None:
-        logits, self._logits = self._logits, None
+        logits = self._logits
+        self._logits = None
         assert logits is not None, "a token follows a step"
         self._steps.append((logits.gather(1, input_ids[:, -1:].to(logits.device))[:, 0], *logits.topk(self._top)))
 

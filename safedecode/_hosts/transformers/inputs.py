@@ -33,7 +33,8 @@ def batched(model: Any, jobs: list[Job], pad: int) -> dict[str, Any]:
     def padded(rows: Iterable[torch.Tensor], filler: int = 0) -> torch.Tensor:
         return torch.nn.utils.rnn.pad_sequence([*rows], True, filler, "right" if is_encoder_decoder else "left")
 
-    ids, is_encoder_decoder = [torch.tensor(job.tokens) for job in jobs], model.config.is_encoder_decoder
+    ids = [torch.tensor(job.tokens) for job in jobs]
+    is_encoder_decoder = model.config.is_encoder_decoder
     inputs = {"input_ids": padded(ids, pad), "attention_mask": padded(map(torch.ones_like, ids)), **jobs[0].media}
     for name, first in jobs[0].media.items() if len(jobs) > 1 else ():
         values = [job.media[name] for job in jobs]

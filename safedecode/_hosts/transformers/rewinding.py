@@ -39,7 +39,8 @@ class Rewind(NamedTuple):
 
 def run_rewinding(call: Call) -> Pass:
     """Run the call, rewinding loops where that can be done."""
-    step, call.rewinds = call.step(), _can_rewind(call)
+    step = call.step()
+    call.rewinds = _can_rewind(call)
     if call.settings.is_segmented:
         erase = functools.partial(_erase_loops, call, step) if call.rewinds else None
         return call.run(step, _fallback_first(call, step), stops=erase)
@@ -58,7 +59,8 @@ def run_rewinding(call: Call) -> Pass:
     rewinds = {row: each for row, each in sorted(found.items()) if each.length <= len(first.replies[row].tokens)}
     if not rewinds:
         return first
-    width, replies = step.groups[0].prompt_width, [*first.replies]
+    width = step.groups[0].prompt_width
+    replies = [*first.replies]
     cut = {row: replies[row].rewound(*rewind) for row, rewind in rewinds.items()}
     if call.stream:
         call.stream.rewind(len(cut[0].tokens), cut[0].start.discarded)
@@ -70,7 +72,8 @@ def run_rewinding(call: Call) -> Pass:
 
 def run_scripts(call: Call, jobs: list[Job], *, normalises: bool) -> list[Reply]:
     """Has the model write each job's `script`. Beam search `normalises` the scores that it hands its processors."""
-    scripts, call.observer = [job.script or [] for job in jobs], jobs[0].observer
+    scripts = [job.script or [] for job in jobs]
+    call.observer = jobs[0].observer
     step = Step([Rows(lambda _: start)], call.observer) if (start := jobs[0].start) else call.step()
     own = call.settings["logits_processor"] or ()
     changes = {"logits_processor": [lambda _, scores: scores.log_softmax(-1), *own]} if normalises and start else {}
@@ -140,7 +143,8 @@ def _erase_loops(call: Call, step: Step, input_ids: torch.Tensor) -> list[bool]:
     """
     rewinds = {row: each for row, each in _rewinds(call, step, input_ids).items() if step.sequences[row].would_only_end}
     for row, rewind in rewinds.items():
-        task, end = step.sequences[row].task, step.groups[0].prompt_width + rewind.kept
+        task = step.sequences[row].task
+        end = step.groups[0].prompt_width + rewind.kept
         input_ids[row, end:] = min(task.eos_ids) if task.pad_id is None else task.pad_id
         input_ids[row, end] = min(task.eos_ids)
         step.pushed_rows.add(row)

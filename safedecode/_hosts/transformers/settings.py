@@ -28,7 +28,8 @@ class GenerationSettings:
     @property
     def filler_id(self) -> int:
         """What transformers writes in a row that has ended."""
-        pad, eos = self["pad_token_id"], self["eos_token_id"]
+        pad = self["pad_token_id"]
+        eos = self["eos_token_id"]
         return int(torch.as_tensor(pad if pad is not None else eos if eos is not None else 0).flatten()[0])
 
     def __getitem__(self, name: str) -> Any:
@@ -68,7 +69,8 @@ class GenerationSettings:
         if self.ids_keyword is None:
             inputs = (value for value in self.keywords.values() if torch.is_tensor(value) and value.ndim > 1)
             return [[]] * len(next(inputs, [None]))
-        ids, mask = self.keywords[self.ids_keyword], self.keywords.get("attention_mask")
+        ids = self.keywords[self.ids_keyword]
+        mask = self.keywords.get("attention_mask")
         if mask is None or mask.ndim != 2:
             return [unpadded(row, self.pad_id) for row in ids.tolist()]
         # With a cache, the mask also covers the tokens that are no longer passed.

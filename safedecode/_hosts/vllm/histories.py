@@ -48,20 +48,23 @@ class Histories:
         self._ahead: _Transfer | None = None
 
     def follow(self, slot: int) -> None:
-        self.lengths[slot], self._ahead = 0, None
+        self.lengths[slot] = 0
+        self._ahead = None
 
     def forget(self, slot: int) -> None:
         self.lengths.pop(slot, None)
 
     def read_ahead(self, batch: Any) -> None:
         """`batch` is the model runner's `InputBatch`, whose forward pass is not queued yet."""
-        self._ahead, rows = None, batch.logits_indices
+        self._ahead = None
+        rows = batch.logits_indices
         layout = batch.expanded_local_pos, batch.positions[rows], batch.input_ids[rows]
         self._ahead = self._begin(batch.idx_mapping_np.tolist(), batch.seq_lens_cpu_upper_bound.numpy(), layout)
 
     def read(self, context: Any) -> list[Progress]:
         """The requests of one call of `apply`, which may have only a part of the step's batch."""
-        slots, row_count = context.idx_mapping_np.tolist(), len(context.pos)
+        slots = context.idx_mapping_np.tolist()
+        row_count = len(context.pos)
         if (step := self._unpack(self._ahead, slots, row_count)) is not None:
             return step
         layout = context.expanded_local_pos, context.pos, context.input_ids
@@ -69,8 +72,11 @@ class Histories:
 
     def _begin(self, slots: list[int], bounds: Ids, layout: tuple[torch.Tensor, ...]) -> _Transfer | None:
         """Exact lengths are on the device, so this fetches up to the bounds that the host knows."""
-        table, prefills = self._states.all_token_ids.gpu, self._states.prefill_len.np.tolist()
-        width, starts, index = table.shape[1], {}, list[int]()
+        table = self._states.all_token_ids.gpu
+        prefills = self._states.prefill_len.np.tolist()
+        width = table.shape[1]
+        starts = {}
+        index = list[int]()
         for slot, bound in zip(slots, bounds.tolist(), strict=False):
             # The row of a prompt that is still being read, a chunk at a time, is never sampled from.
             if (length := self.lengths.get(slot)) is not None and bound >= prefills[slot]:
@@ -87,17 +93,22 @@ class Histories:
         """None unless the transfer holds these requests, unread, with as many rows as the scores have."""
         if transfer is None or not transfer.places.keys() >= set(slots):
             return None
-        values, size = transfer.wait().tolist(), transfer.row_count
+        values = transfer.wait().tolist()
+        size = transfer.row_count
         offsets, positions, inputs = (values[at : at + size] for at in (0, size, 2 * size))
-        earlier, firsts = values[3 * size :], [row for row, offset in enumerate([*offsets, 0]) if not offset]
+        earlier = values[3 * size :]
+        firsts = [row for row, offset in enumerate([*offsets, 0]) if not offset]
         places = list(map(transfer.places.pop, slots))
         if sum(firsts[place + 1] - firsts[place] for place in places) != row_count:
             return None
-        step, row = list[Progress](), 0
+        step = list[Progress]()
+        row = 0
         for slot, place in zip(slots, places, strict=True):
-            first, end = firsts[place], firsts[place + 1]
+            first = firsts[place]
+            end = firsts[place + 1]
             if slot in transfer.starts and slot in self.lengths:
-                start, length = transfer.starts[slot], positions[first] + 1
+                start = transfer.starts[slot]
+                length = positions[first] + 1
                 count = length - self.lengths[slot]
                 tokens = (*earlier[start : start + count - 1], inputs[first]) if count > 0 else ()
                 self.lengths[slot] += len(tokens)

@@ -86,7 +86,8 @@ class VllmHost:
         starts: list[_Start] = []
         for slot, row, tokens, drafts in step:
             try:
-                occupant, height = self._occupants[slot], 1 + len(drafts)
+                occupant = self._occupants[slot]
+                height = 1 + len(drafts)
                 if occupant.work is None:
                     adjustments[row : row + height] = self._follow(slot, occupant, tokens, drafts, starts)
                 else:
@@ -104,9 +105,11 @@ class VllmHost:
         if (sequence := occupant.sequence) is None:
             sequence = self._start(slot, tokens, starts)
         else:
-            overrides, occupant.overrides = iter(occupant.overrides), ()
+            overrides = iter(occupant.overrides)
+            occupant.overrides = ()
             for token in tokens:
-                override, is_closing = next(overrides, None), sequence.guide is not None and sequence.guide.closing
+                override = next(overrides, None)
+                is_closing = sequence.guide is not None and sequence.guide.closing
                 occupant.may_have_changes |= is_closing or override is not None
                 sequence.accept(token, None if is_closing else override)
         if occupant.may_have_changes and sequence.guide and sequence.guide.finished:
@@ -125,8 +128,10 @@ class VllmHost:
 
     def _start(self, slot: int, tokens: tuple[int, ...], starts: list[_Start]) -> Sequence:
         """The replies of `n > 1` arrive as separate requests. Those of one step read their prompt once."""
-        occupant, length = self._occupants[slot], int(self._states.prompt_len.np[slot])
-        settings, prompt = self._server.settings(occupant.params), list(tokens[:length])
+        occupant = self._occupants[slot]
+        length = int(self._states.prompt_len.np[slot])
+        settings = self._server.settings(occupant.params)
+        prompt = list(tokens[:length])
         start = next((start for start in starts if start.prompt == prompt and start.settings == settings), None)
         if start is None:
             starts.append(start := _Start(settings, prompt, self._server.start(occupant.params, prompt)))
@@ -139,7 +144,8 @@ class VllmHost:
 
     def _measure_grammar(self, logits: torch.Tensor, step: list[Progress]) -> None:
         """The results are read at the next step, when the device has been waited for anyway."""
-        unmasked, self._unmasked = self._unmasked, None
+        unmasked = self._unmasked
+        self._unmasked = None
         if unmasked is None or len(unmasked[0]) != len(logits):
             return
         masked = unmasked[0].where(logits.gather(1, unmasked[0]).isneginf(), -1)
@@ -203,6 +209,7 @@ def _adjust_within_grammar(logits: torch.Tensor, adjustments: list[Adjustment | 
     for row, adjustment in enumerate(adjustments):
         if adjustment and adjustment.schema_mask is not None:
             closing = closings[row] = Adjustment()
-            closing.guard_mask, adjustment.schema_mask = adjustment.schema_mask, None
+            closing.guard_mask = adjustment.schema_mask
+            adjustment.schema_mask = None
     adjust(logits, closings, in_place=True)
     adjust(logits, adjustments, in_place=True)

@@ -168,7 +168,8 @@ def _compiled(pattern: str) -> re.Pattern[str]:
 
 
 def _without_unlisted_keys(node: dict[str, Any]) -> dict[str, Any]:
-    listed, required = node.get("properties"), node.get("required", [])
+    listed = node.get("properties")
+    required = node.get("required", [])
     is_whole_object = node.get("type") == "object" and node.keys().isdisjoint(("allOf", "anyOf", "oneOf", "$ref"))
     if is_whole_object and isinstance(listed, dict) and listed and isinstance(required, list):
         node.setdefault("additionalProperties", not all(str(name) in listed for name in required))

@@ -41,7 +41,8 @@ class _LongPrompt(Prompt):
     """Counting is done token by token in Python, so of a long prompt only the end counts."""
 
     def turn_tokens(self) -> Iterator[tuple[bool, list[int], list[int]]]:
-        turns, tokens_left = [], limits.COUNTED_PROMPT_TOKENS
+        turns = []
+        tokens_left = limits.COUNTED_PROMPT_TOKENS
         for own, header, tokens in reversed(list(super().turn_tokens())):
             if tokens_left > 0:
                 turns.append((own, header if len(tokens) < tokens_left else [], tokens[-tokens_left:]))
@@ -76,7 +77,8 @@ class Server:
 
     def start(self, params: Any, tokens: list[int]) -> Sequence:
         """The state of a request's reply before its first token."""
-        vocabulary, request = self.vocabulary, self._request(params, tokens)
+        vocabulary = self.vocabulary
+        request = self._request(params, tokens)
         rules = self._rules(request.policy)
         prompt = _LongPrompt(vocabulary, [], tokens) if self._is_encoder_decoder else _LongPrompt(vocabulary, tokens)
         ending = Task(

@@ -32,7 +32,8 @@ class SafeWorker(Worker):  # type: ignore[misc]
             logger.warning("safedecode: ranks divide each batch here, so the plug-in waits for the forward pass")
             return
         # Each platform makes its own kind of runner, so the one that it has made is extended.
-        prepare_inputs, mask = runner.prepare_inputs, runner.structured_outputs_worker.apply_grammar_bitmask
+        prepare_inputs = runner.prepare_inputs
+        mask = runner.structured_outputs_worker.apply_grammar_bitmask
 
         def prepare_and_read_ahead(*arguments: Any, **keywords: Any) -> Any:
             batch = prepare_inputs(*arguments, **keywords)

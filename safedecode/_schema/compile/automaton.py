@@ -80,7 +80,8 @@ class Automaton:
     def endings(self, state: int, least: int, most: int | None) -> Iterator[str]:
         """Texts within those lengths that lead to acceptance, shortest first. Some come more than once."""
         frontier: list[tuple[int, int, str, str, int]] = []
-        steps, order = [("", state)], itertools.count()
+        steps = [("", state)]
+        order = itertools.count()
         while True:
             spend(len(steps) * _MOVE_WORK)
             for head, after in steps:
@@ -96,7 +97,8 @@ class Automaton:
     def _search(self, start: int, at_least: int) -> str | None:
         """A* that prefers the longer text among equals, so that it usually walks straight to the goal."""
         order = itertools.count()
-        frontier, seen = [(0, 0, next(order), start, "")], {(start, 0)}
+        frontier = [(0, 0, next(order), start, "")]
+        seen = {(start, 0)}
         while frontier and len(seen) < _SEARCH_LIMIT + at_least * len(self._samples):
             *_, state, text = heapq.heappop(frontier)
             if len(text) >= at_least and self.accepts(state):
@@ -113,7 +115,8 @@ class Automaton:
 
     def _distance(self, state: int) -> int | None:
         """A lower bound on the characters still needed; None if the state is plainly dead."""
-        wanted, barred = self._states[state][: self._wanted], self._states[state][self._wanted :]
+        wanted = self._states[state][: self._wanted]
+        barred = self._states[state][self._wanted :]
         if not all(wanted) or _MATCHED in barred:
             return None
         return max((min(map(_least_left, rests)) for rests in wanted), default=0)

@@ -85,7 +85,8 @@ class _KeyRules:
 
     def __init__(self, shape: ObjectShape) -> None:
         self.keys: dict[int, tuple[str, str]] = {}
-        needed, usable = shape.needed, shape.usable
+        needed = shape.needed
+        usable = shape.usable
         optional = sorted(set(usable).difference(needed))
         if shape.order == "schema":
             since = 0
@@ -101,7 +102,8 @@ class _KeyRules:
             self.any_left = f"not(and({self.may_end}, {self._give_bits(optional, width)}))"
         else:
             self.any_left = f"not({self._give_bits(needed + optional, 0)})"
-            self.may_end, self.may_add = _all_set(0, min(len(needed), KEY_BITS)), _ALWAYS
+            self.may_end = _all_set(0, min(len(needed), KEY_BITS))
+            self.may_add = _ALWAYS
 
     def _give_bits(self, positions: list[int], first: int) -> str:
         """Returns the condition that all these keys have been written."""
@@ -175,8 +177,10 @@ class _LarkWriter:
 
     def _object(self, shape: ObjectShape) -> str:
         """`_listed` and `_member` begin at a key, and `_next` after a value. All run to the closing brace."""
-        name, rules = f"object{len(self._shapes)}", _KeyRules(shape)
-        listed, after = [], [f"END_OBJECT %if {rules.may_end}"]
+        name = f"object{len(self._shapes)}"
+        rules = _KeyRules(shape)
+        listed = []
+        after = [f"END_OBJECT %if {rules.may_end}"]
         for position, (condition, update) in rules.keys.items():
             key, node = shape.listed[position]
             listed.append(f"{self._member(_literals([spell(key)]), node)} {name}_next::{update} %if {condition}")
@@ -233,7 +237,8 @@ def _bare_lexeme(shape: Shape) -> str:
 
 def _integer_regex(shape: NumberShape) -> str:
     """The whole numbers within the bounds."""
-    low, high = shape.low, shape.high
+    low = shape.low
+    high = shape.high
     if not (low or high):
         return "-?(?:0|[1-9][0-9]*)"
     least = low and (math.floor(low[0]) + 1 if low[1] else math.ceil(low[0]))

@@ -36,7 +36,8 @@ def build_graph(schema: WrittenSchema, accepts: Accepts, *, closed: bool, order:
     """With `closed`, an object that lists its properties takes no others unless it says so."""
     rewriter = Rewriter(schema, accepts, closed=closed)
     root = rewriter.node_of(schema.root)
-    nodes, met = [root], {root}
+    nodes = [root]
+    met = {root}
     for node in nodes:
         shapes = rewriter.open(node)
         node.shapes = tuple(_with_keys_settled(s, rewriter, order) if isinstance(s, ObjectShape) else s for s in shapes)
@@ -77,7 +78,8 @@ def shapes_at(root: Node, path: JsonPath) -> set[Shape]:
 
 def _reachable(root: Node) -> list[Node]:
     """The root, and the nodes below it that some value fits."""
-    nodes, met = [root], {root}
+    nodes = [root]
+    met = {root}
     for node in nodes:
         nodes += (child for child in _unmet(node, met) if child.shortest is not None)
     return nodes
@@ -111,9 +113,11 @@ def _find_shortest(nodes: list[Node]) -> None:
         for node in nodes:
             for text in filter(None, map(shortest_of, node.shapes)):
                 if node.shortest is None or len(text) < len(node.shortest):
-                    node.shortest, improved = text, True
+                    node.shortest = text
+                    improved = True
                 if text[:1] in b"[{" and (node.container is None or len(text) < len(node.container)):
-                    node.container, improved = text, True
+                    node.container = text
+                    improved = True
 
 
 def _gaps(shape: Shape) -> Iterator[SchemaGap]:
@@ -148,12 +152,15 @@ def _with_keys_settled(shape: ObjectShape, rewriter: Rewriter, order: KeyOrder) 
     names = dict.fromkeys([*shape.positions, *shape.required, *named])
     allowed = {name for name in names if any(part.has_value(name) for part in rule)}
     listed = tuple((key, member(shape, key, rewriter.join) if key in allowed else rewriter.nothing) for key in names)
-    patterns, other = _separate(shape.patterns), shape.other
+    patterns = _separate(shape.patterns)
+    other = shape.other
     unenforced = {"patternProperties"} if len(patterns) < len(shape.patterns) else set()
     if not texts:
-        patterns, other = (), rewriter.nothing
+        patterns = ()
+        other = rewriter.nothing
     elif len(texts) == 1 and not patterns and (pattern := _as_pattern(texts[0])):
-        patterns, other = ((pattern, other),), rewriter.nothing
+        patterns = ((pattern, other),)
+        other = rewriter.nothing
     elif all(text.patterns or text.least or text.most is not None for text in texts):
         unenforced.add("propertyNames")
     gaps = [gap for gap in shape.origins if gap.keyword in unenforced] + [g for t in texts for g in t.gaps]

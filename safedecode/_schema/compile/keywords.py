@@ -99,9 +99,11 @@ def _text(schema: dict[str, Any], pointer: str) -> StringShape:
 
 
 def _array(schema: dict[str, Any], pointer: str, node_of: NodeOf) -> ArrayShape:
-    prefix, rest = schema.get("prefixItems", []), schema.get("items", True)
+    prefix = schema.get("prefixItems", [])
+    rest = schema.get("items", True)
     if isinstance(rest, list):
-        prefix, rest = rest, schema.get("additionalItems", True)
+        prefix = rest
+        rest = schema.get("additionalItems", True)
     contained = int(schema.get("minContains", 1)) if "contains" in schema else 0
     return ArrayShape(
         node_of(rest),
@@ -207,7 +209,8 @@ def _numbers(a: NumberShape, b: NumberShape) -> NumberShape:
 
 def _objects(a: ObjectShape, b: ObjectShape, join: Join) -> ObjectShape:
     names = {**a.positions, **b.positions}
-    ours, theirs = dict(a.patterns), dict(b.patterns)
+    ours = dict(a.patterns)
+    theirs = dict(b.patterns)
     return ObjectShape(
         join(a.other, b.other),
         tuple((name, join(member(a, name, join), member(b, name, join))) for name in names),
@@ -223,6 +226,7 @@ def _is_empty(shape: Shape) -> bool:
     if isinstance(shape, EnumShape):
         return not shape.values
     if isinstance(shape, NumberShape):
-        low, high = shape.low, shape.high
+        low = shape.low
+        high = shape.high
         return bool(low and high and (low[0] >= high[0] if low[1] or high[1] else low[0] > high[0]))
     return shape.most is not None and shape.least > shape.most

@@ -30,7 +30,8 @@ _LAST_CASED = 0x24FF  # the alphabets in common use lie below it
 
 def complement(ranges: Iterable[tuple[int, int]]) -> Ranges:
     """Every character outside `ranges`, surrogates aside."""
-    gaps, start = [], 0
+    gaps = []
+    start = 0
     for low, high in sorted([*ranges, (0xD800, 0xDFFF), (sys.maxunicode + 1,) * 2]):
         if low > start:
             gaps.append((start, low - 1))
@@ -125,7 +126,8 @@ class Pattern:
 def read_pattern(source: str, *, whole: bool = False, unicode: bool = False) -> Pattern:
     """Raises `re.error`. Unless `unicode`, it keeps to what both Python and JavaScript would match."""
     parsed = parse(source)
-    reader, margin = _PatternReader(unicode), _NOTHING if whole else ANYTHING
+    reader = _PatternReader(unicode)
+    margin = _NOTHING if whole else ANYTHING
     tree = reader.series(list(parsed), parsed.state.flags, margin, margin)
     if not reader.exact:
         search(source, "")  # which raises of a look-behind that `re` would refuse
@@ -175,10 +177,12 @@ class _PatternReader:
     def series(self, items: list[Any], flags: int, before: Tree | None, after: Tree | None) -> Tree:
         """`before` and `after` may surround the match unless an anchor forbids it; None in mid-pattern."""
         while before and items and _is_anchor(items[0], "AT_BEGINNING"):
-            items, before = items[1:], _NOTHING
+            items = items[1:]
+            before = _NOTHING
         while after and items and _is_anchor(items[-1], "AT_END"):
             lenient = self.unicode and after is ANYTHING and items[-1][1].name == "AT_END"
-            items, after = items[:-1], Repeat(Chars(((10, 10),)), 0, 1) if lenient else _NOTHING
+            items = items[:-1]
+            after = Repeat(Chars(((10, 10),)), 0, 1) if lenient else _NOTHING
         if not items:
             return Series((before or _NOTHING, after or _NOTHING))
         last = len(items) - 1

@@ -69,7 +69,8 @@ class Rewriter:
         self._expanding: set[_Term] = set()
         self._opened: set[Node] = set()
         self._combinations = 0
-        self.anything, self.nothing = self.node_of(True), self.node_of(False)
+        self.anything = self.node_of(True)
+        self.nothing = self.node_of(False)
         self.every = union(own_shapes({}, "", self.node_of))
 
     def node_of(self, *schemas: Any) -> Node:
@@ -172,7 +173,8 @@ class Rewriter:
         )
 
     def _passing(self, written: dict[str, Any], annotated: bool) -> Shapes:
-        schema, pointer = self.schema.in_force(written), self.schema.pointer(written)
+        schema = self.schema.in_force(written)
+        pointer = self.schema.pointer(written)
         if self._closed and "properties" in schema:
             schema = {"additionalProperties": False, **schema}
         shapes = union(own_shapes(schema, pointer, self.node_of))
@@ -187,7 +189,8 @@ class Rewriter:
         return tuple(self._with_unevaluated(shape, schema) for shape in shapes)
 
     def _demands(self, written: Any, schema: dict[str, Any], annotated: bool) -> Iterator[tuple[str, Iterable[Shape]]]:
-        pointer, passing = self.schema.pointer(written), functools.partial(self.shapes, annotated=annotated)
+        pointer = self.schema.pointer(written)
+        passing = functools.partial(self.shapes, annotated=annotated)
         for keyword in filter(schema.__contains__, self.schema.references):
             shapes = passing(self.schema.target(written, keyword))
             yield keyword, shapes if keyword == "$ref" else _loosely(shapes, gap(pointer, keyword))
@@ -204,7 +207,8 @@ class Rewriter:
         if "if" in schema and ("then" in schema or "else" in schema or annotated):
             origin = gap(pointer, "if")
             then, otherwise = (passing(schema.get(keyword, True)) for keyword in ("then", "else"))
-            met, unmet = passing(schema["if"]), self.shapes(schema["if"], origin)
+            met = passing(schema["if"])
+            unmet = self.shapes(schema["if"], origin)
             yield "if", self.narrow(met, then, origin) + self.narrow(unmet, otherwise, origin)
         for keyword in ("dependencies", "dependentRequired", "dependentSchemas"):
             for name, needs in schema.get(keyword, {}).items():
@@ -305,7 +309,8 @@ class OneOf:
     """Keeps each branch of a `oneOf` apart from the others, or notes a gap where they may overlap."""
 
     def __init__(self, rewriter: Rewriter, origin: SchemaGap) -> None:
-        self._rewriter, self._origin = rewriter, origin
+        self._rewriter = rewriter
+        self._origin = origin
 
     def exclusive(self, branches: list[Shapes]) -> Iterator[Shape]:
         """The values of just one branch. Constants and tags are compared in bulk: there may be thousands."""

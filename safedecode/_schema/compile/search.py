@@ -9,7 +9,8 @@ from typing import Any
 from .work import spend
 
 # A regular pattern takes a few steps for each character. Back-references and look-arounds can take far more.
-_STEPS, _STEPS_PER_CHARACTER = 1_000_000, 100
+_STEPS = 1_000_000
+_STEPS_PER_CHARACTER = 100
 _INSTRUCTION_WORK = 30
 _ONE_PLACE = ("LITERAL", "NOT_LITERAL", "ANY", "IN", "AT", "FAILURE")
 
@@ -42,7 +43,8 @@ def search(pattern: str, text: str, *, whole: bool = False) -> bool:
 class _Program:
     def __init__(self, pattern: str, whole: bool) -> None:
         parsed = parse(pattern)
-        self.source, self.groups = pattern, parsed.state.groups
+        self.source = pattern
+        self.groups = parsed.state.groups
         self.code: list[_Instruction] = [("done",)]
         self.has_references = False
         end = [(parser.AT, parser.AT_END_STRING)] * whole
@@ -94,7 +96,8 @@ _program = functools.lru_cache(maxsize=256)(_Program)
 
 class _Search:
     def __init__(self, program: _Program, text: str) -> None:
-        self._program, self._text = program, text
+        self._program = program
+        self._text = text
         self._left = _STEPS + _STEPS_PER_CHARACTER * len(text)
 
     def run(self, pending: list[_Position]) -> _Position | None:

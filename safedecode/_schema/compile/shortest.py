@@ -37,7 +37,9 @@ class Frame:
         written: int = 0,
         seen: frozenset[str | bytes] = _NONE_SEEN,
     ) -> None:
-        self.shape, self.parents, self.tail = shape, parents, tail
+        self.shape = shape
+        self.parents = parents
+        self.tail = tail
         self.count = count
         self.written = written  # a bit for each listed key so far, as `ObjectShape.next_keys` takes them
         self.seen = seen  # the keys that the grammar does not track, or the scalars of a unique array
@@ -76,7 +78,8 @@ class Frame:
         return self.shape.item(self.count), Frame(self.shape, self.parents, self.tail, self.count + 1, 0, self.seen)
 
     def member(self, key: str) -> Slot | None:
-        shape, seen = self.shape, self.seen
+        shape = self.shape
+        seen = self.seen
         if not (isinstance(shape, ObjectShape) and self.can_grow) or key in seen:
             return None
         bit = 1 << shape.positions.get(key, len(shape.listed))
@@ -137,7 +140,8 @@ class Frame:
             text, value = _fresh_value(node, used, named=self.unique)
             items.append(text)
             used.update([] if value is None else [value])
-        missing, rest = max(shape.least - self.count - len(items), 0), shape.rest
+        missing = max(shape.least - self.count - len(items), 0)
+        rest = shape.rest
         if self.unique and missing:
             pool = _distinct_values(rest, rest.container, shape.least) if rest.shortest else []
             extra = itertools.chain((text for text, value in pool if value not in used), itertools.repeat(None))
@@ -348,7 +352,8 @@ def _continuations(shape: NumberShape, text: bytes, count: int) -> Iterator[byte
     layouts = itertools.product(signs, range(not whole, most_whole + 1), range(most_decimals + 1))
     spend(_LAYOUT_WORK * (most_whole + 1) * (most_decimals + 1))
     for sign, more, places in sorted(layouts, key=lambda way: (way[0] < 0) + way[1] + way[2] + (way[2] > 0)):
-        known, scale = int(whole + decimals or 0) * 10 ** (more + places), len(decimals) + places
+        known = int(whole + decimals or 0) * 10 ** (more + places)
+        scale = len(decimals) + places
         first = known if whole or more == 1 else 10 ** (more + places - 1)
         fitting = _magnitudes(shape, sign, 10**scale, first, known + 10 ** (more + places) - 1)
         for magnitude in fitting[:count]:

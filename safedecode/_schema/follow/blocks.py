@@ -18,7 +18,8 @@ RECENT_BYTES = 512  # of prose, in which a block's beginning is sought
 _SURELY_JSON = re.compile(r'\{\s*"|\[\s*["{\[]')
 _JSON_AT_LINE_START = re.compile(r"\{|\[\s*\n")
 
-_OPEN, _CLOSE = "\n```json\n", "\n```"
+_OPEN = "\n```json\n"
+_CLOSE = "\n```"
 _MOST_BLANKS = 16
 
 
@@ -27,7 +28,8 @@ def begun_block(reader: Reader, recent: bytes) -> bytes | None:
     if not (reader.document and (length := reader.document_length)):
         return None
     text = recent.decode(errors="ignore")
-    before, begun = text[:-length], text[-length:]
+    before = text[:-length]
+    begun = text[-length:]
     starts_line = bool(reader.closer) or before.rstrip(" \t")[-1:] == "\n" or not before.strip()
     evident = _SURELY_JSON.match(begun) or (starts_line and _JSON_AT_LINE_START.match(begun))
     return begun.encode() + reader.partial if len(begun) == length and (evident or reader.document.settled) else None
@@ -61,7 +63,8 @@ class LaterBlocks(Forkable):
             begun = b"" if reader.awaits_json else begun_block(reader, self._recent)
             self._is_declared = reader.awaits_json
             if begun is not None and (self._is_declared or self._can_begin_with(begun[:1])):
-                self._cursor, self._text = JsonCursor(), b""
+                self._cursor = JsonCursor()
+                self._text = b""
                 self._read(self._cursor, begun)
 
     def final_error(self) -> str | None:
@@ -96,7 +99,8 @@ class MissingCloser(NamedTuple):
 
     def after(self, piece: bytes) -> MissingCloser | None:
         """None if the token does not belong here."""
-        text, marks = self.text, piece.lstrip(BLANKS)
+        text = self.text
+        marks = piece.lstrip(BLANKS)
         blanks = piece[: len(piece) - len(marks)]
         text = text.removeprefix(b"\n") if b"\n" in blanks else text
         if not marks:
@@ -131,7 +135,8 @@ class Fences:
 
     def beginnings(self, texts: tuple[str, ...]) -> Mask | None:
         """The tokens that begin one of the texts. A control token cannot be spelt out in ordinary ones."""
-        vocabulary, tokens = self._vocabulary, []
+        vocabulary = self._vocabulary
+        tokens = []
         for text in texts:
             own = self.spell(text)
             plain = vocabulary.join(itertools.takewhile(lambda token: token not in vocabulary.special, own))
@@ -150,7 +155,8 @@ class Fences:
 
     def closers(self, closer: MissingCloser, tokens_left: int) -> Mask | None:
         """The tokens that go on to close a block within `tokens_left`."""
-        tokens, pieces = self._vocabulary.table(TokenTables), self._vocabulary.pieces
+        tokens = self._vocabulary.table(TokenTables)
+        pieces = self._vocabulary.pieces
         own = self.spell(closer.text.decode(errors="ignore"))
         fitting = list(own[:1])
         marked = tokens.by_first_mark.get(closer.text.lstrip(BLANKS)[:1], [])

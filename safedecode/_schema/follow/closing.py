@@ -49,7 +49,8 @@ class Endings:
         """
         costs = recent(self._costs, cache_key(cursor), lambda: np.full(self._tables.size, _UNKNOWN, np.int32))
         if isinstance(cursor, InKey) and not cursor.pending and self._fits_only_listed_keys(cursor, tokens_left):
-            split, rests = self._tables.split, cursor.targets()
+            split = self._tables.split
+            rests = cursor.targets()
             wanted = valid & self._tables.mask_of(split.on_the_way_to(rests))
             if all(map(str.isascii, rests)):
                 wanted &= ~split.are_halves
@@ -122,7 +123,8 @@ class Endings:
 
 def most_growth(vocabulary: Vocabulary, graph: Graph) -> int:
     """A bound on how many tokens longer the ending can become through one token."""
-    speller, shapes = Speller(vocabulary.table(TokenTables)), [shape for node in graph.nodes for shape in node.shapes]
+    speller = Speller(vocabulary.table(TokenTables))
+    shapes = [shape for node in graph.nodes for shape in node.shapes]
     worst = max(map(_scalar_detour, shapes))
     for text in sorted({text for shape in shapes for text in _detours(shape)} | _forks(graph), key=len)[::-1]:
         if len(text) <= worst:

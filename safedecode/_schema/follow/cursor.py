@@ -273,7 +273,9 @@ class InString(InQuotes):
         return _inside([candidate.frame.holding(after.text or "") for candidate in whole], "value"), rest[1:]
 
     def extended(self, more: str, pending: bytes = b"") -> InString | None:
-        candidates, fixed, text = self.candidates, self.fixed, None if self.text is None else self.text + more
+        candidates = self.candidates
+        fixed = self.fixed
+        text = None if self.text is None else self.text + more
         if fixed and more:  # free text, which is most of most documents, rules out no candidate
             candidates = tuple(filter(None, [candidate.after(more, text) for candidate in candidates]))
             fixed = not all(candidate.shape.is_free for candidate in candidates)
@@ -333,7 +335,8 @@ class InKey(InQuotes):
     def step(self, data: bytes) -> Move:
         data = self.pending + data
         more, rest = read_string(data)
-        text, disguised = self.text + more, self.disguised or (b"\\u" in data and not data.startswith(escape(more)))
+        text = self.text + more
+        disguised = self.disguised or (b"\\u" in data and not data.startswith(escape(more)))
         if rest[:1] != b'"':
             return InKey(self.frames, text, rest, disguised), b""
         frames = [frame for frame in self.frames if text not in frame.used_keys] if disguised else self.frames

@@ -27,7 +27,8 @@ class DeadEnds:
     """For one generation. What it remembers is only a cache, so forks share it."""
 
     def __init__(self, graph: Graph, tables: TokenTables) -> None:
-        self._tables, self._repeats = tables, Repeats(tables)
+        self._tables = tables
+        self._repeats = Repeats(tables)
         shapes = [shape for node in graph.nodes for shape in node.shapes]
         self._has_own_rules = any(map(_has_own_rule, shapes))
         self._has_wide_objects = any(isinstance(shape, ObjectShape) and shape.is_wide for shape in shapes)
@@ -68,7 +69,8 @@ class DeadEnds:
 
     def _suspects(self, cursor: SchemaCursor, mask: Mask) -> Iterator[Ids | Sequence[int]]:
         """What is surely dead it takes out of the mask at once."""
-        tables, can_run_out = self._tables, any(itertools.starmap(_can_run_out, cursor.options()))
+        tables = self._tables
+        can_run_out = any(itertools.starmap(_can_run_out, cursor.options()))
         yield from map(self._repeats.in_next_string, cursor.frames)
         if isinstance(cursor, InQuotes):
             dead, suspects = self._repeats.in_this_string(cursor)
@@ -157,7 +159,8 @@ class Repeats:
 
     def _among_items(self, cursor: InQuotes) -> Found:
         """A further item can use up only beginnings of itself, so what was found for the earlier ones stands."""
-        ((shape, frame),), text = cursor.options(), cursor.text or ""
+        ((shape, frame),) = cursor.options()
+        text = cursor.text or ""
         if len(rests := _repeats_ahead(cursor)) <= 1:
             return self._leading_to(cursor, rests)
         last = recent(self._by_text, (shape, text), list)
@@ -168,7 +171,9 @@ class Repeats:
 
     def _leading_to(self, cursor: InQuotes, rests: list[str]) -> Found:
         """Walks back from each string that is used, over those beginnings of it that lead to no other."""
-        tables, dead, suspects = self._tables, list[int](), list[int]()
+        tables = self._tables
+        dead = list[int]()
+        suspects = list[int]()
         is_endless = rests and any(kind.endless for frame in cursor.frames for kind in _next_strings(frame))
         for rest in rests:
             if rest in tables.by_last_text and not cursor.may_end_with(rest):
@@ -178,13 +183,15 @@ class Repeats:
                     break
                 dead += tables.split.by_head.get(rest[:size], ())
                 if rest[size - 1] not in PLAIN:  # a token may stop halfway through that character
-                    halves, whole = tables.split.unfinished.get(rest[: size - 1], ()), escape(rest[:size])
+                    halves = tables.split.unfinished.get(rest[: size - 1], ())
+                    whole = escape(rest[:size])
                     suspects += (token for token in halves if whole.startswith(tables.pieces[token]))
         return Found(tuple(dead), tuple(suspects))
 
     def _opening(self, frame: Frame, texts: Iterable[str | bytes]) -> list[int]:
         """The tokens that end in a quote and a beginning of one of the texts, unless it surely leads to another."""
-        opened, kinds = self._tables.by_opened_string, _next_strings(frame)
+        opened = self._tables.by_opened_string
+        kinds = _next_strings(frame)
         if any(kind.endless for kind in kinds):
             return []
         used = frame.seen.union(texts, frame.used_keys)

@@ -132,7 +132,8 @@ class Guide(Forkable):
 
     def accept(self, token: int, reader: Reader, override: Override | None = None) -> None:
         """The reader has already read the token. Any token is taken, even one that was masked."""
-        settings, phase = self._settings, self._phase
+        settings = self._settings
+        phase = self._phase
         if override and self._value:
             self._note_override(self._value, override)
         way = self._way_to_reason(token) if token in self._ways_to_reason else None
@@ -146,7 +147,9 @@ class Guide(Forkable):
             if settings.options.masks or not self._value.skips(token):
                 self._accept_in_document(self._value, token, reader, override)
         elif token in settings.options.eos_ids:
-            self._phase, self._forced, self._header_endings = _Phase.ENDED, (), ()
+            self._phase = _Phase.ENDED
+            self._forced = ()
+            self._header_endings = ()
         elif phase is _Phase.BEFORE:
             self._accept_in_prose(token, reader)
         elif phase is _Phase.CLOSING_BLOCK:
@@ -172,7 +175,8 @@ class Guide(Forkable):
 
     def allowed(self) -> Mask | None:
         """The tokens that may come next, never none; None if all may. The caller must not change it."""
-        settings, self.closing = self._settings, False
+        settings = self._settings
+        self.closing = False
         if self._phase is _DOCUMENT and self._value:
             return self._allowed_in_document(self._value) if settings.options.masks or settings.closes else None
         if self._forced:
@@ -265,12 +269,14 @@ class Guide(Forkable):
             if not self._forced and self._settings.binding:
                 self._bind(BoundValue(self._settings.binding), reader)
         else:
-            self._forced, self._opening = (), False
+            self._forced = ()
+            self._opening = False
             self._reasoned += reader.part == "reasoning"
             self._watch_prose(reader)
 
     def _watch_prose(self, reader: Reader) -> None:
-        settings, binding = self._settings, self._settings.binding
+        settings = self._settings
+        binding = self._settings.binding
         self._header_endings = reader.header_endings if binding else ()
         if binding and reader.is_answering:
             if not settings.block:
@@ -281,7 +287,8 @@ class Guide(Forkable):
                 self._bind(value, reader)
         if self._phase is not _Phase.BEFORE:
             return
-        is_reasoning, most = reader.part == "reasoning", settings.options.max_reasoning_tokens
+        is_reasoning = reader.part == "reasoning"
+        most = settings.options.max_reasoning_tokens
         if self._left is not None and self._left <= self._reserve(reader):
             self._opening = binding is not None
             self._forced = settings.fences.opener(reader, block=settings.block and self._opening, recent=self._recent)
@@ -314,7 +321,8 @@ class Guide(Forkable):
             return None
         if not binding.uses_grammar:
             return value
-        ending, tokens_left = value.shortest_ending(), self._tokens_for_value(reader)
+        ending = value.shortest_ending()
+        tokens_left = self._tokens_for_value(reader)
         return value if ending is not None and (tokens_left is None or len(ending) <= tokens_left) else None
 
     def _tokens_for_value(self, reader: Reader) -> int | None:
@@ -325,7 +333,9 @@ class Guide(Forkable):
 
     def _bind(self, value: BoundValue, reader: Reader) -> None:
         settings = self._settings
-        self._phase, self._value, self._header_endings = _DOCUMENT, value, ()
+        self._phase = _DOCUMENT
+        self._value = value
+        self._header_endings = ()
         self._written_at = self._count
         may_reason = settings.options.masks and settings.options.max_reasoning_tokens != 0
         if may_reason and not (settings.block or value.text.strip()):
@@ -341,7 +351,8 @@ class Guide(Forkable):
     def _accept_in_document(self, value: BoundValue, token: int, reader: Reader, override: Override | None) -> None:
         settings = self._settings
         if not settings.options.masks and not reader.is_answering:  # the host's grammar waits while the model reasons
-            self._phase, self._value = _Phase.BEFORE, None
+            self._phase = _Phase.BEFORE
+            self._value = None
         elif self._closer.text and value.complete and not value.takes(token):
             value.end(override)
             self._go_on_closing(settings.vocabulary.piece(token))
@@ -392,11 +403,17 @@ def start_guide(
     schema: Schema | None, options: GuideOptions, vocabulary: Vocabulary, reader: Reader, prefill: bytes, source: str
 ) -> Guide:
     """The guide for a reply that continues what `reader` has read. Raises SchemaError if none can be valid."""
-    budget, eos_ids, fences = options.budget, options.eos_ids, Fences(vocabulary)
-    block, closes = options.schema_scope == "block", options.on_budget != "cut" and budget is not None
+    budget = options.budget
+    eos_ids = options.eos_ids
+    fences = Fences(vocabulary)
+    block = options.schema_scope == "block"
+    closes = options.on_budget != "cut" and budget is not None
     if options.answer_tokens is not None and budget is None:
         raise SchemaError("answer_tokens needs max_new_tokens, to know when that many are left")
-    binding, value, shortest, needed = None, None, 0, 0
+    binding = None
+    value = None
+    shortest = 0
+    needed = 0
     if schema is not None:
         if block and schema.bare:
             raise SchemaError('schema_scope="block" binds JSON; a regex or choice binds the whole reply')
@@ -405,7 +422,8 @@ def start_guide(
         prefill = prefill if reader.is_answering and not schema.bare else b""
         value, shortest = _prefilled_value(binding, prefill)
         if not reader.is_answering or (block and not prefill and not reader.awaits_json):
-            value, needed = None, fences.overhead(reader, block=block)
+            value = None
+            needed = fences.overhead(reader, block=block)
         elif block:
             needed = len(fences.spell(reader.closer))
         needed += shortest

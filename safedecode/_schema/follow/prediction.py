@@ -20,17 +20,22 @@ _REST_OF_NAME = r"\w*(?:[-@./']\w+| [A-Z]\w*)*"
 
 def predict(cursor: SchemaCursor | None, text: bytes, source: str) -> bytes:
     """Up to the next choice that is the model's, with whitespace as the text has had it so far."""
-    predicted, begun = b"", text[len(text.rstrip(BLANKS)) :]
+    predicted = b""
+    begun = text[len(text.rstrip(BLANKS)) :]
     if isinstance(cursor, BareString):
         return b""
     if isinstance(cursor, InString | InWord):
-        rest, begun = _rest_of_value(cursor, text, source[-_SEARCHED:]), b""
+        rest = _rest_of_value(cursor, text, source[-_SEARCHED:])
+        begun = b""
         if rest is None:
             return b""
-        predicted, cursor = rest, cursor.feed(rest + b" ")
+        predicted = rest
+        cursor = cursor.feed(rest + b" ")
     while cursor and len(predicted) < _LONGEST and (step := _next_step(cursor, text[:_STYLE])):
-        step, begun = step.removeprefix(begun) if step.startswith(begun) else step.lstrip(BLANKS), b""
-        predicted, cursor = predicted + step, cursor.feed(step) if step[-1:].strip() else None
+        step = step.removeprefix(begun) if step.startswith(begun) else step.lstrip(BLANKS)
+        begun = b""
+        predicted = predicted + step
+        cursor = cursor.feed(step) if step[-1:].strip() else None
     return predicted
 
 
@@ -50,8 +55,10 @@ def _rest_of_value(cursor: InString | InWord, text: bytes, source: str) -> bytes
 
 
 def _next_step(cursor: SchemaCursor, start: bytes) -> bytes:
-    frame, space = cursor.frames[0], b"" if re.search(rb'":\S', start) else b" "
-    shape, after_comma = frame.shape, _gap(start, frame.depth, space)
+    frame = cursor.frames[0]
+    space = b"" if re.search(rb'":\S', start) else b" "
+    shape = frame.shape
+    after_comma = _gap(start, frame.depth, space)
     if isinstance(cursor, InKey) and isinstance(shape, ObjectShape):
         keys = [key for key in frame.listed_keys if key.startswith(cursor.text)]
         return escape(min(keys, key=shape.positions.__getitem__)[len(cursor.text) :]) + b'"' if keys else b""

@@ -98,7 +98,8 @@ def reach(pending: bytes) -> tuple[int, int]:
         for byte in pending[1:]:
             bits = bits << 6 | byte & 0x3F
         free = 6 * (size - len(pending))
-        first, last = max(bits << free, (0x80, 0x800, 0x10000)[size - 2]), (bits + 1 << free) - 1
+        first = max(bits << free, (0x80, 0x800, 0x10000)[size - 2])
+        last = (bits + 1 << free) - 1
         return min(first, sys.maxunicode), min(last, sys.maxunicode)
     digits = pending.replace(b"\\u", b"").replace(b"\\", b"").decode()
     if not re.match(_HIGH.decode(), digits):
@@ -213,7 +214,8 @@ class TokenTables:
 
 def _mentionable_markers(vocabulary: Vocabulary) -> list[int]:
     """The control tokens that a string may hold as text, such as `</think>`. None of them ends a turn."""
-    chat, markers = ChatFormat.of(vocabulary), []
+    chat = ChatFormat.of(vocabulary)
+    markers = []
     for token in sorted(vocabulary.special - chat.silent - {vocabulary.eos_id, vocabulary.pad_id}):
         name = vocabulary.pieces[token].decode(errors="replace")
         marker = chat.reply.marker_at_end(chat.reply.marked(name))
@@ -270,8 +272,10 @@ class SplitTokens:
     def states_after(self, automaton: Automaton, state: int, tokens: Ids) -> Ids:
         """Walks the heads of all the tokens through the automaton together, a character at a time."""
         states = np.full(len(tokens), state)
-        borders, width = np.array(automaton.borders), len(automaton.borders)
-        active, offset = np.flatnonzero(self.lengths[tokens]), 0
+        borders = np.array(automaton.borders)
+        width = len(automaton.borders)
+        active = np.flatnonzero(self.lengths[tokens])
+        offset = 0
         while len(active):
             codes = self._codes[self._starts[tokens[active]] + offset]
             moves = states[active] * width + np.searchsorted(borders, codes, "right") - 1
@@ -290,7 +294,8 @@ class Speller:
     """
 
     def __init__(self, tables: TokenTables, banned: frozenset[int] = frozenset()) -> None:
-        self._ids, self._banned = tables.ids, banned
+        self._ids = tables.ids
+        self._banned = banned
         # Where keys may come in any order, endings also differ in the middle, and the same stretches come again.
         self._stretches: dict[bytes, list[tuple[int, int]]] = {}
         self._text = b""
@@ -313,7 +318,8 @@ class Speller:
     def _extend(self, text: bytes) -> None:
         if self._text.endswith(text):
             return
-        shared, beyond = 0, min(len(text), len(self._text)) + 1
+        shared = 0
+        beyond = min(len(text), len(self._text)) + 1
         while beyond - shared > 1:
             middle = (shared + beyond) // 2
             shared, beyond = (middle, beyond) if self._text.endswith(text[-middle:]) else (shared, middle)
@@ -321,7 +327,8 @@ class Speller:
         spend(_BYTE_WORK * (len(text) - shared))
         del self._best[shared + 1 :]
         for left in range(shared + 1, len(text) + 1):
-            start, best = len(text) - left, None
+            start = len(text) - left
+            best = None
             stretch = text[start : start + _LONGEST_FILLER]
             for size, token in self._stretches.get(stretch) or self._first_tokens(stretch):
                 if (rest := self._best[left - size]) and not (best and best[0] <= rest[0] + 1):

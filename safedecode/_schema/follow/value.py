@@ -44,7 +44,10 @@ class Binding:
     def __init__(
         self, schema: Schema, vocabulary: Vocabulary, eos_ids: frozenset[int], masks: bool = True, closes: bool = True
     ) -> None:
-        self.schema, self.vocabulary, self.eos_ids, self.masks = schema, vocabulary, eos_ids, masks
+        self.schema = schema
+        self.vocabulary = vocabulary
+        self.eos_ids = eos_ids
+        self.masks = masks
         self.uses_grammar = masks or closes
         self.tables = vocabulary.table(TokenTables)
         # The grammar would take these for text. Only a JSON string can show that a marker is merely mentioned.
@@ -158,12 +161,15 @@ class BoundValue(Forkable):
         return self.binding.endings.shortest(self.cursor, self._matcher) if self.cursor else None
 
     def limit(self, tokens_left: int) -> None:
-        self.tokens_left, self._measure_at, self._fitting = tokens_left, NEVER, None
+        self.tokens_left = tokens_left
+        self._measure_at = NEVER
+        self._fitting = None
         self._plan_ending(tokens_left, None)
 
     def accept(self, token: int, override: Override | None = None) -> None:
         """Any token is taken, even one that was masked; the value is then past saving."""
-        piece, plan = self.binding.vocabulary.piece(token), self._plan
+        piece = self.binding.vocabulary.piece(token)
+        plan = self._plan
         if plan is not None:
             self._note_closing(piece, override)
         self._write(piece, [token])
@@ -237,7 +243,8 @@ class BoundValue(Forkable):
 
     def outcome(self, source: str = "") -> GuideOutcome:
         """`source` is the prompt's text."""
-        schema, is_complete = self.binding.schema, self.complete
+        schema = self.binding.schema
+        is_complete = self.complete
         if self.cursor is not None and not is_complete:
             return GuideOutcome(False, error="the reply ended before its document was complete")
         overruled = []
@@ -270,16 +277,19 @@ class BoundValue(Forkable):
         self._valid = self._fitting = None
         marks = len(data.rstrip(BLANKS))
         self._blanks = len(data) - marks + (0 if marks else self._blanks)
-        cursor, matcher = self.cursor, self._matcher
+        cursor = self.cursor
+        matcher = self._matcher
         if cursor and matcher and matcher.try_consume_tokens(tokens) < len(tokens):
             cursor = None
-        unread, self._skipped = self.text[-len(data) - self._skipped :] if self._skipped else data, 0
+        unread = self.text[-len(data) - self._skipped :] if self._skipped else data
+        self._skipped = 0
         self.cursor = cursor = cursor and cursor.feed(unread)
         self.closing = self.done = self.fixed = self._is_idle = False
         if cursor:
             frames = cursor.frames
             spend(_CANDIDATE_WORK * len(frames))
-            self._depth, self.fixed = frames[0].depth, cursor.fixed
+            self._depth = frames[0].depth
+            self.fixed = cursor.fixed
             self._is_idle = not (matcher or self.fixed) and type(cursor) is InString and cursor.text is None
             self.done = not self._depth and (cursor.done or bool(matcher and matcher.is_stopped()))
 
@@ -298,7 +308,8 @@ class BoundValue(Forkable):
             self._plan = min(plans, key=len, default=[])
 
     def _valid_tokens(self) -> Mask:
-        binding, cursor = self.binding, self.cursor
+        binding = self.binding
+        cursor = self.cursor
         tables = binding.tables
         if cursor is None:
             return np.zeros(tables.size, np.bool_)
