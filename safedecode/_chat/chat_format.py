@@ -37,7 +37,7 @@ class ChatFormat:
 
         cutter = Cutter(controls.values())
         learner = TurnLearner(cutter)
-        own = list[Markers]()
+        own: list[Markers] = []
         self._reply_starts = [_reply_start(probes, cutter) for probes in probed]
         for probes, start in zip(probed, self._reply_starts, strict=True):
             family = _learn_markers(probes, cutter, start)

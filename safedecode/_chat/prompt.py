@@ -111,7 +111,7 @@ class Prompt:
     def earlier_calls(self) -> list[tuple[str, list[str]]]:
         """For each turn since the user last spoke: the text of its tool calls, and their results."""
         calls = []
-        results = list[str]()
+        results: list[str] = []
         for role, text in itertools.takewhile(lambda turn: turn.role != "user", reversed(self.turns[:-1])):
             if role == "assistant" and results:
                 start = Reader(None, self.format.reply)
@@ -151,7 +151,7 @@ class _Boilerplate:
         function = {"parameters": {"properties": {}, "type": "object"}, "description": "Other", "name": "other"}
         others = [{"function": function, "type": "function"}] * 2
         self._around_tools = set[tuple[str, str]]()
-        texts = list[str]()
+        texts: list[str] = []
         for messages in ([probes.USER], [{"role": "system", "content": probes.SYSTEM}, probes.USER]):
             one = rendered([*messages], probes.TOOLS)
             other = rendered([*messages], others)

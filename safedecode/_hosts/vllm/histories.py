@@ -76,7 +76,7 @@ class Histories:
         prefills = self._states.prefill_len.np.tolist()
         width = table.shape[1]
         starts = {}
-        index = list[int]()
+        index: list[int] = []
         for slot, bound in zip(slots, bounds.tolist(), strict=False):
             # The row of a prompt that is still being read, a chunk at a time, is never sampled from.
             if (length := self.lengths.get(slot)) is not None and bound >= prefills[slot]:
@@ -101,7 +101,7 @@ class Histories:
         places = list(map(transfer.places.pop, slots))
         if sum(firsts[place + 1] - firsts[place] for place in places) != row_count:
             return None
-        step = list[Progress]()
+        step: list[Progress] = []
         row = 0
         for slot, place in zip(slots, places, strict=True):
             first = firsts[place]

@@ -172,8 +172,8 @@ class Repeats:
     def _leading_to(self, cursor: InQuotes, rests: list[str]) -> Found:
         """Walks back from each string that is used, over those beginnings of it that lead to no other."""
         tables = self._tables
-        dead = list[int]()
-        suspects = list[int]()
+        dead: list[int] = []
+        suspects: list[int] = []
         is_endless = rests and any(kind.endless for frame in cursor.frames for kind in _next_strings(frame))
         for rest in rests:
             if rest in tables.by_last_text and not cursor.may_end_with(rest):
