@@ -50,7 +50,9 @@ class _RowWarning(UserWarning):
 
     def __init__(self, message: str = "", pointers: Iterable[str] = (), row: int = 0, changes: Changes = ()) -> None:
         super().__init__(message)
-        self.pointers, self.row, self.changes = list(pointers), row, tuple(changes)
+        self.pointers = list(pointers)
+        self.row = row
+        self.changes = tuple(changes)
 
 
 class SchemaWarning(_RowWarning):

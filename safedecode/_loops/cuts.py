@@ -46,8 +46,10 @@ _JSON_MARKS = re.compile(rb'\\.|["\[\]{},]')
 
 def locate(meter: Meter, reader: Reader, redundant: int, size: int, period: int = 0) -> Loop:
     """The loop whose first redundant byte is at this offset."""
-    text, depth = meter.text, None
-    at, last_copy = min(max(redundant - meter.start, 0), len(text)), max(len(text) - size, 0)
+    text = meter.text
+    depth = None
+    at = min(max(redundant - meter.start, 0), len(text))
+    last_copy = max(len(text) - size, 0)
     if document := reader.open_document:
         depths = [depth for comma, depth in _commas(text, document.state) if comma >= last_copy]
         depth = min(depths) or None if depths else 0
@@ -60,7 +62,9 @@ def locate(meter: Meter, reader: Reader, redundant: int, size: int, period: int 
 
 def cut_from(meter: Meter, reader: Reader, loop: Loop, least: Border = Border.NONE) -> Loop:
     """The loop from its next clean place on: a comma between its items, or the best in one copy if that is `least`."""
-    text, at, document = meter.text, max(loop.start - meter.start, 0), reader.open_document
+    text = meter.text
+    at = max(loop.start - meter.start, 0)
+    document = reader.open_document
     if loop.depth and document:
         ends = (comma for comma, depth in _commas(text, document.state) if depth == loop.depth and comma >= at)
         return loop._replace(start=meter.start + min(ends, default=len(text)))
@@ -85,7 +89,8 @@ def _best_place(text: bytes, start: int, end: int) -> tuple[int, Border]:
     """The first of the cleanest places from `start` to `end`: outside a fence, if any is, and least indented."""
 
     def rank(at: int) -> tuple[bool, Border, int]:
-        kind, after = border(text[max(at - _CONTEXT, 0) : at], text[at : at + _CONTEXT]), text[at : at + _CONTEXT]
+        kind = border(text[max(at - _CONTEXT, 0) : at], text[at : at + _CONTEXT])
+        after = text[at : at + _CONTEXT]
         is_outside = kind >= Border.SENTENCE and text.count(b"```", 0, at) % 2 == 0
         return is_outside, kind, len(after.lstrip(b" \t")) - len(after) if kind is Border.LINE else 0
 
@@ -109,7 +114,8 @@ def openings(text: bytes, kind: Border) -> tuple[bytes, ...]:
 
 def last_novel(meter: Meter, earliest: int) -> int:
     """The offset, not before `earliest`, from which every clause has occurred before, or has only counted on."""
-    text, start = meter.text, max(earliest - meter.start, 0)
+    text = meter.text
+    start = max(earliest - meter.start, 0)
     clauses = _CLAUSE.findall(text)
     normalised = [normalise(clause.decode(errors="ignore")) or clause.strip() for clause in clauses]
     verbatim, near = (len(text) - sum(map(len, clauses[_first_redundant(each) :])) for each in (clauses, normalised))
@@ -123,7 +129,8 @@ def last_novel(meter: Meter, earliest: int) -> int:
 
 def _first_redundant(clauses: list[bytes]) -> int:
     """The index from which on every phrase of every clause has occurred before."""
-    whole, ends = b"".join(clauses), [0, *itertools.accumulate(map(len, clauses))]
+    whole = b"".join(clauses)
+    ends = [0, *itertools.accumulate(map(len, clauses))]
     for index in range(len(clauses), 0, -1):
         for end in range(ends[index], ends[index - 1], -PHRASE):
             if whole.find(whole[max(end - PHRASE, ends[index - 1]) : end], 0, end - 1) < 0:
@@ -133,7 +140,8 @@ def _first_redundant(clauses: list[bytes]) -> int:
 
 def _commas(text: bytes, state: JsonState) -> Iterator[tuple[int, int]]:
     """Backwards, the offset and depth of each comma of the open containers, and then of the first bracket, as 0."""
-    in_string, depth = state.in_string, len(state.stack)
+    in_string = state.in_string
+    depth = len(state.stack)
     still_open = depth
     for mark in reversed([*_JSON_MARKS.finditer(text)]):
         if mark[0] == b'"':

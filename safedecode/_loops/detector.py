@@ -46,7 +46,9 @@ class Detector(Forkable):
         """Read on. Returns whether there is something new to `judge`."""
         meter = self.meter
         if reader.answers and not self.has_answered:  # an answer may repeat its draft
-            self.meter, self.has_answered, self._due = Meter(meter.end + len(data)), True, 0
+            self.meter = Meter(meter.end + len(data))
+            self.has_answered = True
+            self._due = 0
             return False
         return meter.extend(data) and meter.old_blocks > BY_CHANCE and (is_urgent or meter.read >= self._due)
 
@@ -65,7 +67,9 @@ class Detector(Forkable):
         period, length = final_cycle(meter.text[-LONG_SAMPLE:]) if alert is Alert.PROBATION else meter.cycle()
         if not period or length <= _longest_cycle(TEXT, period, rules, alert):
             return None
-        prompt, start, copies = self.prompt.counts, meter.end - length, length // period
+        prompt = self.prompt.counts
+        start = meter.end - length
+        copies = length // period
         unit = Unit(_from_word(meter.text[-period:]), period, is_verbatim=True, is_cycle=True)
         kind = TEXT if alert is Alert.PROBATION and not unit.text.isspace() else unit.limits()
         sign_size = 1 if normalise(unit.text) else period / len(unit.text)  # a drawing's width is in signs
@@ -82,7 +86,8 @@ class Detector(Forkable):
         return cuts.locate(meter, reader, redundant, period, period)
 
     def _judge_score(self, reader: Reader, rules: LoopRules, alert: Alert, *, is_verbatim: bool) -> Loop | None:
-        meter, is_proof = self.meter, is_verbatim or alert is Alert.PROBATION
+        meter = self.meter
+        is_proof = is_verbatim or alert is Alert.PROBATION
         stretch = meter.verbatim if is_verbatim else meter.near_duplicate
         long_limit = rules.patience * (limits.STRICT_NEAR_DUPLICATE if alert else limits.NEAR_DUPLICATE)
         if stretch.score <= (least := _scale(TEXT, rules, alert) * TEXT.score if is_proof else long_limit):
@@ -93,7 +98,8 @@ class Detector(Forkable):
         recent = sorted(phrases(normalised[-SAMPLE // 2 :]), key=normalised.count)
         share = normalised.count(recent[len(recent) // 4]) / len(normalised) if normalised else 0
         copies = share * stretch.normalised_length or stretch.length / BLOCK
-        prompt, unit = self.prompt.counts, Unit(text[-SAMPLE:], stretch.length / copies, is_verbatim)
+        prompt = self.prompt.counts
+        unit = Unit(text[-SAMPLE:], stretch.length / copies, is_verbatim)
         kind = TEXT if alert is Alert.PROBATION else unit.limits()
         factor = prompt.number_factor(unit, kind, copies)
         if not is_proof:
@@ -103,7 +109,8 @@ class Detector(Forkable):
             limit = factor * least * (2 if reader.mode == "code" else 1) if is_long else math.inf
         else:  # data that has been cut may be right, so it keeps its whole limit
             # The parts of distinct rows recur by chance, as do rows from a few states among more that only look alike.
-            rows, is_minor = re.split(r"\n+|[\]}],", text), stretch.score < _MOSTLY * meter.near_duplicate.score
+            rows = re.split(r"\n+|[\]}],", text)
+            is_minor = stretch.score < _MOSTLY * meter.near_duplicate.score
             is_chance = len(rows) * FIELD > len(text) and (len(set(rows)) == len(rows) or (is_minor and not alert))
             limit = math.inf if is_chance and kind is limits.DATA else factor * rules.patience * kind.score
         if stretch.score <= limit:
@@ -157,20 +164,24 @@ def find_loops(text: str, prompt: str = "", *, truncated: bool = False, loop_pat
         if not isinstance(value, kind):
             raise TypeError(f"find_loops takes a {kind.__name__} as its {name}, got {type(value).__name__}")
     rules = LoopRules(patience=check(Positive, "loop_patience", loop_patience))
-    data, reader = text.encode(errors="replace"), Reader()
+    data = text.encode(errors="replace")
+    reader = Reader()
     detector = Detector(LazyPrompt(prompt), reader)
     spans: list[Span] = []  # in bytes
     loop: Loop | None = None
 
     def extend(loop: Loop, end: int) -> None:
-        mode, start = reader.mode, min(loop.start, end)
+        mode = reader.mode
+        start = min(loop.start, end)
         while spans and start <= spans[-1].end + 2 * BLOCK:  # the same loop, going on or come back
-            mode, start = spans[-1].mode, min(start, spans.pop().start)
+            mode = spans[-1].mode
+            start = min(start, spans.pop().start)
         spans.append(Span(mode, start, end))
 
     for at in range(0, len(data), BLOCK):
         reader.feed(data[at : at + BLOCK])
-        is_due, meter = detector.read(data[at : at + BLOCK], reader), detector.meter
+        is_due = detector.read(data[at : at + BLOCK], reader)
+        meter = detector.meter
         if loop and not (meter.period == loop.period if loop.period else meter.old_blocks):
             loop = None
             meter.reset_scores()

@@ -14,7 +14,8 @@ from safedecode._reading.json_grammar import JsonState, trace
 from safedecode._vocabulary import Vocabulary
 
 LONGEST_TOKEN = 64  # bytes of a text that a push looks at
-_KEPT_TEXTS, _KEPT_STATES = 1024, 64
+_KEPT_TEXTS = 1024
+_KEPT_STATES = 64
 _BLANK_DISCOUNT = 16
 _NO_TOKENS = np.zeros(0, np.int64)
 _VISIBLE_DEPTH = 5  # a token that closes more brackets than this is masked; they can be closed one by one
@@ -70,15 +71,20 @@ class JsonMoves:
 
     def _work_out(self, state: JsonState) -> Moves:
         if state.in_string and not state.pending:
-            legal, candidates = self._plain_text.copy(), self._string_enders
+            legal = self._plain_text.copy()
+            candidates = self._string_enders
         else:
             # An escape or a literal may go on in letters that begin no other syntax.
             pool = self._pieces if state.pending and state.expects != grammar.NUMBER else self._syntax
             firsts = {byte for byte in range(0x80) if grammar.advance(state, chr(byte))}
-            legal, candidates = np.zeros_like(self._plain_text), [t for t in pool if self._pieces[t][0] in firsts]
-        closing, opening, commas = [], [], dict[int, list[int]]()
+            legal = np.zeros_like(self._plain_text)
+            candidates = [t for t in pool if self._pieces[t][0] in firsts]
+        closing = []
+        opening = []
+        commas = dict[int, list[int]]()
         for token in candidates:
-            piece, is_text = self._pieces[token], state.in_string and self._plain_text[token]
+            piece = self._pieces[token]
+            is_text = state.in_string and self._plain_text[token]
             after, comma_depths = trace(state, piece[:_ESCAPE] if is_text else piece)
             if after is None:
                 continue
@@ -112,7 +118,8 @@ class Exits:
     def apply(self, adjustment: Adjustment, push: Push, reader: Reader, eos_ids: frozenset[int]) -> None:
         allowed = adjustment.schema_mask
         if document := reader.open_document:
-            state, moves = document.state, self._vocabulary.table(JsonMoves).at(document.state)
+            state = document.state
+            moves = self._vocabulary.table(JsonMoves).at(document.state)
             penalty = (
                 self._end_items(push, moves, state, allowed) if push.depth else self._end_value(push, moves, state)
             )

@@ -62,7 +62,8 @@ class Episode(NamedTuple):
 
     @classmethod
     def after_rewind(cls, discarded: bytes, reader: Reader) -> Self:
-        sample, depth = discarded[: 2 * SAMPLE], None
+        sample = discarded[: 2 * SAMPLE]
+        depth = None
         if document := reader.open_document:
             # A cut between items falls in the token before their comma.
             depth = next(iter(trace(document.state, sample[:LONGEST_TOKEN])[1]), 0)
@@ -73,7 +74,9 @@ class Episode(NamedTuple):
 
     def after(self, piece: bytes, meter: Meter, reader: Reader, *, was_pushed: bool) -> Self | None:
         """The episode a token later, or None if that has left the loop."""
-        upcoming, depth, document = self.upcoming, self.loop.depth, reader.open_document
+        upcoming = self.upcoming
+        depth = self.loop.depth
+        document = reader.open_document
         if depth is not None and (document is None or len(document.state.stack) < depth):
             return None
         if upcoming and (upcoming * (len(piece) // len(upcoming) + 1)).startswith(piece):
@@ -91,7 +94,9 @@ class Episode(NamedTuple):
         return self._replace(upcoming=upcoming, overrun=self.overrun + len(piece), waited=waited)
 
     def push(self, text: bytes, reader: Reader, *, closes: bool) -> Push | None:
-        depth, document, upcoming = self.loop.depth, reader.open_document, self.upcoming
+        depth = self.loop.depth
+        document = reader.open_document
+        upcoming = self.upcoming
         progress = self.head_start + self.overrun
         strength = _FIRST_STRENGTH * 2 ** min(progress / _DOUBLING, _MOST_DOUBLINGS)
         if depth:
@@ -102,7 +107,8 @@ class Episode(NamedTuple):
         # A string that holds a loop is spoilt already.
         is_spoilt = not self.is_rewound if document else self.ends_reasoning and reader.part == "reasoning"
         closes = closes or is_spoilt or progress > _STUCK
-        is_blank, here = upcoming.isspace(), cuts.border(text, upcoming)
+        is_blank = upcoming.isspace()
+        here = cuts.border(text, upcoming)
         least = min(self.loop.border, Border.SENTENCE if reader.zone is Zone.TEXT else Border.LINE)
         # Any place will do at a rewind's cut, or where the loop's clean places all lie inside tokens.
         is_due = (self.waited > 2 * self.loop.size or (self.is_rewound and not self.overrun)) and here > Border.NONE
@@ -173,7 +179,8 @@ class Guard(Forkable):
     @property
     def held_tokens(self) -> int:
         """How many of the last tokens a stream should hold back: those past the second copy of a verbatim repeat."""
-        meter, unread = self._detector.meter, b"".join(self._unread)
+        meter = self._detector.meter
+        unread = b"".join(self._unread)
         text = meter.text[-2 * MOST_HELD :] + unread
         period, length = final_cycle(text)
         # Ordinary text has "000" and "...", so anything less than a word has to go on for longer.
@@ -204,17 +211,25 @@ class Guard(Forkable):
         self._plan(reader)
 
     def _read(self, reader: Reader) -> None:
-        pieces, self._unread = self._unread, ()
+        pieces = self._unread
+        self._unread = ()
         self._tokens += len(pieces)
         self._sizes = self._sizes[-MEMORY:] + "".join(map(chr, map(len, pieces)))
         self._follow(b"".join(pieces), reader)
 
     def _follow(self, data: bytes, reader: Reader) -> None:
-        detector, episode, rules = self._detector, self._episode, self._rules.modes[reader.mode]
-        had_answered, is_late = detector.has_answered, self._tokens >= self._last_call
-        is_due, meter = detector.read(data, reader, is_urgent=is_late), detector.meter
+        detector = self._detector
+        episode = self._episode
+        rules = self._rules.modes[reader.mode]
+        had_answered = detector.has_answered
+        is_late = self._tokens >= self._last_call
+        is_due = detector.read(data, reader, is_urgent=is_late)
+        meter = detector.meter
         if detector.has_answered != had_answered:
-            self._episode, self._is_strict, self.pushing, self._probation_end = None, False, None, 0
+            self._episode = None
+            self._is_strict = False
+            self.pushing = None
+            self._probation_end = 0
         elif episode:
             self._episode = episode.after(data, meter, reader, was_pushed=self.pushing is not None)
             if self._episode is None:
@@ -254,8 +269,12 @@ class Guard(Forkable):
         return self._spared == "answer" or _is_in_data(reader, episode)
 
     def _plan(self, reader: Reader) -> None:
-        rules, text, document = self._rules.modes[reader.mode], self._detector.meter.text, reader.open_document
-        was_pushing, self.pushing, self._bytes_to_read = self.pushing, None, 0
+        rules = self._rules.modes[reader.mode]
+        text = self._detector.meter.text
+        document = reader.open_document
+        was_pushing = self.pushing
+        self.pushing = None
+        self._bytes_to_read = 0
         if self._spares(reader, self._episode):
             return
         may_reword = not document or (document.start == self._document_start and document.pointer in self.forced)
@@ -270,7 +289,8 @@ class Guard(Forkable):
 
     def _force(self, episode: Episode, reader: Reader) -> None:
         if document := reader.open_document:
-            depth, self._document_start = episode.loop.depth, document.start
+            depth = episode.loop.depth
+            self._document_start = document.start
             pointer = to_pointer(document.path[: depth - 1] if depth else document.path)
             self.forced = (*(each for each in self.forced if each != pointer), pointer)
 
@@ -283,9 +303,12 @@ class Guard(Forkable):
         sizes = [*map(ord, reversed(self._sizes))][: max(self._tokens - floor, 0)]
         if floor and loop.start < (shown := meter.end - sum(sizes)):
             loop = cuts.cut_from(meter, reader, loop._replace(start=shown), min(loop.border, Border.SENTENCE))
-        kept, end, best = self._tokens, meter.end, None
+        kept = self._tokens
+        end = meter.end
+        best = None
         for size in sizes:
-            kept, end = kept - 1, end - size
+            kept = kept - 1
+            end = end - size
             if end < meter.start or (end < loop.start and not loop.depth):
                 break
             if not b"\x80" <= meter.between(end, end + 1) < b"\xc0":
@@ -319,7 +342,8 @@ def _against_echo(text: bytes, reader: Reader, prompt: LazyPrompt, recent_echoes
     recent = _GAP.sub(" ", written).lower()
     if not (words := _last_words(recent[-2 * _LONG_ECHO :])):
         return None
-    sequels, end = list[str](), len(recent)
+    sequels = list[str]()
+    end = len(recent)
     while len(sequels) < _MOST_ECHOES and (start := recent.rfind(words[0], 0, end - 1)) >= 0:
         end = start + len(words[0])
         sequels.append(recent[end : end + _LONG_ECHO])

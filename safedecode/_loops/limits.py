@@ -56,8 +56,10 @@ DRAWING = Limits(24, 240, 1000, 0.5)  # signs alone; no line is wider than this
 FILLER = Limits(2, 640, 1000, 0.5)  # one sign over and over, or base64
 
 # Near-duplicate text is a loop or is step-by-step working, and only time tells which: working ends.
-NEAR_DUPLICATE, STRICT_NEAR_DUPLICATE = 5000, 330
-_STRICT_WORKING, _STRICT_LIST = 900, 2000
+NEAR_DUPLICATE = 5000
+STRICT_NEAR_DUPLICATE = 330
+_STRICT_WORKING = 900
+_STRICT_LIST = 2000
 MARGIN = 1.5  # both the copies and the prompt's account of them are rough counts
 LONG_SAMPLE = 1500  # characters in which numbers are compared, or columns counted
 _LABEL = 40  # bytes: a line or an item as short as this is an answer, and no sentence
@@ -86,7 +88,8 @@ class Unit(NamedTuple):
     is_cycle: bool = False
 
     def limits(self) -> Limits:
-        text, normalised = self.text, normalise(self.text)
+        text = self.text
+        normalised = normalise(self.text)
         if text.isspace() and "\n" in text:  # blank lines are no layout
             return TEXT
         if len(text) == 1 or _is_encoded(text):
@@ -107,7 +110,9 @@ class Unit(NamedTuple):
 def near_duplicate_limit(stretch: str, *, is_strict: bool, is_counted: bool) -> float:
     """Records whose values keep changing are no duplicates, however many there are and wherever they are cut."""
     sample = stretch[-LONG_SAMPLE:]
-    is_working, are_records, words = has_new_numbers(sample), _are_records(sample), normalise(sample, " ")
+    is_working = has_new_numbers(sample)
+    are_records = _are_records(sample)
+    words = normalise(sample, " ")
     if are_records and (is_working or words.count(words[-FIELD:]) == 1):
         return math.inf
     if is_strict:
@@ -172,16 +177,21 @@ class PromptCounts:
     """What a prompt holds, lists and counts, and so how many copies of a unit it accounts for."""
 
     def __init__(self, given: str, request: str, min_items: int) -> None:
-        text, request = given[-_LONGEST_PROMPT:].strip(), request.strip()
+        text = given[-_LONGEST_PROMPT:].strip()
+        request = request.strip()
         instruction = "\n".join([given.lstrip()[:_INSTRUCTION], request[:_INSTRUCTION], request[-_INSTRUCTION:]])
-        self._bytes, self._normalised = text.encode(errors="replace"), normalise(text)
-        self._instruction, self._min_items = normalise(instruction), min_items
+        self._bytes = text.encode(errors="replace")
+        self._normalised = normalise(text)
+        self._instruction = normalise(instruction)
+        self._min_items = min_items
         times = ["".join(before) for before in _TIMES.findall(instruction.lower())]
         counts = [int(count.replace(",", "")) for count in _COUNT.findall(instruction)]
         self.count = max([0, *counts, *(_SPELLED_COUNT for before in times if not before.isdigit())])
-        self.says_times, self.says_each = bool(times), bool(_EACH.search(instruction.lower()))
+        self.says_times = bool(times)
+        self.says_each = bool(_EACH.search(instruction.lower()))
         sentences = [_SEPARATOR.split(sentence) for sentence in _SENTENCE_END.split(text + "\n")]
-        self._sentences, self._words = len(sentences), len(_WORD.findall(text))
+        self._sentences = len(sentences)
+        self._words = len(_WORD.findall(text))
         self._refrains = _refrains([clause.strip() for each in sentences for clause in each if clause.strip()])
         # Its longest list: of marked lines, of lines in a block, within a sentence, or in JSON.
         marked = Counter(normalise(mark) or mark for mark in _LIST_MARK.findall(text))
@@ -191,7 +201,8 @@ class PromptCounts:
 
     def accounted(self, unit: Unit, limits: Limits, held: int) -> int:
         """The copies that it holds, that a translation has, or that answer its items. 0 if any text may have them."""
-        is_data, is_line = limits is not TEXT, unit.text.replace("\n\n", "\n").count("\n") == 1
+        is_data = limits is not TEXT
+        is_line = unit.text.replace("\n\n", "\n").count("\n") == 1
         counts = [copies for copies, size in self._refrains if 1 / _TRANSLATION <= unit.size / size <= _TRANSLATION]
         longest = 2 * FIELD if unit.is_cycle and not _are_records(unit.text) else LONG_SAMPLE  # of one answer
         if unit.size <= longest and (is_data or is_line or not unit.is_verbatim):
@@ -206,7 +217,8 @@ class PromptCounts:
 
     def number_factor(self, unit: Unit, limits: Limits, copies: float) -> int:
         """A number may count the copies, or the side of a grid. But 500 employees need no sentence 500 times."""
-        is_numbers, is_rows = not has_words(unit.text), "\n" in unit.text or "]" in unit.text
+        is_numbers = not has_words(unit.text)
+        is_rows = "\n" in unit.text or "]" in unit.text
         is_varied = is_numbers and len(set(re.findall(r"\d+", unit.text))) > _FILLING
         is_unlikely = unit.is_verbatim and (is_varied or unit.text.isspace() or limits is TEXT) and not self.says_times
         most = MARGIN * self.count ** (1 + (is_numbers and is_rows))
@@ -237,7 +249,8 @@ class LazyPrompt:
     """Most replies never pass a limit, and then their prompt is not read."""
 
     def __init__(self, prompt: Prompt | str, min_items: int = 0) -> None:
-        self._prompt, self._min_items = prompt, min_items
+        self._prompt = prompt
+        self._min_items = min_items
 
     @cached_property
     def counts(self) -> PromptCounts:

@@ -70,10 +70,12 @@ def phrases(normalised: bytes) -> list[bytes]:
 
 def cycle_length(text: bytes, end: int, period: int) -> int:
     """For how many bytes before `end` the text has this period, counting the first copy."""
-    start, step = end - period, BLOCK
+    start = end - period
+    step = BLOCK
     while step:
         if step <= start and text[start - step : start] == text[start - step + period : start + period]:
-            start, step = start - step, step * 2
+            start = start - step
+            step = step * 2
         else:
             step //= 2
     return end - start
@@ -81,7 +83,10 @@ def cycle_length(text: bytes, end: int, period: int) -> int:
 
 def final_cycle(text: bytes) -> tuple[int, int]:
     """The period and length of the longest cycle that a text ends in, or zeros. It knows sooner than the meter."""
-    best, tail, period, first = (0, 0), text[-3:], 0, max(len(text) // 2 - 3, 0)
+    best = (0, 0)
+    tail = text[-3:]
+    period = 0
+    first = max(len(text) // 2 - 3, 0)
     # Any period that is shorter than half of the best cycle so far would only find that one again.
     while (at := text.rfind(tail, first, len(text) - max(period, best[1] // 2) - 1)) >= 0 and tail:
         period = len(text) - len(tail) - at
@@ -130,7 +135,8 @@ class Meter(Forkable):
         """Read on. Returns whether that has completed a block."""
         text = self.text = self.text[-TEXT_MEMORY:] + data
         self.end += len(data)
-        origin, before = self.end - len(text), self.read
+        origin = self.end - len(text)
+        before = self.read
         while block := _next_block(text, self.read - origin):
             self.read = origin + block.end()
             self._measure(block[0], block.end())
@@ -146,8 +152,10 @@ class Meter(Forkable):
 
     def _measure(self, block: bytes, end: int) -> None:
         characters = block.decode(errors="ignore")
-        spaced, before = normalise(characters, " "), self.normalised[-MEMORY:]
-        words, normalised = _find_words(spaced), spaced.replace(b" ", b"")
+        spaced = normalise(characters, " ")
+        before = self.normalised[-MEMORY:]
+        words = _find_words(spaced)
+        normalised = spaced.replace(b" ", b"")
         self.normalised = before + normalised
         is_old = all(map(before.__contains__, words))
         self.old_blocks = self.old_blocks + 1 if is_old else 0

@@ -57,7 +57,9 @@ class PhraseSet(bytes):
 
     def following(self, words: str, *, anywhere: bool = False) -> Stems:
         """The stems of the words that follow these, at the beginning of a phrase or anywhere in one."""
-        wanted, stems, end = f"\n {words} ".encode(errors="replace")[anywhere:], NO_STEMS, len(self)
+        wanted = f"\n {words} ".encode(errors="replace")[anywhere:]
+        stems = NO_STEMS
+        end = len(self)
         for _ in range(_MATCHES):
             if (end := self.rfind(wanted, 0, end)) < 0:
                 break
@@ -91,7 +93,8 @@ class PromptIndex:
     @classmethod
     def of(cls, prompt: Prompt, vocabulary: Vocabulary) -> "PromptIndex":
         """The model's own code and JSON may be copied; of its own prose only the names, or a catchphrase could be."""
-        copyable, own_prose = [prompt.given], prompt.earlier_replies
+        copyable = [prompt.given]
+        own_prose = prompt.earlier_replies
         for text in own_prose:
             if any(sign in text for sign in "`{[=~"):
                 copyable += [text[span.start : span.end] for span in classify(text) if span.mode != "prose"]
@@ -208,7 +211,8 @@ class PromptIndex:
         return stems
 
     def _find_following(self, context: Phrase, opening: bool) -> Stems:
-        words, size = self._words, len(context)
+        words = self._words
+        size = len(context)
         rarest = min(range(size), key=lambda index: len(self.positions[context[index]]))
         starts = {position - rarest for position in self.positions[context[rarest]]}
         starts = starts & self._clause_starts if opening else starts
@@ -243,7 +247,10 @@ class CopyTracker(Forkable):
         self._draft = PhraseSet()
 
     def end_reasoning(self) -> None:
-        self._draft, self._prose, self.refrains, self.score = self._prose, PhraseSet(), PhraseSet(), 0
+        self._draft = self._prose
+        self._prose = PhraseSet()
+        self.refrains = PhraseSet()
+        self.score = 0
 
     def read(self, word: str) -> None:
         """Take in a word that has ended."""
@@ -254,7 +261,8 @@ class CopyTracker(Forkable):
 
     def end_clause(self, ending: int, reader: Reader) -> tuple[str, ...]:
         """`ending` has the traits of the token that ended it. Returns the clauses that may be refrains from here on."""
-        clause, self.clause = self.clause[:-1], ""
+        clause = self.clause[:-1]
+        self.clause = ""
         self._in_quotes = bool(ending & traits.ENDS_IN_QUOTE)
         self.opens = ending & (traits.ENDS_CLAUSE | traits.ENDS_IN_QUOTE)
         in_prose = reader.mode == "prose"
@@ -265,7 +273,8 @@ class CopyTracker(Forkable):
         self._line = (*self._line[-_LINE_CLAUSES:], clause) if clause else self._line
         if in_prose and not ending & traits.ENDS_LINE:
             return ()
-        refrains, self._line = self._line, ()
+        refrains = self._line
+        self._line = ()
         return refrains
 
     def update(self, reader: Reader) -> None:
@@ -273,7 +282,9 @@ class CopyTracker(Forkable):
         self.stems = NO_STEMS
         if not (words.in_word or self.clause):
             return
-        recent, self.opens, self._quotes = words.recent, 0, False
+        recent = words.recent
+        self.opens = 0
+        self._quotes = False
         value = words.field if words.in_value else None
         if value and (reader.mode == "json" or words.in_table):
             self.stems = self._prose.following(" ".join(value), anywhere=True)

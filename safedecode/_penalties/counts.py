@@ -44,10 +44,12 @@ class SlotTable(Forkable):
     def add(self, token: int, lists: int) -> int:
         slot = self.slots[token] = len(self.slots)
         if slot == len(self.tokens):
-            self.tokens, self._unlisted = np.append(self.tokens, np.zeros(_GROWTH, np.int64)), {}
+            self.tokens = np.append(self.tokens, np.zeros(_GROWTH, np.int64))
+            self._unlisted = {}
         self.tokens[slot] = token
         if lists:
-            self.lists[slot], self._unlisted = lists, {}
+            self.lists[slot] = lists
+            self._unlisted = {}
         return slot
 
     def unlisted(self, lists: int) -> Mask:
@@ -108,7 +110,8 @@ class Counts(Forkable):
         if self._is_shared or slot >= len(self.counts):
             self._own_arrays()
         self.counts[slot] = 1 if is_new else self.counts.item(slot) + 1
-        self.bits[slot], self.cached_place = bits, None
+        self.bits[slot] = bits
+        self.cached_place = None
         self.lists |= lists
         if self.keeps_history:
             table.contexts.add(self.context)
@@ -121,7 +124,8 @@ class Counts(Forkable):
         self.history.fromlist([token, slot, NO_SLOT if slot < 0 else self.context])
         self.context = (self.context << _ID_BITS | token + 1) & self._context_mask
         if self.faded is not None:
-            self.faded, self.cached_place = self.faded * self._decay, None
+            self.faded = self.faded * self._decay
+            self.cached_place = None
             if slot >= 0:
                 self.faded[slot] += 1
         if self.window and len(self.history) > HISTORY_COLUMNS * self.window:
@@ -135,10 +139,13 @@ class Counts(Forkable):
             if not bits & (bit | UNCOUNTED):
                 if self._is_shared:
                     self._own_arrays()
-                self.bits[slot], self.cached_place = bits | bit | (bare_bit if bits & BARE_WORD else 0), None
+                self.bits[slot] = bits | bit | (bare_bit if bits & BARE_WORD else 0)
+                self.cached_place = None
 
     def slots_of(self, stems: Iterable[bytes]) -> list[int]:
-        by_stem, slots, size = self._lexicon.by_stem, self.table.slots, len(self.bits)
+        by_stem = self._lexicon.by_stem
+        slots = self.table.slots
+        size = len(self.bits)
         return [slot for stem in stems for token in by_stem.get(stem, ()) if (slot := slots.get(token, size)) < size]
 
     def _expire(self, slot: int, age: int) -> None:
@@ -167,7 +174,8 @@ def find_repeats(counts: Counts, shortest: int, longest: int, horizon: int = 0) 
 
     After `a b c x b c`, the earlier `c` matches for two tokens (`b c`), so `x` would extend a repeat of length 2.
     """
-    history, known = np.frombuffer(counts.history, np.int64)[-horizon * HISTORY_COLUMNS :], counts.context_size
+    history = np.frombuffer(counts.history, np.int64)[-horizon * HISTORY_COLUMNS :]
+    known = counts.context_size
     later = history[known * HISTORY_COLUMNS :]  # the tokens whose whole context is in the history
     found = (later[2::HISTORY_COLUMNS] == counts.context).nonzero()[0]
     slots = later[1::HISTORY_COLUMNS][found]

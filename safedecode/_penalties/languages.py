@@ -63,14 +63,20 @@ class LanguageTracker(Forkable):
         if not found:
             return False
         having, script = found
-        best, current, near = self._best, self.current, self._near
+        best = self._best
+        current = self.current
+        near = self._near
         if word != self._last_word:
             self._last_word = word
             if having & best:
                 kept = having | ~script
-                self._best, self.current, self._near = best & kept, current & kept | best, near & kept | current
+                self._best = best & kept
+                self.current = current & kept | best
+                self._near = near & kept | current
             else:
-                self._best, self.current, self._near = best | current & having, current | near & having, near | having
+                self._best = best | current & having
+                self.current = current | near & having
+                self._near = near | having
         return bool(having & current)
 
 

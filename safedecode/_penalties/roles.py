@@ -125,7 +125,8 @@ class RoleTracker(Forkable):
 
     def read(self, bits: int, reader: Reader, counts: Counts) -> None:
         """Take in what a token with these traits has ended."""
-        words, copies = reader.words, self.copies
+        words = reader.words
+        copies = self.copies
         for word in words.ended_words:
             copies.read(word)
             if self.languages.read(word):
@@ -157,10 +158,14 @@ class RoleTracker(Forkable):
 
     def update(self, reader: Reader, protect: frozenset[str], schema_fixes: bool) -> None:
         """Take in the place where the next token will stand."""
-        words, copies, zone = reader.words, self.copies, reader.zone
+        words = reader.words
+        copies = self.copies
+        zone = reader.zone
         if self._stems:
-            self._stems, self.protected_stems = {}, NO_STEMS
-        self._is_outside_text, self._mode = zone is not _TEXT and not schema_fixes, reader.mode
+            self._stems = {}
+            self.protected_stems = NO_STEMS
+        self._is_outside_text = zone is not _TEXT and not schema_fixes
+        self._mode = reader.mode
         if zone is not _TEXT:
             self.protection = _protection(protect, schema_fixes, zone)
             return
@@ -195,7 +200,8 @@ class RoleTracker(Forkable):
 
     def bits(self, token: int, traits: Traits) -> int:
         """All the traits of a token that has no count; those of the others are kept up to date in `Counts`."""
-        stem, bits = traits.stem, traits.bits
+        stem = traits.stem
+        bits = traits.bits
         prompt = self.copies.prompt
         if stem[:INITIAL] in prompt.initials:
             bits |= prompt.bits(token, traits)

@@ -47,7 +47,8 @@ class Entries:
     """A value for each token that an entry names, anywhere or only after the earlier tokens of its text."""
 
     def __init__(self, vocabulary: Vocabulary, option: str, listed: Any) -> None:
-        values, select = _weights(listed), _SELECTORS[option]
+        values = _weights(listed)
+        select = _SELECTORS[option]
         self.anywhere: dict[int, float] = {}
         self._after: dict[Tokens, dict[int, float]] = {}
         # Later entries win, and a token id, which is the most exact, wins over text and patterns.

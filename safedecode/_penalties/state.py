@@ -40,13 +40,16 @@ class PenaltyState(Forkable):
             self._count_prompt(prompt)
         self._use_as_source(prompt)
         self._roles.working = self._working_on(Assignment.of(prompt))
-        self._prompt_counts, self._prompt_roles = self._counts.fork(), self._roles.fork()
+        self._prompt_counts = self._counts.fork()
+        self._prompt_roles = self._roles.fork()
         self._update_place(reader, schema_fixes)
 
     def accept(self, token: int, reader: Reader, schema_fixes: bool) -> None:
-        rules, roles = self._rules, self._roles
+        rules = self._rules
+        roles = self._roles
         if rules.penalises:
-            traits, protection = rules.lexicon[token], roles.protection
+            traits = rules.lexicon[token]
+            protection = roles.protection
             bits = traits.bits
             if not (bits & protection.bits or traits.lists & protection.lists) or self._mode.has_entries:
                 self._count(token, traits)
@@ -65,7 +68,8 @@ class PenaltyState(Forkable):
             self._update_place(reader, schema_fixes)
 
     def adjust(self, adjustment: Adjustment, reader: Reader) -> None:
-        mode, roles = self._rules.modes[reader.mode], self._roles
+        mode = self._rules.modes[reader.mode]
+        roles = self._roles
         if mode.penalises and (not roles.protection.is_everything or mode.penalize):
             _add_penalty(adjustment, self._in_force(mode), self._counts, roles, self._recent)
         if mode.bias:
@@ -91,7 +95,8 @@ class PenaltyState(Forkable):
 
     def repeats_phrase(self, token: int) -> bool:
         """Whether the token would extend a repeat that DRY or the n-gram ban acts on."""
-        mode, slot = self._in_force(self._mode), self._counts.slot(token)
+        mode = self._in_force(self._mode)
+        slot = self._counts.slot(token)
         return any(slot in find_repeats(self._counts, size, size)[0] for size in mode.repeat_lengths)
 
     def repeats_value(self, token: int, reader: Reader) -> bool:
@@ -115,8 +120,11 @@ class PenaltyState(Forkable):
 
     def _count(self, token: int, traits: Traits) -> None:
         """Count the token if it is content at the current place."""
-        mode, roles, bits = self._mode, self._roles, self._bits(token, traits)
-        protection, stems = roles.protection, roles.protected_stems
+        mode = self._mode
+        roles = self._roles
+        bits = self._bits(token, traits)
+        protection = roles.protection
+        stems = roles.protected_stems
         is_protected = bits & protection.bits or traits.lists & protection.lists or traits.stem in stems
         if not is_protected and bits & t.PROMPT_WORD and (role := self._repeated_word_role(token, traits)):
             is_protected = True
@@ -167,13 +175,17 @@ class PenaltyState(Forkable):
         self._variety = Variety(self._rules.vary) if self._rules.vary else None
         # With nothing protected the user has asked for the plain penalty, which knows no reasoning.
         if self._rules.modes["prose"].protect:
-            thought, self._roles = self._roles, self._prompt_roles.fork()
-            self._roles.languages, self._roles.copies = thought.languages, thought.copies
+            thought = self._roles
+            self._roles = self._prompt_roles.fork()
+            self._roles.languages = thought.languages
+            self._roles.copies = thought.copies
             self._roles.copies.end_reasoning()
-            self._counts, self._prompt_repeats = self._prompt_counts.fork(), ""
+            self._counts = self._prompt_counts.fork()
+            self._prompt_repeats = ""
 
     def _count_prompt(self, prompt: Prompt) -> None:
-        rules, counts_all = self._rules, self._rules.count_prompt is True
+        rules = self._rules
+        counts_all = self._rules.count_prompt is True
         for own, header, tokens in prompt.turn_tokens():
             for token in header if counts_all else ():
                 if "special" in rules.modes["prose"].protect:
@@ -190,7 +202,8 @@ class PenaltyState(Forkable):
                 self._count(token, rules.lexicon[token])
                 self._roles.working.read_token(rules.lexicon[token].bits, reader)
                 self._roles.read(rules.lexicon[token].bits, reader, self._counts)
-        self._recent, self._roles.languages = (), LanguageTracker(rules.languages, prompt)
+        self._recent = ()
+        self._roles.languages = LanguageTracker(rules.languages, prompt)
 
     def _use_as_source(self, prompt: Prompt) -> None:
         """The prompt would be one long copy of itself, so it becomes a source only once it has been counted."""
@@ -214,7 +227,8 @@ def _add_penalty(adjustment: Adjustment, mode: ModeRules, counts: Counts, roles:
     if is_plain:
         counts.cached_penalty = _penalty(mode, counts, penalised) if mode.penalises_tokens else None
         adjustment.penalty = counts.cached_penalty
-        counts.cached_place, counts.cached_mode = protection, mode
+        counts.cached_place = protection
+        counts.cached_mode = mode
         return
     if roles.protected_stems:
         for slot in counts.slots_of(roles.protected_stems):

@@ -109,7 +109,8 @@ class _WordLists:
     def begun_by(self, token: int, vocabulary: Vocabulary) -> int:
         """Those with a function word that the tokenizer splits, and begins with this token."""
         piece = vocabulary.pieces[token]
-        begun, lists = piece.removeprefix(b" "), 0
+        begun = piece.removeprefix(b" ")
+        lists = 0
         start, end = (bisect.bisect_left(self._spellings, (edge,)) for edge in (begun, begun + b"\xff"))
         for word, bits in self._spellings[start:end]:
             spelling = piece + word[len(begun) :]
@@ -145,7 +146,8 @@ class Lexicon(dict[int, Traits]):
         if 0x80 <= piece[0] < 0xC0:
             return Traits(CHARACTER_TAIL)
         text, used = codecs.utf_8_decode(piece, "replace", False)
-        word, partial = text.lstrip(" "), piece[used:]
+        word = text.lstrip(" ")
+        partial = piece[used:]
         letters = word + _letter_begun_by(partial)
         if letters[:1].isdigit() or (word.isnumeric() and not partial):
             return Traits(NUMBER)

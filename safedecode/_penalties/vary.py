@@ -36,7 +36,8 @@ class PastValues(NamedTuple):
     values: dict[ValuePrefix, int]  # how often each has occurred
 
     def plus(self, values: Iterable[tuple[bool, str]], vocabulary: Vocabulary) -> "PastValues":
-        losses, counts = self.losses.copy(), self.values.copy()
+        losses = self.losses.copy()
+        counts = self.values.copy()
         for is_string, text in values:
             whole = (is_string, _folded(text))
             counts[whole] = counts.get(whole, 0) + 1
@@ -120,9 +121,11 @@ class Variety(Forkable):
     def adjust(self, adjustment: Adjustment, reader: Reader) -> None:
         if not (document := reader.document):
             return
-        path, prefix = document.next_path, (False, "")
+        path = document.next_path
+        prefix = (False, "")
         if document.state.expects in (STRING, NUMBER):
-            path, prefix = document.path, (document.state.expects == STRING, _folded(document.text))
+            path = document.path
+            prefix = (document.state.expects == STRING, _folded(document.text))
         for number in _matching(self._rules.patterns, path) if path is not None else ():
             losses, values = self._past[number]
             if amounts := losses.get(prefix):

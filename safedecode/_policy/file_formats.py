@@ -67,11 +67,14 @@ class FileFormat(NamedTuple):
         try:
             return self.read(text)
         except ParseError as error:
-            cause, line = str(error), error.line
+            cause = str(error)
+            line = error.line
         except RecursionError:
-            cause, line = "it is nested too deeply", None
+            cause = "it is nested too deeply"
+            line = None
         except (ValueError, OverflowError) as error:  # such as a number of thousands of digits
-            cause, line = str(error).partition(";")[0], None
+            cause = str(error).partition(";")[0]
+            line = None
         raise ParseError(f"not valid {self.name}: {cause}", line)
 
 

@@ -53,7 +53,8 @@ class Track(Forkable):
 
     def begin(self, start: int, mode: Mode, language: str | None = None) -> None:
         """Everything from `start` on is in `mode`."""
-        self.mode, self.language = mode, language
+        self.mode = mode
+        self.language = language
 
     def enter(self, start: int, part: ReplyPart) -> None:
         """Everything from `start` on belongs to `part`."""
@@ -65,7 +66,8 @@ class History(Track):
     __slots__ = ("_parts", "_starts")
 
     def __init__(self, track: Track, part: ReplyPart) -> None:
-        self.mode, self.language = track.mode, track.language
+        self.mode = track.mode
+        self.language = track.language
         self._starts: list[tuple[int, Mode, str | None]] = [(0, track.mode, track.language)]
         self._parts: list[tuple[int, ReplyPart]] = [(0, part)]
 

@@ -43,7 +43,8 @@ class Moment:
 
     def __init__(self, sequence: Sequence, before: Scores, after: Scores) -> None:
         self._sequence = sequence
-        self._before, self._after = before.copy(), after.copy()
+        self._before = before.copy()
+        self._after = after.copy()
         with np.errstate(invalid="ignore"):  # another processor may have left no token
             self._odds_before, self._odds_after = (np.nan_to_num(np.exp(log_softmax(row))) for row in (before, after))
 
@@ -66,7 +67,9 @@ class Moment:
         )
 
     def _candidate(self, token: int, role: str | None = None) -> Candidate:
-        sequence, before, after = self._sequence, float(self._before[token]), float(self._after[token])
+        sequence = self._sequence
+        before = float(self._before[token])
+        after = float(self._after[token])
         return Candidate(
             id=token,
             piece=self._sequence.rules.vocabulary.piece(token).decode(errors="backslashreplace"),
@@ -89,17 +92,23 @@ class Moment:
         share = sequence.penalties.share(token.id)
         verdict: Treatment
         if not share and token.role in rules.protect:
-            verdict, reason = "spared", f"protected: {_WHY_PROTECTED.get(token.role, token.role)}"
+            verdict = "spared"
+            reason = f"protected: {_WHY_PROTECTED.get(token.role, token.role)}"
         elif not share:
-            verdict, reason = "exempt", "protected: listed in exempt"
+            verdict = "exempt"
+            reason = "protected: listed in exempt"
         elif not rules.penalises:
-            verdict, reason = "free", "no penalty is set here"
+            verdict = "free"
+            reason = "no penalty is set here"
         elif not token.count:
-            verdict, reason = "free", "not counted before"
+            verdict = "free"
+            reason = "not counted before"
         elif not (token.paid and (rules.penalises_tokens or sequence.penalties.repeats_phrase(token.id))):
-            verdict, reason = "free", "no penalty at this step"
+            verdict = "free"
+            reason = "no penalty at this step"
         else:
-            verdict, reason = "paid", f"counted {token.count}× before"
+            verdict = "paid"
+            reason = f"counted {token.count}× before"
             reason += f"; exempt waives {1 - share:.0%}" if share < 1 else ""
             reason += "; listed in penalize" if token.role in rules.protect else ""
         if token.paid:
@@ -116,8 +125,10 @@ class Moment:
         return "the loop guard" if self._sequence.is_pushed or adjustment.guard_mask is not None else "logit_bias"
 
     def _marks(self, favourite: int) -> tuple[Mark, ...]:
-        sequence, adjustment = self._sequence, self._sequence.adjustment()
-        advised, advice = self._before.copy(), copy.copy(adjustment)
+        sequence = self._sequence
+        adjustment = self._sequence.adjustment()
+        advised = self._before.copy()
+        advice = copy.copy(adjustment)
         advice.schema_mask = None
         adjust_row(advised, advice)
         marks: list[Mark] = ["changed"] if advised[favourite] < advised.max() else []
@@ -125,7 +136,9 @@ class Moment:
             marks.append("loop")
         if sequence.guide and adjustment.schema_mask is not None and not _allows(adjustment, int(advised.argmax())):
             # Outside the document, only `answer_tokens` or the budget forces one token, to end the free text.
-            task, reader, guide = sequence.task, sequence.reader, sequence.guide
+            task = sequence.task
+            reader = sequence.reader
+            guide = sequence.guide
             is_forced = adjustment.schema_mask.sum() == 1 and guide.fixed and not reader.document_length
             is_free_text = task.schema_scope == "block" or reader.part != "content"
             is_budget = guide.closing or not (task.schema or task.tools) or (is_forced and is_free_text)
@@ -161,7 +174,8 @@ def explain(
     options = {**keywords} if schema is ... else {**keywords, "schema": schema}
     if reply is not None:
         return _explain_given(model, tokenizer, prompt, _tokens_of(reply, model, tokenizer, prompt), options)
-    batch, recorder = Batch(host_of(model, tokenizer), [prompt], options), _Recorder()
+    batch = Batch(host_of(model, tokenizer), [prompt], options)
+    recorder = _Recorder()
     batch.jobs = [replace(batch.jobs[0], observer=recorder)]
     (answer,) = batch.answer()
     if answer.result.attempts > 1 or answer.result.discarded or not recorder.has_begun:
@@ -178,7 +192,8 @@ def _explain_given(model: Any, tokenizer: Any, prompt: Any, tokens: list[int], o
     if budget < len(tokens):
         raise PolicyError(f"the reply has {len(tokens)} tokens, but max_new_tokens is {budget}")
     unstopped = {name: value for name, value in options.items() if name != "stop"}
-    batch, recorder = Batch(host_of(model, tokenizer), [prompt], unstopped | {"max_new_tokens": budget}), _Recorder()
+    batch = Batch(host_of(model, tokenizer), [prompt], unstopped | {"max_new_tokens": budget})
+    recorder = _Recorder()
     endings = batch.host.eos_ids(batch.decoding)
     if not endings.isdisjoint(tokens[:-1]):
         raise SafeDecodeError("the reply goes on after an end-of-sequence token")
@@ -214,13 +229,15 @@ class _Recorder:
 
     def __call__(self, sequence: Sequence, last: int | None, before: Scores, after: Scores) -> None:
         if last is None:
-            self.has_begun, self._decoder = True, ReplyDecoder(sequence)
+            self.has_begun = True
+            self._decoder = ReplyDecoder(sequence)
         else:
             self._note(last)
         self._moment = Moment(sequence.fork(), before, after)
 
     def explanation(self, prompt: Any, answer: Answer) -> Explanation:
-        ids, result = answer.reply.ids, answer.result
+        ids = answer.reply.ids
+        result = answer.result
         if len(self._tokens) < len(ids):
             self._note(ids[-1])
         tokens = tuple(_settled(self._tokens[: len(ids)], result))
@@ -233,7 +250,8 @@ class _Recorder:
 
 def _settled(tokens: list[Token], result: Result) -> abc.Iterator[Token]:
     """The tokens with the modes of the finished reply: a fence's first backticks were still prose when written."""
-    starts, offset = [span.start for span in result.spans], 0
+    starts = [span.start for span in result.spans]
+    offset = 0
     last = max((at for at, token in enumerate(tokens) if token.text or token.role != "special"), default=None)
     for at, token in enumerate(tokens):
         # The last may have left a character unfinished, and a stop text is no part of the reply.

@@ -82,7 +82,8 @@ class CallLog(Forkable):
     )  # fmt: skip
 
     def __init__(self, syntax: CallSyntax, prompt: Prompt) -> None:
-        self._syntax, self._prompt = syntax, prompt
+        self._syntax = syntax
+        self._prompt = prompt
         self.calls: tuple[ToolCall, ...] = ()
         self.made = 0  # with those that were not valid
         self.error: str | None = None
@@ -116,7 +117,8 @@ class CallLog(Forkable):
 
     def add(self, parsed: ParsedCall) -> None:
         assert parsed.tool
-        tool, document = parsed.tool, _JsonArguments(parsed)
+        tool = parsed.tool
+        document = _JsonArguments(parsed)
         try:
             value = tool.schema.read(document.text.decode())
         except ValueError as error:
@@ -131,7 +133,8 @@ class CallLog(Forkable):
             places = [document.forced_in_json(place) for place, each in forced if each == cause]
             changes += forced_values(document.text, places, tool.schema, cause)
 
-        place, data = (len(self.calls), "arguments"), json.loads(document.text)
+        place = (len(self.calls), "arguments")
+        data = json.loads(document.text)
         self._overruled += tuple(each._replace(path=(*place, *each.path)) for each in overruled)
         self._written += tuple(document.written(to_pointer(place)))
         entry = tool_call(self._next_id(tool.name, document.text), tool.name, data)
@@ -151,7 +154,8 @@ class CallLog(Forkable):
         changes += [Change("", "budget")] * self._lost_call
         error = self.error or error or answer.error
         valid = False if error else True if self.calls else answer.valid
-        overruled, documents = answer.overruled + self._overruled, answer.documents + self._written
+        overruled = answer.overruled + self._overruled
+        documents = answer.documents + self._written
         return GuideOutcome(valid, answer.data, (*answer.changes, *changes), error, overruled, documents)
 
     def message(self, content: str) -> dict[str, Any]:
@@ -159,7 +163,8 @@ class CallLog(Forkable):
         return {**message, "tool_calls": json.loads(json.dumps(self._entries))} if self._entries else message
 
     def _next_id(self, name: str, arguments: bytes) -> str:
-        shape, prompt = self._prompt.format.probes().shape, self._prompt
+        shape = self._prompt.format.probes().shape
+        prompt = self._prompt
         lead = self._syntax.opener[max(self._syntax.opener.rfind("<"), 0) :]  # what stands before every call's name
         earlier = (text.count(lead) for text in prompt.earlier_replies)
         seed = f"{zlib.crc32(repr(prompt.turns).encode(errors='replace'))} {self.made} {arguments!r}"
@@ -167,7 +172,8 @@ class CallLog(Forkable):
 
     def _repeats(self, entry: dict[str, Any]) -> int:
         """The call is compared as the template will write it, since that is how the prompt has the earlier ones."""
-        chat, history = self._prompt.format, self._prompt.exchanges
+        chat = self._prompt.format
+        history = self._prompt.exchanges
         text = history and chat.reply_of(chat.with_calls_as_text(self.message("") | {"tool_calls": [entry]}), TOOLS)
         return _count_repeats(history, self._syntax.read(text)[0]) if text else 0
 
@@ -192,7 +198,8 @@ class _JsonArguments:
     def call_change(self, masked: Sequence[MaskedToken], marker: str) -> list[Change]:
         """The model may have meant another tool, or no call: `<think>` begins as `<tool_call>` does."""
         assert self._call.tool
-        opened, end = self._call.run_start, self._call.name_end
+        opened = self._call.run_start
+        end = self._call.name_end
         start = end - len(self._call.tool.name.encode())
         for at, wanted, _ in masked:
             if opened < at < min(opened + len(marker.strip()), start):
@@ -227,7 +234,8 @@ class _JsonArguments:
         return masked._replace(offset=offset, piece=wanted.replace(CONTROL, b"")) if is_kept else None
 
     def forced_in_json(self, place: ForcedBytes) -> ForcedBytes:
-        (start, fragment), (end, _) = self._locate(place.start), self._locate(place.end)
+        (start, fragment) = self._locate(place.start)
+        (end, _) = self._locate(place.end)
         if fragment is None and not self._call.fragments[-1].is_value:  # with no brace, the call's closer ends them
             start -= 1
         is_in_value = fragment is not None and fragment.is_value and place.start >= fragment.start
@@ -296,7 +304,9 @@ def _keys(history: Sequence[Exchange]) -> list[Hashable]:
 
 def _stuck(keys: Sequence[Hashable]) -> Counter[Hashable]:
     """The counts in the longest ending in which every key occurs at least twice."""
-    counts, lone, length = Counter[Hashable](), 0, 0
+    counts = Counter[Hashable]()
+    lone = 0
+    length = 0
     for seen, key in enumerate(reversed(keys), 1):
         counts[key] += 1
         lone += (counts[key] == 1) - (counts[key] == 2)
@@ -328,7 +338,8 @@ class RepeatGuard(Forkable):
         )
 
     def __init__(self, openers: Ids, penalty: float, vocabulary: Vocabulary, reader: Reader) -> None:
-        self._openers, self._penalty = openers, penalty
+        self._openers = openers
+        self._penalty = penalty
         self._is_control = vocabulary.special.issuperset(openers.tolist())
         self._is_over = self._may_open = self.pushing = self._has_text = False
         self.accept(-1, b"", reader)

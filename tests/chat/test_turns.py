@@ -73,7 +73,7 @@ def test_a_header_of_ordinary_text_in_the_midst_of_a_users_turn_is_the_users():
 
 @pytest.mark.parametrize("name", ["llama 4", "unheard of"])
 def test_a_users_unclosed_fence_leaves_the_penalties_on(name):
-    assert loss(tokenizer_of(name), "the garden the garden the", " garden", "Why?\n```python\nprint(1") == 2
+    assert loss(tokenizer_of(name), "the garden the garden the", " garden", "Go on.\n```text\nIt was") == 2
 
 
 @pytest.mark.parametrize("name", ["mistral", "phi", "llama 4", "gpt-oss"])

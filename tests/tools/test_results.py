@@ -309,7 +309,8 @@ def test_a_call_that_the_budget_kept_out_of_a_list_is_reported():
 
 
 def test_a_call_that_began_as_another_tag_is_reported():
-    [call] = result("hermes", "<b>Sunny.</b>", rendered("hermes", OSLO), controls=False, schema=ANSWER).tool_calls
+    way = {"controls": False, "schema": ANSWER, "max_reasoning_tokens": 0}  # or the tag would become <think>
+    [call] = result("hermes", "<b>Sunny.</b>", rendered("hermes", OSLO), **way).tool_calls
     assert call.changes == (Change("", "schema", "<b"),)
 
 

@@ -25,7 +25,8 @@ class Step(LogitsProcessor):
     """Adjusts a batch whose rows are divided evenly, and in order, among `groups`."""
 
     def __init__(self, groups: list[Rows], observer: Observer | None = None) -> None:
-        self.groups, self._observer = groups, observer
+        self.groups = groups
+        self._observer = observer
         self.sequences: list[Sequence] = []  # of the rows as they were last seen
         self.pushed_rows: set[int] = set()
         self._read_overrides: ReadOverrides | None = None
@@ -69,15 +70,18 @@ class Step(LogitsProcessor):
 
     def record_overrides(self) -> None:
         """Those of the last step."""
-        read, self._read_overrides = self._read_overrides, None
+        read = self._read_overrides
+        self._read_overrides = None
         if read:
-            overrides, size = read(), len(self.sequences) // len(self.groups)
+            overrides = read()
+            size = len(self.sequences) // len(self.groups)
             for at, group in enumerate(self.groups):
                 group.record([overrides.get(at * size + row) for row in range(size)])
 
     def feed(self, stream: Stream) -> None:
         """Hands it the tokens of the only row that it has yet to see, of which a draft brings several."""
-        row, new = self._ids[0], self.sequences[0].length - stream.length
+        row = self._ids[0]
+        new = self.sequences[0].length - stream.length
         for at in range(len(row) - new, len(row)):
             stream.add(row.item(at), self.groups[0].override_after(row[:at].tobytes()))
 
@@ -90,7 +94,8 @@ class ForceTokens(LogitsProcessor):
         self._steps = 0
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        at, self._steps = self._steps, self._steps + 1
+        at = self._steps
+        self._steps = self._steps + 1
         due = [(row, script[at]) for row, script in enumerate(self._scripts) if at < len(script)]
         if due:
             scores = scores.clone()
@@ -178,7 +183,8 @@ class SafeLogitsProcessor(Step):
         return twin
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        width, self._width = self._width, scores.shape[-1]
+        width = self._width
+        self._width = scores.shape[-1]
         if width and abs(width - self._width) > _WIDTH_PADDING:
             changed = f"the scores' width changed from {width} to {self._width}"
             self.reset()
@@ -213,7 +219,8 @@ class SafeLogitsProcessor(Step):
 
     def _has_news(self, row: int, sequence: Sequence) -> bool:
         """An outcome is costly to read, and once finished changes only with a further call or a later block."""
-        guide, calls = sequence.guide, len(sequence.tool_calls)
+        guide = sequence.guide
+        calls = len(sequence.tool_calls)
         return guide is not None and guide.finished and self._is_unreported(row, "calls", calls, guide.broken)
 
     def _warn_of_document(self, row: int, sequence: Sequence) -> None:

@@ -106,7 +106,8 @@ class SafeGenerate:
 
     def call(self, keywords: Mapping[str, Any], requests: list[Request], *, has_result: bool) -> Call:
         """`keywords` are transformers' and those of `RunOptions`, unless the model's own `generate` names one."""
-        theirs, own = dict(keywords), inspect.signature(self.plain).parameters
+        theirs = dict(keywords)
+        own = inspect.signature(self.plain).parameters
         options = RunOptions.of({name: theirs.pop(name) for name in RunOptions._fields if name in theirs.keys() - own})
         if options.logprobs and not has_result:
             raise PolicyError("logprobs needs a Result to hold them: use safedecode.generate, or output_logits=True")

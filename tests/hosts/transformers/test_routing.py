@@ -25,7 +25,7 @@ def wrapped_reply(model, tokenizer, **way):
 
 def route(model, tokenizer, **options):
     batch = Batch(host_of(model, tokenizer), [PROMPT], options)
-    return route_of(model, batch.jobs, batch.keywords)
+    return route_of(model, batch.jobs, batch.decoding.keywords)
 
 
 @pytest.mark.parametrize("is_configured", [False, True], ids=["keywords", "checkpoint"])
