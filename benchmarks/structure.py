@@ -20,6 +20,7 @@ from transformers import AutoTokenizer, RepetitionPenaltyLogitsProcessor
 
 import safedecode
 from harness.replay import STRONG, chat_text, read_rows, replay
+from safedecode._policy.checks import ROLES
 
 STRUCTURE, PROSE, OTHER = "structure", "prose", "other"
 # The judge's own list, kept apart from the product's.
@@ -31,6 +32,7 @@ STOPWORDS = frozenset(
     until up very was we were what when where which while who whom why will with would you your""".split()
 )
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+ALL_BUT_WORKING = [role for role in ROLES if role != "working"]
 
 
 def judge_code(code: str, language: str) -> list[str]:
@@ -75,12 +77,12 @@ def documents(shared: Path) -> Iterator[tuple[str, str, list[str]]]:
 
 
 def tally(
-    tokenizer: Any, prompt: str, reply: str, kinds: list[str], processor: Any = None
+    tokenizer: Any, prompt: str, reply: str, kinds: list[str], processor: Any = None, **options: Any
 ) -> Iterator[tuple[str, Any]]:
     """Each structural token and each repeat of a content word, by kind."""
     words = {match.start(): match[0].lower() for match in re.finditer(r"(?<![\w'’/.\\-])[A-Za-z]+(?![\w'’])", reply)}
     held, seen = set(re.findall(r"[a-z]+", prompt.lower())), set()
-    for token in replay(tokenizer, chat_text(tokenizer, prompt), reply, processor, **STRONG):
+    for token in replay(tokenizer, chat_text(tokenizer, prompt), reply, processor, **STRONG, **options):
         text = reply[token.start : token.end]
         kind, word = set(kinds[token.start : token.end]), words.get(token.end - len(text.lstrip(" ")), "")
         if kind == {STRUCTURE} or (kind == {PROSE} and (word in STOPWORDS or not re.search(r"\w", text))):
@@ -91,10 +93,12 @@ def tally(
             seen.add((token.id, word))
 
 
-def lowered_shares(tokenizer: Any, shared: Path, processor: Any = None, every: int = 1) -> dict[str, tuple[int, int]]:
+def lowered_shares(
+    tokenizer: Any, shared: Path, processor: Any = None, every: int = 1, **options: Any
+) -> dict[str, tuple[int, int]]:
     total, lowered = Counter[str](), Counter[str]()
     for document in list(documents(shared))[::every]:
-        for kind, token in tally(tokenizer, *document, processor):
+        for kind, token in tally(tokenizer, *document, processor, **options):
             total[kind] += 1
             lowered[kind] += token.loss > 0
     return {kind: (lowered[kind], total[kind]) for kind in total}
@@ -124,11 +128,16 @@ def main() -> None:
     calls = [json.dumps(row["calls"]) for row in read_rows(shared / "data/tools.jsonl")]
     print(f"unfenced programs read as code: {mode_share(programs, 'code'):.2%}")
     print(f"unfenced tool calls read as json: {mode_share(calls, 'json'):.2%}")
+    ways: dict[str, dict[str, Any]] = {
+        "safedecode": {},
+        "less working": {"protect": ALL_BUT_WORKING},
+        "transformers": {"processor": RepetitionPenaltyLogitsProcessor(1.3)},
+    }
     for source in (SMOLLM2, shared / "tokenizers/qwen", shared / "tokenizers/mistral"):
         tokenizer = AutoTokenizer.from_pretrained(source)
         print(Path(source).name)
-        for name, processor in (("safedecode", None), ("transformers", RepetitionPenaltyLogitsProcessor(1.3))):
-            for kind, (lowered, total) in lowered_shares(tokenizer, shared, processor).items():
+        for name, way in ways.items():
+            for kind, (lowered, total) in lowered_shares(tokenizer, shared, **way).items():
                 print(f"  {name:12} {kind:9} lowered {lowered:6} of {total:6} = {lowered / total:.3%}")
     losses = largest_losses(AutoTokenizer.from_pretrained(shared / "tokenizers/qwen"), shared)
     print(f"the default takes at most {max(losses):.2f} from a token of {len(losses)} honest replies")

@@ -155,10 +155,11 @@ def _from_word(copy: bytes) -> str:
 
 
 def find_loops(text: str, prompt: str = "", *, truncated: bool = False, loop_patience: float = 1) -> list[Span]:
-    """The loops in a finished text, as the loop guard judges them. It needs no model, tokenizer or torch.
+    """Finds the loops in a finished text, and returns a `Span` for each. It needs no model, tokenizer or torch.
 
-    Each span runs from the first redundant copy to where the loop was left, in characters. The `prompt` may account
-    for repetition. The end of a `truncated` text, which its token budget cut, is judged strictly.
+    It judges the text as the loop guard would. A span runs from the first redundant copy to the end of the loop, in
+    characters. Repetition that `prompt` asks for is no loop. Pass `truncated=True` if the token budget cut the text, so
+    that its end is judged strictly. `loop_patience=2` lets twice as much repetition pass.
     """
     for name, value, kind in (("text", text, str), ("prompt", prompt, str), ("truncated", truncated, bool)):
         if not isinstance(value, kind):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import textwrap
 from collections.abc import Mapping
@@ -55,7 +56,11 @@ def _option(default: object, meaning: str, *, per_mode: bool = True) -> Any:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Policy:
-    """How repetition is penalised. An option left at `None` is unset: an earlier policy or the default decides."""
+    """Holds the options for penalties and the loop guard. It is frozen, and raises `PolicyError` for a bad value.
+
+    Pass it as `policy=`, or pass its fields as keywords. An option left at None is unset, so an earlier policy or the
+    default decides it.
+    """
 
     repetition_penalty: Positive | None = _option(
         1.0, "Divides the positive score of repeated content and multiplies a negative one."
@@ -161,7 +166,7 @@ def _explained(name: str) -> str:
     return f"\n{name}\n{textwrap.fill(meaning, initial_indent='    ', subsequent_indent='    ')}"
 
 
-Policy.__doc__ = f"{Policy.__doc__}\n{''.join(map(_explained, OPTIONS))}"
+Policy.__doc__ = f"{inspect.getdoc(Policy)}\n{''.join(map(_explained, OPTIONS))}"
 
 
 def _checked(options: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

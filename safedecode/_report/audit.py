@@ -33,6 +33,7 @@ _KINDS = {
     "name": "names from the prompt",
     "copy": "copies from the prompt",
     "label": "labels",
+    "working": "working",
     "stopword": "function words",
     "word_piece": "pieces of words",
     "special": "control tokens",

@@ -34,6 +34,7 @@ _WHY_PROTECTED = {
     "stopword": "a function word",
     "name": "a name or rare term from the prompt",
     "copy": "copied from the prompt",
+    "working": "a step or a term of working",
     "label": "a short value that repeats as data",
 }
 
