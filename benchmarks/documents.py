@@ -15,12 +15,14 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import safedecode
 from benchmarks.quality.scoring import first_json
 from harness.replay import read_rows
 from safedecode._api.answering import Batch
 from safedecode._api.prompts import encode
+from safedecode._hosts.decoding.decoding import Decoding
 from safedecode._values import Conventions, read_date, read_number, read_time
 
 CACHE = Path(__file__).parent / ".cache" / "documents"
@@ -83,16 +85,19 @@ class Extractor:
         return self._by_prompt[prompt]
 
     def conversion_cost(self, row: Row) -> float | None:
-        """Returns how many times as long the reply takes as with nothing converted. None if nothing is."""
+        """Returns how many times as long the reply takes as with no look ahead. None if nothing is converted."""
         options = {"schema": row["schema"], **CONVENTIONS.get(row["source"], {})}
-        if self._generate(row, **options).attempts == 1:  # which also leaves the prompt cached for both
+        if self._generate(row, **options).attempts == 1:
             return None
-        seconds = []
-        for converts in (True, False):
-            began = time.process_time()
-            self._generate(row, retry_overruled=converts, **options)
-            seconds.append(time.process_time() - began)
-        return seconds[0] / seconds[1]
+        converting = self._seconds(row, options)
+        with mock.patch.object(Decoding, "_detour_at", return_value=None):
+            return converting / self._seconds(row, options)
+
+    def _seconds(self, row: Row, options: dict[str, Any]) -> float:
+        self._loaded[0].scheduler.cache.clear()
+        began = time.process_time()
+        self._generate(row, **options)
+        return time.process_time() - began
 
     def _generate(self, row: Row, **options: Any) -> Any:
         return safedecode.generate(*self._loaded, row["prompt"], max_new_tokens=BUDGET, **options)
