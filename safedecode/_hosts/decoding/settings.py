@@ -51,9 +51,8 @@ class LoopSettings:
     drafts: bool
 
 
-def read_settings(asked: DecodeOptions | Keywords, defaults: ModelDefaults) -> LoopSettings:
+def read_settings(keywords: Keywords, defaults: ModelDefaults) -> LoopSettings:
     """Lays a caller's options over the model's. As in transformers, None switches a setting off."""
-    keywords = asked.keywords if isinstance(asked, DecodeOptions) else asked
     merged = {**defaults.keywords, **keywords}
     options = DecodeOptions.of(merged)
     return LoopSettings(

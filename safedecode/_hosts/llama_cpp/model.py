@@ -64,7 +64,8 @@ class GgufModel:
 
     def decode(self, jobs: list[Job], options: DecodeOptions, after_token: Callable[[], None] | None) -> list[Reply]:
         _refuse_others(options.engine_keywords)
-        settings = read_settings(options.settled(model_samples=False), self._defaults)
+        settled = options.settled(model_samples=False).keywords
+        settings = read_settings(settled, self._defaults)
         return self.scheduler.decode(jobs, self.tokenizer.safedecode_vocabulary, settings, after_token)
 
 

@@ -71,9 +71,9 @@ class ScriptedModel:
     def eos_ids(self, keywords):
         return frozenset([self.vocabulary.eos_id])
 
-    def decode(self, jobs, keywords, after_token):
+    def decode(self, jobs, options, after_token):
         defaults = ModelDefaults(self.context_length, {"eos_token_id": self.vocabulary.eos_id})
-        return self._scheduler.decode(jobs, self.vocabulary, read_settings(keywords, defaults), after_token)
+        return self._scheduler.decode(jobs, self.vocabulary, read_settings(options.keywords, defaults), after_token)
 
     def evaluate(self, chunks):
         self.passes.append(chunks)
