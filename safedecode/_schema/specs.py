@@ -255,7 +255,9 @@ class WithStringPatterns(GenerateJsonSchema):
 
 
 def _with_zone_rule(written: dict[str, Any], rule: str | int | None) -> dict[str, Any]:
-    suffix = "" if rule is None else "-local" if rule == "naive" else "-zoned"
+    suffix = ""
+    if rule is not None:
+        suffix = "-local" if rule == "naive" else "-zoned"
     return {**written, "format": written["format"] + suffix}
 
 

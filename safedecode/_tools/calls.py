@@ -113,7 +113,9 @@ class CallLog(Forkable):
         self._lost_call = True
 
     def fail(self, error: str) -> None:
-        self.error, self.made, self._forced = self.error or error, self.made + 1, ()
+        self.error = self.error or error
+        self.made += 1
+        self._forced = ()
 
     def add(self, parsed: ParsedCall) -> None:
         assert parsed.tool
@@ -140,7 +142,9 @@ class CallLog(Forkable):
         entry = tool_call(self._next_id(tool.name, document.text), tool.name, data)
         arguments = value if tool.is_function and isinstance(value, dict) else json.loads(document.text)
         call = ToolCall(tool.name, arguments, id=entry["id"], changes=tuple(changes), repeats=self._repeats(entry))
-        self.calls, self._entries, self.made = (*self.calls, call), (*self._entries, entry), self.made + 1
+        self.calls = (*self.calls, call)
+        self._entries = (*self._entries, entry)
+        self.made += 1
         # The token that shows a call to be over may be the first of the next one's name.
         self._forced = tuple(each for each in self._forced if each not in forced or each[0].end > parsed.end)
 
@@ -153,7 +157,11 @@ class CallLog(Forkable):
         ]
         changes += [Change("", "budget")] * self._lost_call
         error = self.error or error or answer.error
-        valid = False if error else True if self.calls else answer.valid
+        valid = answer.valid
+        if error:
+            valid = False
+        elif self.calls:
+            valid = True
         overruled = answer.overruled + self._overruled
         documents = answer.documents + self._written
         return GuideOutcome(valid, answer.data, (*answer.changes, *changes), error, overruled, documents)
@@ -227,7 +235,8 @@ class _JsonArguments:
         elif wanted[:1].isdigit() and self._between(at - 2, at)[1:] == b"," and self.text[:offset][-1:].isdigit():
             is_kept = True  # the comma of 1,200 was taken for the one between arguments
         elif fragment.text == b"]" or (fragment.begins_value and wanted[:1] == b"/"):
-            wanted, is_kept = b"," if fragment.text == b"]" else b"]", True  # it wanted more items, or fewer
+            wanted = b"," if fragment.text == b"]" else b"]"  # it wanted more items, or fewer
+            is_kept = True
         else:
             is_at_value = fragment.begins_value and _BEFORE_VALUE.search(self._between(self._call.name_end, at))
             is_kept = bool(is_at_value) or wanted.lstrip()[:1] in (b",", b"]")
@@ -241,7 +250,8 @@ class _JsonArguments:
         is_in_value = fragment is not None and fragment.is_value and place.start >= fragment.start
         wanted = place.wanted.replace(CONTROL, b"") if place.wanted and is_in_value else None
         is_at_end = fragment is not None and is_in_value and place.start == fragment.end and not fragment.is_string
-        return ForcedBytes(start, max(end, start + (not is_at_end)), place.extends and is_in_value, wanted)
+        least_end = start if is_at_end else start + 1
+        return ForcedBytes(start, max(end, least_end), place.extends and is_in_value, wanted)
 
     def written(self, pointer: str) -> Iterator[Written]:
         """Each value as it stands in the reply."""

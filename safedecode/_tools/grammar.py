@@ -340,7 +340,8 @@ class Grammar:
                 # Past the schema's last bound, all counts have the same future.
                 last = contents.most or max(contents.least, len(contents.prefix), 1)
                 rest = EntriesLeft(container, min(count + 1, last))
-                ways.append((*self._separator(entries), Emit(b"," * bool(count)), EntryValue(container, schema), rest))
+                comma = Emit(b"," if count else b"")
+                ways.append((*self._separator(entries), comma, EntryValue(container, schema), rest))
             return ways if count < contents.least else [*ways, self._close(entries)]
         ways += [self._member(entries, key) for key in contents.listed if key not in entries.keys]
         if contents.other:
@@ -380,7 +381,8 @@ class Grammar:
         is_python = notation.strings[0].is_quotes
         is_unmarked = notation.strings[0] in notation.others
         if is_python and strings and re.search(rb"[\\'\"]", strings.shortest[1:-1]):
-            strings, others = None, entry.schema  # raw text would need escapes, and JSON's are exact
+            strings = None  # raw text would need escapes, and JSON's are exact
+            others = entry.schema
         raw = [self._string(entry, self._binding(strings), each) for each in notation.strings] if strings else []
         if strings and is_unmarked and self.syntax.arrays and admits(self._binding(strings), b""):
             empty = notation.strings[0]  # with nothing between, it might also be an empty container

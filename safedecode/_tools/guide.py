@@ -317,7 +317,8 @@ class CallGuide(Forkable):
         for call in drafts.calls:
             self._log.add(call)
         drafts.scanner.spans = self._scanner.spans + drafts.scanner.spans
-        self._scanner, self._drafts = drafts.scanner, Drafts(self._grammar)
+        self._scanner = drafts.scanner
+        self._drafts = Drafts(self._grammar)
         self._drafts.scanner.offset = self._scanner.offset
         return True
 

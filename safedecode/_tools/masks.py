@@ -314,7 +314,8 @@ class Masker:
 
     def _cost_after(self, state: ParseState, part: Value) -> int:
         # An unlisted key that turns out to be taken needs one more letter.
-        return self._count(part.padding + self._ending(state.parts[1:])) + (part.role == "key")
+        spare = 1 if part.role == "key" else 0
+        return self._count(part.padding + self._ending(state.parts[1:])) + spare
 
     def _ending(self, parts: Parts) -> bytes:
         return self._cache.get_or_build(("ending", parts), lambda: self._shortest(parts))

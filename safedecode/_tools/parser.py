@@ -217,7 +217,10 @@ class Scanner(Forkable):
         self.in_call |= is_due
 
     def pass_over(self, piece: bytes) -> None:
-        self.states, self.in_call, self.offset, self.recent = [], False, self.offset + len(piece), b""
+        self.states = []
+        self.in_call = False
+        self.offset += len(piece)
+        self.recent = b""
 
     def read(self, piece: bytes) -> tuple[ParsedCall, ...]:
         """The calls that the piece ends. If it does not fit an open call, it is still `in_call`, with no states."""
@@ -242,7 +245,8 @@ class Scanner(Forkable):
             states = [state._replace(ended=()) for state in states]
         # A value that can take no more has a state after it, which also takes any whitespace.
         self.states = [state for state in states if not (state.value and state.value.done)]
-        self.offset, self.recent = end, self.recent + piece
+        self.offset = end
+        self.recent = self.recent + piece
         if grammar.any_call and not (states or self._is_quoting or self.spans or self.unknown_name):
             found = grammar.any_call.search(self.recent.replace(CONTROL, b"").decode(errors="replace"))
             self.unknown_name = found[1] if found else None

@@ -260,8 +260,12 @@ class SplitTokens:
             if len(head) < len(texts[token]):
                 with contextlib.suppress(ValueError):
                     text, rest = read_string(pieces[token])
-                    self.by_head.setdefault(text, []).extend([token] * (text != head))
-                    self.unfinished.setdefault(text, []).extend([token] * (rest[:1] not in b'"'))
+                    with_head = self.by_head.setdefault(text, [])
+                    if text != head:
+                        with_head.append(token)
+                    unfinished = self.unfinished.setdefault(text, [])
+                    if rest[:1] not in b'"':
+                        unfinished.append(token)
 
     def on_the_way_to(self, texts: Iterable[str]) -> list[int]:
         """The tokens whose head is a beginning of one of the texts."""

@@ -294,7 +294,8 @@ class BoundValue(Forkable):
             self.done = not self._depth and (cursor.done or bool(matcher and matcher.is_stopped()))
 
     def _plan_ending(self, tokens_left: int, on_plan: list[int] | None) -> None:
-        self._plan, growth = None, self.binding.most_growth
+        self._plan = None
+        growth = self.binding.most_growth
         if self.cursor is None or self.cursor.done:
             return
         text = self.cursor.ending() or b""
