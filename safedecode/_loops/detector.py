@@ -58,11 +58,15 @@ class Detector(Forkable):
         return loop or self._judge_score(reader, rules, alert, is_verbatim=False)
 
     def judge_at_budget(self, reader: Reader, rules: LoopRules) -> Loop | None:
-        """A repetitive text whose last clause is new has only been cut."""
+        """The loop that a text cut by the budget ends in, judged strictly.
+
+        A repetitive text whose last clause is new has only been cut, and has none.
+        """
         loop = self.judge(reader, rules, Alert.STRICT) if rules.guards else None
         return loop if loop and self.meter.end - loop.start > 2 * BLOCK else None
 
     def _judge_cycle(self, reader: Reader, rules: LoopRules, alert: Alert) -> Loop | None:
+        """The loop, if the text ends in more back-to-back copies than its kind and the prompt allow."""
         meter = self.meter
         period, length = final_cycle(meter.text[-LONG_SAMPLE:]) if alert is Alert.PROBATION else meter.cycle()
         if not period or length <= _longest_cycle(TEXT, period, rules, alert):
@@ -86,11 +90,15 @@ class Detector(Forkable):
         return cuts.locate(meter, reader, redundant, period, period)
 
     def _judge_score(self, reader: Reader, rules: LoopRules, alert: Alert, *, is_verbatim: bool) -> Loop | None:
+        """The loop, if the verbatim or the near-duplicate score is past the limit for this kind of text."""
         meter = self.meter
         is_proof = is_verbatim or alert is Alert.PROBATION
         stretch = meter.verbatim if is_verbatim else meter.near_duplicate
-        long_limit = rules.patience * (limits.STRICT_NEAR_DUPLICATE if alert else limits.NEAR_DUPLICATE)
-        if stretch.score <= (least := _scale(TEXT, rules, alert) * TEXT.score if is_proof else long_limit):
+        if is_proof:
+            least = _scale(TEXT, rules, alert) * TEXT.score
+        else:
+            least = rules.patience * (limits.STRICT_NEAR_DUPLICATE if alert else limits.NEAR_DUPLICATE)
+        if stretch.score <= least:
             return None
         text = meter.between(meter.read - stretch.length, meter.read).decode(errors="ignore")
         # There are as many copies as one of the rarer phrases has.
@@ -106,7 +114,8 @@ class Detector(Forkable):
             limit = rules.patience * limits.near_duplicate_limit(text, is_strict=bool(alert), is_counted=factor > 1)
         elif kind is TEXT:  # a few lines of working may recur by chance, but not a page; and code has boilerplate
             is_long = stretch.length > _BYTES_PER_POINT * least or text.isspace()
-            limit = factor * least * (2 if reader.mode == "code" else 1) if is_long else math.inf
+            boilerplate_factor = 2 if reader.mode == "code" else 1
+            limit = factor * least * boilerplate_factor if is_long else math.inf
         else:  # data that has been cut may be right, so it keeps its whole limit
             # The parts of distinct rows recur by chance, as do rows from a few states among more that only look alike.
             rows = re.split(r"\n+|[\]}],", text)
@@ -133,23 +142,31 @@ class Detector(Forkable):
         self._due = self.meter.read + size
 
     def _let_pass(self, length: int) -> Loop | None:
+        """Puts off the next judgement until a repetition of this length has grown. Returns None, for no loop."""
         self.put_off(min(length // _RECHECK, SAMPLE))
         return None
 
 
 def _scale(kind: Limits, rules: LoopRules, alert: Alert) -> float:
+    """The factor on a kind's limits, from the user's patience and the level of alert."""
     return rules.patience * {Alert.STRICT: kind.strict, Alert.PROBATION: _PROBATION}.get(alert, 1)
 
 
 def _longest_cycle(kind: Limits, period: int, rules: LoopRules, alert: Alert, sign_size: float = 1) -> float:
-    """In bytes. Many copies are for a row and not for a page, and even the least patience lets two pass."""
+    """The most bytes that a cycle of this period may have and still pass.
+
+    A row may have many copies and a page only a few. Even the least patience lets two pass.
+    """
     scale = _scale(kind, rules, alert)
     copies = max(scale * min(kind.copies, max(LONG_SAMPLE / period, TEXT.copies + 1)), TEXT.copies)
     return max(copies * period + scale * _NEXT_COPY, scale * kind.length * sign_size)
 
 
 def _from_word(copy: bytes) -> str:
-    """A copy may begin anywhere, even inside a character. This is the one that begins between words, if any does."""
+    """Decodes a cycle's copy, rotated to begin between words, or else between characters.
+
+    The copy as it was found may begin anywhere, even inside a character.
+    """
     start = re.search(rb"\s", copy) or re.search(rb"[^\x80-\xbf]", copy)
     return (copy[start.start() :] + copy[: start.start()] if start else copy).decode(errors="replace")
 
@@ -186,10 +203,15 @@ def find_loops(text: str, prompt: str = "", *, truncated: bool = False, loop_pat
         if loop and not (meter.period == loop.period if loop.period else meter.old_blocks):
             loop = None
             meter.reset_scores()
-        elif loop := loop or (detector.judge(reader, rules) if is_due else None):
+            continue
+        if is_due and not loop:
+            loop = detector.judge(reader, rules)
+        if loop:
             extend(loop, meter.read)
     goes_on = loop and (not loop.period or detector.meter.cycle()[0])
-    if loop := loop if goes_on else detector.judge_at_budget(reader, rules) if truncated else None:
+    if not goes_on:
+        loop = detector.judge_at_budget(reader, rules) if truncated else None
+    if loop:
         extend(loop, len(data))
     return [Span(s.mode, len(data[: s.start].decode(errors="ignore")), len(data[: s.end].decode())) for s in spans]
 

@@ -70,6 +70,7 @@ class JsonMoves:
         return self._from(state._replace(stack=state.stack[-_VISIBLE_DEPTH:]))
 
     def _work_out(self, state: JsonState) -> Moves:
+        """Tries the tokens from this state, and sorts the legal ones by what they do."""
         if state.in_string and not state.pending:
             legal = self._plain_text.copy()
             candidates = self._string_enders
@@ -100,7 +101,7 @@ class JsonMoves:
 
 
 def _loop_penalty(*losses: tuple[Ids | list[int], float], rest: float = 0) -> LoopPenalty:
-    """Of several losses for one token, the last holds."""
+    """Merges pairs of tokens and their loss into one penalty. Of several losses for one token, the last holds."""
     parts = [(_NO_TOKENS, 0.0), *((np.asarray(tokens, np.int64), loss) for tokens, loss in reversed(losses))]
     tokens, first = np.unique(np.concatenate([tokens for tokens, _ in parts]), return_index=True)
     amounts = np.array([loss for _, loss in parts], np.float32).repeat([len(tokens) for tokens, _ in parts])
@@ -116,6 +117,7 @@ class Exits:
         self._going_on = functools.lru_cache(maxsize=_KEPT_TEXTS)(self._find_going_on)
 
     def apply(self, adjustment: Adjustment, push: Push, reader: Reader, eos_ids: frozenset[int]) -> None:
+        """Sets the adjustment's loop penalty to what the push means at the reader's place."""
         allowed = adjustment.schema_mask
         if document := reader.open_document:
             state = document.state
@@ -128,13 +130,17 @@ class Exits:
         adjustment.loop_penalty = penalty if allowed is None else self._keep_the_only_way(penalty, allowed)
 
     def _leave_text(self, push: Push, endings: Ids | list[int]) -> LoopPenalty:
+        """Lowers the tokens that go on with the loop. A push that closes also lowers all others but `endings`."""
         against = [(self._going_on(text), push.strength * (1 + push.closes)) for text in push.against]
         if push.closes and len(endings):
             return _loop_penalty(*against, (endings, 0), rest=push.strength)
         return _loop_penalty(*against)
 
     def _end_value(self, push: Push, moves: Moves, state: JsonState) -> LoopPenalty:
-        """A string is left as text is. Outside one, only blanks, digits and nesting can go on without a comma."""
+        """Lowers the tokens that go on with a loop inside one JSON value.
+
+        A string is left as text is. Outside one, only blanks, digits and nesting can go on without a comma.
+        """
         if state.in_string:
             return self._leave_text(push, moves.closing)
         if push.against[0].isspace():
@@ -154,7 +160,10 @@ class Exits:
         return _loop_penalty((moves.closing, 0), (self._beginnings([item_end]), 0), blanks, commas, rest=push.strength)
 
     def _keep_the_only_way(self, penalty: LoopPenalty, allowed: Mask) -> LoopPenalty:
-        """Where a schema leaves no way out, pushing would only make the model stall in blanks."""
+        """Reduces the penalty so that some allowed token that is not blank loses nothing.
+
+        Where a schema leaves no way out, pushing would only make the model stall in blanks.
+        """
         tokens, amounts, rest = penalty
         ways_on = allowed.copy()
         ways_on[self._blanks] = False
@@ -182,5 +191,6 @@ class Exits:
         return np.array([*tokens, *(self._numbers if bare[:1].isdigit() else ())], np.int64)
 
     def _beginnings(self, texts: Iterable[bytes]) -> list[int]:
+        """The tokens that one of these texts begins with."""
         heads = {text[:size] for text in texts for size in range(1, min(len(text), LONGEST_TOKEN) + 1)}
         return [self._ids[head] for head in heads if head in self._ids]

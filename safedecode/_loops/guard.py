@@ -52,8 +52,14 @@ class Episode(NamedTuple):
 
     @classmethod
     def in_place(cls, loop: Loop, meter: Meter, head_start: int, *, ends_reasoning: bool) -> Self:
+        """The episode for a loop that the text still ends in."""
         text = meter.text
-        upcoming = text[-loop.period :] if loop.period else b"\n" * text[-LONGEST_TOKEN:].isspace()
+        if loop.period:
+            upcoming = text[-loop.period :]
+        elif text[-LONGEST_TOKEN:].isspace():
+            upcoming = b"\n"
+        else:
+            upcoming = b""
         sample = text[-max(loop.period + LONGEST_TOKEN, SAMPLE) :][max(loop.start - meter.end, -len(text)) :]
         openings = cuts.openings(sample, loop.border)
         repeated = meter.between(max(loop.start, meter.end - LONG_SAMPLE), meter.end) or sample
@@ -62,6 +68,7 @@ class Episode(NamedTuple):
 
     @classmethod
     def after_rewind(cls, discarded: bytes, reader: Reader) -> Self:
+        """The episode for a loop that has been rewound. `discarded` is the text that it had written."""
         sample = discarded[: 2 * SAMPLE]
         depth = None
         if document := reader.open_document:
@@ -94,6 +101,7 @@ class Episode(NamedTuple):
         return self._replace(upcoming=upcoming, overrun=self.overrun + len(piece), waited=waited)
 
     def push(self, text: bytes, reader: Reader, *, closes: bool) -> Push | None:
+        """The push against the next token, or None if the loop cannot be left cleanly at this place."""
         depth = self.loop.depth
         document = reader.open_document
         upcoming = self.upcoming
@@ -138,7 +146,7 @@ class Guard(Forkable):
         deadline: int | None,
         spared: Spared = "nothing",
     ) -> None:
-        """`deadline` is the token budget, unless the host will rewind a reply that reaches it."""
+        """Starts to guard a reply. `deadline` is the token budget, or None if the host will rewind at the budget."""
         self._rules = rules
         self._spared = spared
         self._detector = Detector(LazyPrompt(prompt, min_items), reader)
@@ -159,12 +167,14 @@ class Guard(Forkable):
             self._follow(prompt.open_end.encode()[-TEXT_MEMORY:], reader)
 
     def accept(self, piece: bytes, reader: Reader) -> None:
+        """Takes in a token's bytes. They wait unread until there are enough to be worth measuring."""
         self._unread += (piece,)
         self._bytes_to_read -= len(piece) or 1
         if self._bytes_to_read <= 0:
             self._read(reader)
 
     def push(self, adjustment: Adjustment, reader: Reader, eos_ids: frozenset[int]) -> None:
+        """Adds the planned push to the adjustment, and keeps a JSON document that has been pushed well formed."""
         if self.pushing:
             self._rules.vocabulary.table(Exits).apply(adjustment, self.pushing, reader, eos_ids)
         # Lowering a token only promotes the runner-up, so what would break the document is masked, too.
@@ -204,13 +214,16 @@ class Guard(Forkable):
         return twin._tokens_before(loop, reader, floor) if loop else None
 
     def resume(self, discarded: bytes, reader: Reader) -> None:
-        """The reply went on with the loop `discarded`, which has been rewound. Lead it another way."""
+        """Leads the reply another way, after the host has rewound the loop `discarded`."""
         self._read(reader)
-        self._episode, self._is_strict, self.loops = Episode.after_rewind(discarded, reader), True, self.loops + 1
+        self._episode = Episode.after_rewind(discarded, reader)
+        self._is_strict = True
+        self.loops += 1
         self._force(self._episode, reader)
         self._plan(reader)
 
     def _read(self, reader: Reader) -> None:
+        """Reads the tokens that have been waiting."""
         pieces = self._unread
         self._unread = ()
         self._tokens += len(pieces)
@@ -218,6 +231,7 @@ class Guard(Forkable):
         self._follow(b"".join(pieces), reader)
 
     def _follow(self, data: bytes, reader: Reader) -> None:
+        """Measures more text, and begins, continues or ends an episode. A strict guard then plans its next push."""
         detector = self._detector
         episode = self._episode
         rules = self._rules.modes[reader.mode]
@@ -244,16 +258,24 @@ class Guard(Forkable):
             self._plan(reader)
 
     def _judge(self, reader: Reader, *, is_late: bool) -> None:
+        """Asks the detector for a loop, and begins an episode if there is one that the guard may act on."""
         meter = self._detector.meter
-        alert = Alert.STRICT if self._is_strict else Alert.NEAR_BUDGET if is_late else Alert.NORMAL
         if meter.end < self._probation_end and not reader.open_document:  # the next value is another matter
             alert = Alert.PROBATION
+        elif self._is_strict:
+            alert = Alert.STRICT
+        elif is_late:
+            alert = Alert.NEAR_BUDGET
+        else:
+            alert = Alert.NORMAL
         loop = self._detector.judge(reader, self._rules.modes[reader.mode], alert)
         if loop is None:
             return
         # A model that only swaps one loop for another is stuck by its second swap.
         relapses = self._relapses + 1 if alert is Alert.PROBATION else 0
-        head_start = max(relapses * (_STUCK - _HEAD_START), is_late * _HEAD_START)
+        head_start = relapses * (_STUCK - _HEAD_START)
+        if is_late:
+            head_start = max(head_start, _HEAD_START)
         episode = Episode.in_place(loop, meter, head_start, ends_reasoning=alert > Alert.NORMAL)
         if self._spares(reader, episode):
             self._detector.put_off(SAMPLE)
@@ -264,11 +286,13 @@ class Guard(Forkable):
         self.loops += 1
 
     def _spares(self, reader: Reader, episode: Episode | None) -> bool:
+        """Whether the host has asked the guard to leave this place alone."""
         if self._spared == "nothing" or reader.part == "reasoning":
             return False
         return self._spared == "answer" or _is_in_data(reader, episode)
 
     def _plan(self, reader: Reader) -> None:
+        """Sets `pushing` for the next token: against the episode's loop, or else against an echo."""
         rules = self._rules.modes[reader.mode]
         text = self._detector.meter.text
         document = reader.open_document
@@ -284,10 +308,14 @@ class Guard(Forkable):
                 self._force(self._episode, reader)
         elif rules.guards and may_reword and not rules.closes_loops:
             self.pushing = _against_echo(text, reader, self._detector.prompt, self._echoes)
-            self._echoes = self._echoes * _ECHO_DECAY + bool(self.pushing)
-            self.loops += bool(self.pushing and not was_pushing)
+            self._echoes *= _ECHO_DECAY
+            if self.pushing:
+                self._echoes += 1
+                if not was_pushing:
+                    self.loops += 1
 
     def _force(self, episode: Episode, reader: Reader) -> None:
+        """Records in `forced` the pointer of the JSON value that the episode alters, if a document is open."""
         if document := reader.open_document:
             depth = episode.loop.depth
             self._document_start = document.start
@@ -328,7 +356,8 @@ _ECHO_STRENGTH = 6.0  # in logits, to which each recent echo adds one
 _ECHO_DECAY = 0.97  # of the count of recent echoes, with each token: it spans about two sentences
 _ECHO_REACH = 2000  # bytes
 _LONG_ECHO = 24  # characters. An echo of this length is pushed twice as hard, and one of twice this length four times
-_MOST_ECHOES, _PROMPT_ECHOES = 16, 2  # earlier occurrences that are looked at, and that a phrase of the prompt may have
+_MOST_ECHOES = 16  # earlier occurrences that are looked at
+_PROMPT_ECHOES = 2  # earlier occurrences that a phrase of the prompt may have
 _GAP = re.compile(r"[^\w\s]*+\s\W*+|[^\w\s]++\Z")  # between words: a comma or a quote makes no echo new
 _last_words = re.compile(r"(?:(?<!\S)(?:\S+ ){2}\S+ ?|\S{12})\Z").search
 
@@ -355,7 +384,10 @@ def _against_echo(text: bytes, reader: Reader, prompt: LazyPrompt, recent_echoes
 
 
 def _may_change(before: str, after: str, text: str) -> bool:
-    """A push within a word would misspell it, and one against a number or a name would change a fact."""
+    """Whether the guard may push against `after`, which once followed `before`.
+
+    A push within a word would misspell it, and one against a number or a name would change a fact.
+    """
     letter = after.removeprefix(" ")[:1]
     is_word_start = after[:1] == " " or before[-1].isspace() or letter >= "\u3000"  # from there on, no spaces
     if not (letter.isalpha() and is_word_start):

@@ -19,7 +19,8 @@ MEMORY = 8192  # bytes of normalised text that are kept, which bounds a step's w
 TEXT_MEMORY = 2 * MEMORY  # signs, spaces and lead bytes are up to half of a text
 BY_CHANCE = 2  # blocks in a row with no new word, which any text has
 _FULL_WEIGHT = 10  # a block that has occurred more often than this counts in full
-_NEW_BLOCK, _NEW_WORD = 4, 16  # how much repetition a new block cancels, size for size, and one with a new word
+_NEW_BLOCK = 4  # how much repetition a new block cancels, size for size
+_NEW_WORD = 16  # the same for a block with a new word
 _LONGEST_ROW = 48  # numbers in a row of a table that counts
 _COUNTED_SHARE = 0.9  # a count may start again now and then, as days do each month
 _NUMBER_GAP = 100  # characters for each number, beyond which numbers are not what a text is about
@@ -65,6 +66,7 @@ def has_new_numbers(text: str) -> bool:
 
 
 def phrases(normalised: bytes) -> list[bytes]:
+    """Cuts normalised text into pieces of `PHRASE` bytes, less any remainder. A shorter text is one piece."""
     return [normalised[at : at + PHRASE] for at in range(0, len(normalised) - PHRASE + 1, PHRASE)] or [normalised]
 
 
@@ -103,12 +105,16 @@ class Stretch(NamedTuple):
     normalised_length: int = 0
 
     def after(self, block: bytes, normalised: bytes, change: float) -> "Stretch":
+        """The stretch one block later, with its score moved by `change`. It starts anew if no score is left."""
         longer = Stretch(self.score + change, self.length + len(block), self.normalised_length + len(normalised))
         return longer if longer.score > 0 else Stretch()
 
 
 def _weight(occurrences: int) -> float:
-    """From 0 to 1. A second copy is free, as a draft has its fair copy."""
+    """How much a block counts that has occurred this often before, from 0 to 1.
+
+    A second copy is free, as a draft has its fair copy.
+    """
     return min((occurrences - 1) / _FULL_WEIGHT, 1)
 
 
@@ -121,7 +127,8 @@ class Meter(Forkable):
         self.text = self.normalised = b""
         self.end = self.read = start  # the offsets at which the text and its last block end
         self.old_blocks = 0  # in a row, that have no new word
-        self.period, self._onset = 0, start  # of the cycle that the blocks end in, if any
+        self.period = 0  # of the cycle that the blocks end in, if any
+        self._onset = start  # the offset at which that cycle began
         self.verbatim = self.near_duplicate = Stretch()
 
     @property
@@ -151,6 +158,7 @@ class Meter(Forkable):
         self.verbatim = self.near_duplicate = Stretch()
 
     def _measure(self, block: bytes, end: int) -> None:
+        """Updates the scores and the cycle with one block, which ends at index `end` of `text`."""
         characters = block.decode(errors="ignore")
         spaced = normalise(characters, " ")
         before = self.normalised[-MEMORY:]

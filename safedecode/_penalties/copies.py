@@ -48,7 +48,7 @@ class PhraseSet(bytes):
     """One phrase a line, with spaces around each word. As plain bytes it is free to fork, and is searched in C."""
 
     def plus(self, phrase: str) -> "PhraseSet":
-        """Itself, if it has the phrase."""
+        """The set with this phrase added, or the very same object if it has the phrase already."""
         line = f" {phrase} \n".encode(errors="replace")
         return self if self.find(b"\n" + line) >= 0 else PhraseSet((self[-_KEPT_BYTES:] or b"\n") + line)
 
@@ -69,7 +69,16 @@ class PhraseSet(bytes):
 
 
 def _unescape(text: str) -> str:
-    return _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)) if escape[1] else " ", text) if "\\" in text else text
+    """Replaces the JSON escapes that would hide a prompt's words."""
+    if "\\" not in text:
+        return text
+    return _ESCAPE.sub(_escaped_character, text)
+
+
+def _escaped_character(escape: re.Match[str]) -> str:
+    """The character that an escape gives by its code. A line break or a tab becomes a space."""
+    code = escape[1]
+    return chr(int(code, 16)) if code else " "
 
 
 class PromptIndex:
@@ -92,7 +101,11 @@ class PromptIndex:
 
     @classmethod
     def of(cls, prompt: Prompt, vocabulary: Vocabulary) -> "PromptIndex":
-        """The model's own code and JSON may be copied; of its own prose only the names, or a catchphrase could be."""
+        """Indexes what a reply may copy from a prompt.
+
+        That includes the code and JSON of the model's earlier replies. Of their prose only the names count, or a
+        catchphrase could be copied, too.
+        """
         copyable = [prompt.given]
         own_prose = prompt.earlier_replies
         for text in own_prose:
@@ -110,7 +123,7 @@ class PromptIndex:
 
     @cached_property
     def _clause_starts(self) -> set[int]:
-        """Of the clauses that are long enough to quote."""
+        """The positions of the first words of the clauses that are long enough to quote."""
         starts = itertools.accumulate(map(len, self._clauses), initial=0)
         return {start for start, words in zip(starts, self._clauses, strict=False) if len(words) > QUOTATION_WORDS}
 
@@ -128,6 +141,7 @@ class PromptIndex:
 
     @cached_property
     def _names(self) -> set[str]:
+        """The words that count as names: quoted terms, and words that are capitalised in mid-sentence."""
         terms = {word for quoted in _QUOTED_TERM.findall(self._text) for word in WORD.findall(quoted)}
         if self._capitalises_nouns:
             return terms
@@ -173,6 +187,7 @@ class PromptIndex:
         return bits | (traits.NAME if end - start > _MAX_SPELLINGS else 0)
 
     def _kind(self, word: str) -> int:
+        """The traits that a token gets for beginning this word of the prompt."""
         is_mixed = word.isascii() and not word.isalpha()
         is_camel_case = not word[1:].islower() and not word.isupper() and word != word.lower() and len(word) > 1
         kind = traits.IDENTIFIER if word in self._identifiers or is_mixed or is_camel_case else 0
@@ -181,6 +196,7 @@ class PromptIndex:
         return kind | (traits.NAME if word in self._names or is_acronym or self._is_rare(word) else 0)
 
     def _is_rare(self, word: str) -> bool:
+        """Whether the tokenizer has no single token for the word."""
         forms = [word] if is_unspaced(word) else [" " + word, " " + word.lower()]
         return all(form.encode(errors="replace") not in self._vocabulary.ids for form in forms)
 
@@ -260,7 +276,10 @@ class CopyTracker(Forkable):
         self.is_tracking = self.score >= (_KEEPS_TRACKING if self.is_tracking else _BEGINS_TRACKING)
 
     def end_clause(self, ending: int, reader: Reader) -> tuple[str, ...]:
-        """`ending` has the traits of the token that ended it. Returns the clauses that may be refrains from here on."""
+        """Ends the current clause, and returns the clauses that may be refrains from here on.
+
+        `ending` has the traits of the token that ended it.
+        """
         clause = self.clause[:-1]
         self.clause = ""
         self._in_quotes = bool(ending & traits.ENDS_IN_QUOTE)
@@ -295,6 +314,7 @@ class CopyTracker(Forkable):
             self.stems |= self.refrains.following(self.clause + recent[-1] if words.in_word else self.clause[:-1])
 
     def _quoting(self, words: Words) -> Stems:
+        """The stems that would go on with a quotation of the prompt or the draft. Notes whether one is under way."""
         recent = words.recent
         unspaced = is_unspaced(recent[-1])
         size = _QUOTATION_CHARACTERS if unspaced else QUOTATION_WORDS

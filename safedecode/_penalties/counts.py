@@ -69,7 +69,7 @@ class Counts(Forkable):
     )  # fmt: skip
 
     def __init__(self, lexicon: Lexicon, window: int | None, half_life: float | None, repeat: int | None) -> None:
-        """`repeat` is the shortest that DRY or the n-gram ban acts on; None if there is no such penalty."""
+        """Starts with no counts. `repeat` is the shortest that DRY or the n-gram ban acts on; None if both are off."""
         self.window = window
         self.table = SlotTable()
         self.counts = np.zeros(_GROWTH, np.float32)
@@ -118,7 +118,7 @@ class Counts(Forkable):
             self.advance(token, slot)
 
     def advance(self, token: int, slot: int = NO_SLOT) -> None:
-        """Every token, counted or protected, moves the window on and lets the counts fade."""
+        """Moves the window on by one token, counted or protected, and lets the counts fade."""
         if self._is_shared:
             self._own_arrays()
         self.history.fromlist([token, slot, NO_SLOT if slot < 0 else self.context])
@@ -149,6 +149,7 @@ class Counts(Forkable):
         return [slot for stem in stems for token in by_stem.get(stem, ()) if (slot := slots.get(token, size)) < size]
 
     def _expire(self, slot: int, age: int) -> None:
+        """Takes back the count of a token that has left the window, `age` tokens after it came."""
         if slot < 0:
             return
         self.counts[slot] -= 1
@@ -162,7 +163,9 @@ class Counts(Forkable):
         """Copy what is shared, with space for every slot of the table."""
         if self._is_shared:
             self._is_shared = False
-            self.counts, self.bits, self.history = self.counts.copy(), self.bits.copy(), self.history[:]
+            self.counts = self.counts.copy()
+            self.bits = self.bits.copy()
+            self.history = self.history[:]
         if lacking := len(self.table.tokens) - len(self.counts):
             self.counts = np.append(self.counts, np.zeros(lacking, np.float32))
             self.bits = np.append(self.bits, np.full(lacking, UNCOUNTED, np.int32))

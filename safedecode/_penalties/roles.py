@@ -47,7 +47,12 @@ def _role_bits(place: Place) -> dict[str, int]:
     bits["code"] = t.WORD | t.SIGN if place.zone is Zone.CODE else 0
     if place.zone is not Zone.TEXT:
         return bits
-    bits["word_piece"] = t.WORD if place.in_character else t.CHARACTER_TAIL | (t.BARE_WORD if place.in_word else 0)
+    if place.in_character:
+        bits["word_piece"] = t.WORD
+    elif place.in_word:
+        bits["word_piece"] = t.CHARACTER_TAIL | t.BARE_WORD
+    else:
+        bits["word_piece"] = t.CHARACTER_TAIL
     bits["code"] = t.VARIABLE
     bits["name"] = t.NAME
     bits["working"] = t.WORD if place.is_working else 0
@@ -81,7 +86,7 @@ class Protection:
     __slots__ = ("bits", "is_everything", "lists", "mask", "place", "zone")
 
     def __init__(self, protect: frozenset[str], schema_fixes: bool, zone: Zone | None, fields: Any = ()) -> None:
-        """Text has no `zone` here, since an enum is slow to hash."""
+        """Joins the traits and lists of the roles in `protect`. For text `zone` is None: an enum is slow to hash."""
         self.zone = zone or Zone.TEXT
         self.place = Place(self.zone, schema_fixes, *fields)
         self.bits, self.lists = (
@@ -117,7 +122,11 @@ class RoleTracker(Forkable):
         self._stems: dict[str, Stems] = {}  # by role, of the words that would go on with a known phrase
 
     def ignores(self, bits: int, reader: Reader) -> bool:
-        """The words of code and keys say nothing of the reply's language or copies. A lone letter is a variable."""
+        """Whether a token can be passed over without `read` and `update`.
+
+        The words of code and keys say nothing of the reply's language or copies. A lone letter must still be read,
+        since it is a variable.
+        """
         if not (self._is_outside_text and bits & (t.WORD | t.NUMBER | t.SIGN)):
             return False
         is_same_place = reader.zone is self.protection.zone and reader.mode == self._mode
@@ -188,6 +197,7 @@ class RoleTracker(Forkable):
         self.protection = _protection(protect, schema_fixes, None, common + opening)
 
     def _known_fields(self, words: Words) -> dict[str, Stems]:
+        """By role, the stems that would go on with the field being written, as a known label, key or variable."""
         if not (field := words.field):
             return {}
         stems = {}
@@ -218,7 +228,7 @@ class RoleTracker(Forkable):
         return bits | t.REFRAIN_OPENER if self.copies.refrains.has_opener(stem) else bits
 
     def roles(self, traits: Traits, bits: int) -> list[str]:
-        """Those of a token with these traits, if it came next."""
+        """The roles that a token with these traits would have if it came next."""
         place = self.protection.place
         found = [role for role, role_bits in _role_bits(place).items() if bits & role_bits]
         found += [role for role, lists in _role_lists(place).items() if traits.lists & lists]

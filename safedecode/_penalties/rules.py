@@ -28,13 +28,19 @@ def _every_token(pieces: list[bytes], value: float, is_usual: bool) -> range:
 
 
 def _penalised_tokens(pieces: list[bytes], value: float, is_usual: bool) -> range:
-    """A word is penalised at its first token, and a phrase from its second word on: only then is it that phrase."""
+    """The positions in a spelling that `penalize` applies to.
+
+    A word is penalised at its first token, and a phrase from its second word on: only then is it that phrase.
+    """
     second_word = next((at for at, piece in enumerate(pieces) if at and piece.startswith(b" ")), None)
     return range(second_word, len(pieces)) if second_word else range(is_usual or len(pieces) == 1)
 
 
 def _biased_tokens(pieces: list[bytes], bias: float, is_usual: bool) -> range:
-    """Text is encouraged all along, but discouraged at its last token, to leave words that begin alike alone."""
+    """The positions in a spelling that `logit_bias` applies to.
+
+    Text is encouraged all along, but discouraged at its last token, to leave words that begin alike alone.
+    """
     return range(0 if bias > 0 and is_usual else len(pieces) - 1, len(pieces))
 
 

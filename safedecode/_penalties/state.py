@@ -170,7 +170,10 @@ class PenaltyState(Forkable):
         return 1.0 - mode.exempt.value(token, self._recent) if mode.exempt else 1.0
 
     def _end_reasoning(self, reader: Reader) -> None:
-        """Thinking about the right word must not penalise it in the answer, and the reasoning is a draft to copy."""
+        """Forgets the reasoning's counts, and keeps its text as a draft that the answer may copy.
+
+        Thinking about the right word must not penalise it in the answer.
+        """
         self._answers = reader.answers
         self._variety = Variety(self._rules.vary) if self._rules.vary else None
         # With nothing protected the user has asked for the plain penalty, which knows no reasoning.
@@ -184,6 +187,7 @@ class PenaltyState(Forkable):
             self._prompt_repeats = ""
 
     def _count_prompt(self, prompt: Prompt) -> None:
+        """Counts the prompt's tokens as a reply's would be counted: all of them, or only the model's own turns."""
         rules = self._rules
         counts_all = self._rules.count_prompt is True
         for own, header, tokens in prompt.turn_tokens():
@@ -206,7 +210,10 @@ class PenaltyState(Forkable):
         self._roles.languages = LanguageTracker(rules.languages, prompt)
 
     def _use_as_source(self, prompt: Prompt) -> None:
-        """The prompt would be one long copy of itself, so it becomes a source only once it has been counted."""
+        """Makes the prompt a source that the reply may copy.
+
+        This comes after the prompt has been counted, or it would be one long copy of itself.
+        """
         index = PromptIndex.of(prompt, self._rules.vocabulary)
         self._roles.copies = CopyTracker(index)
         for token, slot in self._counts.table.slots.items():
@@ -214,6 +221,7 @@ class PenaltyState(Forkable):
 
 
 def _add_penalty(adjustment: Adjustment, mode: ModeRules, counts: Counts, roles: RoleTracker, recent: Tokens) -> None:
+    """Gives the adjustment the penalty for the counted tokens that are not protected here, and the n-gram ban."""
     protection = roles.protection
     may_repeat = mode.repeat_lengths and counts.context in counts.table.contexts
     is_plain = not (may_repeat or roles.protected_stems or mode.has_entries)
@@ -251,6 +259,7 @@ def _add_penalty(adjustment: Adjustment, mode: ModeRules, counts: Counts, roles:
 def _penalty(
     mode: ModeRules, counts: Counts, penalised: Mask, shares: Amounts | None = None, dry_losses: Amounts | None = None
 ) -> Penalty | None:
+    """The penalty for the slots that are `penalised`, or None if there are none."""
     slots = penalised.nonzero()[0]
     if not len(slots):
         return None

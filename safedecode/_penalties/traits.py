@@ -101,13 +101,13 @@ class _WordLists:
             self._unspaced.append((re.compile(f"(?:{'|'.join(unspaced)}){{1,{_LONGEST_RUN}}}"), bit))
 
     def holding(self, text: str) -> int:
-        """Those that hold every word of the text."""
+        """The bits of the lists that hold every word of the text."""
         if is_unspaced(text):
             return sum(bit for pattern, bit in self._unspaced if pattern.fullmatch(text))
         return functools.reduce(int.__and__, (self._words.get(word, 0) for word in text.split()))
 
     def begun_by(self, token: int, vocabulary: Vocabulary) -> int:
-        """Those with a function word that the tokenizer splits, and begins with this token."""
+        """The bits of the lists with a function word that the tokenizer splits, and begins with this token."""
         piece = vocabulary.pieces[token]
         begun = piece.removeprefix(b" ")
         lists = 0
@@ -161,6 +161,7 @@ class Lexicon(dict[int, Traits]):
 
 
 def _endings(text: str) -> int:
+    """The traits of a sign that say what it ends: a clause, and perhaps with a quote or a line break."""
     if not CLAUSE_END.search(text) or text[-1].isalnum():
         return 0
     return ENDS_CLAUSE | (ENDS_IN_QUOTE if text[-1] in QUOTES else 0) | (ENDS_LINE if "\n" in text else 0)
@@ -174,7 +175,13 @@ def _letter_begun_by(partial: bytes) -> str:
     """A character that begins with these bytes; "?" where too few have come to tell letters from signs."""
     if not partial:
         return ""
-    size = 2 if partial[0] < 0xE0 else 3 if partial[0] < 0xF0 else 4
-    if partial[0] < 0xC3 or (size > 2 and len(partial) == 1 and not 0xE4 <= partial[0] <= 0xED):
+    lead = partial[0]
+    if lead < 0xE0:
+        size = 2
+    elif lead < 0xF0:
+        size = 3
+    else:
+        size = 4
+    if lead < 0xC3 or (size > 2 and len(partial) == 1 and not 0xE4 <= lead <= 0xED):
         return "?"
     return partial.ljust(size, b"\xb0").decode(errors="replace")[0]

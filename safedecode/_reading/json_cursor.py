@@ -76,14 +76,15 @@ class JsonCursor(Forkable):
         while at < len(text):
             if self.in_plain_string and (run := _plain_run(text, at)):
                 self._extend(run[0])
-                self.end, at = self.end + len(run[0]), run.end()
+                self.end += len(run[0])
+                at = run.end()
                 continue
             after = grammar.advance(self.state, text[at])
             if after is None:
                 break
             self._move(after, text[at], self.end)
-            self.end = self.end + 1
-            at = at + 1
+            self.end += 1
+            at += 1
         return at
 
     def finish(self) -> None:
@@ -238,7 +239,13 @@ class PartialJson(JsonCursor):
     def _value_ends(self, path: JsonPath, end: int) -> None:
         first = self._first
         self._first = ""
-        value = self._open.pop() if not first else self.text if first == '"' else json.loads(self.text)
+        value: Any
+        if not first:  # an array or an object
+            value = self._open.pop()
+        elif first == '"':
+            value = self.text
+        else:
+            value = json.loads(self.text)
         parent = self._open[-1]
         if isinstance(parent, list):
             parent.append(value)

@@ -100,7 +100,9 @@ def begin_value(stack: str, char: str) -> JsonState | None:
     if char == '"':
         return JsonState(STRING, stack)
     if char in "[{":
-        return JsonState(FIRST_KEY if char == "{" else FIRST_VALUE, stack + char) if len(stack) < MAX_DEPTH else None
+        if len(stack) >= MAX_DEPTH:
+            return None
+        return JsonState(FIRST_KEY if char == "{" else FIRST_VALUE, stack + char)
     if char in _LITERALS:
         return JsonState(LITERAL, stack, _LITERALS[char])
     number = _NUMBERS[""].get(_NUMBER_CLASS.get(char, char))
@@ -110,7 +112,9 @@ def begin_value(stack: str, char: str) -> JsonState | None:
 def _in_string(state: JsonState, char: str) -> JsonState | None:
     expects, stack, escape = state
     if escape == "\\":
-        return JsonState(expects, stack, "hhhh" if char == "u" else "") if char in '"\\/bfnrtu' else None
+        if char not in '"\\/bfnrtu':
+            return None
+        return JsonState(expects, stack, "hhhh" if char == "u" else "")
     if escape:
         return JsonState(expects, stack, escape[1:]) if char in "0123456789abcdefABCDEF" else None
     if char == '"':

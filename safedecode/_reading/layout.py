@@ -198,17 +198,23 @@ class Layout(Forkable):
         self._resume(pending.start, scanner.fork(), pending.text.replace(CONTROL, ""))
 
     def _resume(self, start: int, scanner: OuterScanner, last: str) -> None:
-        """From `start` on it was no call after all. `scanner` has still to read the `last` text."""
+        """Goes back to reading text from `start`, where it was no call after all.
+
+        `scanner` has still to read the `last` text.
+        """
         self._pending = self.closer = None
         self._enter(start)
         if not self._fixed:
             listing = scanner.listing if isinstance(scanner, Markdown) else None
             self.track.begin(start, "code" if listing else "prose", listing.language if listing else None)
-            self.scanner, self.offset = scanner, self.offset - len(last)
+            self.scanner = scanner
+            self.offset -= len(last)
             self.read(last)
 
     def _end_reasoning(self, family: Markers, start: int) -> None:
-        self.reasoning, self.header, self.answers = None, None, self.answers + 1
+        self.reasoning = None
+        self.header = None
+        self.answers += 1
         self._skip(start)
         if family.content_opener:
             lead = family.reasoning_closer.partition(trimmed(family.reasoning_closer))[2]
@@ -238,8 +244,9 @@ class Layout(Forkable):
             self._enter(header.start)
 
     def _open_call(self, start: int, family: Markers, *, is_bounded: bool) -> None:
-        """A call that is not sure of its closer ends where a sentence follows its JSON."""
-        self.header, self._ends_at_prose = None, not (is_bounded or self._fixed)
+        """Begins a tool call. One that is not sure of its closer ends where a sentence follows its JSON."""
+        self.header = None
+        self._ends_at_prose = not (is_bounded or self._fixed)
         self._open_listing(start, TOOL_CALL, trimmed(family.call_closer))
         if not self.reasoning:  # where it would be a draft
             self.part = "call"

@@ -221,7 +221,12 @@ class Listing(Forkable):
         if (_CLOSES_EDIT if self.in_edit else _OPENS_EDIT)(line):
             self.in_edit = not self.in_edit
             self.code = Code(self.language)  # the block may have cut a string or comment short
-        self._line = "" if atom == "\n" else line if line[0] in "<>-+" and len(line) < _EDIT_LINE_LENGTH else None
+        if atom == "\n":
+            self._line = ""
+        elif line[0] in "<>-+" and len(line) < _EDIT_LINE_LENGTH:
+            self._line = line
+        else:
+            self._line = None  # the line can no longer open or close an edit
 
     def _read_value(self, atom: str, at: int) -> None:
         if self._may_be_json and (self.document or not atom.isspace()):

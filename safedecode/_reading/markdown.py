@@ -85,7 +85,10 @@ class Markdown(Forkable):
 
     @property
     def _in_plain_indent(self) -> bool:
-        """In a fence that nothing holds, only its closer is Markdown, and a long indent says no more than a short."""
+        """Whether the line is only spaces so far, in a fence that no list or quotation holds.
+
+        There only the fence's closer is Markdown, and a long indent says no more than a short.
+        """
         return self.fence is not None and not (self._containers or (self.lead or "").strip(" "))
 
     def pass_over(self, token_text: TokenText, at: int) -> None:
@@ -144,7 +147,8 @@ class Markdown(Forkable):
 
     def _begin_line(self, lead: str, atom: str, at: int, track: Track) -> None:
         # "x" stands for the atom, so that the line's kind does not depend on how much of a word has come.
-        whole = lead.expandtabs(4).removesuffix("\r") + ("\n" if atom == "\n" else "`" if atom == "`" else "x")
+        stand_in = atom if atom in ("\n", "`") else "x"
+        whole = lead.expandtabs(4).removesuffix("\r") + stand_in
         depth, line = _continue_containers(self._containers, whole)
         self.lead = self._head = None
         if not (self.listing and depth == len(self._containers) and self._continue_listing(line, at, track)):
@@ -194,7 +198,8 @@ class Markdown(Forkable):
             return ""
         if fence:
             # CommonMark sees no fence in raw HTML. Its text is protected all the same, but makes no span.
-            self.fence, self.listing = fence, Listing(start, fence.language, Track() if self._in_html else track)
+            self.fence = fence
+            self.listing = Listing(start, fence.language, Track() if self._in_html else track)
             return ""
         if not self._in_paragraph and indent >= _CODE_INDENT and not self._in_html:
             self._margin = _CODE_INDENT
@@ -247,10 +252,12 @@ class Markdown(Forkable):
         """Read a line again as prose, having first read it as code."""
         line_start = self._line_start
         containers = self._containers
-        self._containers, self.lead = (), ""  # their prefixes are not part of the head
+        self._containers = ()  # their prefixes are not part of the head
+        self.lead = ""
         for at, atom in _with_offsets(head, self._head_start):
             self.feed(atom, at, track)
-        self._line_start, self._containers = line_start, (containers + self._containers)[:MAX_CONTAINERS]
+        self._line_start = line_start
+        self._containers = (containers + self._containers)[:MAX_CONTAINERS]
 
 
 def _with_offsets(text: str, at: int) -> list[tuple[int, str]]:

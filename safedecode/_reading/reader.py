@@ -49,7 +49,8 @@ class Reader(Forkable):
 
     def fork(self) -> Self:
         twin = super().fork()
-        twin.document, twin._quiet = twin.layout.scanner.document, self._quiet and twin.layout.quiet
+        twin.document = twin.layout.scanner.document
+        twin._quiet = self._quiet and twin.layout.quiet
         return twin
 
     @property
@@ -285,9 +286,11 @@ class ReplySplitter:
     def _joined(self, text: str, *kinds: str) -> str:
         parts = self._history.parts(text, self._origin)
         joined = "".join(each for part, each in parts if part in kinds)
+        if joined == self._text:
+            return joined
         # The whitespace beside a marker is the template's, which would write it again.
         is_first = parts and parts[0][0] in kinds and parts[0][1].strip()
-        return joined if joined == self._text else joined.rstrip() if is_first else joined.strip()
+        return joined.rstrip() if is_first else joined.strip()
 
 
 def split_reply(start: Reader, tokens: Iterable[tuple[int | None, str]]) -> ReplyParts:

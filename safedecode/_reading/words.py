@@ -181,7 +181,10 @@ class Words(Forkable):
         if self.in_line_head and not self.field_size:
             self._line_is_lower = atom[0].islower()
         self.recent = (*self.recent[1 - _SHORT_PARTS :], word)
-        self._field_words = self._field_words + (not self.joined) if self.field_size else 1
+        if not self.field_size:
+            self._field_words = 1
+        elif not self.joined:
+            self._field_words += 1
         self.field_size += 1
         self.in_word = self.joined = True
 
