@@ -132,10 +132,12 @@ class Schema:
         return self._part(self._kinds(strings=False))
 
     def _kinds(self, *, strings: bool) -> tuple[Shape, ...]:
+        """The root's shapes that are strings, or else those that are not. An enum keeps the values of that kind."""
         kept: list[Shape] = []
         for shape in self.compiled.graph.root.shapes:
             if not isinstance(shape, EnumShape):
-                kept += [shape] * (isinstance(shape, StringShape) == strings)
+                if isinstance(shape, StringShape) == strings:
+                    kept.append(shape)
             elif values := tuple(value for value in shape.values if isinstance(value, str) == strings):
                 kept.append(EnumShape(values))
         return tuple(kept)

@@ -139,7 +139,9 @@ class _LarkWriter:
     def _shape(self, shape: Shape) -> str:
         if isinstance(shape, EnumShape):
             whole = "|".join(word.decode() for word in shape.words if word.lstrip(b"-").isdigit())
-            ways = [_literals(map(spell, shape.values))] + [f"/(?:{whole}){self._fraction}/"] * bool(whole)
+            ways = [_literals(map(spell, shape.values))]
+            if whole:
+                ways.append(f"/(?:{whole}){self._fraction}/")
             return self._named("ENUM", " | ".join(ways))
         if isinstance(shape, NumberShape):
             return self._number(shape)
@@ -161,22 +163,29 @@ class _LarkWriter:
         return f"{number} /{ZERO_FRACTION}/?" if step and self._fraction else number
 
     def _array(self, shape: ArrayShape) -> str:
-        """Written from the last item backwards. `items` is what may stand from one index on."""
+        """The expression for an array, built from the last item backwards. `items` may stand from one index on."""
         nodes = shape.children[: shape.most]
         count = next((index for index, node in enumerate(nodes) if not node.shortest), len(nodes))
         items = ""
         for index in reversed(range(count)):
             item = self._nodes[nodes[index]]
+            least_more = max(shape.least - index - 1, 0)
             if index < len(shape.prefix):
-                more = items and f" (COMMA {items}){'?' * (index + 1 >= shape.least)}"
+                optional = "" if least_more else "?"
+                more = f" (COMMA {items}){optional}" if items else ""
             else:
-                most = None if shape.most is None else shape.most - index - 1
-                more = f" (COMMA {item}){_repeats(max(shape.least - index - 1, 0), most)}" * (most != 0)
+                most_more = None if shape.most is None else shape.most - index - 1
+                more = "" if most_more == 0 else f" (COMMA {item}){_repeats(least_more, most_more)}"
             items = self._named("items", item + more)
-        return f"BEGIN_ARRAY {items}{'?' * bool(items and not shape.least)} END_ARRAY"
+        if items and not shape.least:
+            items += "?"
+        return f"BEGIN_ARRAY {items} END_ARRAY"
 
     def _object(self, shape: ObjectShape) -> str:
-        """`_listed` and `_member` begin at a key, and `_next` after a value. All run to the closing brace."""
+        """Adds the rules for an object, and returns the expression that begins it.
+
+        `_listed` and `_member` begin at a key, and `_next` after a value. All run to the closing brace.
+        """
         name = f"object{len(self._shapes)}"
         rules = _KeyRules(shape)
         listed = []
@@ -184,7 +193,7 @@ class _LarkWriter:
         for position, (condition, update) in rules.keys.items():
             key, node = shape.listed[position]
             listed.append(f"{self._member(_literals([spell(key)]), node)} {name}_next::{update} %if {condition}")
-        members = [f"{name}_listed::_"] * bool(listed)
+        members = [f"{name}_listed::_"] if listed else []
         if unlisted := self._unlisted(shape):
             # A run of unlisted keys is a loop, as it may be long, and the parser slows with the depth of a recursion.
             run = self._named("run", f"{unlisted} (COMMA {unlisted})*")
@@ -195,8 +204,12 @@ class _LarkWriter:
             return "BEGIN_OBJECT END_OBJECT"
         after.append(f"COMMA {name}_member::_ %if {_ALWAYS if unlisted else rules.any_left}")
         for rule, ways in (("listed", listed), ("member", members), ("next", after)):
-            self.lines += [f"{name}_{rule}::_: " + "\n | ".join(ways)] * bool(ways)
-        return f"BEGIN_OBJECT {name}_member::0" + " | BEGIN_OBJECT END_OBJECT" * (not shape.required)
+            if ways:
+                self.lines.append(f"{name}_{rule}::_: " + "\n | ".join(ways))
+        with_members = f"BEGIN_OBJECT {name}_member::0"
+        if shape.required:
+            return with_members
+        return f"{with_members} | BEGIN_OBJECT END_OBJECT"
 
     def _unlisted(self, shape: ObjectShape) -> str:
         listed = f" & ~({_literals(map(spell, shape.positions))})" if shape.listed else ""

@@ -26,7 +26,11 @@ Join = Callable[..., Node]
 
 def own_shapes(schema: dict[str, Any], pointer: str, node_of: NodeOf) -> Iterator[Shape]:
     named = types_of(schema)
-    words = (None,) * ("null" in named) + (True, False) * ("boolean" in named)
+    words: tuple[bool | None, ...] = ()
+    if "null" in named:
+        words += (None,)
+    if "boolean" in named:
+        words += (True, False)
     if words:
         yield EnumShape(words)
     if "number" in named or "integer" in named:

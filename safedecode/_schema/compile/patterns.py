@@ -209,7 +209,12 @@ class _PatternReader:
             tree = self.series(list(item), flags, None, None)
             return Repeat(tree, int(least), None if most == parser.MAXREPEAT else int(most))
         if kind.name == "ANY":
-            breaks = "" if flags & re.DOTALL else "\n" if self.unicode else "\n\r\u2028\u2029"
+            if flags & re.DOTALL:
+                breaks = ""
+            elif self.unicode:
+                breaks = "\n"
+            else:
+                breaks = "\n\r\u2028\u2029"
             return Chars(complement((ord(c), ord(c)) for c in breaks))
         if kind.name in ("LITERAL", "NOT_LITERAL"):
             return Chars(self._members([(parser.LITERAL, value)], flags, kind.name == "NOT_LITERAL"))

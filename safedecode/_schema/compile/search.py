@@ -47,7 +47,7 @@ class _Program:
         self.groups = parsed.state.groups
         self.code: list[_Instruction] = [("done",)]
         self.has_references = False
-        end = [(parser.AT, parser.AT_END_STRING)] * whole
+        end = [(parser.AT, parser.AT_END_STRING)] if whole else []
         self.start = self._series([*parsed, *end], parsed.state.flags, 0)
 
     def _add(self, *instruction: Any) -> int:
@@ -117,13 +117,15 @@ class _Search:
         return None
 
     def _following(self, index: int, at: int, counts: tuple[int, ...], groups: tuple[int, ...]) -> list[_Position]:
+        """The states that one instruction leads to, with the one to try first at the end."""
         match self._program.code[index]:
             case "test", test, then:
-                return [(then, found.end(), counts, groups)] if (found := test(self._text, at)) else []
+                found = test(self._text, at)
+                return [(then, found.end(), counts, groups)] if found else []
             case "loop", least, most, is_greedy, body, then:
                 count = min(counts[-1] + 1, least) if most == parser.MAXREPEAT else counts[-1] + 1
-                again = [(body, at, (*counts[:-1], count), groups)] * (counts[-1] < most)
-                leave = [(then, at, counts[:-1], groups)] * (counts[-1] >= least)
+                again = [(body, at, (*counts[:-1], count), groups)] if counts[-1] < most else []
+                leave = [(then, at, counts[:-1], groups)] if counts[-1] >= least else []
                 return leave + again if is_greedy else again + leave
             case "enter", loop:
                 return [(loop, at, (*counts, 0), groups)]
@@ -132,14 +134,17 @@ class _Search:
             case "mark", slot, then:
                 return [(then, at, counts, groups and (*groups[:slot], at, *groups[slot + 1 :]))]
             case "atomic", body, then:
-                return [(then, end[1], counts, end[3])] if (end := self.run([(body, at, (), groups)])) else []
+                end = self.run([(body, at, (), groups)])
+                return [(then, end[1], counts, end[3])] if end else []
             case "look", back, is_wanted, body, then:
                 end = self.run([(body, at - back, (), groups)]) if back <= at else None
-                return [(then, at, counts, end[3] if end else groups)] * (bool(end) == is_wanted)
+                if bool(end) != is_wanted:
+                    return []
+                return [(then, at, counts, end[3] if end else groups)]
             case "again", slot, fold, then:
                 earlier = self._text[groups[slot] : groups[slot + 1]]
                 fits = groups[slot + 1] >= 0 and fold(self._text[at : at + len(earlier)]) == fold(earlier)
-                return [(then, at + len(earlier), counts, groups)] * fits
+                return [(then, at + len(earlier), counts, groups)] if fits else []
             case "if", slot, yes, no:
                 return [(yes if groups[slot + 1] >= 0 else no, at, counts, groups)]
         raise AssertionError("every instruction has a case")

@@ -106,7 +106,9 @@ class Frame:
         spend(_FRAME_WORK + (len(parts) if parts else min(self.shape.least, MAX_SHORTEST)))
         if parts is None:
             return None
-        return b"," * bool(parts and self.count) + b",".join(parts) + (b"]" if is_array else b"}") + self.tail
+        comma = b"," if parts and self.count else b""
+        closer = b"]" if is_array else b"}"
+        return comma + b",".join(parts) + closer + self.tail
 
     @functools.cached_property
     def listed_keys(self) -> list[str]:
@@ -206,8 +208,10 @@ def _fresh_value(node: Node, used: Used, *, named: bool) -> tuple[bytes | None, 
 
 def shortest_of(shape: Shape, used: Used = ()) -> bytes | None:
     if isinstance(shape, EnumShape):
-        string = None if (value := shape.finish("", used)) is None else spell(value)
-        return shortest([next((word for word in shape.words if word not in used), None), string])
+        value = shape.finish("", used)
+        string = None if value is None else spell(value)
+        unused_word = next((word for word in shape.words if word not in used), None)
+        return shortest([unused_word, string])
     if isinstance(shape, NumberShape):
         return _finish_number(shape, b"", used)
     if isinstance(shape, StringShape):
@@ -348,10 +352,16 @@ def _continuations(shape: NumberShape, text: bytes, count: int) -> Iterator[byte
     extra = len(str(count))
     most_whole = 0 if point or whole == "0" else max(len(str(abs(int(mark)))) for mark in marks) + extra
     most_decimals = 0 if shape.integer else max(len(str(mark.denominator)) for mark in marks) + extra
-    signs = [-1] if text.startswith(b"-") else [1] if text else [1, -1]
-    layouts = itertools.product(signs, range(not whole, most_whole + 1), range(most_decimals + 1))
+    if not text:
+        signs = [1, -1]
+    elif text.startswith(b"-"):
+        signs = [-1]
+    else:
+        signs = [1]
+    least_whole = 0 if whole else 1
+    layouts = itertools.product(signs, range(least_whole, most_whole + 1), range(most_decimals + 1))
     spend(_LAYOUT_WORK * (most_whole + 1) * (most_decimals + 1))
-    for sign, more, places in sorted(layouts, key=lambda way: (way[0] < 0) + way[1] + way[2] + (way[2] > 0)):
+    for sign, more, places in sorted(layouts, key=_layout_length):
         known = int(whole + decimals or 0) * 10 ** (more + places)
         scale = len(decimals) + places
         first = known if whole or more == 1 else 10 ** (more + places - 1)
@@ -360,9 +370,21 @@ def _continuations(shape: NumberShape, text: bytes, count: int) -> Iterator[byte
             spend(_LAYOUT_WORK)
             digits = str(magnitude).zfill(scale + 1)
             body = f"{digits[:-scale]}.{digits[-scale:]}" if scale else digits
-            number = ("-" * (sign < 0) + body).encode()
+            minus = "-" if sign < 0 else ""
+            number = (minus + body).encode()
             if number.startswith(text):
                 yield number
+
+
+def _layout_length(layout: tuple[int, int, int]) -> int:
+    """The characters that a sign, a count of whole digits and a count of decimal places take."""
+    sign, whole_digits, places = layout
+    length = whole_digits + places
+    if sign < 0:
+        length += len("-")
+    if places:
+        length += len(".")
+    return length
 
 
 def _magnitudes(shape: NumberShape, sign: int, scale: int, first: int, last: int) -> range:

@@ -25,11 +25,13 @@ class WorkLimit:
         self.left = units
 
     def __enter__(self) -> Self:
-        self._outer, _meter.left = _meter.left, self.left
+        self._outer = _meter.left
+        _meter.left = self.left
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.left, _meter.left = _meter.left, self._outer
+        self.left = _meter.left
+        _meter.left = self._outer
 
 
 def spend(units: int) -> None:

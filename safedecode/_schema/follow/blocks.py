@@ -43,7 +43,10 @@ def begun_scalar(schema: Schema, text: str) -> str:
 
 
 class LaterBlocks(Forkable):
-    """They are checked and not bound: an example that follows the answer must not be bent into another answer."""
+    """Checks the JSON blocks that follow the first against the schema, and keeps the first `error`.
+
+    They are not bound: an example that follows the answer must not be bent into another answer.
+    """
 
     __slots__ = ("_cursor", "_is_declared", "_recent", "_schema", "_text", "error")
     _owned = ("_cursor",)
@@ -68,7 +71,10 @@ class LaterBlocks(Forkable):
                 self._read(self._cursor, begun)
 
     def final_error(self) -> str | None:
-        """A block that the reply's end cut short counts only if it has broken the schema by then."""
+        """The error of the later blocks, if any, now that the reply has ended.
+
+        A block that the end cut short counts only if it had broken the schema by then.
+        """
         if self._cursor and self._is_declared and not self._can_begin_with(self._text):
             return "a later block, which is unfinished, cannot come to fit the schema"
         return self.error
@@ -98,7 +104,7 @@ class MissingCloser(NamedTuple):
     blanks: int = _MOST_BLANKS
 
     def after(self, piece: bytes) -> MissingCloser | None:
-        """None if the token does not belong here."""
+        """What is still missing after a token with these bytes, or None if the token does not belong here."""
         text = self.text
         marks = piece.lstrip(BLANKS)
         blanks = piece[: len(piece) - len(marks)]
@@ -130,7 +136,9 @@ class Fences:
         parts = [reader.closer, reader.to_content]
         line = recent[recent.rfind(b"\n") :].decode(errors="ignore")
         is_begun = not any(parts) and "`" in line and _OPEN.startswith(line)
-        parts += [_OPEN.removeprefix(line if is_begun else "\n" * reader.to_content.endswith("\n"))] * block
+        if block:
+            line_break = "\n" if reader.to_content.endswith("\n") else ""
+            parts.append(_OPEN.removeprefix(line if is_begun else line_break))
         return self.spell("".join(parts)) or sum(map(self.spell, parts), ())
 
     def beginnings(self, texts: tuple[str, ...]) -> Mask | None:
@@ -151,7 +159,9 @@ class Fences:
 
     def overhead(self, reader: Reader, *, block: bool) -> int:
         """The tokens needed around the document, if it had to begin now."""
-        return len(self.opener(reader, block=block)) + block * len(self.spell(_CLOSE))
+        opener = self.opener(reader, block=block)
+        closer = self.spell(_CLOSE) if block else ()
+        return len(opener) + len(closer)
 
     def closers(self, closer: MissingCloser, tokens_left: int) -> Mask | None:
         """The tokens that go on to close a block within `tokens_left`."""

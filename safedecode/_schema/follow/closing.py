@@ -94,13 +94,17 @@ class Endings:
         return most
 
     def _fits_only_listed_keys(self, cursor: InKey, tokens_left: int) -> bool:
-        """An unlisted key would leave all of the ending still to write, so that most tokens need no cost."""
+        """Whether the budget has no room for an unlisted key, so that most tokens need no cost.
+
+        Such a key would leave all of the ending still to write.
+        """
         frames = [frame for frame in cursor.frames if frame.unlisted_keys]
         if not frames or any(isinstance(frame.shape, ObjectShape) and frame.shape.counted for frame in frames):
             return False
         return all((self.speller.count(frame.ending or b"") or 0) >= tokens_left for frame in frames)
 
     def _fill(self, costs: NDArray[np.int32], cursor: SchemaCursor, matcher: Any, wanted: Mask) -> None:
+        """Works out the `costs` that are `wanted` and still unknown, trying one token of each group."""
         if len(unknown := np.flatnonzero(wanted & (costs == _UNKNOWN))):
             leaders, groups = group_tokens(self._tables, cursor, unknown)
             spend(TOKEN_WORK * len(leaders) * len(cursor.frames))
@@ -110,12 +114,14 @@ class Endings:
             costs[unknown] = np.array([found[token] for token in leaders], np.int32)[groups]
 
     def _cost(self, cursor: SchemaCursor, matcher: Any, token: int) -> int:
+        """The length in tokens of the verified ending after this token, or `NEVER` if there is none."""
         after = cursor.feed(self._tables.pieces[token])
         for text in _endings(after) if after else ():
             if (cost := self.speller.count(text)) is not None:
                 # Cursor and grammar can differ only on a value that is half written, so the rest can wait.
                 head = [token, *itertools.islice(self.speller.spell(text), _VERIFIED_AT_ONCE)]
-                head += [self._tables.size] * (cost <= _VERIFIED_AT_ONCE)
+                if cost <= _VERIFIED_AT_ONCE:
+                    head.append(self._tables.size)
                 if matcher.validate_tokens(head) == len(head):
                     return cost
         return NEVER
@@ -134,6 +140,7 @@ def most_growth(vocabulary: Vocabulary, graph: Graph) -> int:
 
 
 def _forks(graph: Graph) -> set[bytes]:
+    """The shortest text of each shape that is one of several for its node."""
     return {shortest_of(s) or b"" for node in graph.nodes if len(node.shapes) > 1 for s in node.shapes}
 
 
@@ -167,6 +174,7 @@ def _is_free(cursor: InQuotes) -> bool:
 
 
 def _endings(cursor: SchemaCursor) -> Iterator[bytes]:
+    """Yields the cursor's shortest ending, and then others to try if the grammar refuses that one."""
     ending = cursor.ending()
     if ending is None:
         return
@@ -199,7 +207,7 @@ def recent(kept: dict[Hashable, T], key: Hashable, make: Callable[[], T]) -> T:
 
 
 def cache_key(cursor: SchemaCursor) -> Hashable:
-    """Equal for cursors from which each token leads to the same ending."""
+    """A key that is equal for cursors from which each token leads to the same ending."""
     if not isinstance(cursor, InString | InKey):
         return cursor
     text = cursor.text if cursor.text is not None and (len(cursor.text) < _FILLER_LENGTH or cursor.targets()) else None
@@ -238,6 +246,7 @@ def _kinds_in_string(tables: TokenTables, cursor: InQuotes, tokens: Ids) -> Ids:
 
 
 def _length_matters(cursor: InString) -> bool:
+    """Whether the string is under its least length, or near enough to its most for a token's length to count."""
     shapes = [candidate.shape for candidate in cursor.candidates if isinstance(candidate.shape, StringShape)]
     # With one candidate and no pattern, the grammar alone sees to `maxLength`.
     capped = len(cursor.candidates) > 1 or cursor.fixed

@@ -73,7 +73,7 @@ class StringCandidate(NamedTuple):
     state: int
 
     def after(self, more: str, text: str | None) -> StringCandidate | None:
-        """`text` is the whole string, `more` included."""
+        """The candidate after `more`, or None if it no longer fits. `text` is the whole string, `more` included."""
         shape, frame, state = self
         if isinstance(shape, EnumShape):
             return self if shape.starting_with(text or "") else None
@@ -203,7 +203,8 @@ class InContainer(SchemaCursor):
         return BeforeValue(slots) if slots else None
 
     def options(self) -> list[Option]:
-        return item.options() if (item := self._next_item()) else []
+        item = self._next_item()
+        return item.options() if item else []
 
     def ending(self) -> bytes | None:
         if self.last == "comma":
@@ -377,9 +378,11 @@ def _begin_string(kind: type[InString], options: list[Option]) -> InString | Non
         for shape, frame in options
         if isinstance(shape, StringShape) or (isinstance(shape, EnumShape) and shape.strings)
     )
+    if not candidates:
+        return None
     fixed = not all(shape.is_free for shape, *_ in candidates)
     keeps_text = any(isinstance(shape, EnumShape) or frame.unique for shape, frame, _ in candidates)
-    return kind(candidates, fixed, "" if keeps_text else None) if candidates else None
+    return kind(candidates, fixed, "" if keeps_text else None)
 
 
 def _inside(frames: Iterable[Frame | None], last: Literal["open", "comma", "value"]) -> SchemaCursor | None:

@@ -36,6 +36,7 @@ class DeadEnds:
         self._tried: dict[Hashable, dict[int, bool]] = {}
 
     def remove(self, cursor: SchemaCursor, mask: Mask) -> None:
+        """Takes the dead ends out of `mask`, in place."""
         if self._is_plain and not (any(map(_keeps_track, cursor.frames)) or _is_oddly_spelt(cursor)):
             return
         if self._suspects_all(cursor):
@@ -47,6 +48,7 @@ class DeadEnds:
             mask[suspects[self._are_dead(cursor, suspects)]] = False
 
     def _are_dead(self, cursor: SchemaCursor, suspects: Ids) -> Mask:
+        """For each suspect, whether no valid ending is left after it."""
         tried = recent(self._tried, cache_key(cursor), dict)
         leaders, groups = group_tokens(self._tables, cursor, suspects)
         for token in leaders:
@@ -57,6 +59,7 @@ class DeadEnds:
         return np.array([tried[token] for token in leaders])[groups]
 
     def _suspects_all(self, cursor: SchemaCursor) -> bool:
+        """Whether every token of the mask has to be tried here."""
         if isinstance(cursor, InQuotes) and cursor.pending[:1] not in b"\\" and _repeats_ahead(cursor):
             return True  # few tokens can finish a character
         if isinstance(cursor, InWord) and is_extreme(cursor.text):
@@ -68,7 +71,7 @@ class DeadEnds:
         return any(isinstance(shape, NumberShape) and is_beyond_grammar(shape) for shape, _ in cursor.options())
 
     def _suspects(self, cursor: SchemaCursor, mask: Mask) -> Iterator[Ids | Sequence[int]]:
-        """What is surely dead it takes out of the mask at once."""
+        """Yields the tokens that have to be tried here. Those that are surely dead it takes out of the mask at once."""
         tables = self._tables
         can_run_out = any(itertools.starmap(_can_run_out, cursor.options()))
         yield from map(self._repeats.in_next_string, cursor.frames)
@@ -86,7 +89,10 @@ class DeadEnds:
             yield tables.split.on_the_way_to(missing_from(begun, words))
 
     def _suspects_crossings(self, cursor: SchemaCursor) -> bool:
-        """One token can leave a string, close a container and begin a number, so a rule there matters here."""
+        """Whether the tokens that reach past the current value have to be tried.
+
+        One token can leave a string, close a container and begin a number, so a rule there matters here.
+        """
         frames = cursor.frames if self._has_wide_objects else ()
         while frames and not any(map(_is_nearly_full, frames)):
             frames = list({parent for frame in frames for parent in frame.parents})
@@ -94,6 +100,7 @@ class DeadEnds:
 
 
 def _has_own_rule(shape: Shape) -> bool:
+    """Whether the shape has a rule that the grammar does not enforce."""
     if isinstance(shape, ObjectShape):
         kinds = [keys for keys, node in shape.unlisted if node.shortest]
         is_past_counting = shape.order == "any" and len(shape.needed) > KEY_BITS
@@ -148,6 +155,7 @@ class Repeats:
         return recent(self._by_container, (frame.shape, frame.seen), find) if frame.seen else []
 
     def in_this_string(self, cursor: InQuotes) -> Found:
+        """The tokens that would, or might, make the open string a repeat."""
         if cursor.pending:
             return Found((), tuple(self._tables.split.on_the_way_to(_after_escape(cursor))))
         is_one_item = isinstance(cursor, InString) and len(cursor.candidates) == 1
@@ -158,7 +166,10 @@ class Repeats:
         return Found(dead, suspects)
 
     def _among_items(self, cursor: InQuotes) -> Found:
-        """A further item can use up only beginnings of itself, so what was found for the earlier ones stands."""
+        """The dead and the suspect tokens for a string that must differ from the earlier items of its array.
+
+        A further item can use up only beginnings of itself, so what was found for the earlier ones stands.
+        """
         ((shape, frame),) = cursor.options()
         text = cursor.text or ""
         if len(rests := _repeats_ahead(cursor)) <= 1:
@@ -170,7 +181,10 @@ class Repeats:
         return last[0][1]
 
     def _leading_to(self, cursor: InQuotes, rests: list[str]) -> Found:
-        """Walks back from each string that is used, over those beginnings of it that lead to no other."""
+        """The dead and the suspect tokens on the way to the used strings, of which `rests` are still missing.
+
+        It walks back from each string, over those beginnings of it that lead to no other.
+        """
         tables = self._tables
         dead: list[int] = []
         suspects: list[int] = []
@@ -210,7 +224,7 @@ def _repeats_ahead(cursor: InQuotes) -> list[str]:
 
 
 def _after_escape(cursor: InQuotes) -> Iterator[str]:
-    """`repeats_ahead` as they would have to be written, once an escape has begun."""
+    """Yields `_repeats_ahead` as they would have to be written, once an escape has begun."""
     for rest in _repeats_ahead(cursor):
         # No token takes a lone backslash all the way to a plain character, as `u0061` would.
         is_reachable = rest and (cursor.pending != b"\\" or rest[0] not in PLAIN)

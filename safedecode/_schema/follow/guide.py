@@ -122,7 +122,7 @@ class Guide(Forkable):
 
     @property
     def is_in_document(self) -> bool:
-        """Whether an end here would cut it."""
+        """Whether the document has begun and is not complete, so that an end here would cut it."""
         return self._phase is _DOCUMENT and self._value is not None and not self._value.complete
 
     @property
@@ -131,7 +131,7 @@ class Guide(Forkable):
         return bool(self._later and self._later.error)
 
     def accept(self, token: int, reader: Reader, override: Override | None = None) -> None:
-        """The reader has already read the token. Any token is taken, even one that was masked."""
+        """Takes in a token that the reader has already read. Any token is taken, even one that was masked."""
         settings = self._settings
         phase = self._phase
         if override and self._value:
@@ -223,7 +223,7 @@ class Guide(Forkable):
             outcome = self._value.outcome(self._settings.source)
         if self._later and outcome.valid and (error := self._later.final_error()):
             outcome = replace(outcome, valid=False, data=None, error=error)
-        cut = [Change(REASONING, "budget")] * self._has_cut_reasoning
+        cut = [Change(REASONING, "budget")] if self._has_cut_reasoning else []
         return replace(outcome, changes=(*cut, *outcome.changes))
 
     @property
@@ -233,11 +233,13 @@ class Guide(Forkable):
         return self._value if is_at_its_end and self._settings.options.masks else None
 
     def _refused_value(self, wanted: bytes) -> OpenValue | None:
+        """The value that the bytes `wanted` were refused in or after, unless its refusal is on record already."""
         value = self._open_document
         found = refused_in_document(value, wanted, self._given) if value else None
         return None if value and found and value.has_refused(found.path) else found
 
     def _note_override(self, value: BoundValue, override: Override) -> None:
+        """Records that the mask removed the model's likeliest token, and what a look ahead found that it meant."""
         if override.masked is None:
             return
         settings = self._settings
@@ -271,10 +273,12 @@ class Guide(Forkable):
         else:
             self._forced = ()
             self._opening = False
-            self._reasoned += reader.part == "reasoning"
+            if reader.part == "reasoning":
+                self._reasoned += 1
             self._watch_prose(reader)
 
     def _watch_prose(self, reader: Reader) -> None:
+        """Begins the document if free text has reached it, or forces the way there if that text is out of tokens."""
         settings = self._settings
         binding = self._settings.binding
         self._header_endings = reader.header_endings if binding else ()
@@ -308,7 +312,7 @@ class Guide(Forkable):
         return max(settings.options.answer_tokens or 0, overhead + settings.shortest + settings.eos_reserve + leeway)
 
     def _value_after_reasoning(self, binding: Binding, reader: Reader) -> BoundValue:
-        """The token that ends the reasoning may also begin the document, as `>{` does."""
+        """A new value that holds whatever the token that ended the reasoning has begun of it, as `>{` does."""
         length = reader.layout.part_length if reader.answers else 0
         begun = self._recent[max(len(self._recent) - length, 0) :].lstrip(BLANKS)
         value = BoundValue(binding)
@@ -326,12 +330,14 @@ class Guide(Forkable):
         return value if ending is not None and (tokens_left is None or len(ending) <= tokens_left) else None
 
     def _tokens_for_value(self, reader: Reader) -> int | None:
+        """The tokens left for the document, less its closer and EOS. None if the guide does not close it."""
         settings = self._settings
         if not settings.closes or self._left is None:
             return None
         return self._left - settings.eos_reserve - (len(settings.fences.spell(reader.closer)) if settings.block else 0)
 
     def _bind(self, value: BoundValue, reader: Reader) -> None:
+        """Enters the document phase: from here on the tokens go to `value`."""
         settings = self._settings
         self._phase = _DOCUMENT
         self._value = value
@@ -369,6 +375,7 @@ class Guide(Forkable):
                 self._go_on_closing(piece[len(piece.rstrip(BLANKS)) :])
 
     def _go_on_closing(self, piece: bytes) -> None:
+        """Takes these bytes off the block's closer, and moves on to the last phase once none of it is missing."""
         self._closer = self._closer.after(piece) or MissingCloser()
         self._phase = _Phase.CLOSING_BLOCK if self._closer.text else _Phase.AFTER
 

@@ -42,9 +42,10 @@ def open_value(
     outermost: Setting = "reply",
     closer: bytes = b"",
 ) -> OpenValue | None:
-    """`text` is a document up to the `refused` bytes. It ends in those of the same token that were `accepted`.
+    """Returns the value that the `refused` bytes bear on, or None if there is none to convert.
 
-    `outermost` is what the document itself stands in, and `closer` ends it if it is a raw string.
+    `text` is the document up to those bytes. It ends in the bytes of the same token that were `accepted`. `outermost`
+    is what the document itself stands in, and `closer` ends it if it is a raw string.
     """
     schema = binding.schema
     place = ValuePlace((), 0) if schema.bare else place_of(text, refused)

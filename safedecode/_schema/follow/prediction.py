@@ -19,7 +19,7 @@ _REST_OF_NAME = r"\w*(?:[-@./']\w+| [A-Z]\w*)*"
 
 
 def predict(cursor: SchemaCursor | None, text: bytes, source: str) -> bytes:
-    """Up to the next choice that is the model's, with whitespace as the text has had it so far."""
+    """The likely text up to the model's next choice, with whitespace as the text has had it so far."""
     predicted = b""
     begun = text[len(text.rstrip(BLANKS)) :]
     if isinstance(cursor, BareString):
@@ -40,13 +40,16 @@ def predict(cursor: SchemaCursor | None, text: bytes, source: str) -> bytes:
 
 
 def _rest_of_value(cursor: InString | InWord, text: bytes, source: str) -> bytes | None:
+    """The likely rest of the open string or number, from the schema or the prompt. None if there is no telling."""
     if isinstance(cursor, InWord):
         found = re.search(rf"(?<![\w.]){re.escape(cursor.text.decode())}(\d*(?:\.\d+)?)(?!,\d)", source)
         if found:
             return found[1].encode()
         return b"" if cursor.text[-1:].isdigit() else None  # most numbers are short
     if cursor.fixed:
-        rests = cursor.targets() or [""] * (cursor.ending() or b"").startswith(b'"')
+        rests = cursor.targets()
+        if not rests and (cursor.ending() or b"").startswith(b'"'):
+            rests = [""]
     else:
         begun = text.rpartition(b'"')[2].decode(errors="replace") if 0 < cursor.length < _SHORT_VALUE else ""
         rests = re.findall(rf"(?<!\w){re.escape(begun)}({_REST_OF_NAME})", source) if begun.strip() else []
@@ -55,6 +58,7 @@ def _rest_of_value(cursor: InString | InWord, text: bytes, source: str) -> bytes
 
 
 def _next_step(cursor: SchemaCursor, start: bytes) -> bytes:
+    """The next key or punctuation, laid out as the document's `start` is. Empty where the model must choose."""
     frame = cursor.frames[0]
     space = b"" if re.search(rb'":\S', start) else b" "
     shape = frame.shape
@@ -81,5 +85,6 @@ def _next_step(cursor: SchemaCursor, start: bytes) -> bytes:
 
 
 def _gap(start: bytes, depth: int, inline: bytes) -> bytes:
+    """A line break and the indentation for this depth if the document is indented, or else `inline`."""
     indented = re.match(rb"\s*[{\[]\n([ \t]*)", start)
     return b"\n" + (indented[1] or b"  ") * depth if indented else inline

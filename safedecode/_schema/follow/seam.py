@@ -25,7 +25,10 @@ class Seam(NamedTuple):
 
     @classmethod
     def of(cls, vocabulary: Vocabulary, prompt: Sequence[int], reader: Reader) -> Self | None:
-        """None unless the prompt ends at a closing quote of an open document. The reader stands at its end."""
+        """The seam of a prompt that ends at a closing quote of an open document, or else None.
+
+        The reader stands at the prompt's end.
+        """
         document = reader.open_document
         if document is None or document.state.in_string or len(prompt) < 2:
             return None

@@ -69,7 +69,12 @@ def completions(pending: bytes, wanted: Iterable[str], borders: Iterable[list[in
     """A few ways to finish a character: as one that is `wanted`, or as one from each automaton's classes."""
     low, high = reach(pending)
     codes = [*map(ord, wanted)]
-    codes += [*(b'\n"\\\t\r\b\f' if pending == b"\\" else ()), low] + [high] * bool(codes)
+    has_wanted = bool(codes)
+    if pending == b"\\":
+        codes.extend(b'\n"\\\t\r\b\f')  # those that have a short escape
+    codes.append(low)
+    if has_wanted:
+        codes.append(high)
     for edges in borders:
         start = bisect.bisect(edges, low)
         codes += edges[start : start + _TRIES]
@@ -93,7 +98,12 @@ def rest_of(code: int, pending: bytes) -> bytes | None:
 def reach(pending: bytes) -> tuple[int, int]:
     """The lowest and highest code point that the unfinished character can become."""
     if pending[:1] != b"\\":
-        size = 2 if pending[0] < 0xE0 else 3 if pending[0] < 0xF0 else 4
+        if pending[0] < 0xE0:
+            size = 2
+        elif pending[0] < 0xF0:
+            size = 3
+        else:
+            size = 4
         bits = pending[0] & 0x7F >> size
         for byte in pending[1:]:
             bits = bits << 6 | byte & 0x3F
@@ -125,6 +135,7 @@ class TokenTables:
         return llguidance.LLTokenizer(llguidance.TokenizerWrapper(view), slices=slices)
 
     def raw(self, data: bytes) -> list[int]:
+        """The engine's one-byte tokens that spell `data`."""
         return [self.size + 1 + byte for byte in data]
 
     def mask_of(self, tokens: Iterable[int]) -> Mask:
@@ -162,7 +173,7 @@ class TokenTables:
 
     @cached_property
     def kinds_outside_strings(self) -> Ids:
-        """Equal for tokens that differ only in the length of their whitespace."""
+        """A number for each token, equal for tokens that differ only in the length of their whitespace."""
         firsts: dict[bytes, int] = {}
         kinds = (piece if b'"' in piece else b" ".join((b"x%sx" % piece).split()) for piece in self.pieces)
         return np.array([firsts.setdefault(kind, token) for token, kind in enumerate(kinds)])
@@ -178,11 +189,12 @@ class TokenTables:
 
     @cached_property
     def by_inner_string(self) -> dict[str | bytes, list[int]]:
+        """The tokens that hold a whole string, by its text."""
         return self._by_string(first=False, closed=True)
 
     @cached_property
     def by_opened_string(self) -> dict[str | bytes, list[int]]:
-        """Each beginning of a key is a key too."""
+        """The tokens that open a string and leave it open, by its text so far. Each beginning of a key is a key too."""
         groups = self._by_string(first=False, closed=False)
         return {text[:size]: [] for text in groups for size in range(len(text))} | groups
 
@@ -243,7 +255,7 @@ class SplitTokens:
 
     def __init__(self, pieces: list[bytes]) -> None:
         texts = [piece.decode(errors="surrogateescape") for piece in pieces]
-        heads = [found[0] if (found := _PLAIN_HEAD.match(text)) else "" for text in texts]
+        heads = [found[0] if found else "" for found in map(_PLAIN_HEAD.match, texts)]
         numbers: dict[str, int] = {}
         tails = (text[len(head) :] for text, head in zip(texts, heads, strict=True))
         self.tails = np.array([numbers.setdefault(tail, len(numbers)) for tail in tails])
@@ -307,7 +319,7 @@ class Speller:
         self._best: list[tuple[int, int, int] | None] = [(0, 0, 0)]
 
     def count(self, text: bytes) -> int | None:
-        """None if the vocabulary cannot write the text."""
+        """The fewest tokens that spell the text, or None if the vocabulary cannot write it."""
         self._extend(text)
         best = self._best[len(text)]
         return best[0] if best else None
@@ -320,13 +332,17 @@ class Speller:
             left -= best[2]
 
     def _extend(self, text: bytes) -> None:
+        """Fills the table for this text, keeping the rows for the end that it shares with the last one."""
         if self._text.endswith(text):
             return
         shared = 0
         beyond = min(len(text), len(self._text)) + 1
         while beyond - shared > 1:
             middle = (shared + beyond) // 2
-            shared, beyond = (middle, beyond) if self._text.endswith(text[-middle:]) else (shared, middle)
+            if self._text.endswith(text[-middle:]):
+                shared = middle
+            else:
+                beyond = middle
         self._text = text
         spend(_BYTE_WORK * (len(text) - shared))
         del self._best[shared + 1 :]

@@ -58,7 +58,7 @@ class Binding:
 
     @functools.cached_property
     def first_matcher(self) -> Any:
-        """Each value takes a copy."""
+        """The grammar's matcher before any token. Each value takes a copy."""
         return self.vocabulary.table(_first_matcher, self.schema.compiled)
 
     @functools.cached_property
@@ -161,13 +161,14 @@ class BoundValue(Forkable):
         return self.binding.endings.shortest(self.cursor, self._matcher) if self.cursor else None
 
     def limit(self, tokens_left: int) -> None:
+        """Sets how many tokens the value has left, and plans an ending for them."""
         self.tokens_left = tokens_left
         self._measure_at = NEVER
         self._fitting = None
         self._plan_ending(tokens_left, None)
 
     def accept(self, token: int, override: Override | None = None) -> None:
-        """Any token is taken, even one that was masked; the value is then past saving."""
+        """Takes in a token. One that was masked is taken too, and the value is then past saving."""
         piece = self.binding.vocabulary.piece(token)
         plan = self._plan
         if plan is not None:
@@ -179,7 +180,7 @@ class BoundValue(Forkable):
                 self._plan_ending(self.tokens_left, plan[1:] if plan and plan[0] == token else None)
 
     def skips(self, token: int) -> bool:
-        """A short way to `accept` a token that changes nothing, if this is one."""
+        """Takes in a token cheaply if it only adds words to a free string. Returns False if it needs `accept`."""
         if not (self._is_idle and _is_words(piece := self.binding.vocabulary.piece(token))):
             return False
         self.text += piece
@@ -187,7 +188,7 @@ class BoundValue(Forkable):
         return True
 
     def end(self, override: Override | None) -> None:
-        """The next token is no part of the value: the model has ended it, or the reply."""
+        """Marks the value as ended: the next token is no part of it, because the model has ended it or the reply."""
         if self._plan is not None:
             self._note_closing(b"", override)
         self._ended = True
@@ -242,7 +243,7 @@ class BoundValue(Forkable):
         return 0 if isinstance(cursor, InQuotes) else len(_LAST_SCALAR.match(self.text)[0])
 
     def outcome(self, source: str = "") -> GuideOutcome:
-        """`source` is the prompt's text."""
+        """Checks the text against the schema, and lists what was changed in it. `source` is the prompt's text."""
         schema = self.binding.schema
         is_complete = self.complete
         if self.cursor is not None and not is_complete:
@@ -267,12 +268,14 @@ class BoundValue(Forkable):
         """Records the bytes as forced, unless they were the model's own and nothing before them was forced."""
         if override is None:  # with no word of what the model preferred, a narrowed choice is not its own
             self.allowed()
-        is_closing, refused = (override.is_closing, override.over_budget) if override else (self.closing, None)
+        is_closing = override.is_closing if override else self.closing
+        refused = override.over_budget if override else None
         if is_closing and (self._forced or not override or refused is not None):
             wanted = None if self._forced or refused is None else self.binding.tables.pieces[refused]
             self._forced += (ForcedBytes.of(len(self.text), piece, wanted),)
 
     def _write(self, data: bytes, tokens: list[int]) -> None:
+        """Adds bytes to the text, and moves the cursor and the matcher on. `tokens` spell them for the matcher."""
         self.text += data
         self._valid = self._fitting = None
         marks = len(data.rstrip(BLANKS))
@@ -294,6 +297,10 @@ class BoundValue(Forkable):
             self.done = not self._depth and (cursor.done or bool(matcher and matcher.is_stopped()))
 
     def _plan_ending(self, tokens_left: int, on_plan: list[int] | None) -> None:
+        """Sets `_plan` if the budget is near, or else notes when to measure the ending again.
+
+        `on_plan` is the rest of the last plan, if the model has followed it.
+        """
         self._plan = None
         growth = self.binding.most_growth
         if self.cursor is None or self.cursor.done:
@@ -309,6 +316,7 @@ class BoundValue(Forkable):
             self._plan = min(plans, key=len, default=[])
 
     def _valid_tokens(self) -> Mask:
+        """The grammar's mask, less control tokens, overlong whitespace and dead ends."""
         binding = self.binding
         cursor = self.cursor
         tables = binding.tables
@@ -325,6 +333,7 @@ class BoundValue(Forkable):
         return mask
 
     def _within_budget(self, valid: Mask, plan: list[int]) -> Mask:
+        """The `valid` tokens after which an ending still fits in the tokens left."""
         if self.cursor is None or self.tokens_left is None:
             return valid
         costs = self.binding.endings.costs(self.cursor, self._matcher, valid, self.tokens_left)
