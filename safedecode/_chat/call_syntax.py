@@ -144,14 +144,21 @@ class CallSyntax:
         entries = []
         for key, item in value.items() if isinstance(value, dict) else (("", item) for item in value):
             wrapper = (notation.strings if isinstance(item, str) else notation.others)[0]
-            nested = self.objects if isinstance(item, dict) else self.arrays if isinstance(item, list) else ()
-            text = item if isinstance(item, str) else self._write(item, next(iter(nested), None))
+            text = item if isinstance(item, str) else self._write(item, self._nested_notation(item))
             if wrapper.is_quotes and isinstance(item, str):
                 text = json.dumps(item, ensure_ascii=False)[1:-1]
             elif notation.strings[0].is_quotes and (item is None or isinstance(item, bool)):
                 text = repr(item)
             entries.append(notation.before_key + key + wrapper.before + text + wrapper.after.replace(KEY, key))
         return notation.opener + notation.separator.join(entries) + notation.closer
+
+    def _nested_notation(self, value: Any) -> Notation | None:
+        """The notation for an object or array inside another. None stands for JSON."""
+        if isinstance(value, dict):
+            return next(iter(self.objects), None)
+        if isinstance(value, list):
+            return next(iter(self.arrays), None)
+        return None
 
     def _plain_arguments(self, text: str) -> str:
         """`text` goes on past the arguments, as far as the next call."""

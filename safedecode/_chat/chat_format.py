@@ -161,9 +161,10 @@ class ChatFormat:
 
 
 def _reply_format(own: list[Markers], written: str, controls: dict[int, str]) -> ReplyFormat:
-    """Known markers are the model's own if its template or its control tokens have them.
+    """Sorts the known markers into the model's own and foreign ones, and returns the format with both.
 
-    Where it has none for reasoning, or none for calls, it may have been asked to use another family's.
+    A marker is the model's own if its template or its control tokens have it. Where it has none for reasoning, or none
+    for calls, it may have been asked to use another family's.
     """
 
     def is_own(marker: str) -> bool:
@@ -175,8 +176,13 @@ def _reply_format(own: list[Markers], written: str, controls: dict[int, str]) ->
         known = markers.KNOWN_REASONING
         own += [family for family in known if is_own(family.reasoning_closer) and is_own(family.reasoning_opener)]
     own += [family for family in markers.KNOWN_CALLS if is_own(family.call_opener)]
-    foreign = markers.KNOWN_REASONING * (not any(family.reasoning_closer for family in own))
-    return ReplyFormat(own, [*foreign, *markers.KNOWN_CALLS * (not calls), *markers.KNOWN_ENDS], controls)
+    foreign: list[Markers] = []
+    if not any(family.reasoning_closer for family in own):
+        foreign += markers.KNOWN_REASONING
+    if not calls:
+        foreign += markers.KNOWN_CALLS
+    foreign += markers.KNOWN_ENDS
+    return ReplyFormat(own, foreign, controls)
 
 
 def _reply_start(probes: Probes, cutter: Cutter) -> str:

@@ -145,7 +145,11 @@ def gap(text: str, first: str, second: str | None = None) -> str | None:
     if first not in text:
         return None
     rest = text[text.index(first) + len(first) :]
-    return rest if second is None else rest[: rest.index(second)] if second in rest else None
+    if second is None:
+        return rest
+    if second not in rest:
+        return None
+    return rest[: rest.index(second)]
 
 
 def _shows(text: str, word: str) -> bool:

@@ -65,7 +65,9 @@ class TurnFormat:
             ending = self._ending(role, text, start, match.start())
             end = ending.start() if ending else match.start()
             is_blank = not _find_text(text, start, end)
-            previous = role if is_headed and not is_blank else turns[-1].role if turns else None
+            previous = turns[-1].role if turns else None
+            if is_headed and not is_blank:
+                previous = role
             if header.after and previous not in header.after and not (is_headed and role in header.after):
                 continue
             # A header of ordinary tokens, in the midst of a user's text, is the user's.
@@ -132,9 +134,14 @@ class TurnLearner:
         return TurnFormat(headers, ends, joins_replies=joins_replies, is_learnt=True, result_opener=opener)
 
     def _learn_system(self, gap: str, user: str, others: list[str]) -> str:
-        """The template's own instructions may follow the header, and hold tags that are no headers."""
+        """Learns the system turn's header from the `gap` before its text, and returns it.
+
+        The template's own instructions may follow the header, and hold tags that are no headers.
+        """
         like_users = self._header_like(user, gap)
-        header = like_users or self._cutter.distinct_end(gap, others) or gap * (gap.count("\n") == 0)
+        header = like_users or self._cutter.distinct_end(gap, others)
+        if not header:
+            header = "" if "\n" in gap else gap
         if core := self._cutter.distinct_words(header, others):
             header = core + re.split(r"(?<=\n)(?!\n)", header.removeprefix(core))[0]
             is_anywhere = like_users or self._cutter.has_control(core) or self._ends["user"]

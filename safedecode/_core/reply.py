@@ -47,7 +47,7 @@ class Reply(NamedTuple):
         return self.tokens if self.eos is None else [*self.tokens, self.eos]
 
     def replay(self) -> Iterator[Sequence]:
-        """One sequence, before the first token and then after each."""
+        """Yields one and the same sequence, before the first token and then after each."""
         yield (sequence := self.start.fork())
         for at, token in enumerate(self.tokens):
             is_cut = self.last_size and at == len(self.tokens) - 1
@@ -56,14 +56,16 @@ class Reply(NamedTuple):
             yield sequence
 
     def _head_of(self, last: int) -> list[int]:
-        """Tokens for the part of it that comes before the stop text."""
+        """Tokens for the part of the last token that comes before the stop text."""
         vocabulary = self.start.rules.vocabulary
         return vocabulary.spell(vocabulary.piece(last)[: self.last_size].decode(errors="ignore")) or []
 
     def replayed(self, length: int) -> Sequence:
+        """The sequence as it was after `length` tokens."""
         return next(sequence for sequence in self.replay() if sequence.length == length)
 
     def first(self, count: int, ending: Ending) -> Self:
+        """The reply cut to its first `count` tokens, with this ending."""
         logprobs = None if self.logprobs is None else self.logprobs[:count]
         overrides = {at: override for at, override in self.overrides.items() if at < count}
         tokens = self.tokens[:count]
@@ -85,13 +87,15 @@ class Reply(NamedTuple):
         )
 
     def before_stop(self) -> Self:
-        """Less its stop text."""
+        """The reply cut where its stop text begins, or the whole reply if it has none."""
         for sequence in self.replay() if self.start.stop else ():
             if (stop := sequence.stop) and stop.found is not None:
                 count = sequence.length - len(stop.pending)
                 # Part of a control token is no text.
                 size = 0 if stop.found and self.tokens[count] in self.start.rules.vocabulary.special else stop.found
-                return self.first(count + bool(size), "caller")._replace(last_size=size or None)
+                if size:  # the token in which the stop text begins has text before it
+                    count += 1
+                return self.first(count, "caller")._replace(last_size=size or None)
         return self
 
     def texts(self) -> list[str]:
@@ -101,6 +105,7 @@ class Reply(NamedTuple):
         return texts + [decoder.decode(token, self.last_size) + decoder.finish() for token in self.tokens[-1:]]
 
     def outcome(self) -> Outcome:
+        """Replays the reply, and gathers its loops, its changes and whether it was cut short."""
         loops: dict[int, Span] = {}  # each from its first push to its last
         for at, sequence in enumerate(self.replay()):
             is_last = at == len(self.tokens)
@@ -155,14 +160,17 @@ def changes_of(sequence: Sequence) -> tuple[GuideOutcome, tuple[Change, ...]]:
 
 
 def warn_of_loop(row: int, changes: tuple[Change, ...] = (), discarded: str = "") -> None:
-    """Where only ids are returned, warnings are the one way to say what a `Result` would."""
+    """Warns that a row looped. Where only ids are returned, warnings are the one way to say what a `Result` would."""
     message = f"row {row} looped, and the loop guard "
     message += f"rewound {len(discarded)} characters" if discarded else "acted on it"
     _warn(LoopWarning(message + _listed(changes), pointers_of(changes), row, discarded, changes))
 
 
 def warn_of_document(row: int, outcome: GuideOutcome, *, has_looped: bool = False) -> None:
-    """One warning lists all of a row's changes. Those that only the schema made go with its `LoopWarning`, if any."""
+    """Warns that a row's document was closed to fit its budget, overruled by its schema, or is not valid.
+
+    One warning lists all of a row's changes. Those that only the schema made go with its `LoopWarning`, if any.
+    """
     changes = outcome.changes
     pointers = outcome.forced
     invalid = f"does not match its schema: {outcome.error}"

@@ -22,7 +22,10 @@ TOP_WORDS = 30
 LISTED_BAD_LINES = 20
 _ROWS = 12  # of a table that could go on
 _LONGEST_LABEL = 40
-_LEAD_IN, _EXCERPT, _LONGEST_TEXT = 300, 1200, 50_000  # characters of a reply on the page
+# In characters of a reply on the page.
+_LEAD_IN = 300
+_EXCERPT = 1200
+_LONGEST_TEXT = 50_000
 _PENALTIES = ("policy", "transformers")
 _KINDS = {
     "json": "JSON syntax and keys",
@@ -202,7 +205,11 @@ def _count(number: int | None) -> str:
 
 
 def _share(part: int, whole: int) -> str:
-    return "0%" if not part else "<0.1%" if part * 1000 < whole else f"{part / whole:.1%}"
+    if not part:
+        return "0%"
+    if part * 1000 < whole:
+        return "<0.1%"
+    return f"{part / whole:.1%}"
 
 
 def audit_view(audit: Audit) -> Group:

@@ -22,7 +22,8 @@ from .text import quoted, visible
 
 # What may stand around a document inside its span: fence lines, and the markers of a tool call.
 _WRAPPING = re.compile(r"(?:\s+|[`~]{3,}.*|<[^<>\n]*>|\[[A-Z_]{2,}\])*")
-_EXCERPT_CHARACTERS, _EXCERPT_TOKENS = 24, 4  # before and after the place where two replies part
+_EXCERPT_CHARACTERS = 24  # before the place where two replies part
+_EXCERPT_TOKENS = 4  # after it
 
 
 @dataclass(frozen=True)
@@ -62,17 +63,23 @@ def _parses(result: Result, success: str) -> tuple[bool | None, str]:
 
 
 def _parse_documents(block: str) -> None:
+    """Parses each JSON document of a block, and raises ValueError at the first that is not valid."""
+
     def refuse(constant: str) -> NoReturn:
         raise ValueError(f"{constant} is not a number")
 
     def skip_wrapping(at: int) -> int:
-        return found.end() if (found := _WRAPPING.match(block, at)) else at
+        found = _WRAPPING.match(block, at)
+        return found.end() if found else at
 
     block = re.sub(r"(?m)^[ \t]*(?:>[ \t]?)+", "", block)  # a fence may stand in a quotation
     decoder = json.JSONDecoder(parse_constant=refuse)
     at = skip_wrapping(0)
-    while (at := skip_wrapping(decoder.raw_decode(block, at)[1])) < len(block):
-        pass
+    while True:
+        _, end = decoder.raw_decode(block, at)
+        at = skip_wrapping(end)
+        if at >= len(block):
+            return
 
 
 def comparison_view(columns: Sequence[Column]) -> Group:
@@ -97,7 +104,12 @@ def _marked(column: Column, baseline: Column) -> Text:
 
 def _summary(column: Column) -> Text:
     parses, words = check_json(column.result)
-    style = "dim" if parses is None else "green" if parses and column.result.valid is not False else "red"
+    if parses is None:
+        style = "dim"
+    elif parses and column.result.valid is not False:
+        style = "green"
+    else:
+        style = "red"
     ending = f"{len(column.result.token_ids)} tokens, {ENDINGS[column.result.finish_reason]}\n"
     changes = ", ".join(map(change_text, column.result.changes))
     return Text.assemble(ending, (words, style), (changes and f"\nnot the model's own: {changes}", "yellow"))

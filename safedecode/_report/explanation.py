@@ -101,11 +101,19 @@ def signs(token: Token) -> str:
 
 
 def amount(loss: float) -> str:
-    return "all" if loss == math.inf else f"{loss:.3g}" if abs(loss) < 0.01 else f"{loss:.2f}"
+    if loss == math.inf:
+        return "all"
+    if abs(loss) < 0.01:
+        return f"{loss:.3g}"
+    return f"{loss:.2f}"
 
 
 def percent(probability: float) -> str:
-    return "0%" if probability == 0 else "<0.1%" if probability < 0.0005 else f"{probability:.1%}"
+    if probability == 0:
+        return "0%"
+    if probability < 0.0005:
+        return "<0.1%"
+    return f"{probability:.1%}"
 
 
 def movement(candidate: Candidate) -> str:
@@ -126,11 +134,17 @@ def change_text(change: Change) -> str:
 
 
 def ending(result: Result) -> str:
-    check = "" if result.valid is None else "; valid" if result.valid else f"; not valid: {result.error}"
-    forced = f"; not the model's own: {', '.join(map(change_text, result.changes))}" if result.changes else ""
-    rewound = f"; {len(result.discarded)} characters of a loop were rewound" if result.discarded else ""
-    ungrounded = f"; not in the source: {', '.join(map(quoted, result.ungrounded))}" if result.ungrounded else ""
-    return visible(ENDINGS[result.finish_reason] + check + forced + ungrounded + rewound, keep="")
+    """One line that says how a reply ended, whether it is valid, and what was changed in it."""
+    notes = [ENDINGS[result.finish_reason]]
+    if result.valid is not None:
+        notes.append("valid" if result.valid else f"not valid: {result.error}")
+    if result.changes:
+        notes.append(f"not the model's own: {', '.join(map(change_text, result.changes))}")
+    if result.ungrounded:
+        notes.append(f"not in the source: {', '.join(map(quoted, result.ungrounded))}")
+    if result.discarded:
+        notes.append(f"{len(result.discarded)} characters of a loop were rewound")
+    return visible("; ".join(notes), keep="")
 
 
 _VERDICT_STYLES: dict[Treatment, Style] = {

@@ -33,11 +33,13 @@ class Step(LogitsProcessor):
         self._ids = np.zeros((0, 0), np.int64)
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        shape, of_ids = scores.shape, input_ids.shape  # `len` of a tensor would cost a twentieth of the step
-        if len(shape) != 2 or len(of_ids) != 2 or shape[0] != of_ids[0]:
+        # Shapes, because `len` of a tensor would cost a twentieth of the step.
+        scores_shape = scores.shape
+        ids_shape = input_ids.shape
+        if len(scores_shape) != 2 or len(ids_shape) != 2 or scores_shape[0] != ids_shape[0]:
             raise SafeDecodeError(
                 "expected ids of shape (rows, length) and scores of shape (rows, vocabulary), got "
-                f"{tuple(of_ids)} and {tuple(shape)}; continuous batching is not supported"
+                f"{tuple(ids_shape)} and {tuple(scores_shape)}; continuous batching is not supported"
             )
         sequences = self.follow(input_ids)
         adjusted, read_overrides = adjust(scores, [sequence.adjustment() for sequence in sequences])

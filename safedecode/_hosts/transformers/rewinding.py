@@ -74,7 +74,8 @@ def run_scripts(call: Call, jobs: list[Job], *, normalises: bool) -> list[Reply]
     """Has the model write each job's `script`. Beam search `normalises` the scores that it hands its processors."""
     scripts = [job.script or [] for job in jobs]
     call.observer = jobs[0].observer
-    step = Step([Rows(lambda _: start)], call.observer) if (start := jobs[0].start) else call.step()
+    start = jobs[0].start
+    step = Step([Rows(lambda _: start)], call.observer) if start else call.step()
     own = call.settings["logits_processor"] or ()
     changes = {"logits_processor": [lambda _, scores: scores.log_softmax(-1), *own]} if normalises and start else {}
 

@@ -28,9 +28,12 @@ class GenerationSettings:
     @property
     def filler_id(self) -> int:
         """What transformers writes in a row that has ended."""
-        pad = self["pad_token_id"]
-        eos = self["eos_token_id"]
-        return int(torch.as_tensor(pad if pad is not None else eos if eos is not None else 0).flatten()[0])
+        filler = self["pad_token_id"]
+        if filler is None:
+            filler = self["eos_token_id"]
+        if filler is None:
+            return 0
+        return int(torch.as_tensor(filler).flatten()[0])
 
     def __getitem__(self, name: str) -> Any:
         """A keyword wins, even if it is None; then the passed config, and then the model's."""
