@@ -161,7 +161,7 @@ class CallSyntax:
         return None
 
     def _plain_arguments(self, text: str) -> str:
-        """`text` goes on past the arguments, as far as the next call."""
+        """A call's arguments in a form that ignores their order. `text` goes on past them, as far as the next call."""
         if self.parameters is None:
             with contextlib.suppress(ValueError, RecursionError):
                 return json.dumps(json.JSONDecoder().raw_decode(text.lstrip())[0], sort_keys=True)
@@ -202,7 +202,10 @@ class SyntaxLearner:
         self._plain = self._turn(ANSWER)
 
     def learn(self) -> CallSyntax:
-        """Raises SchemaError if the template knows no tools, or writes calls in a way that cannot be bound."""
+        """Learns how the template writes calls.
+
+        Raises SchemaError if the template knows no tools, or writes calls in a way that cannot be bound.
+        """
         prompt = self._probes.render([USER], tools=TOOLS, generation_prompt=True)
         if example := self._render([(TOOL, {_KEYS[0]: VALUE})]):
             with contextlib.suppress(ValueError):
@@ -233,7 +236,7 @@ class SyntaxLearner:
         return replace(syntax, marker=self._marker(syntax.opener))
 
     def _from_calls(self) -> CallSyntax:
-        """Raises ValueError if the calls do not follow the plan."""
+        """Learns the syntax from calls that the template renders. Raises ValueError if they do not follow the plan."""
         opener, text = self._render([(TOOL, _STRINGS)]).split(TOOL, 1)
         if not opener.strip():
             raise ValueError("nothing tells a call from an answer that begins with a tool's name")
@@ -270,7 +273,7 @@ class SyntaxLearner:
         return syntax
 
     def _notation(self, render: Callable[[object], str]) -> Notation:
-        """From a container whose two entries both have a given value, with a hole for each key."""
+        """Learns a container's notation. `render` writes one with two entries of a given value, and holes for keys."""
         cutter = self._cutter
         head, joint, tail = render(VALUE).split(VALUE)
         after = cutter.common_start(joint, tail)
@@ -334,7 +337,10 @@ class SyntaxLearner:
         return self._probes.render([USER, message], tools=TOOLS).rpartition(ASKED)[2]
 
     def _without_turn_end(self, closer: str, calls: Sequence[PlainCall]) -> str:
-        """Some templates end a turn of calls with a token of its own, for which any end of sequence will do."""
+        """The closer of calls, less the end of the turn.
+
+        Some templates end a turn of calls with a token of its own, for which any end of sequence will do.
+        """
         usual = self._plain.rpartition(ANSWERED)[2].strip()
         message = self._probes.calling(calls)
         if usual and self._turn(message).rstrip().endswith(usual):
@@ -351,7 +357,10 @@ class SyntaxLearner:
 
 
 def _as_python(syntax: CallSyntax) -> CallSyntax:
-    """Models write any Python literal, whichever their template shows. Some templates put even numbers in quotes."""
+    """The syntax with Python's notation for arguments, dicts and lists.
+
+    Models write any Python literal, whichever their template shows. Some templates put even numbers in quotes.
+    """
     quoted = tuple(each for each in syntax.parameters.others if each.is_quotes) if syntax.parameters else ()
     parameters = replace(_PYTHON_ARGUMENTS, others=_PYTHON_ARGUMENTS.others + quoted)
     return replace(syntax, parameters=parameters, objects=_PYTHON_DICTS, arrays=_PYTHON_LISTS)
@@ -373,7 +382,7 @@ def _squeezed(text: str) -> str:
 
 
 def _comparable(text: str, syntax: CallSyntax) -> str:
-    """Less whitespace, the names of types, and what is free in Python."""
+    """The text of calls less what may differ: whitespace, the names of types, and what is free in Python."""
     if parameters := syntax.parameters:
         for wrapper in parameters.others:
             text = text.replace(wrapper.before, parameters.others[0].before)

@@ -92,7 +92,7 @@ class ChatFormat:
         return probes.render(messages, generation_prompt=generation_prompt, **options) or None
 
     def probes(self, *, with_tools: bool = True) -> Probes:
-        """Those of the template that a request with tools, or without, is rendered by."""
+        """The probes of the template that renders a request with tools, or without."""
         first = next(iter(self._probes.values()))
         return self._probes.get("tool_use", first) if with_tools else first
 
@@ -125,7 +125,7 @@ class ChatFormat:
         return [marked(token) or piece(token) for token in tokens]
 
     def marked_bytes(self, tokens: Iterable[int]) -> bytes:
-        """The same, joined. Where ordinary tokens spell `CONTROL`, it is replaced by a character of its size."""
+        """Joins `marked_pieces`. Where ordinary tokens spell `CONTROL`, it is replaced by a character of its size."""
         runs = []
         for is_control, run in itertools.groupby(tokens, self._pieces.__contains__):
             data = b"".join(self.marked_pieces(run))
@@ -145,7 +145,7 @@ class ChatFormat:
         return any(turns.first_header(marked) for turns in formats)
 
     def _family_of(self, text: str, start: int, known: list[TurnFormat]) -> TurnFormat | None:
-        """A prompt has one family: the template's, or else that of its first header which stands in no sentence."""
+        """The turn format of a prompt: the template's, or else that of its first header which stands in no sentence."""
         if self._turns.first_header(text):
             return self._turns
         firsts = [(header.start(), turns) for turns in known if (header := turns.first_header(text))]
@@ -153,7 +153,10 @@ class ChatFormat:
         return min(apart, key=lambda first: first[0])[1] if apart else None
 
     def _shown_markers(self) -> str:
-        """A reply's text keeps what it takes to read it again, which in a call is more than an opener and a closer."""
+        """A text with every marker that a reply keeps, so that it can be read again.
+
+        In a call that is more than an opener and a closer.
+        """
         reply = self.reply
         header = reply.content_opener if self._turns.joins_replies else ""
         call = self.reply_of(self.with_calls_as_text(self.probes().calling()), TOOLS) or ""
@@ -226,7 +229,10 @@ def _learn_markers(probes: Probes, cutter: Cutter, start: str) -> Markers:
 
 
 def _last_end(probes: Probes, cutter: Cutter) -> Markers:
-    """A reply's end may have several parts, the last of which a user's turn has too."""
+    """The marker that ends a user's turn, if it has a control token.
+
+    A reply's end may have several parts, and this is the last of them.
+    """
     end = cutter.distinct_start(probes.after_user or "", [probes.thought_to_answer])
     return Markers(turn_end=end if cutter.has_control(end) else "")
 
@@ -279,7 +285,7 @@ def _with_calls(family: Markers, probes: Probes, cutter: Cutter, before_name: st
 
 
 def _declared_markers(response_template: Mapping[str, Any]) -> Iterator[Markers]:
-    """Those that a tokenizer's `response_template` gives as plain text."""
+    """Yields the markers that a tokenizer's `response_template` gives as plain text."""
     for name, field in response_template.get("fields", {}).items():
         closer = next(_anchors(field, "close"), "")
         for opener in _anchors(field, "open"):

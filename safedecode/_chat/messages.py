@@ -108,7 +108,10 @@ def _without_surrogates(text: str) -> str:
 
 
 def _fields(value: Any) -> dict[str, Any]:
-    """Clients set what a message lacks to None, and templates only ask whether it is there."""
+    """The fields of a mapping or a pydantic model, less those that are None.
+
+    Clients set what a message lacks to None, and templates only ask whether it is there.
+    """
     data = value.model_dump() if hasattr(value, "model_dump") else value
     return {key: item for key, item in data.items() if item is not None} if isinstance(data, Mapping) else {}
 
@@ -138,7 +141,7 @@ def _is_thinking(part: Any) -> bool:
 
 
 def _text_of(part: Any) -> str | None:
-    """None for a picture, a sound or a tool's own data."""
+    """The text of a part, or None for a picture, a sound or a tool's own data."""
     key = _TEXT_TYPES.get(str(part.get("type"))) if isinstance(part, dict) else None
     if key and not isinstance(part.get(key), str):
         raise SafeDecodeError(f"a part of the type {part['type']!r} needs a string under {key!r}, got {part!r:.80}")

@@ -79,7 +79,7 @@ class Probes:
         self.rendered = plain + instructed + reasoned + reasoned_call + ran + "".join(self.generation_prompts)
 
     def render(self, messages: Sequence[Message], **options: Any) -> str:
-        """Messages in the usual shape. Empty if the template refuses them."""
+        """Renders messages that are in the usual shape. Empty if the template refuses them."""
         adapted = [self.shape.adapt(message) for message in messages]
         return self.template.render(adapted, **{"tools": self._tools, **options}) or ""
 
@@ -153,7 +153,7 @@ def gap(text: str, first: str, second: str | None = None) -> str | None:
 
 
 def _shows(text: str, word: str) -> bool:
-    """A template that knows no parts prints their list, with the word in quotes."""
+    """Whether the text has the word, and not in quotes, as from a template that prints a list of parts whole."""
     return word in text and not re.search(rf"""["']{word}["']""", text)
 
 

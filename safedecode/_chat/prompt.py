@@ -179,5 +179,5 @@ class _Boilerplate:
 
 
 def unpadded(tokens: Sequence[int], pad_id: int | None) -> list[int]:
-    """With no attention mask to go by, a row's pads are the run of them at its left."""
+    """A row less the run of pads at its left, for when there is no attention mask to go by."""
     return list(itertools.dropwhile(lambda token: token == pad_id, tokens))

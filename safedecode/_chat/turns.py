@@ -149,7 +149,7 @@ class TurnLearner:
         return header
 
     def _learn_result(self, gap: str, user: str, system: str, others: list[str]) -> None:
-        """A result has a header of its own, or is wrapped in a user's turn."""
+        """Learns what comes before a tool's result: a header of its own, or a wrapper in a user's turn."""
         rest = (
             gap.rpartition(user)[2] if user in gap else self._header_like(user, gap) or self._header_like(system, gap)
         )
@@ -190,13 +190,16 @@ class TurnLearner:
         return header
 
     def _add_end(self, role: ChatRole, text: str) -> None:
-        """Only a part of it may be written, as between two results in one turn."""
+        """Adds a text, and each beginning of it that ends in a tag, to the ways in which a role's turn may end.
+
+        Only a part of it may be written, as between two results in one turn.
+        """
         text = text.replace("><", "> <")  # some write whitespace there in all turns but the last
         starts = [text[: tag.end()] for tag in self._cutter.tag.finditer(text)]
         self._ends[role] |= {self._cutter.pattern(start) for start in (*starts, text.rstrip()) if start.strip()}
 
     def _pattern(self, header: str, others: list[str]) -> str:
-        """Once it has told the role, the rest of a header is taken if it is there."""
+        """A regular expression for a header. What follows the part that tells the role is optional."""
         cutter = self._cutter
         body = header.rstrip()
         core = (cutter.tag.search(body) and cutter.distinct_words(body, others)) or body
@@ -220,7 +223,7 @@ _KNOWN_END = (
 
 
 def _known(headers: list[TurnHeader], *, joins_replies: bool = False) -> TurnFormat:
-    """With no template to go by, a marker counts whether or not it is a control token."""
+    """The turn format of a known family. With no template to go by, a marker need not be a control token."""
     either = [
         header._replace(pattern=re.sub(r"(?<!\?)(<|\\\[)", rf"{CONTROL}?\1", header.pattern)) for header in headers
     ]

@@ -59,7 +59,7 @@ class Inline(Forkable):
         return None if self._opener or self._markup or self._alone else self
 
     def pass_over(self, token_text: TokenText, at: int) -> None:
-        """Running text leaves no trace."""
+        """Does nothing, since running text leaves no trace."""
 
     @property
     def zone(self) -> Zone:
@@ -82,7 +82,7 @@ class Inline(Forkable):
         self._line_is_blank = atom == "\n" or (self._line_is_blank and atom == " ")
 
     def close(self, track: Track) -> None:
-        """The paragraph has ended."""
+        """Ends the paragraph: releases any held text, and leaves an open document."""
         while self._opener:
             self._release(track)
         if self.document:

@@ -58,7 +58,7 @@ class JsonCursor(Forkable):
 
     @property
     def path(self) -> JsonPath:
-        """Of the scalar being written; anywhere else, of the innermost open container."""
+        """The path of the scalar being written; anywhere else, of the innermost open container."""
         return self._steps if self.state.expects in _SCALARS else self._steps[:-1]
 
     @property
@@ -67,7 +67,7 @@ class JsonCursor(Forkable):
 
     @property
     def next_path(self) -> JsonPath | None:
-        """Of the value that may begin here, if one may."""
+        """The path of the value that may begin here, or None if none may."""
         return self._steps if self.state.expects in (grammar.VALUE, grammar.FIRST_VALUE) else None
 
     def read(self, text: str) -> int:
@@ -88,7 +88,7 @@ class JsonCursor(Forkable):
         return at
 
     def finish(self) -> None:
-        """The text is over, which is the only end that a number on its own has."""
+        """Ends a number that stands on its own, which only the end of the text can do."""
         if self.state.expects == grammar.NUMBER and self.state.complete:
             self._move(JsonState(grammar.NEXT), " ", self.end)
 

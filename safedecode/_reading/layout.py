@@ -73,7 +73,7 @@ class Layout(Forkable):
         return None if self.header or self._pending else self.scanner.quiet
 
     def begin_turn(self) -> None:
-        """The turn's own header has just ended."""
+        """Starts a turn whose own header has just ended. If the format has a header for content, that opens."""
         if self.format.content_opener:
             self._open_header(Header(self.format.first, self.offset))
 
@@ -115,7 +115,7 @@ class Layout(Forkable):
             scanner.feed("\n", self.offset, self.track)
 
     def close(self) -> None:
-        """The text has ended."""
+        """Ends the text: takes back an undecided opener that stood in a sentence, and closes the Markdown."""
         if self._pending and self._pending[0].in_sentence:
             self._undo_opener(*self._pending)
         if isinstance(self.scanner, Markdown):
@@ -137,7 +137,10 @@ class Layout(Forkable):
         return is_fenced or self.closer is not None or self._in_code_span or self._in_string
 
     def _follow_values(self) -> None:
-        """An argument may mention the call's closer, and may itself be JSON."""
+        """Notes whether the text is inside an argument of a tool call.
+
+        An argument may mention the call's closer, and may itself be JSON.
+        """
         listing = self.scanner
         if not (isinstance(listing, Listing) and listing.language == TOOL_CALL):
             self._in_value = False
@@ -226,7 +229,10 @@ class Layout(Forkable):
         self.track.enter(header.start, "header")
 
     def _extend_header(self, header: Header, text: str) -> None:
-        """A marker at the end of `text` is judged as it would be had the characters come one by one."""
+        """Adds text to the header, and drops the header if it has turned out to be none.
+
+        A marker at the end of `text` is judged as it would be had the characters come one by one.
+        """
         self.header = header.plus(text)
         if not header.plus(text[:-1]).is_plausible:
             self.header = None
@@ -259,7 +265,7 @@ class Layout(Forkable):
         self.closer = closer
 
     def _skip(self, start: int) -> None:
-        """The text from `start` up to here is a marker, and belongs to no part."""
+        """Passes over the marker from `start` up to here, which belongs to no part."""
         self.track.enter(start, "header")
         self._restart()
 

@@ -87,7 +87,7 @@ class Code(Forkable):
 
     @property
     def is_quiet(self) -> bool:
-        """A space may complete an opener, as in `-- `."""
+        """Whether words and spaces would leave the state as it is. A space may complete an opener, as in `-- `."""
         return not self._escaped and (bool(self.closer) or self._tail[-1:] not in self._dialect.signs)
 
     def pass_over(self, token_text: TokenText, at: int) -> None:

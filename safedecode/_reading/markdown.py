@@ -122,13 +122,16 @@ class Markdown(Forkable):
             self._begin_line(lead, atom, at, track)
 
     def close(self, at: int, track: Track) -> None:
-        """The text has ended, or a chat marker at `at` cuts it short."""
+        """Ends the open line and paragraph, because the text has ended or a chat marker at `at` cuts it short."""
         if self.lead != "":
             self.feed("\n", at, track)
         self.inline.close(track)
 
     def _undecided(self, lead: str) -> re.Pattern[str]:
-        """A fence ends with the quote or list item that holds it."""
+        """The pattern for the beginnings of a line that do not yet show its kind.
+
+        It differs inside a fence, and a fence ends with the quote or list item that holds it.
+        """
         containers = self._containers
         in_fence = self.fence is not None and _continue_containers(containers, lead)[0] == len(containers)
         return _UNDECIDED_IN_FENCE if in_fence else _UNDECIDED

@@ -113,7 +113,10 @@ class ReplyFormat:
         self._split_after_markers = re.compile(rf"[^{last}]*[{last}]|.+", re.DOTALL).findall
 
     def analyse(self, data: bytes) -> TokenText | None:
-        """Adds to `token_texts`. None for bytes that are no whole text, or more than a token."""
+        """Describes a token's bytes, and keeps that in `token_texts`.
+
+        Returns None for bytes that are no whole text, or more than a token.
+        """
         try:
             token_text = TokenText(data.decode()) if 0 < len(data) <= _LONGEST_TOKEN else None
         except UnicodeDecodeError:
@@ -225,7 +228,7 @@ class Header(NamedTuple):
 
     @property
     def is_plausible(self) -> bool:
-        """False once the text shows that the model wrote no header here."""
+        """Whether this may still be a header. False once the text shows that the model wrote none here."""
         family = self.family
         text = self.text.lstrip()
         lead = self.lead.strip()
@@ -263,7 +266,7 @@ class PendingOpener(NamedTuple):
 
     @property
     def is_mention(self) -> bool | None:
-        """None while it is too soon to tell."""
+        """Whether the text after the marker shows that it was only mentioned. None while it is too soon to tell."""
         text = self.text
         if self.marker.kind != "call":
             return None if text == " " else bool(_SENTENCE_GOES_ON(text))

@@ -161,7 +161,7 @@ class Reader(Forkable):
             self._read(TokenText(stretch), is_control=is_control)
 
     def _read(self, token_text: TokenText, *, is_control: bool = False) -> None:
-        """No marker ends before the text does."""
+        """Reads a stretch of text in which a marker can end only at the very end."""
         layout = self.layout
         words = self.words
         scanner = layout.scanner
@@ -279,7 +279,10 @@ class ReplySplitter:
         return ReplyParts(self._history.spans(whole, origin), reasoning, content, calls, rest)
 
     def _begun_marker(self) -> str:
-        """Only the layout's tail has the prefill, and shows which tokens were controls."""
+        """The end of the text that may be the beginning of a marker.
+
+        It is taken from the layout's tail, which alone has the prefill, and shows which tokens were controls.
+        """
         tail = self._layout.tail
         return tail[len(tail) - self._layout.format.begun_marker(tail) :]
 
@@ -294,7 +297,7 @@ class ReplySplitter:
 
 
 def split_reply(start: Reader, tokens: Iterable[tuple[int | None, str]]) -> ReplyParts:
-    """Given each token's id (if known) and text."""
+    """Splits a whole reply into its parts, given each token's id (if known) and text."""
     splitter = ReplySplitter(start)
     for token, text in tokens:
         splitter.read(token, text)

@@ -102,7 +102,7 @@ class History(Track):
 
 
 def _join_documents(spans: list[Span], text: str) -> list[Span]:
-    """The blank between two JSON lines, or around a lone document, is no prose."""
+    """Merges neighbouring JSON spans. The blank between two JSON lines, or around a lone document, joins them."""
     joined: list[Span] = []
     for index, span in enumerate(spans):
         neighbours = {other.mode for other in spans[max(index - 1, 0) : index] + spans[index + 1 : index + 2]}

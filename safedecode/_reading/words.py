@@ -61,7 +61,10 @@ _BITS |= dict.fromkeys(map(chr, range(ord(" "))), _NEWLINE) | {" ": 0, "a": _WOR
 
 
 def signs_of(text: str) -> int:
-    """The letter a stands for a word. A control character counts as a newline, and all unknown signs count as one."""
+    """The bits of the signs in a text.
+
+    The letter a stands for a word. A control character counts as a newline, and all unknown signs count as one.
+    """
     return sum({_BITS.get(sign, _OTHER) for sign in text})
 
 

@@ -98,7 +98,7 @@ class Audit:
 
     @property
     def worst(self) -> list[Case]:
-        """Those that wasted most, and after them those that the policy would penalise most."""
+        """The replies that wasted most, and after them those that the policy would penalise most."""
         return sorted(self._worst, reverse=True)
 
     def data(self) -> dict[str, Any]:

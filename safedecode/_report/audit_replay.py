@@ -64,7 +64,10 @@ class Finding:
     repeated_kinds: Counter[str] = field(default_factory=Counter)
 
     def lowered_words(self) -> Iterator[tuple[str, float]]:
-        """A word is penalised at its first token. Loops are left out, or their words would be all that shows."""
+        """Yields each penalised word with the loss at its first token.
+
+        Loops are left out, or their words would be all that shows.
+        """
         for start, end, loss in self.lowered:
             if not any(loop.start <= start < loop.end for loop in self.loops):
                 yield self.text[start:end].lower(), loss
@@ -154,7 +157,7 @@ def _word_at(text: str, start: int, end: int, piece: bytes) -> tuple[int, int]:
 def replay_all(
     rules: Rules, entries: Iterable[LogEntry], workers: int
 ) -> Iterator[tuple[LogEntry, Finding | Exception]]:
-    """In order, and reading only a little ahead."""
+    """Yields each entry with its finding or its error, in order. It reads only a little ahead."""
     entries = iter(entries)
     for entry in itertools.islice(entries, _BEFORE_WORKERS if workers > 1 else None):
         yield entry, _tried(rules, entry)
@@ -180,7 +183,7 @@ def _start(policy: Policy, vocabulary: Vocabulary) -> None:
 
 
 def _end_with_parent() -> None:
-    """A parent that is killed cannot end its workers."""
+    """Waits for the parent process to end, and then exits: a parent that is killed cannot end its workers."""
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)
@@ -191,7 +194,7 @@ def _replay(entry: LogEntry) -> Finding | Exception:
 
 
 def _tried(rules: Rules, entry: LogEntry) -> Finding | Exception:
-    """One reply must not cost a long run its report."""
+    """Replays an entry, and returns any error instead of raising it: one reply must not cost a run its report."""
     try:
         return replay(rules, entry)
     except Exception as error:

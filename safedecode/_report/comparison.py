@@ -83,7 +83,7 @@ def _parse_documents(block: str) -> None:
 
 
 def comparison_view(columns: Sequence[Column]) -> Group:
-    """The first reply is the baseline, from which the others are marked as parting."""
+    """Shows replies side by side. The first is the baseline, from which the others are marked as parting."""
     table = Table(box=box.SQUARE, expand=True)
     for column in columns:
         options = "".join(f"\n{name}={visible(str(value)):.60}" for name, value in column.options.items())

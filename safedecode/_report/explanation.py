@@ -254,7 +254,10 @@ def _legend(tokens: Sequence[Token], has_styles: bool) -> Text:
 
 
 def _table(listed: list[tuple[int, Token]]) -> Text:
-    """Padded by hand: rich's `Table` takes seconds over thousands of rows, and wraps what `grep` should find."""
+    """The table of the listed steps, as padded lines.
+
+    Rich's `Table` takes seconds over thousands of rows, and wraps what `grep` should find.
+    """
     if not listed:
         return Text()
     rows = [_COLUMNS, *(row for at, token in listed for row in _rows(at, token))]
@@ -292,7 +295,10 @@ def _blocks(tokens: Sequence[Token]) -> Iterator[Sequence[Token]]:
 
 
 def _spaced(token: Token) -> tuple[str, str]:
-    """In prose, the space stays outside the word's underline. Elsewhere it is part of the block's background."""
+    """Splits a token's text into what stands before its markup and what stands inside.
+
+    In prose, the space stays outside the word's underline. Elsewhere it is part of the block's background.
+    """
     space, word = shown(token)
     return (space, word) if token.mode == "prose" else ("", space + word)
 

@@ -107,7 +107,7 @@ class Schema:
             raise ValueError(f"the type refused the document: {error}") from None
 
     def spaced(self) -> Schema:
-        """For SentencePiece, whose words begin with a space that is no part of the reply."""
+        """The schema with an optional space before a bare reply, since SentencePiece begins its words with one."""
         return replace(self, compiled=_compile_pattern(self._spec.text, spaced=True)) if self._spec.bare else self
 
     # The parts below are for formats that write each argument of a call apart. They bind; only the whole can `read`.

@@ -71,7 +71,7 @@ class Step(LogitsProcessor):
         return self.sequences
 
     def record_overrides(self) -> None:
-        """Those of the last step."""
+        """Hands each group of rows the overrides of the last step."""
         read = self._read_overrides
         self._read_overrides = None
         if read:
@@ -170,7 +170,7 @@ class SafeLogitsProcessor(Step):
         self._reported: set[object] = set()
 
     def __getstate__(self) -> tuple[Any, ...]:
-        """State is a function of the tokens, so the prompts are all that a copy needs of a running generation."""
+        """Keeps the arguments and the prompts. The rest of a generation's state is a function of the tokens."""
         return self._arguments, [group.prompt_ids() for group in self.groups]
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
@@ -203,7 +203,7 @@ class SafeLogitsProcessor(Step):
         return sequences
 
     def note_push(self, row: int, sequence: Sequence) -> None:
-        """No later step is sure to come, so the first push on a value is the time to warn."""
+        """Warns at the loop guard's first push on a value, since no later step is sure to come."""
         changes = sequence.guard_changes
         if self._is_unreported(row, "loop", changes):
             warn_of_loop(row, changes)
@@ -220,7 +220,10 @@ class SafeLogitsProcessor(Step):
                 self._warn_of_document(row, sequence)
 
     def _has_news(self, row: int, sequence: Sequence) -> bool:
-        """An outcome is costly to read, and once finished changes only with a further call or a later block."""
+        """Whether the row's outcome has to be read.
+
+        It is costly to read, and once finished changes only with a further call or a later block.
+        """
         guide = sequence.guide
         calls = len(sequence.tool_calls)
         return guide is not None and guide.finished and self._is_unreported(row, "calls", calls, guide.broken)
@@ -231,7 +234,7 @@ class SafeLogitsProcessor(Step):
             warn_of_document(row, outcome)
 
     def _is_unreported(self, *event: object) -> bool:
-        """True once in a generation."""
+        """Whether the event is new in this generation. From then on it counts as reported."""
         is_new = event not in self._reported
         self._reported.add(event)
         return is_new

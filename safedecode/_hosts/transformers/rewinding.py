@@ -105,7 +105,7 @@ def _can_rewind(call: Call) -> bool:
 
 
 def _is_irrevocable(keywords: Keywords) -> bool:
-    """Under these of transformers' keywords, tokens leave our hands, or the caller holds state of the first run."""
+    """Whether the call cannot be rewound: tokens leave our hands, or the caller holds state of the first run."""
     return any(keywords.get(name) is not None for name in ("streamer", "cache", "past_key_values", "cache_params"))
 
 
@@ -114,7 +114,10 @@ def _hooks(settings: GenerationSettings) -> list[Any]:
 
 
 def _rewinds(call: Call, step: Step, input_ids: torch.Tensor) -> dict[int, Rewind]:
-    """The step's sequences may be a token behind the ids, which matters only at the end of the budget."""
+    """For each row that has to be rewound, how many of its tokens to keep.
+
+    The step's sequences may be a token behind the ids, which matters only at the end of the budget.
+    """
     if any(sequence.length + 1 == sequence.task.budget for sequence in step.sequences):
         step.follow(input_ids)
     points = ((rewind_point(sequence, call.stream), sequence.length) for sequence in step.sequences)
@@ -122,8 +125,10 @@ def _rewinds(call: Call, step: Step, input_ids: torch.Tensor) -> dict[int, Rewin
 
 
 def _fallback_first(call: Call, step: Step) -> dict[str, Any]:
-    """Whisper tries a repetitive segment again at its next temperature, which can also recover the speech after the
-    loop. So the guard rests until the last attempt. Only its walk over the temperatures shows which one has begun.
+    """The keywords that make the guard rest until Whisper's last attempt at a segment.
+
+    Whisper tries a repetitive segment again at its next temperature, which can also recover the speech after the loop.
+    Only its walk over the temperatures shows which attempt has begun.
     """
     given = call.settings.keywords.get("temperature")
 
@@ -139,8 +144,10 @@ def _fallback_first(call: Call, step: Step) -> dict[str, Any]:
 
 
 def _erase_loops(call: Call, step: Step, input_ids: torch.Tensor) -> list[bool]:
-    """Whisper cannot be made to go on from the middle of a segment. But where the guard would only end the text,
-    nothing need be generated: the loop is overwritten with the ending, in the ids that transformers holds.
+    """Overwrites loops with an ending, in the ids that transformers holds. Returns for each row whether it did.
+
+    Whisper cannot be made to go on from the middle of a segment. But where the guard would only end the text, nothing
+    need be generated.
     """
     rewinds = {row: each for row, each in _rewinds(call, step, input_ids).items() if step.sequences[row].would_only_end}
     for row, rewind in rewinds.items():
@@ -185,7 +192,10 @@ def _tensors(settings: GenerationSettings) -> dict[str, torch.Tensor]:
 
 
 def _can_slice(settings: GenerationSettings, rows: int) -> bool:
-    """Images and encoded inputs need not have one entry for each row, and hooks may go by a row's index."""
+    """Whether some rows of the call can be run again without the others.
+
+    Images and encoded inputs need not have one entry for each row, and hooks may go by a row's index.
+    """
     has_hooks = settings["prefix_allowed_tokens_fn"] or _hooks(settings)
     is_even = len({len(tensor) for tensor in _tensors(settings).values()}) == 1
     is_encoded = settings.has_media or any(name.endswith("encoder_outputs") for name in settings.keywords)

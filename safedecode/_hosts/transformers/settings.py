@@ -36,7 +36,7 @@ class GenerationSettings:
         return int(torch.as_tensor(filler).flatten()[0])
 
     def __getitem__(self, name: str) -> Any:
-        """A keyword wins, even if it is None; then the passed config, and then the model's."""
+        """The setting in force. A keyword wins, even if it is None; then the passed config, and then the model's."""
         return self.keywords[name] if name in self.keywords else self._configured(name)
 
     def _configured(self, name: str) -> Any:
@@ -58,7 +58,7 @@ class GenerationSettings:
 
     @property
     def is_segmented(self) -> bool:
-        """Whisper decodes a recording in segments, each a generation of its own, and returns them joined."""
+        """Whether the model decodes as Whisper does: in segments, each a generation of its own, returned joined."""
         return hasattr(self._model, "generate_with_fallback")
 
     @functools.cached_property

@@ -156,7 +156,7 @@ def _unfold(pending: list[_Rest]) -> frozenset[_Rest]:
 
 
 def _idles(rest: _Rest, seen: set[_Rest]) -> bool:
-    """Another iteration of a repeat that can match nothing, as in (a?){1000}, opens no new way."""
+    """Whether a rest opens no new way, as one more iteration of a repeat that can match nothing: (a?){1000}."""
     tree, count = rest[0] if rest else (None, 0)
     return isinstance(tree, Repeat) and not _least(tree.item, 0) and ((tree, count - 1), *rest[1:]) in seen
 

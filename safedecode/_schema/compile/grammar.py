@@ -56,7 +56,7 @@ def json_grammar(nodes: list[Node], has_zero_fractions: bool) -> str:
 
 
 def text_grammar(root: Node) -> str:
-    """For the root's strings as they are, with no quotes or escapes."""
+    """The grammar for the root's strings as they are, with no quotes or escapes."""
     return f"{_OPTIONS}start: TEXT\nTEXT: {' | '.join(map(_bare_lexeme, root.shapes))}"
 
 
@@ -130,7 +130,7 @@ class _LarkWriter:
             self.lines.append(f"{name}: {' | '.join(self._shapes[shape] for shape in node.shapes)}")
 
     def _named(self, kind: str, body: str) -> str:
-        """Lark takes a name in capitals for one lexeme, and any other for a rule."""
+        """Defines `body` once, and returns its name. To Lark a `kind` in capitals is a lexeme, and any other a rule."""
         if body not in self._names:
             self._names[body] = f"{kind}{len(self._names)}"
             self.lines.append(f"{self._names[body]}: {body}")
@@ -229,7 +229,10 @@ def _repeats(least: int, most: int | None) -> str:
 
 
 def _string_lexeme(shape: StringShape) -> str:
-    """Under a pattern each character has one spelling, or an escape could smuggle a string past it."""
+    """The lexeme for a string of this shape.
+
+    Under a pattern each character has one spelling, or an escape could smuggle a string past it.
+    """
     parts = [*map(_matching, shape.patterns)]
     if shape.least or shape.most is not None or not parts:
         character = _spellings(complement(())) if shape.barred else _CHARACTER

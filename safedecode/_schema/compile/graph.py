@@ -33,7 +33,10 @@ class Graph:
 
 
 def build_graph(schema: WrittenSchema, accepts: Accepts, *, closed: bool, order: KeyOrder) -> Graph:
-    """With `closed`, an object that lists its properties takes no others unless it says so."""
+    """Turns a schema into its graph of shapes. Raises SchemaError if no value fits it, or it is too complex.
+
+    With `closed`, an object that lists its properties takes no others unless it says so.
+    """
     rewriter = Rewriter(schema, accepts, closed=closed)
     root = rewriter.node_of(schema.root)
     nodes = [root]
@@ -93,7 +96,10 @@ def _unmet(node: Node, met: set[Node]) -> Iterator[Node]:
 
 
 def _check_chain(root: Node) -> None:
-    """llguidance recurses as it first meets each subschema, and some thousand deep it overflows the stack."""
+    """Raises SchemaError if subschemas nest more than `MAX_CHAIN` deep.
+
+    llguidance recurses as it first meets each subschema, and some thousand deep it overflows the stack.
+    """
     met = {root}
     trail = [_unmet(root, met)]
     while trail:

@@ -73,7 +73,10 @@ def _size(schema: dict[str, Any], keyword: str) -> int | None:
 
 
 def _bounds(schema: dict[str, Any], closed: str, exclusive: str) -> Iterator[tuple[Fraction, bool]]:
-    """Draft 4 marks a bound as exclusive with a flag; later drafts give it a keyword of its own."""
+    """Yields each bound on one side of a number, and whether it is exclusive.
+
+    Draft 4 marks a bound as exclusive with a flag; later drafts give it a keyword of its own.
+    """
     if closed in schema:
         yield exactly(schema[closed]), schema.get(exclusive) is True
     if not isinstance(schema.get(exclusive, False), bool):

@@ -124,7 +124,10 @@ class Pattern:
 
 @functools.lru_cache(maxsize=1024)
 def read_pattern(source: str, *, whole: bool = False, unicode: bool = False) -> Pattern:
-    """Raises `re.error`. Unless `unicode`, it keeps to what both Python and JavaScript would match."""
+    """Parses a regular expression into a tree, or raises `re.error`.
+
+    Unless `unicode`, it keeps to what both Python and JavaScript would match.
+    """
     parsed = parse(source)
     reader = _PatternReader(unicode)
     margin = _NOTHING if whole else ANYTHING
@@ -175,7 +178,10 @@ class _PatternReader:
         self.exact = True
 
     def series(self, items: list[Any], flags: int, before: Tree | None, after: Tree | None) -> Tree:
-        """`before` and `after` may surround the match unless an anchor forbids it; None in mid-pattern."""
+        """The tree for items that follow each other.
+
+        `before` and `after` may surround the match unless an anchor forbids it. They are None in mid-pattern.
+        """
         while before and items and _is_anchor(items[0], "AT_BEGINNING"):
             items = items[1:]
             before = _NOTHING
@@ -250,7 +256,7 @@ def _other_case(ranges: list[tuple[int, int]]) -> list[tuple[int, int]]:
 
 
 def to_rust(tree: Tree, write: Callable[[Ranges], str] = rust_class) -> str:
-    """`write` gives the expression for one character of a set."""
+    """Writes a tree as a Rust regular expression. `write` gives the expression for one character of a set."""
     if isinstance(tree, Chars):
         return write(tree.ranges)
     if isinstance(tree, Repeat):

@@ -116,7 +116,7 @@ class Rewriter:
             raise SchemaError("the schema is too complex: its allOf, anyOf and oneOf combine in too many ways")
 
     def _sifted(self, shape: Shape, terms: tuple[_Term, ...]) -> Shape:
-        """A finite choice has no need of gaps: the validator can try every value."""
+        """Rids a finite choice of its gaps, by keeping only the values that the validator passes."""
         if not (isinstance(shape, EnumShape) and shape.gaps):
             return shape
         fits = self._accepts
@@ -376,7 +376,7 @@ class OneOf:
 
 
 def _without_format(shape: Shape) -> Shape:
-    """To a validator `format` is an annotation, and tells no two branches apart."""
+    """The shape less its `format`, which to a validator is an annotation, and tells no two branches apart."""
     if not (isinstance(shape, StringShape) and shape.patterns):
         return shape
     return dataclasses.replace(shape, patterns=tuple(p for p in shape.patterns if not format_name(p)))

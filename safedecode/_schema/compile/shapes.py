@@ -112,7 +112,7 @@ class EnumShape(_Shape):
         return value in self.strings if isinstance(value, str) else spell(value) in self.words
 
     def starting_with(self, text: str, last: str = "") -> list[str]:
-        """With `last`, also those that start with it, or with anything between the two."""
+        """The strings that start with `text`, or with anything from there up to `last` if that is given."""
         first = bisect.bisect_left(self._sorted, text)
         return self._sorted[first : bisect.bisect(self._sorted, (last or text) + _AFTER_ALL, first)]
 
@@ -149,7 +149,7 @@ class StringShape(_Shape):
 
     @cached_property
     def endless(self) -> bool:
-        """Any beginning can go on in countless ways, so avoiding a repeat never leads to a dead end."""
+        """Whether any beginning can go on in countless ways, so that avoiding a repeat never leads to a dead end."""
         return self.most is None and not self.patterns and not self.barred
 
     def holds(self, length: int) -> bool:

@@ -327,7 +327,7 @@ def is_beyond_grammar(shape: NumberShape) -> bool:
 
 
 def _is_negative_zero(text: bytes) -> bool:
-    """llguidance takes it for a number below zero."""
+    """Whether the text is a zero with a minus sign, which llguidance takes for a number below zero."""
     return text.startswith(b"-0") and not text.strip(b"-0.")
 
 

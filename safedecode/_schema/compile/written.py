@@ -136,7 +136,7 @@ class WrittenSchema:
 
 
 def is_nullable(schema: dict[str, Any]) -> bool:
-    """OpenAPI's keyword, which transformers writes for any optional type: null fits, whatever else the schema says."""
+    """Whether null fits, whatever else the schema says. Transformers writes this OpenAPI keyword for optional types."""
     return schema.get("nullable") is True
 
 
