@@ -7,8 +7,7 @@ from pydantic import ConfigDict, Field, TypeAdapter, with_config
 from pydantic.json_schema import GenerateJsonSchema
 from typing_extensions import TypedDict
 
-from safedecode._policy.checks import MAX_ENTRIES, Word, annotations_of
-from safedecode._policy.file_formats import TOKEN_ID
+from safedecode._policy.checks import MAX_ENTRIES, TOKEN_ID, Word, annotations_of
 from safedecode._policy.files import ENTRY_OPTIONS, TAG_KEYS, VERSION, WEIGHT_KEYS
 from safedecode._policy.policy import OPTIONS, PRESETS, Policy
 from safedecode._reading import MODES

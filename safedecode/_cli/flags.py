@@ -15,9 +15,10 @@ import typer
 from safedecode._base import PolicyError, SafeDecodeError
 from safedecode._hosts.load_keywords import CacheTypeName, FlashAttention
 from safedecode._policy import OPTIONS, Policy, from_data, merge
-from safedecode._policy.checks import require_known
-from safedecode._policy.file_formats import JSON, TOKEN_ID, TOML, ParseError
+from safedecode._policy.checks import TOKEN_ID, require_known
+from safedecode._policy.file_formats import JSON, TOML
 from safedecode._policy.files import ENTRY_OPTIONS, read_words
+from safedecode._policy.parse_errors import ParseError
 from safedecode._policy.policy import DEFAULT_MAX_NEW_TOKENS, PRESETS, load_layers
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -247,8 +248,11 @@ def _read_pointers(texts: list[str]) -> Any:
     taken: dict[str, list[str]] = {}
     for text in texts:
         pointer, has_value, value = text.partition("=")
-        values = read_words(Path(value[1:]).expanduser()) if re.match("@.", value) else [value] if has_value else []
-        taken.setdefault(pointer, []).extend(values)
+        values = taken.setdefault(pointer, [])
+        if re.match("@.", value):
+            values.extend(read_words(Path(value[1:]).expanduser()))
+        elif has_value:
+            values.append(value)
     return taken if any(taken.values()) else list(taken)
 
 

@@ -11,7 +11,8 @@ from safedecode._base import SafeDecodeError
 from safedecode._base.text_files import encoding_fault, lines_of, name_of, open_text
 from safedecode._chat import MAX_PROMPT_LENGTH
 from safedecode._policy.checks import quote, refuse
-from safedecode._policy.file_formats import JSON, faults_in
+from safedecode._policy.file_formats import JSON
+from safedecode._policy.parse_errors import faults_in
 
 MAX_ROW_DEPTH = 200  # past any real schema, and short of what Python can recurse into
 _SAMPLE_LINES = 100  # that show a file's format

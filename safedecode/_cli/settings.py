@@ -16,7 +16,8 @@ from safedecode._core import DecodeOptions, GuideKeywords, request_of
 from safedecode._hosts.load_keywords import LoadKeywords
 from safedecode._policy import Policy
 from safedecode._policy.checks import Word, check_keywords, number, refuse, wanted, whole_number
-from safedecode._policy.file_formats import JSON, MAX_FILE_LENGTH, faults_in
+from safedecode._policy.file_formats import JSON, MAX_FILE_LENGTH
+from safedecode._policy.parse_errors import faults_in
 from safedecode._policy.policy import DEFAULT_MAX_NEW_TOKENS
 from .flags import PolicyLayer, merged, read_sources
 

@@ -156,6 +156,7 @@ def require_known(kind: str, names: Iterable[object], known: Collection[str], pa
             raise PolicyError(f"{path}: {error}") if path else error
 
 
+TOKEN_ID = re.compile("0|[1-9][0-9]{0,9}")  # text that could as well be one
 MAX_ENTRIES = 100_000  # a dictionary's worth
 MAX_ENTRY_LENGTH = 1000
 LARGEST = 1e6  # keeps every product of a strength, a count and a score finite in float32

@@ -15,8 +15,9 @@ from safedecode._base import PolicyError, SafeDecodeError
 from safedecode._base.text_files import read_text, write_text
 from safedecode._reading import MODES
 from . import checks
-from .checks import Entry, Word
-from .file_formats import MAX_FILE_LENGTH, TOKEN_ID, faults_in, format_of, whole
+from .checks import TOKEN_ID, Entry, Word
+from .file_formats import MAX_FILE_LENGTH, format_of, whole
+from .parse_errors import faults_in
 
 VERSION = 1
 _HEADER = ("$schema", "version", "preset")
@@ -206,7 +207,8 @@ def read_words(path: Path) -> Iterator[str]:
         raise PolicyError(f"{path} may hold at most {checks.MAX_ENTRIES:,} entries")
     for number, line in enumerate(lines, 1):
         words = line.split()
-        if control := _CONTROL.search(entry := " ".join(words)):
+        entry = " ".join(words)
+        if control := _CONTROL.search(entry):
             raise PolicyError(f"{path}, line {number}: a word cannot hold the control character {control[0]!r}")
         if words and words[0] != "#":
             yield checks.check(Word, f"{path}, line {number}: an entry", entry)

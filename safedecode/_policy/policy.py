@@ -15,7 +15,7 @@ from safedecode._languages import LANGUAGES
 from safedecode._reading import MODES, Mode
 from . import checks, files
 from .checks import LARGEST, FrozenMap, Positive, Signed, number, whole_number
-from .file_formats import faults_in
+from .parse_errors import faults_in
 
 DEFAULT_MAX_NEW_TOKENS = 256  # for `generate` and the command line; transformers' own is 20
 

@@ -122,9 +122,15 @@ def test_word_lists_are_found_beside_the_policy(tmp_path, way):
 
 
 def test_yaml_words_stay_words(tmp_path):
-    policy = load(tmp_path, "p.yaml", "stopwords: [no, on, null, 1.5, 1:30, 2024-01-01]\nexempt: {yes: 0.5}")
+    policy = load(tmp_path, "p.yaml", "stopwords: [no, on, null, 1.5, 1:30, 2024-01-01]\nexempt: {yes: 0.5, file: 1}")
     assert policy.stopwords == ("no", "on", "null", "1.5", "1:30", "2024-01-01")
-    assert policy.exempt == {"yes": 0.5}
+    assert policy.exempt == {"yes": 0.5, "file": 1}
+
+
+def test_yaml_numbers_and_switches_are_read_by_their_place(tmp_path):
+    text = "loop_rewind: Off\nexempt: [{text: true}, {text: 'on'}, 1e3]\nvary: {/a: [1.5, '2', 007, no]}"
+    policy = load(tmp_path, "p.yaml", text)
+    assert policy == Policy(loop_rewind=False, exempt=["true", "on", "1e3"], vary={"/a": [1.5, "2", "007", "no"]})
 
 
 def test_yaml_sections_may_share_an_anchor(tmp_path):
@@ -162,11 +168,12 @@ def test_data_with_no_folder_opens_no_file(tmp_path):
         ("p.toml", '\nexempt = {file = "none.txt"}', "exempt: cannot read"),
         ("p.toml", "new_option = 1\nversion = 2", "version must be 1"),
         ("p.toml", 'preset = "chatt"', "unknown preset 'chatt'; did you mean 'chat'?"),
-        ("p.toml", "\n" + "a." * 20_000 + "a = 1", "line 2: not valid TOML: a dotted key has too many parts"),
-        ("p.toml", "a = {" + "'a' . " * 9000 + "a = 1}", "a dotted key has too many parts"),
+        ("p.toml", "\n" + "a." * 20_000 + "a = 1", "not valid TOML: it is nested too deeply"),
+        ("p.toml", "a = {" + "'a' . " * 9000 + "a = 1}", "it is nested too deeply"),
         ("p.toml", "window = 1\nwindow = 2\n", "line 2: not valid TOML"),
         ("p.json", '{"window": 1,\n"window": 2}', "not valid JSON: the key 'window' is given twice"),
-        ("p.yaml", "window: 1\nwindow: 2", "line 2: not valid YAML: the key 'window' is given twice"),
+        ("p.yaml", "window: 1\nwindow: 2", 'line 2: not valid YAML: found duplicate key "window"'),
+        ("p.yaml", "modes: {json: &a {}, code: {<<: *a, dry_base: 2, dry_base: 3}}", "'dry_base' is given twice"),
         ("p.toml", "window =\u00a03", r"line 1: not valid TOML: Invalid value, in 'window =\xa03'"),
         ("p.yaml", "window: 1\n---\nwindow: 2", "it holds 2 documents"),
         ("p.yaml", "window: !!python/object/apply:os.getpid []", "line 1: not valid YAML"),
