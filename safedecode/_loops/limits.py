@@ -5,10 +5,11 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from safedecode._chat import Prompt
+from safedecode._languages import in_all_languages
 from safedecode._policy import Policy, settle
 from safedecode._reading import MODES, Mode
 from safedecode._vocabulary import Vocabulary
@@ -98,7 +99,9 @@ class Unit(NamedTuple):
         is_label = (self.size <= _LABEL and (items or _is_tag(text))) or items * _SHORT_ITEM > len(text)
         is_sparse = len(normalised.replace(b"0", b"")) * _SPARSE < len(text)
         is_data = is_label or is_sparse or _are_records(text) or (not self.is_cycle and _most_lines(_is_step, text))
-        return DRAWING if not normalised else DATA if is_data else TEXT
+        if not normalised:
+            return DRAWING
+        return DATA if is_data else TEXT
 
     def columns_above(self, above: str) -> int:
         """A row or an array may be as long as the one before it, which has as many of the unit's signs."""
@@ -115,8 +118,10 @@ def near_duplicate_limit(stretch: str, *, is_strict: bool, is_counted: bool) -> 
     words = normalise(sample, " ")
     if are_records and (is_working or words.count(words[-FIELD:]) == 1):
         return math.inf
+    if is_strict and is_working:
+        return _STRICT_WORKING
     if is_strict:
-        return _STRICT_WORKING if is_working else _STRICT_LIST if are_records or is_counted else STRICT_NEAR_DUPLICATE
+        return _STRICT_LIST if are_records or is_counted else STRICT_NEAR_DUPLICATE
     return NEAR_DUPLICATE * (2 if is_working or is_counted else 1)
 
 
@@ -161,16 +166,26 @@ _TRANSLATION = 4  # how many times longer or shorter than its source a translati
 
 # A count in the thousands is round, as a year or a model number is not.
 _COUNT = re.compile(r"(?<![\d,:$€£#/])(?<!\d\.)(\d{1,3}|\d{1,2},?\d00)(?!\d|[.,:]\d)")
-_TIMES_WORDS = r"(?:times|copies|fois|veces|vezes|volte|keer|razy|kez|kali|lần|раза?|разів|مرة|مرات|बार)(?!\w)"
-_JOINED_TIMES = r"(\d|ig|ehn|ert) ?-?mal\b|([\d十百千]|[가-힣] ) ?(?:[次遍回]|번(?!역|호|째))"
-_TIMES = re.compile(rf"(\d|\S(?<!many)(?= )) ?-?{_TIMES_WORDS}|{_JOINED_TIMES}")
-_EACH_WORDS = r"each|every|per|jede\w?|chaque|chacune?|cada|ogni|ciascun\w?|elke?|każd\w+|setiap|mỗi|кажд\w+|кожн\w+"
-_EACH = re.compile(rf"\b(?:{_EACH_WORDS}|ل?كل|हर|प्रत्येक)(?!\w)|[每各逐毎각]|それぞれ|ごと|마다")
 _LIST_MARK = re.compile(r'^[ \t]*([-*•|{\["<]|[^\d\n]{0,12}\d)', re.MULTILINE)
 _SENTENCE_END = re.compile(r"[.!?।؟]\s|[。！？\n]")
 _SEPARATOR = re.compile(r"[,;，、；،]")
 _JSON_ITEM = re.compile(r'"\s*,\s*"|\}\s*,\s*\{')
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+|[^\w\s]")
+
+
+@cache
+def _times_pattern() -> re.Pattern[str]:
+    """Matches "30 times" or "thirty times" in any language. One group takes the end of the count."""
+    words = "|".join(in_all_languages("times"))
+    not_vague = "".join(f"(?<!{word})" for word in in_all_languages("vague_counts"))
+    spaced = rf"(\d|\S{not_vague}(?= )) ?-?(?:{words})(?!\w)"
+    return re.compile("|".join([spaced, *in_all_languages("joined_times")]))
+
+
+@cache
+def _each_pattern() -> re.Pattern[str]:
+    words = "|".join(in_all_languages("each"))
+    return re.compile("|".join([rf"\b(?:{words})(?!\w)", *in_all_languages("joined_each")]))
 
 
 class PromptCounts:
@@ -184,11 +199,11 @@ class PromptCounts:
         self._normalised = normalise(text)
         self._instruction = normalise(instruction)
         self._min_items = min_items
-        times = ["".join(before) for before in _TIMES.findall(instruction.lower())]
+        times = ["".join(before) for before in _times_pattern().findall(instruction.lower())]
         counts = [int(count.replace(",", "")) for count in _COUNT.findall(instruction)]
         self.count = max([0, *counts, *(_SPELLED_COUNT for before in times if not before.isdigit())])
         self.says_times = bool(times)
-        self.says_each = bool(_EACH.search(instruction.lower()))
+        self.says_each = bool(_each_pattern().search(instruction.lower()))
         sentences = [_SEPARATOR.split(sentence) for sentence in _SENTENCE_END.split(text + "\n")]
         self._sentences = len(sentences)
         self._words = len(_WORD.findall(text))
@@ -206,7 +221,7 @@ class PromptCounts:
         counts = [copies for copies, size in self._refrains if 1 / _TRANSLATION <= unit.size / size <= _TRANSLATION]
         longest = 2 * FIELD if unit.is_cycle and not _are_records(unit.text) else LONG_SAMPLE  # of one answer
         if unit.size <= longest and (is_data or is_line or not unit.is_verbatim):
-            counts += [self.items, self._min_items * is_data]
+            counts += [self.items, self._min_items if is_data else 0]
         # Any text has sentences and words, so they count only where an answer is asked for each of something.
         if self.says_each and (is_data or not unit.is_verbatim) and unit.size <= FIELD:
             counts.append(self._sentences)
@@ -221,8 +236,11 @@ class PromptCounts:
         is_rows = "\n" in unit.text or "]" in unit.text
         is_varied = is_numbers and len(set(re.findall(r"\d+", unit.text))) > _FILLING
         is_unlikely = unit.is_verbatim and (is_varied or unit.text.isspace() or limits is TEXT) and not self.says_times
-        most = MARGIN * self.count ** (1 + (is_numbers and is_rows))
-        return 1 if is_unlikely or copies > most * (1 if unit.is_verbatim else MARGIN) else _BARE_NUMBER
+        is_grid = is_numbers and is_rows
+        most = MARGIN * (self.count**2 if is_grid else self.count)
+        if not unit.is_verbatim:
+            most *= MARGIN
+        return 1 if is_unlikely or copies > most else _BARE_NUMBER
 
     def occurrences(self, normalised: bytes) -> int:
         """Whatever the layout, so `0 0 0` accounts for `[0, 0, 0]`."""

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, NamedTuple, TypeVar
 
-from safedecode._languages import LANGUAGES
+from safedecode._languages import LANGUAGES, load_language
 from .conventions import Conventions
 from .folding import fold
 
@@ -24,24 +24,6 @@ _HOUR = 3600
 _WIDTHS = ("wide", "abbreviated")
 _LITERAL_OR_FIELD = re.compile(r"'([^']*)'|[A-Za-z]+|\{\d\}")
 _WORD = re.compile(r"[^\s\d,./:()\-]+")
-
-# What people write, and CLDR's patterns lack.
-_MORE_FILLERS = {
-    "en": "the of on at st nd rd th",
-    "de": "am den der um",
-    "es": "el del la las º",
-    "fr": "le er à",
-    "it": "il alle ore º",
-    "pt": "em dia º",
-    "nl": "op om",
-    "pl": "r roku",
-    "ru": "года в",
-    "uk": "року",
-    "th": "วันที่ พ.ศ ค.ศ",
-    "vi": "ngày năm",
-    "zh": "号 號",
-}
-_MORE_DAYS = {"en": {"day after tomorrow": 2, "day before yesterday": -2, "tonight": 0}}
 
 
 class DayPeriod(NamedTuple):
@@ -107,7 +89,7 @@ def calendar_words(locale: str) -> CalendarWords:
         locale=locale,
         months=_months(data),
         weekdays={name: weekday for weekday, name in _names(data.days)},
-        days=days | _MORE_DAYS.get(data.language, {}),
+        days=days | _more_days(data.language),
         relative_weekdays=relative_weekdays,
         relative_months=dict(_relative_names(locale, "month")),
         relative_weeks=dict(_relative_names(locale, "week")),
@@ -228,5 +210,11 @@ def _fillers(data: Any) -> frozenset[str]:
     patterns = [str(pattern) for pattern in (*data.date_formats.values(), *data.datetime_formats.values())]
     literals = (_LITERAL_OR_FIELD.sub(r" \1 ", pattern) for pattern in patterns)
     words = [word for literal in literals for word in _WORD.findall(fold(literal))]
-    more = fold(_MORE_FILLERS.get(data.language, "")).split()
-    return frozenset([*words, *more])
+    if data.language in LANGUAGES:  # people write more than CLDR's patterns have
+        words += map(fold, load_language(data.language).lists.get("date_fillers", ()))
+    return frozenset(words)
+
+
+def _more_days(language: str) -> dict[str, int]:
+    """Returns the names of days that CLDR lacks, such as `tonight`."""
+    return dict(load_language(language).days) if language in LANGUAGES else {}

@@ -7,17 +7,13 @@ from typing import Any, NamedTuple
 
 import regex  # type: ignore[import-untyped]
 
+from safedecode._languages import LANGUAGES, WordList, in_all_languages, load_language
 from .cldr import CalendarWords, DayPeriod, agreed_reading
 from .conventions import Conventions
 from .folding import any_of, fold
 
 _LONGEST = 100  # characters
 _LEEWAY = 2  # hours, by which people stretch an evening
-# They are the same in every locale, since no one of them means something else in another.
-_HOUR_WORDS = fold("h hrs uhr uur heure heures horas giờ ч น นาฬิกา 時 时 点 點 시 o'clock o\"clock oclock").split()
-_MINUTE_WORDS = fold("min phút นาที 分 분").split()
-_SECOND_WORDS = fold("s 秒 초").split()
-_PARTS = {"half past": 30, "quarter past": 15, "quarter to": -15}
 _ZONE = r"z|(?:utc|gmt)?[-+]\d\d(?::?\d\d)?|(?:utc|gmt)(?:[-+]\d)?"
 _OFFSET = regex.compile(r"([-+])(\d\d?):?(\d\d)?")
 
@@ -64,25 +60,39 @@ def clock_times(text: str, words: CalendarWords, *, zones: bool = True) -> Itera
 @functools.cache
 def _clock_pattern(words: CalendarWords, zones: bool) -> Any:
     period = any_of(words.periods)
-    hour_word = rf"\ ?(?P<hour_word>{any_of(_HOUR_WORDS)})"
+    hour_word = rf"\ ?(?P<hour_word>{any_of(_unit_words('hours'))})"
+    minute_word = any_of(_unit_words("minutes"))
+    second_word = any_of(_unit_words("seconds"))
+    half = "|".join(_unit_words("half_hour"))
+    part = "|".join(map(regex.escape, _hour_parts()))
     zone = rf"(?:\ ?(?P<zone>{_ZONE})\b)?" if zones else ""
     pattern = rf"""
         (?:(?P<before>{period})\.?\ ?)?
-        (?:(?P<part>half\ past|quarter\ past|quarter\ to)\ )?
+        (?:(?P<part>{part})\ )?
         (?<!\d|\d[:.])(?P<hour>\d\d?)(?!\d)
         (?:
             (?P<mark>[:.])(?P<minute>\d\d)(?:(?P=mark)(?P<second>\d\d)(?:[.,](?P<fraction>\d{{1,6}}))?)?(?![:.]?\d)
             (?:{hour_word}\.?)?
         |
             {hour_word}
-            (?:\ ?(?P<minute>\d\d|\d(?=\ ?{any_of(_MINUTE_WORDS)}))(?!\d)(?:\ ?{any_of(_MINUTE_WORDS)})?)?
-            (?:\ ?(?P<second>\d\d?)\ ?{any_of(_SECOND_WORDS)})?
-            (?P<half>\ ?(?:半|{fold("반")}))?
+            (?:\ ?(?P<minute>\d\d|\d(?=\ ?{minute_word}))(?!\d)(?:\ ?{minute_word})?)?
+            (?:\ ?(?P<second>\d\d?)\ ?{second_word})?
+            (?P<half>\ ?(?:{half}))?
         )?
         (?:\ ?(?P<after>{period})\.?)?
         {zone}
     """
     return regex.compile(pattern, regex.VERBOSE | regex.VERSION1)
+
+
+def _unit_words(name: WordList) -> list[str]:
+    """Returns them for every language, since none of them means something else in another."""
+    return [fold(word) for word in in_all_languages(name)]
+
+
+@functools.cache
+def _hour_parts() -> dict[str, int]:
+    return {words: minutes for code in LANGUAGES for words, minutes in load_language(code).hour_parts.items()}
 
 
 def _time_of(found: Any, periods: list[DayPeriod] | None) -> datetime.time | None:
@@ -96,7 +106,7 @@ def _time_of(found: Any, periods: list[DayPeriod] | None) -> datetime.time | Non
         return None
     minute = 30 if parts["half"] else int(parts["minute"] or 0)
     if parts["part"]:
-        hour, minute = divmod(60 * hour + _PARTS[parts["part"]], 60)
+        hour, minute = divmod(60 * hour + _hour_parts()[parts["part"]], 60)
     microsecond = int((parts["fraction"] or "").ljust(6, "0"))
     try:
         return datetime.time(hour, minute, int(parts["second"] or 0), microsecond, _zone_of(parts.get("zone")))

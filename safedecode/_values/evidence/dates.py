@@ -10,6 +10,7 @@ from typing import Any
 
 import regex  # type: ignore[import-untyped]
 
+from safedecode._languages import in_all_languages
 from ..cldr import CalendarWords, calendar_words, locale_groups, number_words
 from ..dates import BUDDHIST_ERA, in_likeliest_year, numeric_readings
 from ..folding import any_of, fold
@@ -20,9 +21,7 @@ _NUMERIC = re.compile(r"(?<![0-9])(?=(([0-9]{4}|[0-9]{1,2})([-/. ]) ?([0-9]{1,2}
 _YEARLESS = re.compile(r"(?<![0-9/.])([0-9]{1,2})(?:/|\.(?=[0-9]+\.))([0-9]{1,2})(?![0-9]|[/.][0-9])")
 _YEAR = re.compile(r"[0-9]{4}(?![0-9])|[0-9]{2}(?![0-9]|:[0-9]| ?[ap]\.?m\b)")
 _YEAR_BEFORE = regex.compile(r"(?r)(?<!\d)\d{4}")
-_ORDINAL_MARK = regex.compile(fold(r"(?:st|nd|rd|th|er)\b|[日号일]"))
 _RANGE_TO_DAY = re.compile(r"\.? ?(?:-|\w{1,7}) ?[0-9]{1,2}(?![0-9])")
-_RANGE_FROM_DAY = regex.compile(r"(?r)(?<!\d)\d\d?(?:st|nd|rd|th)? ?(?:-|to|and) ?")
 _FORTNIGHT = 14
 _MOST_DAYS = 365  # that are counted from today
 
@@ -100,7 +99,7 @@ class DateFinder:
         return [str(day), f"{day:02}", *in_words]
 
     def _past_mark(self, at: int) -> int:
-        mark = _ORDINAL_MARK.match(self._source.text, at)
+        mark = _ordinal_mark().match(self._source.text, at)
         return int(mark.end()) if mark else at
 
     def _year_beside(self, start: int, end: int, words: CalendarWords) -> Extent | None:
@@ -173,7 +172,7 @@ class DateFinder:
             before, after = _gap_edges(source.text, start, end, words)
             if any(source.has(name, after) or source.has(name, before - len(name)) for name in words.months):
                 continue
-            is_in_range = _RANGE_TO_DAY.match(source.text, end) or _RANGE_FROM_DAY.match(source.text, 0, start)
+            is_in_range = _RANGE_TO_DAY.match(source.text, end) or _range_from_day().match(source.text, 0, start)
             if self._past_mark(end) > end or (is_named and is_in_range):
                 return start, self._past_mark(end)
         return None
@@ -209,3 +208,19 @@ def _gap_edges(text: str, start: int, end: int, words: CalendarWords) -> Extent:
 def _gap_patterns(words: CalendarWords) -> tuple[Any, Any]:
     gap = rf"(?:[\s,./'\-]|{any_of(words.fillers)}){{0,8}}"
     return regex.compile(f"(?r){gap}", regex.VERSION1), regex.compile(gap, regex.VERSION1)
+
+
+@functools.cache
+def _ordinal_mark() -> Any:
+    """Matches what follows the 4 in `4th` or `4日`."""
+    marks = "|".join(in_all_languages("ordinal_marks"))
+    signs = "|".join(in_all_languages("day_signs"))
+    return regex.compile(fold(rf"(?:{marks})\b|{signs}"))
+
+
+@functools.cache
+def _range_from_day() -> Any:
+    """Matches backwards what comes before the 6 in `4th to 6 March`."""
+    marks = "|".join(in_all_languages("ordinal_marks"))
+    words = "|".join(in_all_languages("range_words"))
+    return regex.compile(rf"(?r)(?<!\d)\d\d?(?:{marks})? ?(?:-|{words}) ?")
