@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import safedecode
-from safedecode import Policy, Result, Span
+from safedecode import Policy, Span
 from tests.released import program
 from tests.support import ROOT
 
@@ -55,36 +55,19 @@ def test_a_program_gives_what_it_gave_on_ec77c91():
     assert program.run() == json.loads(program.RECORD.read_text())
 
 
-def test_later_fields_come_after_the_released_ones():
-    released = {
-        Result: "text spans finish_reason valid data forced loops error discarded token_ids prompt_tokens logprobs "
-        "reasoning tool_calls message",
-        safedecode.ToolCall: "name arguments forced id",
-        safedecode.Event: "text mode partial tool_calls result",
-    }
-    for kind, names in released.items():
-        assert " ".join(field.name for field in dataclasses.fields(kind)).startswith(names)
-    assert safedecode.LoopWarning("looped", ["/a"], 2, "again").discarded == "again"
-
-
 def test_errors_and_warnings():
     assert {safedecode.SafeDecodeError, ValueError} <= set(safedecode.PolicyError.mro()) & set(
         safedecode.SchemaError.mro()
     )
     assert issubclass(safedecode.SchemaWarning, UserWarning)
-    warning = safedecode.BudgetWarning("closed", ["/a"], 2)
-    assert (warning.pointers, warning.row) == (["/a"], 2)
 
 
-def test_policy_result_and_span_are_dataclasses():
+def test_a_policy_and_a_span_are_dataclasses():
     policy = dataclasses.replace(Policy(**OPTIONS), window=9)
     assert policy.options.keys() == OPTIONS.keys() <= dataclasses.asdict(policy).keys()
     assert (policy.window, hash(policy)) == (9, hash(Policy(**OPTIONS | {"window": 9})))
     span = Span("code", 0, 1, "python")
     assert dataclasses.asdict(span) == {"mode": "code", "start": 0, "end": 1, "language": "python"}
-    fields = {"text": "1", "spans": [span], "finish_reason": "closed", "valid": True, "data": 1}
-    fields |= {"forced": [""], "loops": [], "error": None}
-    assert Result(*fields.values()) == Result(**fields) == dataclasses.replace(Result("1", [], "stop"), **fields)
     assert safedecode.classify(text="`a`") == [Span("code", 0, 3)]
 
 

@@ -44,7 +44,7 @@ class Result(Generic[Data]):
     """Whether the reply passed the final check of its schema or tools; None without either."""
     data: Data | None = None
     """The validated value, which is an instance if the schema was a class. It is None without a valid document."""
-    forced: list[str] = field(default_factory=list)
+    forced: list[str] = field(init=False)
     """The JSON pointers of the values in `changes`."""
     loops: list[Span] = field(default_factory=list)
     """Where in `text` the loop guard acted. A loop that was rewound leaves an empty span."""
@@ -78,8 +78,7 @@ class Result(Generic[Data]):
     """With `source=`, the pointers of the values that the source does not hold. Nulls and booleans are not judged."""
 
     def __post_init__(self) -> None:
-        if self.changes:
-            object.__setattr__(self, "forced", pointers_of(self.changes))
+        object.__setattr__(self, "forced", pointers_of(self.changes))
 
 
 def read_result(reply: Reply, outcome: Outcome) -> Result:

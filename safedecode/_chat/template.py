@@ -12,14 +12,33 @@ from typing import Any, Literal, NamedTuple
 import jinja2
 import jinja2.meta
 from jinja2.sandbox import SandboxedEnvironment
+from jinja2.utils import missing
 
 Message = Mapping[str, Any]
 
 _GENERATION_TAG = re.compile(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})")  # only marks text for training
-_UNDEFINED = re.compile(r"'(\w+)' is undefined")
 _MOST_UNDEFINED = 4
 _SHORT_ID = 9
 _END = "END-OF-THE-PREFILL"
+
+
+class _MissingVariableError(jinja2.UndefinedError):
+    def __init__(self, name: str, message: str) -> None:
+        super().__init__(message)
+        self.name = name
+
+
+class _Undefined(jinja2.Undefined):
+    """Jinja's undefined value, whose error tells which variable the caller left out."""
+
+    __slots__ = ()
+
+    def __init__(
+        self, hint: str | None = None, obj: Any = missing, name: str | None = None, exc: Any = jinja2.UndefinedError
+    ) -> None:
+        if name and obj is missing and hint is None:
+            exc = functools.partial(_MissingVariableError, name)
+        super().__init__(hint, obj, name, exc)
 
 
 class Template:
@@ -45,11 +64,10 @@ class Template:
         for _ in range(_MOST_UNDEFINED):
             try:
                 return self._compiled.render(variables) if self._compiled else None
-            except Exception as error:  # a template is a program, and may fail in any way
-                name = _UNDEFINED.fullmatch(str(error))
-                if name is None:
-                    break
-                variables[name[1]] = ""  # one that its callers are meant to supply
+            except _MissingVariableError as error:
+                variables[error.name] = ""  # one that its callers are meant to supply
+            except Exception:  # a template is a program, and may fail in any way
+                break
         return None
 
 
@@ -78,7 +96,9 @@ def variables_of(source: str) -> frozenset[str]:
 
 
 def parse_template(source: str) -> jinja2.nodes.Template:
-    environment = SandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
+    environment = SandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, undefined=_Undefined, extensions=["jinja2.ext.loopcontrols"]
+    )
     environment.filters["tojson"] = _to_json
     # A fixed day, so that two probes never differ by the clock.
     environment.globals.update(raise_exception=_refuse, strftime_now=datetime.datetime(2000, 1, 1).strftime)

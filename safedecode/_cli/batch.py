@@ -31,7 +31,7 @@ from .fingerprints import difference, fingerprints
 from .flags import DEFAULT_BATCH_SIZE, BatchSizeFlag, check_writable, with_model_flags
 from .input_rows import Line, check_depth, read_conversation, read_row
 from .messages import FAILED, INTERRUPTED, error_text, input_path, json_line, progress_of, result_data, say
-from .model import Model, OutOfMemory
+from .model import Model
 from .settings import DECODING_OPTIONS, DEFAULT_DECODING, GUIDE_OPTIONS, WHOLE_PROMPT, Settings, read_decoding
 from .table_output import TableOutput
 from .table_rows import read_input
@@ -151,9 +151,9 @@ class Runner:
             results = self.model.answer(prompts, jobs[0].decoding.keywords | {"seed": seed}, own_options)
         except Exception as error:
             # A row that the machine failed must not be written off, or resuming would pass over it.
-            if isinstance(error, EngineError) and (len(jobs) == 1 or not isinstance(error, OutOfMemory)):
+            if isinstance(error, EngineError) and len(jobs) == 1:
                 line = answers[0].origin["line"]
-                raise EngineError(f"in the batch from line {line}: {error}; the same command tries again") from None
+                raise EngineError(f"at line {line}: {error}; the same command tries again") from None
             if len(jobs) == 1:
                 answers[0].error = error_text(error)
                 return

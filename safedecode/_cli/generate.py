@@ -64,7 +64,7 @@ def _report(result: Result) -> int:
     if result.ungrounded:
         say(f"warning: the prompt does not hold these values: {', '.join(map(quoted, result.ungrounded))}")
     if result.changes:
-        closed = "closed early; " * (result.finish_reason == "closed")
+        closed = "closed early; " if result.finish_reason == "closed" else ""
         say(f"warning: {closed}these values are not the model's own: {', '.join(map(change_text, result.changes))}")
     for call in result.withheld_tool_calls:
         say(f"warning: a call of {call.name} is withheld: do not run it")

@@ -25,10 +25,6 @@ _TEMPLATE_TOKENS = 4096  # for a chat template's own text
 _SHORT_CONTEXT = 16_384
 
 
-class OutOfMemory(EngineError):
-    """A smaller batch may fit."""
-
-
 def load_tokenizer(name: str) -> Any:
     if path := find_gguf(name):
         from safedecode._hosts.llama_cpp.tokenizer import GgufTokenizer, Weights
@@ -83,21 +79,15 @@ class Model:
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        """Turns the failures that the user can mend into messages."""
+        """Tells a failure of the machine, such as a lack of memory, from a fault in the request."""
         try:
             yield
-        except (MemoryError, RuntimeError) as error:
-            text = str(error).lower()  # only CUDA has a class for it
-            is_memory = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
-            if is_memory or "out of memory" in text or "allocate memory" in text:
-                raise OutOfMemory("out of memory: try a shorter prompt, a smaller batch, or --dtype bfloat16") from None
-            if hasattr(self.network, "device") and f"{self.network.device.type} error" in text:
-                raise EngineError(f"the device failed: {first_line(error)}") from None
+        except (NotImplementedError, RecursionError):
             raise
-        except IndexError as error:
-            if "index out of range in self" not in str(error) or not (most := self.context_length):
-                raise
-            raise SafeDecodeError(f"prompt and reply outgrew the model's context of {most:,} tokens") from None
+        except (MemoryError, RuntimeError) as error:  # torch has no class of its own for a CPU's lack of memory
+            cause = first_line(error) or type(error).__name__
+            advice = "if memory is short, try a shorter prompt, a smaller batch, or --dtype bfloat16"
+            raise EngineError(f"the engine failed: {cause}; {advice}") from None
 
     def _check(self, settings: Settings, prompt: Any) -> None:
         """That the policy's entries match tokens, and that the budget can hold a valid reply."""

@@ -57,7 +57,7 @@ class ToolCall:
     """The tool's name."""
     arguments: dict[str, Any]
     """The arguments, which fit the tool's schema. If the tool is a function, they have its annotated types."""
-    forced: list[str] = field(default_factory=list)
+    forced: list[str] = field(init=False)
     """The JSON pointers of the values in `changes`, within `arguments`. The pointer `""` is the call itself: the
     model may have meant another tool, or more arguments.
     """
@@ -69,8 +69,7 @@ class ToolCall:
     """How often this call has just been made with the same result, since the user last spoke."""
 
     def __post_init__(self) -> None:
-        if self.changes:
-            object.__setattr__(self, "forced", pointers_of(self.changes))
+        object.__setattr__(self, "forced", pointers_of(self.changes))
 
 
 class CallLog(Forkable):

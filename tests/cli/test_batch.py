@@ -157,7 +157,11 @@ def test_a_bad_line_gives_a_row_and_the_rest_go_on(run, command):
 
 @pytest.mark.parametrize(
     ("failure", "status", "errors"),
-    [(KeyError("x"), 1, [None, None, "KeyError: 'x'", None]), (torch.OutOfMemoryError(), 2, [])],
+    [
+        (KeyError("x"), 1, [None, None, "KeyError: 'x'", None]),
+        (torch.OutOfMemoryError(), 2, []),
+        (RuntimeError("no memory"), 2, []),
+    ],
 )
 def test_a_failure_costs_its_row_unless_it_is_the_machines(run, command, monkeypatch, failure, status, errors):
     def failing(host, rows, *options):
@@ -182,7 +186,7 @@ def test_rows_that_the_engine_failed_are_tried_again(run, command, monkeypatch):
         patch.setattr("safedecode._cli.model.Batch", failing)
         done = run(*command)
     assert (done.status, len(written())) == (2, 8)
-    assert "line 9: llama_decode failed" in done.err
+    assert "line 10: llama_decode failed" in done.err
     assert run(*command).status == 0
     assert ["text" in row for row in written()] == [True] * 10
 

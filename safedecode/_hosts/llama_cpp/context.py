@@ -47,7 +47,7 @@ class Context:
         forget_errors()
         self._context = llama.llama_init_from_model(weights.model, parameters)
         if not self._context:
-            cause = first_error().rpartition(": ")[2] or "give a smaller context"
+            cause = first_error() or "give a smaller context"
             raise SafeDecodeError(f"llama.cpp cannot make a context of {size:,} tokens: {cause}")
         self._batch = llama.llama_batch_init(self.pass_size, 0, 1)
         weakref.finalize(self, _free, self._context, self._batch, weights).atexit = False

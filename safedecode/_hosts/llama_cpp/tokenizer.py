@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import re
 import weakref
 from collections import deque
 from collections.abc import Iterable, Sequence
@@ -17,14 +16,13 @@ from safedecode._vocabulary import Vocabulary, is_marker
 from safedecode._vocabulary.long_runs import cut_long_runs
 
 _TEMPLATES = {"default": None, "tool_use": b"tool_use"}
-_ERROR = (3, 4)  # the level of an error in the log, in later and in earlier builds
-_FAULT = re.compile(rb"error|^llama_init_from_model: ", re.IGNORECASE)
+_ERROR = 4  # GGML_LOG_LEVEL_ERROR, which the bindings do not name
 _errors: deque[str] = deque(maxlen=8)
 
 
 @llama.llama_log_callback  # type: ignore[untyped-decorator]
 def _log(level: int, text: bytes, data: Any) -> None:
-    if level in _ERROR and _FAULT.search(text):
+    if level == _ERROR:
         _errors.append(text.decode(errors="replace").strip())
 
 

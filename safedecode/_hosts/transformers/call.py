@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import functools
-import re
+import inspect
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -24,6 +24,7 @@ from .processor import OTHER_TOKENIZER, Step
 from .routing import NEUTRAL_IN_CONFIG, TAKEN_OVER, policy_of_model
 from .settings import GenerationSettings
 
+_TOKENIZER_KEYWORDS = ("tokenizer", "assistant_tokenizer")  # which `generate` takes without naming them
 _LIMITS = (transformers.MaxLengthCriteria, transformers.MaxTimeCriteria, transformers.EosTokenCriteria)
 BYPASSED = "continuous batching ignores logits processors, so safedecode would be bypassed: use generate() unpaged"
 StopRows = Callable[[torch.Tensor], list[bool]]  # given the ids so far, whether each row is to stop
@@ -128,15 +129,26 @@ class Call:
     def _generate_once(self, keywords: dict[str, Any]) -> Any:
         try:
             return self._generate(**keywords)
-        except ValueError as error:
+        except ValueError:
             # Only the model knows what it takes, so a keyword is unknown once the model has refused it too.
-            if unused := re.search(r"`model_kwargs` are not used by the model: \['([^']*)'", str(error)):
-                known = [*KEYWORDS, *RUN_OPTIONS, *vars(transformers.GenerationConfig())]
-                raise unknown_name("option", unused[1], known) from None
+            self._refuse_unknown(keywords)
             raise
         finally:
             if self._sampling:
                 self._sampling.end()
+
+    def _refuse_unknown(self, keywords: Keywords) -> None:
+        """Raises for the first keyword that is neither a setting of `generate` nor an input of the model."""
+        known = [*KEYWORDS, *RUN_OPTIONS, *vars(transformers.GenerationConfig())]
+        own = inspect.signature(transformers.GenerationMixin.generate).parameters
+        overriding = inspect.signature(self._generate).parameters
+        for name in keywords:
+            if name in (*known, *own, *overriding, *_TOKENIZER_KEYWORDS):
+                continue
+            try:
+                self.model._validate_model_kwargs({name: keywords[name]})
+            except ValueError:
+                raise unknown_name("option", name, known) from None
 
     def _watched_criteria(self, stops: CallerStops) -> list[Any]:
         """transformers knows its limits and EOS by their types, so those stay as they are."""
