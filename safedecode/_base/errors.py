@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from .changes import Change
+from .changes import Change, pointers_of
 
 Changes = Iterable[Change]
 _LONGEST_CAUSE = 300  # characters of another library's error
@@ -48,11 +48,11 @@ class PromptTooLongError(SafeDecodeError):
 class _RowWarning(UserWarning):
     """A warning about one `row` of a batch. `changes` lists its changed values, and `pointers` their JSON pointers."""
 
-    def __init__(self, message: str = "", pointers: Iterable[str] = (), row: int = 0, changes: Changes = ()) -> None:
+    def __init__(self, message: str, *, row: int = 0, changes: Changes = ()) -> None:
         super().__init__(message)
-        self.pointers = list(pointers)
         self.row = row
         self.changes = tuple(changes)
+        self.pointers = pointers_of(self.changes)
 
 
 class SchemaWarning(_RowWarning):
@@ -76,10 +76,8 @@ class LoopWarning(_RowWarning):
     It comes from `wrap` and `SafeLogitsProcessor`, and has `row`, `changes` and `pointers` as `SchemaWarning` does.
     """
 
-    def __init__(
-        self, message: str, pointers: Iterable[str] = (), row: int = 0, discarded: str = "", changes: Changes = ()
-    ) -> None:
-        super().__init__(message, pointers, row, changes)
+    def __init__(self, message: str, *, row: int = 0, changes: Changes = (), discarded: str = "") -> None:
+        super().__init__(message, row=row, changes=changes)
         self.discarded = discarded
 
 

@@ -163,7 +163,7 @@ def warn_of_loop(row: int, changes: tuple[Change, ...] = (), discarded: str = ""
     """Warns that a row looped. Where only ids are returned, warnings are the one way to say what a `Result` would."""
     message = f"row {row} looped, and the loop guard "
     message += f"rewound {len(discarded)} characters" if discarded else "acted on it"
-    _warn(LoopWarning(message + _listed(changes), pointers_of(changes), row, discarded, changes))
+    _warn(LoopWarning(message + _listed(changes), row=row, changes=changes, discarded=discarded))
 
 
 def warn_of_document(row: int, outcome: GuideOutcome, *, has_looped: bool = False) -> None:
@@ -172,16 +172,15 @@ def warn_of_document(row: int, outcome: GuideOutcome, *, has_looped: bool = Fals
     One warning lists all of a row's changes. Those that only the schema made go with its `LoopWarning`, if any.
     """
     changes = outcome.changes
-    pointers = outcome.forced
     invalid = f"does not match its schema: {outcome.error}"
     if any(change.cause == "budget" for change in changes):
         message = f"row {row} " + ("was closed" if outcome.closed else "had its reasoning ended") + " to fit its budget"
-        _warn(BudgetWarning(message + _listed(changes), pointers, row, changes))
+        _warn(BudgetWarning(message + _listed(changes), row=row, changes=changes))
     elif changes and not has_looped and outcome.valid is not False:
         message = f"row {row} was overruled by its schema{_listed(changes)}"
-        _warn(SchemaWarning(message, pointers, row, changes))
+        _warn(SchemaWarning(message, row=row, changes=changes))
     if outcome.valid is False:
-        _warn(SchemaWarning(f"row {row} {invalid}{_listed(changes)}", pointers, row, changes))
+        _warn(SchemaWarning(f"row {row} {invalid}{_listed(changes)}", row=row, changes=changes))
 
 
 def _warn(warning: Warning) -> None:
