@@ -8,6 +8,7 @@ adds the same decoding to code that already calls a transformers model. `__versi
 """
 
 import importlib
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from safedecode._base.changes import Change
@@ -78,6 +79,9 @@ else:
         return getattr(importlib.import_module(f"safedecode.{_LAZY[name]}"), name)
 
     def __dir__() -> list[str]:
+        """Lists the names that can be imported, so that `help` works in an install with no torch."""
+        if find_spec("torch") is None:
+            return [name for name in [*__all__, "__version__"] if not _LAZY.get(name, "").startswith("_hosts.")]
         return [*__all__, "__version__"]
 
     def _installed_version() -> str:

@@ -109,9 +109,9 @@ def _room_for_one_reply(settings: Settings, prompt: Any) -> int | None:
 
 def _transformers() -> Any:
     """Its loader. Standard error is for what the user can act on. Download bars stay, where someone is watching."""
+    # This comes first, since it says what to do if transformers is missing.
+    from safedecode._hosts.transformers import loading  # isort: skip
     import transformers
-
-    from safedecode._hosts.transformers import loading
 
     if "TRANSFORMERS_VERBOSITY" not in os.environ:
         transformers.logging.set_verbosity_error()

@@ -88,11 +88,11 @@ class Weights:
 
     def pieces(self) -> list[bytes]:
         buffer = ctypes.create_string_buffer(1024)
-        pieces = []
+        pieces: list[Any] = []  # a slice of the buffer is bytes, though it is typed as a list
         for token in range(llama.llama_vocab_n_tokens(self.vocab)):
             while (size := llama.llama_token_to_piece(self.vocab, token, buffer, len(buffer), 0, True)) < 0:
                 buffer = ctypes.create_string_buffer(-size)
-            pieces.append(ctypes.string_at(buffer, size))
+            pieces.append(buffer[:size])
         return pieces
 
 
