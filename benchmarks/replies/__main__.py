@@ -3,8 +3,9 @@
 python -m benchmarks.replies transformers [--model NAME]    # needs guidance
 python -m benchmarks.replies gguf --model MODEL.gguf
 python -m benchmarks.replies passes [--model NAME]          # tokens a pass, if every pass cost the same
-    python -m benchmarks.replies reuse [--model NAME]           # tokens evaluated, and needed
-    python -m benchmarks.replies server --earlier CHECKOUT      # four clients, beside an earlier version
+python -m benchmarks.replies commands --model MODEL.gguf    # whole commands, with their start
+python -m benchmarks.replies reuse [--model NAME]           # tokens evaluated, and needed
+python -m benchmarks.replies server --earlier CHECKOUT      # four clients, beside an earlier version
 """
 
 import argparse
@@ -17,7 +18,7 @@ from unittest import mock
 
 import safedecode
 from safedecode._hosts.decoding.costs import PassCosts
-from . import reuse, server
+from . import commands, reuse, server
 from .cases import Case, cases_by_kind
 from .ours import Ours, load
 
@@ -96,7 +97,7 @@ def _tokenizer(name: str) -> Any:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("part", choices=["transformers", "gguf", "passes", "reuse", "server"])
+    parser.add_argument("part", choices=["transformers", "gguf", "commands", "passes", "reuse", "server"])
     parser.add_argument("--model", default="ibm-granite/granite-4.0-350m")
     parser.add_argument("--shared", type=Path, default=Path("../shared"))
     parser.add_argument("--rows", choices=["tune", "report"], default="report")
@@ -108,6 +109,9 @@ def main() -> None:
     warnings.simplefilter("ignore")
     cases = cases_by_kind(arguments.shared, arguments.rows, arguments.prompts)
     cases = {kind: cases[kind] for kind in arguments.kinds or cases}
+    if arguments.part == "commands":
+        commands.report(arguments.model, arguments.shared)
+        return
     if arguments.part == "reuse":
         reuse.report(arguments.model, arguments.shared)
         return
