@@ -7,7 +7,7 @@ from safedecode._base.adjustment import Adjustment
 from safedecode._chat import ChatFormat, Prompt, normalize_messages
 from safedecode._tools import RepeatGuard
 from safedecode._vocabulary import Vocabulary
-from tests.support import load_tokenizer, read_rows, shared_path
+from tests.support import load_tokenizer
 from tests.tools.templates import BOUND, vocabulary
 from tests.tools.test_guide import rendered
 
@@ -97,7 +97,14 @@ def test_a_users_turn_begins_the_count_again():
     assert penalties(vocabulary("hermes"), messages, rendered("hermes", [REMOVE])) == []
 
 
-def test_the_shared_loops_are_noticed_under_a_template_with_no_tools():
+@pytest.mark.parametrize("kind", ["hermes", "xml"])
+def test_calls_written_as_text_are_noticed_under_a_template_with_no_tools(kind):
     words = Vocabulary.of(load_tokenizer("smollm2"))
-    for case in read_rows(shared_path("cases/turns.jsonl")):
-        assert penalties(words, case["prompt"], case["reply"])
+    call = rendered(kind, [READ])
+    request = {"role": "user", "content": "Add a stylesheet."}
+    exchange = [
+        {"role": "assistant", "content": call},
+        {"role": "user", "content": "<tool_response>\nNo such file.\n</tool_response>"},
+    ]
+    assert penalties(words, [request, *exchange * 20], call)
+    assert penalties(words, [request, *exchange], call) == []
