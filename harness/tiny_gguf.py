@@ -6,6 +6,8 @@ from pathlib import Path
 import gguf
 import numpy as np
 
+from harness.vocabularies import BYTE_TOKENS
+
 TEMPLATE = (
     "{% if tools %}<|im_start|>system\n{% for tool in tools %}{{ tool | tojson }}\n{% endfor %}<|im_end|>\n{% endif %}"
     "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}"
@@ -85,7 +87,7 @@ def _add_vocabulary(writer: gguf.GGUFWriter, sentencepiece: bool) -> list[str]:
     kinds = gguf.TokenType
     if sentencepiece:
         texts = ["▁", "▁a", *map(chr, range(33, 127))]
-        groups = {kinds.UNKNOWN: ["<unk>"], kinds.BYTE: [f"<0x{byte:02X}>" for byte in range(256)], kinds.NORMAL: texts}
+        groups = {kinds.UNKNOWN: ["<unk>"], kinds.BYTE: BYTE_TOKENS, kinds.NORMAL: texts}
     else:
         groups = {kinds.NORMAL: [*gguf.vocab.bytes_to_unicode().values(), "Ġa"]}
         writer.add_tokenizer_pre("gpt-2")

@@ -31,7 +31,7 @@ def tokenizer():
     return load_tokenizer("smollm2")
 
 
-@pytest.fixture(scope="session", params=["smollm2", "qwen", "mistral"])
+@pytest.fixture(scope="session", params=["smollm2", "multilingual", "sentencepiece"])
 def any_tokenizer(request):
     return load_tokenizer(request.param)
 

@@ -13,6 +13,7 @@ import safedecode
 from harness.replay import STRONG as STRONG
 from harness.replay import chat_text
 from harness.replay import read_rows as read_rows
+from harness.vocabularies import as_sentencepiece, with_chatml_controls_only
 from safedecode._vocabulary import Vocabulary
 
 with contextlib.suppress(ImportError):  # the core's tests also run on a Python that torch is not built for
@@ -36,8 +37,11 @@ def shared_path(name):
 
 @functools.cache
 def load_tokenizer(name):
-    source = _HUB_TOKENIZERS.get(name) or shared_path(f"tokenizers/{name}")
-    return AutoTokenizer.from_pretrained(source, padding_side="left")
+    if name == "sentencepiece":
+        return as_sentencepiece(load_tokenizer("smollm2"))
+    if name == "multilingual":
+        return with_chatml_controls_only("HuggingFaceTB/SmolLM3-3B")
+    return AutoTokenizer.from_pretrained(_HUB_TOKENIZERS[name], padding_side="left")
 
 
 @functools.cache

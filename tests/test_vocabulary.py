@@ -9,7 +9,7 @@ from safedecode._vocabulary import Vocabulary
 from tests.support import encode, load_tokenizer, loss
 
 
-@pytest.mark.parametrize("name", ["smollm2", "qwen", "mistral", "gpt2"])
+@pytest.mark.parametrize("name", ["smollm2", "multilingual", "sentencepiece", "gpt2"])
 def test_pieces_spell_any_text_byte_for_byte(name):
     tokenizer, text = load_tokenizer(name), " Grüße,\t北京 😀\n\n  x=1"
     vocabulary = Vocabulary.of(tokenizer)

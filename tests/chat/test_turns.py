@@ -78,7 +78,7 @@ def test_a_users_unclosed_fence_leaves_the_penalties_on(name):
 
 @pytest.mark.parametrize("name", ["mistral", "phi", "llama 4", "gpt-oss"])
 def test_sentencepiece_may_put_spaces_beside_control_tokens(name):
-    tokenizer = copy.deepcopy(load_tokenizer("mistral"))
+    tokenizer = copy.deepcopy(load_tokenizer("sentencepiece"))
     tokenizer.add_tokens(list(tokenizer_of(name).added_tokens_encoder), special_tokens=True)
     tokenizer.chat_template = FAMILIES[name].template
     prompt = prompt_of(tokenizer, chat("One.", "Two.", "Three <s>."))

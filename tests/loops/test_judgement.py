@@ -157,9 +157,13 @@ def test_a_schema_accounts_for_its_min_items(tokenizer, form):
 
 
 @pytest.mark.parametrize("name", LOOPING)
-def test_a_loop_is_pushed_in_time(any_tokenizer, name):
+def test_a_loop_is_pushed_in_time(any_tokenizer, tokenizer, name):
+    """The limits are in SmolLM2's tokens, since one tokenizer may need three times another's for the same text."""
     prompt, reply, most_tokens = LOOPING[name]
-    assert first_push(any_tokenizer, reply, prompt) < most_tokens
+    pushed_at = first_push(any_tokenizer, reply, prompt)
+    assert pushed_at is not None
+    written = any_tokenizer.decode(encode(any_tokenizer, reply)[:pushed_at])
+    assert len(encode(tokenizer, written)) < most_tokens
 
 
 def test_nine_in_ten_of_the_reported_loops_are_found_by_the_budget():
@@ -185,7 +189,7 @@ def test_records_that_were_cut_are_no_loop(name):
 
 @pytest.mark.parametrize("name", ["keep", "keep_more"])
 def test_nothing_that_must_be_kept_is_pushed(any_tokenizer, name):
-    for case in read_rows(shared_path(f"cases/{name}.jsonl")):
+    for case in read_rows(ROOT / f"tests/cases/{name}.jsonl"):
         assert first_push(any_tokenizer, re.sub("[⟦⟧]", "", case["reply"]), case["prompt"]) is None, case["id"]
 
 

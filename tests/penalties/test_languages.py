@@ -7,7 +7,7 @@ from tests.penalties.support import penalised
 from tests.support import load_tokenizer, loss, read_rows, shared_path
 
 # Model-written: a sentence, one of its function words and one of its content words. The last is missing where
-# Qwen begins every word with the same half of a letter, which must then be protected.
+# the tokenizer begins every word with a letter, or half of one, that begins a function word too and is so protected.
 SENTENCES = {
     "en": ("The house and the tree and the house", " and", " house"),
     "de": ("Das Haus und die Stadt und die Straße, mit einem Haus und", " die", " Haus"),
@@ -25,29 +25,29 @@ SENTENCES = {
     "tr": ("Bu film ve bahçe için çok güzel bir", " için", " film"),
     "ar": ("هذا البيت في المدينة التي كانت", " في", " المدينة"),
     "fa": ("این خانه را از شهر که بود", " از", " شهر"),
-    "he": ("זה בית של הילד אבל לא", " של", " בית"),
-    "hi": ("यह शहर में है और वह", " में", ""),
+    "he": ("זה בית של הילד אבל לא", " של", ""),
+    "hi": ("यह शहर में है और वह", " में", " शहर"),
     "bn": ("এই শহর এবং নদী থেকে", " এবং", ""),
     "ko": ("이 도시 그리고 그 학교 그리고", " 그리고", " 학교"),
     "vi": ("Nhà của tôi và vườn của bạn là", " của", " vườn"),
     "id": ("Ini rumah yang besar dan itu adalah", " yang", " rumah"),
-    "th": ("บ้านของฉันและโรงเรียนของ", "และ", "โรง"),
+    "th": ("บ้านของฉันและโรงเรียนของ", "และ", "บ้าน"),
     "sv": ("Det är ett hus och det är inte", " och", " hus"),
     "da": ("Det er et hus og det er ikke", " ikke", " hus"),
     "no": ("Det er et hus og jeg vil ikke", " og", " hus"),
     "fi": ("Se on auto ja hän ei ole", " ei", " auto"),
     "hu": ("Ez egy film és az nem egy", " nem", " film"),
     "ro": ("Acesta este un film și nu este în", " este", " film"),
-    "el": ("Αυτό είναι το ζώο και δεν είναι", " και", ""),
+    "el": ("Αυτό είναι το ζώο και δεν είναι", " και", " ζώο"),
 }
 
 
 @pytest.mark.parametrize("code", LANGUAGES)
 def test_function_words_of_each_language_need_no_option(code):
-    qwen, (reply, function_word, content_word) = load_tokenizer("qwen"), SENTENCES[code]
-    assert loss(qwen, reply, function_word) == 0
-    assert loss(qwen, reply, function_word, stopwords=["xyz"]) > 0
-    assert not content_word or loss(qwen, reply, content_word) > 0
+    multilingual, (reply, function_word, content_word) = load_tokenizer("multilingual"), SENTENCES[code]
+    assert loss(multilingual, reply, function_word) == 0
+    assert loss(multilingual, reply, function_word, stopwords=["xyz"]) > 0
+    assert not content_word or loss(multilingual, reply, content_word) > 0
 
 
 @pytest.mark.parametrize("code", LANGUAGES)

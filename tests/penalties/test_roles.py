@@ -96,8 +96,8 @@ def test_a_common_word_of_the_prompt_is_penalised_in_prose(tokenizer):
 
 
 def test_a_capital_makes_no_name_in_german():
-    qwen = load_tokenizer("qwen")
-    assert loss(qwen, "Das Haus ist ein", " Haus", "Beschreibe mir ein Haus und die Stadt.") == 1
+    multilingual = load_tokenizer("multilingual")
+    assert loss(multilingual, "Das Haus ist ein", " Haus", "Beschreibe mir ein Haus und die Stadt.") == 1
 
 
 def test_a_long_value_is_no_label(tokenizer):

@@ -65,9 +65,9 @@ def test_the_reply_to_a_problem_is_working_from_its_first_word(any_tokenizer, op
     ids=["de", "es", "ru", "zh", "ja", "ko", "puzzle", "about an essay"],
 )
 def test_a_problem_is_known_in_any_language_and_without_digits(prompt, reply):
-    qwen = load_tokenizer("qwen")
-    assert hit(qwen, reply, prompt) == []
-    assert hit(qwen, reply)
+    multilingual = load_tokenizer("multilingual")
+    assert hit(multilingual, reply, prompt) == []
+    assert hit(multilingual, reply)
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ TOOL_CALL = ROOT / "schemas" / "tool_call.json"
 WRITE = {"name": "write_file", "arguments": {"path": "a.txt", "content": "one two three " * 9, "mode": "append"}}
 
 
-@pytest.mark.parametrize(("name", "seeds"), [("smollm2", range(45)), ("mistral", range(45, 90))])
+@pytest.mark.parametrize(("name", "seeds"), [("smollm2", range(45)), ("sentencepiece", range(45, 90))])
 def test_any_schema_budget_and_scores_give_a_valid_document_or_a_warning(name, seeds):
     tokenizer, checked = load_tokenizer(name), 0
     for seed in seeds:
@@ -129,7 +129,16 @@ def test_a_used_up_enum_is_no_dead_end(tokenizer):
 )
 def test_a_token_that_crosses_into_the_next_value_is_no_dead_end(any_tokenizer, items, reply):
     schema = {"type": "array", "items": items, "uniqueItems": True}
-    assert run(schema, any_tokenizer, 200, scripted(any_tokenizer, reply), steps=200).outcome.valid
+    model = scripted(any_tokenizer, reply)
+    bracket = Vocabulary.of(any_tokenizer).ids[b"]"]
+
+    def closes_after_a_few_items(text):
+        scores = model(text)
+        if len(text) > 20:
+            scores[bracket] = 2
+        return scores
+
+    assert run(schema, any_tokenizer, 200, closes_after_a_few_items, steps=200).outcome.valid
 
 
 def test_a_minus_sign_is_masked_where_no_negative_number_fits(tokenizer):

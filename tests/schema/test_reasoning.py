@@ -78,7 +78,7 @@ def test_a_model_with_no_markers_of_its_own_may_use_those_that_it_was_asked_for(
 
 
 def test_a_fine_tune_may_reason_though_its_template_never_does():
-    tokenizer = load_tokenizer("qwen")
+    tokenizer = load_tokenizer("multilingual")
     reply = f"<think>\nHm.\n</think>\n\n{JSON}"
     assert run(SCHEMA, tokenizer, 60, scripted(tokenizer, reply)).text == reply
 

@@ -76,7 +76,9 @@ def test_right_calls_come_out_unchanged(kind, controls):
     assert (conversation.guide.outcome().valid, conversation.guide.outcome().forced) == (True, [])
 
 
-@pytest.mark.parametrize(("kind", "tokenizer"), [("hermes", "qwen"), ("xml", "mistral"), ("typed", "smollm2")])
+@pytest.mark.parametrize(
+    ("kind", "tokenizer"), [("hermes", "multilingual"), ("xml", "sentencepiece"), ("typed", "smollm2")]
+)
 def test_tokens_may_cross_the_borders_of_markers_and_values(kind, tokenizer):
     reply = "Looking.\n" + rendered(kind, CALLS) + "Done."
     conversation = write(kind, reply, controls=False, tokenizer=tokenizer)

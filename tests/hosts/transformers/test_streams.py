@@ -53,7 +53,7 @@ def test_events_carry_whole_characters_their_mode_and_the_document(model, tokeni
         {"prompt_lookup_num_tokens": 2},
     ],
 )
-@pytest.mark.parametrize("name", ["smollm2", "mistral"])
+@pytest.mark.parametrize("name", ["smollm2", "sentencepiece"])
 def test_a_stream_is_what_generate_gives(name, options):
     tokenizer = load_tokenizer(name)
     arguments, options = (tiny_llama(tokenizer), tokenizer, "Hi"), {"max_new_tokens": 30, **options}
