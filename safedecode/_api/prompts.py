@@ -9,6 +9,7 @@ from safedecode._chat import MAX_PROMPT_LENGTH, ChatFormat, Prompt, is_message, 
 from safedecode._chat.messages import MEDIA, parts_of, read_message
 from safedecode._chat.plain_text import PlainText
 from safedecode._core import Keywords
+from safedecode._core.media import at_positions
 from safedecode._vocabulary import Vocabulary
 
 Messages = Sequence[Mapping[str, Any]]
@@ -133,11 +134,7 @@ def _without_marks(encoded: Encoded, plain_text: PlainText) -> Encoded:
     """Takes the marks out of the tokens, and out of any input that has an entry for each token."""
     kept = plain_text.unmarked_tokens(encoded.tokens)
     positions = [position for position, _ in kept]
-    media = dict(encoded.media)
-    for name, value in encoded.media.items():
-        has_entries = getattr(value, "shape", ())[:2] == (1, len(encoded.tokens))
-        if has_entries and not value.is_floating_point():
-            media[name] = value[:, positions]
+    media = at_positions(encoded.media, len(encoded.tokens), positions)
     return Encoded([token for _, token in kept], media)
 
 

@@ -1,18 +1,16 @@
 """How a GGUF is put into memory: the size and type of its cache, and where its experts go."""
 
-import contextlib
 import ctypes
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import llama_cpp as llama
-import psutil
+
+from safedecode._hosts.machine import available_memory
 
 USUAL_CONTEXT = 16_384  # the default is never less, unless the model was trained on so little
 _LARGEST_DEFAULT_CONTEXT = 131_072
 _CONTEXT_STEP = 1_024
 _SHARE_OF_MEMORY = 0.5  # of what the weights leave free
-_CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")  # a number of bytes, or "max"
 _FLASH_ATTENTION = {"auto": -1, "off": 0, "on": 1}
 _EXPERT_TENSORS = r"\.ffn_\w+_(ch)?exps"
 
@@ -55,14 +53,6 @@ def default_context(trained: int, slots: int, bytes_per_token: float, bytes_of_w
     affordable = _SHARE_OF_MEMORY * (available_memory() - bytes_of_weights) / max(bytes_per_token, 1)
     wanted = min(trained, _LARGEST_DEFAULT_CONTEXT, int(affordable // _CONTEXT_STEP) * _CONTEXT_STEP)
     return max(wanted, min(trained * slots, USUAL_CONTEXT))
-
-
-def available_memory() -> int:
-    """Counts the bytes that the machine has free, within a container's limit."""
-    available: int = psutil.virtual_memory().available
-    with contextlib.suppress(OSError, ValueError):
-        return min(available, int(_CGROUP_LIMIT.read_text(encoding="ascii")))
-    return available
 
 
 class _TensorPlace(ctypes.Structure):

@@ -14,6 +14,7 @@ import transformers
 
 from safedecode._core import Job, Keywords, Reply
 from safedecode._core.decode_options import SAMPLING_KEYWORDS
+from safedecode._core.media import at_positions
 from safedecode._hosts.decoding.decoding import Decoding
 from safedecode._hosts.decoding.settings import LoopSettings
 from safedecode._hosts.decoding.starting import start_decodings
@@ -96,8 +97,5 @@ class _Round:
 def _with_row(job: Job, row: list[int]) -> Job:
     """Returns the job with a longer or shorter prompt. An input with an entry for each token repeats its last."""
     positions = [min(at, len(job.tokens) - 1) for at in range(len(row))]
-    media = dict(job.media)
-    for name, value in job.media.items():
-        if torch.is_tensor(value) and value.shape[:2] == (1, len(job.tokens)) and not value.is_floating_point():
-            media[name] = value[:, positions]
+    media = at_positions(job.media, len(job.tokens), positions)
     return replace(job, tokens=row, media=media, stream=None)
