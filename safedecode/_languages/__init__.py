@@ -10,7 +10,7 @@
 A file may also have these tables. Most of a calendar's words come from CLDR, so only what that lacks is here.
 
 - `days`: the days from today that a word names. `hour_parts`: the minutes that words such as "half past" add.
-- `lists`: the short lists that `WordList` names.
+- `lists`: the short lists that `ListName` names.
 """
 
 import functools
@@ -21,7 +21,7 @@ from typing import Literal, NamedTuple, get_args
 import tomli
 
 Cue = Literal["sameness", "solving", "writing"]
-WordList = Literal[
+ListName = Literal[
     "times",  # as in "30 times"
     "joined_times",  # patterns for the same, where the word is joined to its count, whose end the group takes
     "vague_counts",  # "many times" names no number
@@ -48,7 +48,7 @@ class Language(NamedTuple):
     evidence: frozenset[str]  # the words with no star
     numbers: frozenset[str]
     cues: Mapping[Cue, tuple[str, ...]]
-    lists: Mapping[WordList, list[str]]
+    lists: Mapping[ListName, list[str]]
     days: Mapping[str, int]
     hour_parts: Mapping[str, int]
 
@@ -70,7 +70,7 @@ def load_language(code: str) -> Language:
     )
 
 
-def in_all_languages(name: WordList) -> list[str]:
+def in_all_languages(name: ListName) -> list[str]:
     """Returns the entries of one list in every language, each once."""
     entries = (entry for code in LANGUAGES for entry in load_language(code).lists.get(name, ()))
     return list(dict.fromkeys(entries))

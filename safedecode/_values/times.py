@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import regex  # type: ignore[import-untyped]
 
-from safedecode._languages import LANGUAGES, WordList, in_all_languages, load_language
+from safedecode._languages import LANGUAGES, ListName, in_all_languages, load_language
 from .cldr import CalendarWords, DayPeriod, agreed_reading
 from .conventions import Conventions
 from .folding import any_of, fold
@@ -85,7 +85,7 @@ def _clock_pattern(words: CalendarWords, zones: bool) -> Any:
     return regex.compile(pattern, regex.VERBOSE | regex.VERSION1)
 
 
-def _unit_words(name: WordList) -> list[str]:
+def _unit_words(name: ListName) -> list[str]:
     """Returns them for every language, since none of them means something else in another."""
     return [fold(word) for word in in_all_languages(name)]
 
