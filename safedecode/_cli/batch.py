@@ -291,7 +291,7 @@ def _is_torn(raw: bytes) -> bool:
 
 
 _INPUT_HELP = "CSV, TSV, JSON Lines or a JSON array; - is standard input."
-_OUTPUT_HELP = "A table if it ends in .csv or .tsv, and otherwise JSON Lines."
+_OUTPUT_HELP = "JSON Lines; or a table if it ends in .csv or .tsv, with the full results beside it in OUT.jsonl."
 _PROMPT_HELP = "Each row's prompt, in which {name} stands for its cell in that column."
 
 
@@ -325,7 +325,10 @@ def batch(
         say("interrupted; the same command" + (", without --overwrite," if overwrite else "") + " resumes")
         return INTERRUPTED
     if table:
-        say(table.finish(settings, delimiter))
+        summary = table.finish(settings, delimiter)
+        if "schema" in settings.guide:
+            say("a row with nothing to check may still be wrong, as when the model took another number from its text")
+        say(summary)
         return FAILED if output.errors or output.invalid else 0
     return _report(output, target)
 

@@ -56,7 +56,7 @@ def difference(written: str, own: Iterable[str]) -> str:
     parts = written.split("-")
     known = [fingerprint.split("-") for fingerprint in own]
     if all(each[0] != parts[0] for each in known):
-        return "it is the output of different input"
+        return "it is the output of different input, or of another --prompt or --source"
     if all(each[:2] != parts[:2] for each in known):
         return "it was made with another model or other options"
     return "the model's files have changed since it was made, or it was made with another --context, cache or template"

@@ -126,9 +126,11 @@ def _guide_flags() -> Iterator[inspect.Parameter]:
     yield _flag("key_order", str, meaning, metavar="WORD")
     yield _flag("schema_in_prompt", bool, "Show the model the schema and its descriptions.")
     yield _flag("retry_overruled", bool, "Write a value again that the model spelt in another way (the default).")
-    yield _flag("locale", str, "How the text writes dates and numbers, such as en_GB.", metavar="LOCALE")
+    yield _flag(
+        "locale", str, "How the text writes dates and numbers, such as en_GB for the day first.", metavar="LOCALE"
+    )
     yield _flag("today", str, "The date from which 'tomorrow' or 'March 4' counts.", metavar="YYYY-MM-DD")
-    meaning = "List the values that are not found in the 'prompt', or for batch in this column."
+    meaning = "Report as ungrounded the values that are not in the 'prompt', or for batch in this column."
     yield _flag("source", str, meaning, metavar="prompt|COLUMN")
     yield _flag("tools", str, "A JSON list of OpenAI-style tools: a file, or its text.", metavar="FILE|JSON")
     yield _flag("tool_choice", str, "'auto' (the default), 'required', 'none', or a tool's name.", metavar="WORD")
@@ -139,7 +141,7 @@ def _guide_flags() -> Iterator[inspect.Parameter]:
 
 def with_model_flags(command: Command, *, but: Collection[str] = ()) -> Command:
     """Give a command that runs a model the shared flags."""
-    flags = [_MODEL_FLAG, *_running_flags(), *_sampling_flags(), *_policy_flags(), *_guide_flags()]
+    flags = [_MODEL_FLAG, *_guide_flags(), *_running_flags(), *_sampling_flags(), *_policy_flags()]
     return _with_flags(command, [flag for flag in flags if flag.name not in but])
 
 

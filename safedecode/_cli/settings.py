@@ -106,6 +106,8 @@ def _read_guide(flags: Mapping[str, Any]) -> dict[str, Any]:
             names[option] = source
             guide[option] = _imported(source)
             continue
+        if option == "schema" and source.endswith(".py"):
+            raise SchemaError(f"--schema {source} names no class in that file: write it as in {source}:Invoice")
         is_text = source.lstrip().startswith(("{", "[")) or source in ("true", "false")
         names[option] = f"--{option}" if is_text else source
         text = source if is_text else read_text(Path(source), limit=MAX_FILE_LENGTH)

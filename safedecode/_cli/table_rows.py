@@ -34,12 +34,12 @@ def read_input(path: Path | None, prompt: str | None, source: str | None) -> Bat
     source_columns = [] if source in (None, WHOLE_PROMPT) else [str(source)]
     lines = []
     for record in table.records:
-        cells = {column: _cell(path, record, column) for column in [*template.columns, *source_columns]}
+        cells = {column: _cell(path, record, column, "--prompt") for column in template.columns}
         row: dict[str, Any] = {"prompt": template.fill(cells), "columns": record.cells}
         if not any(cell_text(cells[column]).strip() for column in template.columns):
             row["prompt"] = ""  # which fails that row, where the model would make everything up
         for column in source_columns:
-            row["source"] = cell_text(cells[column])
+            row["source"] = cell_text(_cell(path, record, column, "--source"))
         lines.append(Line(record.line, json.dumps(row, ensure_ascii=False)))
     return BatchInput(lines, table.delimiter)
 
@@ -54,15 +54,15 @@ def _read_objects(path: Path | None) -> Table:
     return Table(records)
 
 
-def _cell(path: Path | None, record: TableRow, column: str) -> Any:
-    """Returns the row's cell in a column. The name may be in another case, if only one column then fits."""
+def _cell(path: Path | None, record: TableRow, column: str, flag: str) -> Any:
+    """Returns the row's cell in the column that a flag names. Case may differ, if only one column then fits."""
     if column in record.cells:
         return record.cells[column]
     alike = [name for name in record.cells if name.casefold() == column.casefold()]
     if len(alike) == 1:
         return record.cells[alike[0]]
     known = ", ".join(map(repr, list(record.cells)[:_LISTED_COLUMNS]))
-    raise SafeDecodeError(
-        f"{name_of(path)} has no column {column!r:.80} for line {record.line}, only {known:.400}; --prompt "
-        "names columns as in {text}, and a table's first row must hold their names"
-    )
+    missing = f"{flag} names the column {column!r:.80}, but"
+    if is_table(path):
+        raise SafeDecodeError(f"{missing} the first row of {path} has only {known:.400}")
+    raise SafeDecodeError(f"{missing} line {record.line} of {name_of(path)} has only {known:.400}")

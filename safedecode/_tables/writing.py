@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -14,6 +13,7 @@ from .template import cell_text
 ResultRow = Mapping[str, Any]  # as `batch` writes it in JSON Lines
 
 _NUMBER = re.compile(r"[-+]?(?:\d[\d.,]*|[.,]\d+)(?:[eE][-+]?\d+)?%?")
+_OBJECT_START = re.compile(r'\{ ?"')
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _CHANGED_BECAUSE = {"budget": "cut to fit the budget", "loop": "cut by the loop guard"}
 _LONGEST_QUOTE = 80  # characters
@@ -53,7 +53,7 @@ def doubts(row: ResultRow) -> Iterator[Doubt]:
     for change in row.get("changes", ()):
         yield Doubt("changed", f"{_field(change['pointer'])}: changed, {_reason(change)}")
     for pointer in row.get("ungrounded", ()):
-        yield Doubt("ungrounded", f"{_field(pointer)}: ungrounded")
+        yield Doubt("ungrounded", f"{_field(pointer)}: ungrounded, the source does not hold it")
 
 
 def _field(pointer: str) -> str:
@@ -63,8 +63,12 @@ def _field(pointer: str) -> str:
 def _reason(change: ResultRow) -> str:
     if change["cause"] in _CHANGED_BECAUSE:
         return _CHANGED_BECAUSE[change["cause"]]
-    wanted = json.dumps((change["wanted"] or "")[:_LONGEST_QUOTE], ensure_ascii=False)
-    return f"the model wrote {wanted}"
+    wanted = " ".join((change["wanted"] or "").split())
+    if len(wanted) > _LONGEST_QUOTE:
+        wanted = wanted[:_LONGEST_QUOTE] + "…"
+    if _OBJECT_START.match(wanted):
+        return f"the model wrote a whole object in its place: {wanted}"
+    return f'the model wrote "{wanted}"'
 
 
 def _origin(row: ResultRow) -> ResultRow:

@@ -8,6 +8,7 @@ import pytest
 
 from safedecode._tables.reading import read_table
 from safedecode._tables.template import PromptTemplate
+from safedecode._tables.writing import doubts
 
 SCHEMA = json.dumps({"properties": {"unit": {"const": "USD"}, "id": {"const": -7}}, "required": ["unit", "id"]})
 TABLE = 'id,text\n007,"Müller, 7 USD\nsecond line"\n=1+1,Minus -7 in yen\n'
@@ -69,8 +70,8 @@ def test_a_killed_run_resumes_and_a_corrected_table_stays(batch):
 @pytest.mark.parametrize(
     ("flags", "way", "cause"),
     [
-        ((), {"prompt": "Read {txet}"}, "no column 'txet' for line 2, only 'id', 'text'"),
-        (("--source", "body"), {}, "no column 'body'"),
+        ((), {"prompt": "Read {txet}"}, "column 'txet', but the first row of in.csv has only 'id', 'text'"),
+        (("--source", "body"), {}, "--source names the column 'body'"),
         ((), {"prompt": "Read it."}, "--prompt names no column"),
         ((), {"target": "mine.csv"}, "mine.csv is there already"),
         ((), {"target": "out.xlsx"}, "names a workbook"),
@@ -81,6 +82,24 @@ def test_a_mistake_is_named_before_the_model_loads(batch, flags, way, cause):
     done = batch(*flags, **way)
     assert (done.status, cause in done.err) == (2, True)
     assert sorted(each.name for each in Path().iterdir()) == ["in.csv", "mine.csv"]
+
+
+def test_a_python_file_as_the_schema_needs_its_class(run, tiny):
+    Path("invoices.py").write_text("import datetime\n")
+    assert "as in invoices.py:Invoice" in run("generate", "Hi", "-m", tiny, "--schema", "invoices.py").err
+
+
+@pytest.mark.parametrize(
+    ("wanted", "reason"),
+    [
+        ("JPY", '"JPY"'),
+        ('{\n  "cash": 5\n}', 'a whole object in its place: { "cash": 5 }'),
+        ("a" * 81, f'"{"a" * 80}…"'),
+    ],
+)
+def test_what_the_model_wrote_is_quoted_on_one_line(wanted, reason):
+    (doubt,) = doubts({"changes": [{"pointer": "/total", "cause": "schema", "wanted": wanted}]})
+    assert doubt.text == f"total: changed, the model wrote {reason}"
 
 
 def test_an_empty_document_fails_its_row(batch):
