@@ -18,7 +18,10 @@ _TEXT = "tag:yaml.org,2002:str"
 _BOOLEAN = "tag:yaml.org,2002:bool"
 _MERGE = "tag:yaml.org,2002:merge"
 _DECIMAL = re.compile(r"-?(0|[1-9]\d*)(\.\d+(e[-+]\d+)?)?")
-_WEIGHT = re.compile(r"[-+]?(0|[1-9]\d*)(\.\d*(e[-+]\d+)?)?|\.\d+|-\.inf")  # `{file: 0.5}` weighs the word "file"
+# `{file: 0.5}` weighs the word "file". Stored files quote exactly these numerals where they are text, and not `1e3`.
+_WHOLE = r"0[0-7_]*|[1-9][\d_]*|0x[\da-fA-F_]+|0b[01_]+"
+_FRACTION = r"([-+]?\d[\d_]*\.[\d_]*|\.\d[\d_]*)([eE][-+]\d+)?"
+_WEIGHT = re.compile(rf"[-+]?({_WHOLE})|{_FRACTION}|-\.(inf|Inf|INF)")
 _TEXT_KEYS = ("text", "pattern", "flags", "file")
 _SWITCHES = ("yes", "no", "on", "off")
 

@@ -133,6 +133,11 @@ def test_yaml_numbers_and_switches_are_read_by_their_place(tmp_path):
     assert policy == Policy(loop_rewind=False, exempt=["true", "on", "1e3"], vary={"/a": [1.5, "2", "007", "no"]})
 
 
+@pytest.mark.parametrize(("numeral", "bias"), [("00.5", 0.5), ("013", 13), ("0x1f", 31), ("1_000", 1000)])
+def test_a_yaml_key_that_is_also_a_tag_takes_any_numeral_as_its_weight(tmp_path, numeral, bias):
+    assert load(tmp_path, "p.yaml", f"logit_bias: {{text: {numeral}}}").logit_bias == {"text": bias}
+
+
 def test_yaml_sections_may_share_an_anchor(tmp_path):
     policy = load(tmp_path, "p.yaml", "modes:\n  json: &a {dry_base: 2, loop_guard: no}\n  code: {<<: *a, dry_base: 3}")
     assert policy.modes["code"] == Policy(dry_base=3, loop_guard=False)
