@@ -80,9 +80,10 @@ else:
 
     def __dir__() -> list[str]:
         """Lists the names that can be imported, so that `help` works in an install with no torch."""
+        names = [*__all__, "__version__"]
         if find_spec("torch") is None:
-            return [name for name in [*__all__, "__version__"] if not _LAZY.get(name, "").startswith("_hosts.")]
-        return [*__all__, "__version__"]
+            return [name for name in names if not _LAZY.get(name, "").startswith("_hosts.")]
+        return names
 
     def _installed_version() -> str:
         """Reads the version from the package's metadata. That searches the path, so it waits until it is asked for."""

@@ -150,11 +150,11 @@ class Runner:
         try:
             results = self.model.answer(prompts, jobs[0].decoding.keywords | {"seed": seed}, own_options)
         except Exception as error:
-            # A row that the machine failed must not be written off, or resuming would pass over it.
-            if isinstance(error, EngineError) and len(jobs) == 1:
-                line = answers[0].origin["line"]
-                raise EngineError(f"at line {line}: {error}; the same command tries again") from None
             if len(jobs) == 1:
+                # A row that the machine failed must not be written off, or resuming would pass over it.
+                if isinstance(error, EngineError):
+                    line = answers[0].origin["line"]
+                    raise EngineError(f"at line {line}: {error}; the same command tries again") from None
                 answers[0].error = error_text(error)
                 return
         else:

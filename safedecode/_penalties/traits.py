@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from safedecode._languages import LANGUAGES, load_language
 from safedecode._reading.unfenced import CODE_KEYWORDS
 from safedecode._reading.words import is_unspaced, is_word
-from safedecode._vocabulary import Vocabulary
+from safedecode._vocabulary import Vocabulary, character_size
 
 (
     # Every token has exactly one of these six shapes.
@@ -176,12 +176,7 @@ def _letter_begun_by(partial: bytes) -> str:
     if not partial:
         return ""
     lead = partial[0]
-    if lead < 0xE0:
-        size = 2
-    elif lead < 0xF0:
-        size = 3
-    else:
-        size = 4
+    size = character_size(lead)
     if lead < 0xC3 or (size > 2 and len(partial) == 1 and not 0xE4 <= lead <= 0xED):
         return "?"
     return partial.ljust(size, b"\xb0").decode(errors="replace")[0]

@@ -123,6 +123,13 @@ class Vocabulary:
         return tokens
 
 
+def character_size(lead: int) -> int:
+    """Returns how many bytes a character has in UTF-8, given the first of them, which is not ASCII."""
+    if lead < 0xE0:
+        return 2
+    return 3 if lead < 0xF0 else 4
+
+
 def text_tokenizer(tokenizer: Any) -> Any:
     """The tokenizer itself, or the one inside a multimodal processor."""
     for candidate in (tokenizer, getattr(tokenizer, "tokenizer", None)):

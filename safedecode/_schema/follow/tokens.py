@@ -20,7 +20,7 @@ import numpy as np
 from safedecode._base import Ids, Mask
 from safedecode._chat import ChatFormat
 from safedecode._reading.json_grammar import WHITESPACE
-from safedecode._vocabulary import Vocabulary
+from safedecode._vocabulary import Vocabulary, character_size
 from ..compile.automaton import Automaton
 from ..compile.shapes import escape
 from ..compile.work import spend
@@ -98,12 +98,7 @@ def rest_of(code: int, pending: bytes) -> bytes | None:
 def reach(pending: bytes) -> tuple[int, int]:
     """The lowest and highest code point that the unfinished character can become."""
     if pending[:1] != b"\\":
-        if pending[0] < 0xE0:
-            size = 2
-        elif pending[0] < 0xF0:
-            size = 3
-        else:
-            size = 4
+        size = character_size(pending[0])
         bits = pending[0] & 0x7F >> size
         for byte in pending[1:]:
             bits = bits << 6 | byte & 0x3F
